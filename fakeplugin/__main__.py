@@ -1,0 +1,3 @@
+from fakeplugin.cli import main
+
+main(prog_name="fakeplugin")

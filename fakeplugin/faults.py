@@ -1,0 +1,161 @@
+"""The named faults, and the METHOD=EFFECT form for a fault in one call."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import grpc
+
+from fakeplugin.spec import DEFAULTS, ROUTES, Spec
+
+Faults = str | Iterable[str] | Mapping[str, object]
+
+METHODS = (
+    *("GetInfo", "NotifyRegistrationStatus"),
+    *("GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities"),
+    *("GetDevicePluginOptions", "ListAndWatch", "GetPreferredAllocation", "Allocate"),
+    *("PreStartContainer", "NodePrepareResources", "NodeUnprepareResources"),
+)
+EFFECTS = ("hang", "garbage", "invalid-utf8", "oversized", "fail-once")
+
+
+@dataclass(frozen=True)
+class Fault:
+    description: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    call: str | None = None
+
+
+_ZONE = "example.com/zone"
+_PID = os.getpid()
+
+FAULTS = {
+    # Replies
+    "slow-getinfo": Fault("GetInfo takes 1.5 s", call="GetInfo=1.5"),
+    "sluggish-getinfo": Fault("GetInfo takes 0.6 s", call="GetInfo=0.6"),
+    "failing-getinfo": Fault("GetInfo fails", call="GetInfo=INTERNAL"),
+    "flaky-getinfo": Fault("GetInfo fails the first time", call="GetInfo=fail-once"),
+    "garbled-getinfo": Fault("GetInfo returns no protobuf", call="GetInfo=garbage"),
+    "invalid-utf8": Fault(
+        "GetInfo returns a string that is not UTF-8", call="GetInfo=invalid-utf8"
+    ),
+    "oversized-reply": Fault("GetInfo returns 5 MiB", call="GetInfo=oversized"),
+    "failing-notify": Fault("Notification fails", call="NotifyRegistrationStatus=INTERNAL"),
+    "bad-type": Fault("The type is unknown", {"type": "FooPlugin"}),
+    "bad-name": Fault("The name is invalid for CSI and for a resource", {"name": "bad_name"}),
+    "bad-version": Fault("No version is supported", {"versions": ["0.3.0"]}),
+    # Sockets
+    "bind-before-listen": Fault("Listens 0.5 s after it binds"),
+    "never-listens": Fault("Binds, and never listens"),
+    "never-answers": Fault("Listens, and never says a word"),
+    "not-grpc": Fault("Answers in HTTP/1"),
+    "strict-authority": Fault("Refuses an :authority with % in it, as some HTTP/2 servers do"),
+    "no-socket": Fault("Runs, and makes no socket"),
+    "hidden-socket": Fault("Its socket's name starts with a dot", {"file": ".fake-reg.sock"}),
+    "long-path": Fault("Its socket's path is over 107 bytes", {"file": "x" * 100 + ".sock"}),
+    "longish-path": Fault("Its path is too long under MicroK8s", {"file": "x" * 55 + ".sock"}),
+    "wrong-service": Fault(
+        "Uses another proto package", {"registration_service": "v1.Registration"}
+    ),
+    "service-in-registry": Fault(
+        "Its service socket is in the registry", {"endpoint": "plugins_registry/fake/csi.sock"}
+    ),
+    "missing-endpoint": Fault(
+        "Advertises a path that does not exist", {"advertise": "/csi/csi.sock"}
+    ),
+    "unix-endpoint": Fault("Advertises unix://PATH", {"advertise": "unix://{endpoint}"}),
+    "dead-endpoint": Fault("Nobody listens on its service socket"),
+    "escaping-endpoint": Fault(
+        "Gives Register an endpoint outside the directory",
+        {"route": "kubelet.sock", "advertise": "../fake.sock"},
+    ),
+    "twin": Fault("Has a second registration socket"),
+    # CSI
+    "failing-nodegetinfo": Fault("NodeGetInfo fails", call="NodeGetInfo=INTERNAL"),
+    "flaky-nodegetinfo": Fault("NodeGetInfo fails the first time", call="NodeGetInfo=fail-once"),
+    "failing-getplugininfo": Fault("GetPluginInfo fails", call="GetPluginInfo=INTERNAL"),
+    "failing-probe": Fault("Probe fails", call="Probe=INTERNAL"),
+    "empty-node-id": Fault("The node ID is empty", {"node_id": ""}),
+    "long-node-id": Fault("The node ID has 257 bytes", {"node_id": "n" * 257}),
+    "longish-node-id": Fault("The node ID has 200 bytes", {"node_id": "n" * 200}),
+    "negative-limit": Fault("The volume limit is -1", {"max_volumes": -1}),
+    "other-name": Fault("GetPluginInfo gives another name", {"driver_name": "other.example.com"}),
+    "no-vendor-version": Fault("GetPluginInfo gives no version", {"vendor_version": ""}),
+    "bad-topology-key": Fault("A topology key has two slashes", {"topology": {"a.io/b/c": "v"}}),
+    "bad-topology-value": Fault("A topology value has a space", {"topology": {_ZONE: "us east"}}),
+    "colliding-topology": Fault(
+        "Reports another host name", {"topology": {"kubernetes.io/hostname": "other"}}
+    ),
+    "restricted-label": Fault(
+        "Reports a label that a node may not set",
+        {"topology": {"topology.kubernetes.io/rack": "a"}},
+    ),
+    "mixed-topology": Fault(
+        "Topology keys differ in prefix", {"topology": {"a.io/x": "1", "b.io/y": "2"}}
+    ),
+    "undeclared-topology": Fault("Has topology but not its capability", {"topology": {_ZONE: "a"}}),
+    "unstable-node-id": Fault("Each process has a new node ID", {"node_id": f"node-{_PID}"}),
+    "unstable-topology": Fault("Each process has a new zone", {"topology": {_ZONE: f"z{_PID}"}}),
+    "unstable-limit": Fault("Each process has a new volume limit", {"max_volumes": _PID}),
+    # Devices and DRA
+    "failing-options": Fault("Has no options", call="GetDevicePluginOptions=UNIMPLEMENTED"),
+    "failing-stream": Fault("ListAndWatch fails", call="ListAndWatch=INTERNAL"),
+    "silent-stream": Fault("ListAndWatch sends nothing", call="ListAndWatch=hang"),
+    "ending-stream": Fault("ListAndWatch returns after one list"),
+    "flooding-stream": Fault("ListAndWatch sends changing lists without a pause"),
+    "duplicate-devices": Fault("Two devices share an ID", {"devices": [("a", "Healthy")] * 2}),
+    "unknown-health": Fault(
+        "A health is misspelt", {"devices": [("a", "Healthy"), ("b", "healthy")]}
+    ),
+    "unhealthy-devices": Fault("No device is healthy", {"devices": [("a", "Unhealthy")]}),
+    "unserved-dra": Fault("Does not serve DRA", call="NodePrepareResources=UNIMPLEMENTED"),
+    # Lifecycle
+    "crash": Fault("Exits at once (as a command)"),
+    "ignore-sigterm": Fault("Ignores SIGTERM (as a command)"),
+    "exit-when-refused": Fault("Exits inside a refusal, as node-driver-registrar does"),
+    "hang-when-refused": Fault("Stops serving after a refusal, but does not exit"),
+    "leave-socket": Fault("Leaves its socket behind when it stops"),
+    "no-recreate": Fault("Never makes a deleted socket again, like node-driver-registrar"),
+    "unlink-successor": Fault("On stopping, deletes whichever socket has its path"),
+    "no-unlink": Fault("Cannot start over a dead socket"),
+    "register-once": Fault("Never calls Register a second time", {"route": "kubelet.sock"}),
+    "no-wait-for-kubelet": Fault("Gives up if kubelet.sock is missing", {"route": "kubelet.sock"}),
+}
+
+
+def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
+    """Raise ValueError, naming the choices, for a kind, fault or route that does not exist."""
+    if kind not in DEFAULTS:
+        raise ValueError(f"the kind {kind!r} is not one of {', '.join(DEFAULTS)}")
+    if isinstance(faults, Mapping):
+        names = [f"{method}={getattr(effect, 'name', effect)}" for method, effect in faults.items()]
+    else:
+        names = [faults] if isinstance(faults, str) else list(faults)
+    given: dict[str, Any] = DEFAULTS[kind] | {k: v for k, v in settings.items() if v is not None}
+    spec = Spec(kind=kind, habits=frozenset(names), **given)
+    for name in names:
+        if name not in FAULTS and "=" not in name:
+            raise ValueError(
+                f"the fault {name!r} is not METHOD=EFFECT or one of {', '.join(FAULTS)}"
+            )
+        fault = FAULTS.get(name, Fault("", call=name))
+        calls = {**spec.call_faults, **(_call_fault(fault.call) if fault.call else {})}
+        spec = replace(spec, call_faults=calls, **fault.settings)
+    if spec.route not in ROUTES or (spec.route == "kubelet.sock" and kind != "device"):
+        raise ValueError(f"the route is one of {', '.join(ROUTES)}; kubelet.sock is for devices")
+    return spec
+
+
+def is_delay(effect: str) -> bool:
+    return effect.replace(".", "", 1).isdecimal()
+
+
+def _call_fault(text: str) -> dict[str, str]:
+    method, _, effect = text.partition("=")
+    if method not in METHODS:
+        raise ValueError(f"the method {method!r} is not one of {', '.join(METHODS)}")
+    if not (effect in EFFECTS or effect in grpc.StatusCode.__members__ or is_delay(effect)):
+        choices = f"seconds, a gRPC status such as INTERNAL, or one of {', '.join(EFFECTS)}"
+        raise ValueError(f"the effect {effect!r} is not {choices}")
+    return {method: effect}

@@ -1,0 +1,90 @@
+"""One socket of a fake plugin, and the ways in which a socket itself can be faulty."""
+
+import os
+import select
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import grpc
+
+SOCKET_FAULTS = frozenset(
+    ("bind-before-listen", "never-listens", "never-answers", "not-grpc", "strict-authority")
+)
+
+
+class Listener:
+    """Serves gRPC at a path. Closing it leaves the file, as a killed process would."""
+
+    def __init__(
+        self, path: Path, services: list[grpc.GenericRpcHandler], habits: frozenset[str]
+    ) -> None:
+        self.path = path
+        self._habits = habits
+        self._closing = threading.Event()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            self._pool = stack.enter_context(ThreadPoolExecutor(32, "fakeplugin"))
+            server = grpc.server(self._pool, services)
+            # gRPC deletes the path that it bound when it stops, even from under a successor.
+            # So it binds a hidden name, which is then renamed.
+            hidden = self._hidden_name(stack)
+            is_fronted = bool(habits & SOCKET_FAULTS)
+            behind = f"fakeplugin-{os.urandom(8).hex()}"
+            server.add_insecure_port(f"unix-abstract:{behind}" if is_fronted else f"unix:{hidden}")
+            server.start()
+            stack.callback(lambda: server.stop(0).wait())
+            if is_fronted:
+                front = stack.enter_context(socket.socket(socket.AF_UNIX))
+                front.bind(hidden)
+                stack.callback(self._pool.submit(self._front, front, f"\0{behind}").result)
+                stack.callback(self._closing.set)
+            stack.callback(Path(hidden).unlink, missing_ok=True)
+            self._inode = os.stat(hidden).st_ino
+            if "no-unlink" in habits:
+                os.link(hidden, path)
+                os.unlink(hidden)
+            else:
+                os.rename(hidden, path)
+            self.close = stack.pop_all().close
+
+    def unlink(self) -> None:
+        with suppress(FileNotFoundError):
+            if "unlink-successor" in self._habits or self.path.stat().st_ino == self._inode:
+                self.path.unlink()
+
+    def _hidden_name(self, stack: ExitStack) -> str:
+        token = os.urandom(2).hex()
+        plain = str(self.path.with_name(f".{token}.{self.path.name}"))
+        if len(plain) <= 107 and plain.isascii() and not set(plain) & set(",?#%"):
+            return plain
+        directory = os.open(self.path.parent, os.O_PATH)
+        stack.callback(os.close, directory)
+        return f"/proc/self/fd/{directory}/.{token}{os.urandom(4).hex()}"
+
+    def _front(self, front: socket.socket, behind: str) -> None:
+        """Stand in front of the gRPC server, which cannot misbehave in these ways itself."""
+        if "never-listens" in self._habits:
+            return
+        if "bind-before-listen" in self._habits:
+            self._closing.wait(0.5)
+        front.listen()
+        while "never-answers" not in self._habits and not self._closing.is_set():
+            if select.select([front], [], [], 0.05)[0]:
+                self._pool.submit(self._relay, front.accept()[0], behind)
+
+    def _relay(self, client: socket.socket, behind: str) -> None:
+        with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+            if "not-grpc" in self._habits:
+                client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+                return
+            server.connect(behind)
+            while True:
+                for source in select.select([client, server], [], [])[0]:
+                    data = source.recv(65536)
+                    is_refused = "strict-authority" in self._habits and b"%2F" in data
+                    if not data or (is_refused and source is client):
+                        return
+                    (server if source is client else client).sendall(data)

@@ -1,0 +1,206 @@
+"""A fake plugin's life: making its sockets, registering, recovering and stopping."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+
+from fakeplugin.faults import Faults, build_spec
+from fakeplugin.listener import SOCKET_FAULTS, Listener
+from fakeplugin.services import Call, Services
+from pluginwatcher._proto.deviceplugin import RegisterRequest
+
+_SERVICE_FILES = {"csi": "csi.sock", "device": "device.sock", "dra": "dra.sock"}
+
+
+class FakePlugin:
+    """A plugin in this process, on threads of its own. Settings are the fields of Spec."""
+
+    def __init__(
+        self, kind: str, root_dir: str | os.PathLike[str], *, faults: Faults = (), **settings: Any
+    ) -> None:
+        self._spec = spec = build_spec(kind, faults, settings)
+        self.name = spec.name
+        self.calls: list[Call] = []
+        self.verdicts: list[tuple[bool, str]] = []
+        """What it was told, by either route: whether it is registered, and the error."""
+        self.on_call: Callable[[Call], None] = lambda _: None
+        self.on_exit: Callable[[], None] = self._die
+        self._services = Services(spec, self._record, self._hear)
+        self._listeners: dict[Path, Listener] = {}
+        self._news = threading.Condition()
+        self._stopping = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name="fakeplugin", daemon=True)
+        self._is_dead = False
+
+        root = Path(root_dir).absolute()
+        stem = spec.name.replace("/", "_").replace("\0", "")[:64].lstrip(".") or "unnamed"
+        self._kubelet_socket = root / (spec.device_plugin_dir or "device-plugins") / "kubelet.sock"
+        self.socket = root / "plugins_registry" / (spec.file or f"{stem}-reg.sock")
+        self.endpoint = root / "plugins" / stem / _SERVICE_FILES[kind]
+        if spec.route == "kubelet.sock":
+            self.socket = self.endpoint = self._kubelet_socket.with_name(
+                spec.file or f"{stem}.sock"
+            )
+        elif spec.endpoint:
+            self.endpoint = root / spec.endpoint.removeprefix("unix://")
+        elif spec.shared or kind == "device":
+            self.endpoint = self.socket
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> Self:
+        try:
+            for path in self._plan():
+                self._listen(path)
+        except BaseException:
+            self.stop()
+            raise
+        self._keeper.start()
+        return self
+
+    def stop(self) -> None:
+        """Stop as on SIGTERM: remove the sockets."""
+        self._end(unlink="leave-socket" not in self._spec.habits)
+
+    def kill(self) -> None:
+        """Stop as on SIGKILL: leave dead sockets."""
+        self._end(unlink=False)
+
+    @property
+    def devices(self) -> Sequence[Sequence[str]]:
+        return self._services.devices
+
+    def set_devices(self, devices: Sequence[Sequence[str]]) -> None:
+        """Send a new list of (ID, health) pairs."""
+        self._services.set_devices(devices)
+
+    def set_health(self, device_id: str, health: str) -> None:
+        self.set_devices([(id_, health if id_ == device_id else old) for id_, old in self.devices])
+
+    def wait_verdict(self, count: int = 1, timeout: float = 10) -> tuple[bool, str]:
+        """Block until it has had this many verdicts, and return the last of those."""
+        with self._news:
+            if not self._news.wait_for(lambda: len(self.verdicts) >= count, timeout):
+                raise TimeoutError(f"{self.name} had no verdict; its calls were {self.calls}")
+        return self.verdicts[count - 1]
+
+    def _plan(self) -> dict[Path, list[grpc.GenericRpcHandler]]:
+        """What each socket serves, in the order in which they are made."""
+        spec = self._spec
+        if "no-socket" in spec.habits:
+            return {}
+        plan = {self.endpoint: self._services.work()}
+        if spec.route == "registry":
+            twin = [self.socket.with_suffix(".twin")] if "twin" in spec.habits else []
+            advertised = self._advertised(
+                "" if self.endpoint == self.socket else str(self.endpoint)
+            )
+            for path in [self.socket, *twin]:
+                plan.setdefault(path, []).extend(self._services.registration(advertised))
+        return plan
+
+    def _advertised(self, usual: str) -> str:
+        odd = self._spec.advertise
+        return usual if odd is None else odd.replace("{endpoint}", str(self.endpoint))
+
+    def _listen(self, path: Path) -> None:
+        habits = self._spec.habits
+        if path != self.socket and self._spec.route != "none":
+            dead = {"never-listens"} if "dead-endpoint" in habits else set()
+            habits = (habits - SOCKET_FAULTS) | dead
+        if old := self._listeners.pop(path, None):
+            old.close()
+        self._listeners[path] = Listener(path, self._plan()[path], habits)
+
+    def _recreate_lost_sockets(self) -> bool:
+        lost = [path for path in self._listeners if path.parent.is_dir() and not path.exists()]
+        for path in lost:
+            self._listen(path)
+        return bool(lost)
+
+    def _keep(self) -> None:
+        with suppress(OSError, RuntimeError):  # its directory went while it was binding
+            if self._spec.route == "kubelet.sock":
+                self._keep_registering()
+            elif "no-recreate" not in self._spec.habits:
+                while not self._stopping.wait(0.5):
+                    self._recreate_lost_sockets()
+        self._stopping.wait()
+        for listener in self._listeners.values() if self._is_dead else ():
+            listener.close()
+
+    def _keep_registering(self) -> None:
+        """Register, and again whenever our socket is deleted: that is how a restart shows."""
+        habits, is_due = self._spec.habits, True
+        if "no-wait-for-kubelet" in habits and not self._kubelet_socket.exists():
+            return
+        while not self._stopping.is_set():
+            # In this order: a starting kubelet deletes our socket before it makes its own.
+            has_kubelet = self._kubelet_socket.exists()
+            is_due = self._recreate_lost_sockets() or is_due
+            if is_due and has_kubelet:
+                is_due = not self._register()
+                if not is_due and "register-once" in habits:
+                    return
+            self._stopping.wait(0.02)
+
+    def _register(self) -> bool:
+        spec = self._spec
+        request = RegisterRequest(
+            version=next(iter(spec.versions), ""),
+            endpoint=self._advertised(self.socket.name),
+            resource_name=spec.name,
+        )
+        fresh = [("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(f"unix:{self._kubelet_socket}", fresh) as channel:
+            method: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+            method = channel.unary_unary("/v1beta1.Registration/Register")
+            call = method.future(request.SerializeToString(), timeout=60)
+            while not call.done():
+                if self._stopping.wait(0.002):
+                    return False
+            code, details = call.code(), call.details()
+        if code in (grpc.StatusCode.OK, grpc.StatusCode.UNKNOWN):
+            self._hear(code is grpc.StatusCode.OK, details or "")
+        if code is grpc.StatusCode.UNKNOWN:
+            self._stopping.wait(1)
+        return code is grpc.StatusCode.OK
+
+    def _record(self, call: Call) -> None:
+        self.calls.append(call)
+        self.on_call(call)
+
+    def _hear(self, is_registered: bool, error: str) -> None:
+        if self._spec.route == "kubelet.sock":
+            self.on_call(Call.of("Register", {"plugin_registered": is_registered, "error": error}))
+        with self._news:
+            self.verdicts.append((is_registered, error))
+            self._news.notify_all()
+        if not is_registered and "exit-when-refused" in self._spec.habits:
+            self.on_exit()
+        elif not is_registered and "hang-when-refused" in self._spec.habits:
+            self._die()
+
+    def _die(self) -> None:
+        """Stop serving from inside a call, which cannot wait for its own server."""
+        self._is_dead = True
+        self._stopping.set()
+
+    def _end(self, *, unlink: bool) -> None:
+        self._stopping.set()
+        if self._keeper.is_alive():
+            self._keeper.join()
+        while self._listeners:
+            _, listener = self._listeners.popitem()
+            if unlink and not self._is_dead:
+                listener.unlink()
+            listener.close()

@@ -1,0 +1,46 @@
+"""Everything that decides how a fake plugin behaves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+DEFAULTS: dict[str, dict[str, object]] = {
+    "csi": {"type": "CSIPlugin", "name": "fake.csi.example.com", "versions": ["1.0.0"]},
+    "device": {"type": "DevicePlugin", "name": "example.com/fake", "versions": ["v1beta1"]},
+    "dra": {"type": "DRAPlugin", "name": "fake.dra.example.com", "versions": ["v1.DRAPlugin"]},
+}
+ROUTES = ("registry", "kubelet.sock", "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    kind: str
+    type: str
+    name: str
+    versions: Sequence[str]
+
+    route: str = "registry"
+    file: str | None = None
+    """The registration socket, below the registry."""
+    endpoint: str | None = None
+    """The service socket, absolute or below the root."""
+    shared: bool = False
+    """Serve everything on the registration socket, as device plugins do anyway."""
+    advertise: str | None = None
+    """The endpoint to report, if not the true one, which {endpoint} stands for."""
+    device_plugin_dir: str | None = None
+    registration_service: str = "pluginregistration.Registration"
+
+    node_id: str = "node-1"
+    max_volumes: int = 0
+    topology: Mapping[str, str] = field(default_factory=dict)
+    driver_name: str | None = None
+    """What GetPluginInfo reports, if not the name."""
+    vendor_version: str = "1.0.0"
+
+    devices: Sequence[Sequence[str]] = (("dev-0", "Healthy"), ("dev-1", "Healthy"))
+    preferred_allocation: bool = False
+    pre_start: bool = False
+
+    call_faults: Mapping[str, str] = field(default_factory=dict)
+    habits: frozenset[str] = frozenset()
+    """The names of the faults that are in force."""

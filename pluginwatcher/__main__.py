@@ -1,0 +1,3 @@
+from pluginwatcher.cli import main
+
+main(prog_name="pluginwatcher")

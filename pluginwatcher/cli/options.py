@@ -1,0 +1,91 @@
+"""Options that several commands share."""
+
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pluginwatcher.errors import require_linux
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _path(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
+    # An empty string, as from an unset variable, would mean the working directory.
+    if value == "":
+        raise click.BadParameter("the path is empty")
+    return None if value is None else Path(os.path.expanduser(value))
+
+
+def _endpoint(_: click.Context, __: click.Parameter, value: str | None) -> tuple[str, int] | None:
+    if value is None:
+        return None
+    host, colon, port = value.rpartition(":")
+    if not (colon and port.isdecimal() and len(port) <= 5 and int(port) < 65536):
+        raise click.BadParameter("give HOST:PORT, such as 127.0.0.1:9808")
+    return host.strip("[]"), int(port)
+
+
+def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
+    if not (math.isfinite(value) and value >= 0):
+        raise click.BadParameter("give a number of seconds")
+    return value
+
+
+def path(name: str, metavar: str, help_: str, *, required: bool = False) -> Decorator:
+    return click.option(name, metavar=metavar, callback=_path, required=required, help=help_)
+
+
+def timeout(default: float, help_: str) -> Decorator:
+    return click.option(
+        "--timeout",
+        type=float,
+        default=default,
+        show_default=True,
+        metavar="SECONDS",
+        callback=_seconds,
+        help=help_,
+    )
+
+
+def http_endpoint(*, required: bool) -> Decorator:
+    return click.option(
+        "--http-endpoint",
+        metavar="HOST:PORT",
+        callback=_endpoint,
+        required=required,
+        help="Serve /healthz, /readyz, /status and /metrics here.",
+    )
+
+
+_FORMATS = click.Choice(["text", "json"])
+output_format: Decorator = click.option("--format", "output_format", type=_FORMATS, default="text")
+log_format: Decorator = click.option("--log-format", type=_FORMATS, default="text")
+kubeconfig = path("--kubeconfig", "FILE", "Reach the API server with this file.")
+in_cluster: Decorator = click.option(
+    "--in-cluster", is_flag=True, help="Reach the API server with the pod's service account."
+)
+
+
+def uses_api(kubeconfig: Path | None, in_cluster: bool) -> bool:
+    if kubeconfig and in_cluster:
+        raise click.UsageError("give --kubeconfig or --in-cluster, not both")
+    return bool(kubeconfig or in_cluster)
+
+
+def prepare_process() -> None:
+    """Settings that are ours to make only in a process of our own."""
+    require_linux()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+
+def exit_cleanly_on_signals() -> None:
+    """Covers a daemon's start, until its event loop takes the signals over."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))

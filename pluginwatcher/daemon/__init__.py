@@ -1,0 +1,1 @@
+"""The long-running processes, with their logs, status socket and HTTP endpoint."""

@@ -1,0 +1,32 @@
+"""What both daemons need from their process: a clean stop on a signal, and enough descriptors."""
+
+import asyncio
+import resource
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+from pluginwatcher.errors import sole
+
+
+def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    async def supervise() -> None:
+        task = asyncio.create_task(main)
+
+        def stop() -> None:
+            if not task.cancelling():  # a second signal must not cut the clean-up short
+                task.cancel()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    try:
+        asyncio.run(supervise())
+    except ExceptionGroup as group:
+        raise sole(group) from None

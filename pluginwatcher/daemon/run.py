@@ -1,0 +1,105 @@
+"""`pluginwatcher run`: a Kubelet with logs and a status socket, and optionally more."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pluginwatcher.daemon.control import Status, serve_status
+from pluginwatcher.daemon.logs import EventLog, Log, log_finding
+from pluginwatcher.daemon.status import status_of
+from pluginwatcher.errors import node_extra
+from pluginwatcher.kube.settings import NodeSettings
+from pluginwatcher.kubelet import Kubelet
+from pluginwatcher.layout import Layout
+from pluginwatcher.rules import Finding
+from pluginwatcher.text import printable
+
+if TYPE_CHECKING:
+    from pluginwatcher.kube.publisher import Publisher
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    layout: Layout
+    node: NodeSettings
+    publish: bool
+    kubeconfig: Path | None
+    http_endpoint: tuple[str, int] | None
+
+
+class Daemon:
+    def __init__(self, options: RunOptions, log: Log) -> None:
+        self._options = options
+        self._log = log
+        self._publisher: Publisher | None = None
+        self._is_started = False
+        self._kubelet = Kubelet(
+            options.layout.root,
+            device_plugin_dir=options.layout.device_plugins,
+            node_name=options.node.name,
+            node_labels=options.node.labels,
+        )
+        self._kubelet.subscribe(EventLog(log))
+
+    def status(self) -> Status:
+        return status_of(self._kubelet, self._problems())
+
+    def health(self) -> Finding | None:
+        return self._kubelet.watcher.problem if self._is_started else None
+
+    def is_ready(self) -> bool:
+        publisher = self._publisher
+        is_published = publisher is None or (publisher.is_synced and not publisher.problem)
+        return self._is_started and is_published
+
+    async def run(self) -> None:
+        kubelet, layout = self._kubelet, self._options.layout
+        async with AsyncExitStack() as stack:
+            # Whatever may refuse to start comes before the Kubelet, which deletes old sockets.
+            if self._options.publish:
+                await self._connect(stack)
+            if self._options.http_endpoint:
+                await self._serve_http(stack, self._options.http_endpoint)
+            await stack.enter_async_context(kubelet)
+            await stack.enter_async_context(serve_status(layout.status_socket, self.status))
+            self._is_started = True
+            self._log.info(
+                "watching",
+                registry=printable(str(layout.registry)),
+                device_plugins=printable(str(layout.device_plugins)),
+            )
+            # The publisher stops before the handlers do, so that a stop unpublishes nothing.
+            async with asyncio.TaskGroup() as tasks:
+                publishing = self._publisher and tasks.create_task(self._publisher.run())
+                await kubelet.wait_stopped()
+                if publishing:
+                    publishing.cancel()
+
+    def _problems(self) -> list[Finding]:
+        problems = [self.health(), self._publisher.problem if self._publisher else None]
+        return [problem for problem in problems if problem]
+
+    async def _connect(self, stack: AsyncExitStack) -> None:
+        kubeconfig, node = self._options.kubeconfig, self._options.node
+        with node_extra("--kubeconfig" if kubeconfig else "--in-cluster"):
+            from pluginwatcher.kube.client import Writer, connect
+            from pluginwatcher.kube.publisher import Publisher
+        api = Writer(await stack.enter_async_context(connect(kubeconfig)))
+        self._publisher = self._kubelet.state.store = Publisher(
+            api, self._kubelet.state, node, lambda cause: log_finding(self._log, "problem", cause)
+        )
+        await self._publisher.check()
+        if node.attach_detach is False:
+            self._log.warning(
+                "attachable CSI volumes cannot work with --enable-controller-attach-detach=false: "
+                "the controller ignores this node, and a kubelet cannot attach them itself"
+            )
+
+    async def _serve_http(self, stack: AsyncExitStack, endpoint: tuple[str, int]) -> None:
+        with node_extra("--http-endpoint"):
+            from pluginwatcher.daemon.http import serve_http
+            from pluginwatcher.daemon.metrics import run_metrics
+        metrics = run_metrics(self._kubelet, self._problems)
+        await stack.enter_async_context(serve_http(endpoint, self, metrics, self._log))

@@ -1,0 +1,84 @@
+"""Calls handlers, and keeps the promises of the Handler protocol for both registration routes."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from pluginwatcher.contract import Handler, Plugin
+from pluginwatcher.errors import Refusal
+from pluginwatcher.events import Event, Step
+from pluginwatcher.rules import RULES, Finding
+from pluginwatcher.runtime import blame, uninterrupted
+from pluginwatcher.text import quote, quote_all
+
+DEREGISTER_DEADLINE = 30
+
+
+class Stopped(Exception):
+    """A registration ended at this step."""
+
+    def __init__(self, step: Step, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.step = step
+        self.finding = finding
+
+    @property
+    def is_verdict(self) -> bool:
+        """Whether the plugin is to be told no. Never for our own want: a "no" kills a registrar."""
+        return (
+            self.step in ("validate", "register") and self.finding.rule != "descriptors-exhausted"
+        )
+
+
+class Dispatcher:
+    def __init__(self, handlers: Mapping[str, Handler], emit: Callable[[Event], None]) -> None:
+        self._handlers = handlers
+        self._emit = emit
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+
+    @asynccontextmanager
+    async def registration(self, plugin: Plugin) -> AsyncIterator[None]:
+        """Keep a plugin registered with its handler while inside; or raise Stopped."""
+        handler = self._handlers.get(plugin.type)
+        if handler is None:
+            message = f"the type {quote(plugin.type)} is not one of {quote_all(self._handlers)}"
+            raise Stopped("validate", blame(Refusal(message, rule="unknown-plugin-type"), plugin))
+        lock = self._locks.setdefault((plugin.type, plugin.name), asyncio.Lock())
+        owed = False
+        try:
+            async with lock:
+                if refused := await _invoke(handler.validate, plugin):
+                    raise Stopped("validate", refused)
+                owed = True  # from here, since a cancelled register may be half done
+                if refused := await _invoke(handler.register, plugin):
+                    owed = False
+                    raise Stopped("register", refused)
+            yield
+        finally:
+            if owed:
+                await uninterrupted(self._deregister(handler, plugin, lock))
+
+    async def _deregister(self, handler: Handler, plugin: Plugin, lock: asyncio.Lock) -> None:
+        async def in_time(plugin: Plugin) -> None:
+            async with asyncio.timeout(DEREGISTER_DEADLINE):
+                if inspect.isawaitable(result := handler.deregister(plugin)):
+                    await result
+
+        async with lock:
+            if failure := await _invoke(in_time, plugin):
+                self._emit(Event("problem", plugin.socket, plugin, failure))
+
+
+async def _invoke(
+    method: Callable[[Plugin], Awaitable[None] | None], plugin: Plugin
+) -> Finding | None:
+    try:
+        if inspect.isawaitable(result := method(plugin)):
+            await result
+    except Refusal as refusal:
+        return blame(refusal if refusal.rule in RULES else Refusal(str(refusal)), plugin)
+    except Exception as error:  # a user's handler must not take the other plugins down
+        return blame(Refusal(f"the handler raised {error!r}", rule="handler-failed"), plugin)
+    return None

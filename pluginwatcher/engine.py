@@ -1,0 +1,183 @@
+"""The registration handshake, with its rollback and retries.
+
+One task owns each path. It serves one incarnation of the socket at a time, and is interrupted
+when the path leads elsewhere; so the old plugin is deregistered before the new one is asked.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from pluginwatcher import rpc
+from pluginwatcher._proto.registration import RegistrationStatus
+from pluginwatcher.contract import Plugin
+from pluginwatcher.dialing import dial, unreachable
+from pluginwatcher.dispatch import Dispatcher, Stopped
+from pluginwatcher.errors import Refusal
+from pluginwatcher.events import Event
+from pluginwatcher.rules import finding
+from pluginwatcher.runtime import Runtime, blame
+from pluginwatcher.sockets import Identity, identify, reach_of
+
+
+class _Lane:
+    """Paces handshakes, so that a burst cannot make us miss the plugins' one-second deadline.
+
+    A place is given up after a moment even if the handshake goes on: hung plugins block nobody.
+    """
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(32)
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[Callable[[], None]]:
+        await self._places.acquire()
+
+        def leave() -> None:
+            if not timer.cancelled():
+                timer.cancel()
+                self._places.release()
+
+        timer = asyncio.get_running_loop().call_later(0.1, leave)
+        try:
+            yield leave
+        finally:
+            leave()
+
+
+@dataclass
+class _Serving:
+    identity: Identity | None
+    scope: asyncio.Timeout
+    """Made to expire when the path no longer leads to this socket."""
+
+
+class Engine:
+    def __init__(self, runtime: Runtime, dispatcher: Dispatcher, tasks: asyncio.TaskGroup) -> None:
+        self._runtime = runtime
+        self._emit = runtime.emit
+        self._dispatcher = dispatcher
+        self._tasks = tasks
+        self._owned: dict[str, _Serving | None] = {}
+        # Retries have their own lane, so that they never delay a newcomer.
+        self._first_tries, self._retries = _Lane(), _Lane()
+
+    def look(self, path: str, *, admit: bool) -> None:
+        """Bring a path's worker in line with what is there now. With admit, one may start."""
+        if path not in self._owned:
+            if admit:
+                self._owned[path] = None
+                self._emit(Event("discovered", path))
+                self._tasks.create_task(self._own(path))
+        elif (serving := self._owned[path]) and serving.identity != identify(path):
+            self._owned[path] = None
+            serving.scope.reschedule(0)
+
+    async def _own(self, path: str) -> None:
+        while identify(path):
+            try:
+                connection = rpc.Connection(path)
+            except OSError as error:
+                if identify(path):
+                    cause = blame(unreachable(path, reach_of(error), "stale-socket"), path)
+                    self._emit(Event("failed", path, None, cause, "dial", retry_in=1))
+                    await asyncio.sleep(1)
+                continue
+            async with connection:
+                self._runtime.connections[path] = connection
+                try:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(None) as scope:
+                            self._owned[path] = _Serving(connection.pin.identity, scope)
+                            await self._serve(connection)
+                finally:
+                    self._owned[path] = None
+                    del self._runtime.connections[path]
+            if identify(path):
+                self._emit(Event("discovered", path))
+        del self._owned[path]
+        self._emit(Event("removed", path))
+
+    async def _serve(self, connection: rpc.Connection) -> None:
+        """Register one socket and keep it so. The backoff is local: a new socket starts afresh."""
+        deadlines = self._runtime.deadlines
+        lane, backoff = self._first_tries, deadlines.first_retry
+        while True:
+            async with lane.place() as leave_lane:
+                await self._attempt(connection, leave_lane, backoff)
+            await connection.hang_up()
+            await asyncio.sleep(backoff)
+            lane, backoff = self._retries, min(backoff * 2, deadlines.longest_retry)
+
+    async def _attempt(
+        self, connection: rpc.Connection, leave_lane: Callable[[], None], backoff: float
+    ) -> None:
+        """Return only after a failure, which has been rolled back and reported."""
+        plugin, told = None, False
+        try:
+            plugin = await self._identify(connection)
+            async with self._dispatcher.registration(plugin):
+                await self._notify(connection, plugin, RegistrationStatus(plugin_registered=True))
+                told = True
+                self._emit(Event("registered", plugin.socket, plugin))
+                leave_lane()
+                await self._keep(connection, plugin)
+        except Stopped as stopped:
+            step, cause, is_verdict = stopped.step, stopped.finding, stopped.is_verdict
+        finally:
+            if told:
+                self._emit(Event("deregistered", connection.path, plugin))
+        try:
+            if plugin and is_verdict:
+                # A registrar exits inside this call, so its failure means nothing.
+                with suppress(Stopped):
+                    await self._notify(connection, plugin, RegistrationStatus(error=str(cause)))
+        finally:
+            self._emit(
+                Event(
+                    "rejected" if is_verdict else "failed",
+                    connection.path,
+                    plugin,
+                    cause,
+                    step,
+                    backoff,
+                )
+            )
+
+    async def _identify(self, connection: rpc.Connection) -> Plugin:
+        path, deadlines = connection.path, self._runtime.deadlines
+
+        def slow(refusal: Refusal) -> None:
+            self._emit(Event("unreachable", path, None, blame(refusal, path), "dial"))
+
+        try:
+            await dial(connection, deadlines.dial, slow)
+        except Refusal as refusal:
+            raise Stopped("dial", blame(refusal, path)) from None
+        try:
+            info = await self._runtime.call(connection, None, rpc.GET_INFO, deadlines.get_info)
+        except Refusal as refusal:
+            raise Stopped("get_info", blame(refusal, path)) from None
+        versions = tuple(info.supported_versions)
+        plugin = Plugin(info.type, info.name, info.endpoint or path, versions, path)
+        self._emit(Event("identified", path, plugin))
+        return plugin
+
+    async def _notify(
+        self, connection: rpc.Connection, plugin: Plugin, status: RegistrationStatus
+    ) -> None:
+        deadline = self._runtime.deadlines.notify
+        try:
+            await self._runtime.call(connection, plugin, rpc.NOTIFY, deadline, status)
+        except Refusal as refusal:
+            cause = finding("notify-failed", plugin.name or plugin.socket, str(refusal))
+            raise Stopped("notify", cause) from None
+
+    async def _keep(self, connection: rpc.Connection, plugin: Plugin) -> None:
+        """Wait to be interrupted. As in the kubelet, only the socket's removal deregisters."""
+        await connection.until_dead()
+        cause = blame(unreachable(plugin.socket, "refused", "stale-socket"), plugin)
+        self._emit(Event("unreachable", plugin.socket, plugin, cause))
+        await connection.hang_up()
+        await asyncio.Future()

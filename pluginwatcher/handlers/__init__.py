@@ -1,0 +1,1 @@
+"""The built-in handlers: one for each plugin type that a kubelet knows."""

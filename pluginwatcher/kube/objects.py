@@ -1,0 +1,165 @@
+"""The Node and CSINode as pure functions of a snapshot and of what they hold now.
+
+Changes are JSON merge patches that name only our own fields.
+"""
+
+import copy
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pluginwatcher.node import Driver, Snapshot
+from pluginwatcher.validation import is_resource_name
+
+Object = dict[str, Any]
+
+FIELD_MANAGER = "pluginwatcher"
+NODE_ID = "csi.volume.kubernetes.io/nodeid"
+MIGRATED = "storage.alpha.kubernetes.io/migrated-plugins"
+MIGRATED_PLUGINS = {
+    "kubernetes.io/aws-ebs": ("awsElasticBlockStore", "ebs.csi.aws.com"),
+    "kubernetes.io/azure-disk": ("azureDisk", "disk.csi.azure.com"),
+    "kubernetes.io/azure-file": ("azureFile", "file.csi.azure.com"),
+    "kubernetes.io/cinder": ("cinder", "cinder.csi.openstack.org"),
+    "kubernetes.io/gce-pd": ("gcePersistentDisk", "pd.csi.storage.gke.io"),
+    "kubernetes.io/portworx-volume": ("portworxVolume", "pxd.portworx.com"),
+    "kubernetes.io/vsphere-volume": ("vsphereVolume", "csi.vsphere.vmware.com"),
+}
+"""Each in-tree plugin's field in a PersistentVolume, and the CSI driver that serves it now."""
+
+_GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
+
+
+def at(value: Object | None, *keys: str) -> Any:
+    """A nested field, or an empty dict where the server left it out."""
+    found: Any = value or {}
+    for key in keys:
+        found = found.get(key) or {}
+    return found
+
+
+def merged(target: Object, patch: Mapping[str, Any]) -> Object:
+    result = copy.deepcopy(target)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(at(result, key), value) if isinstance(value, dict) else value
+    return result
+
+
+def changes(live: Object, wanted: Mapping[str, Any]) -> Object:
+    """The part of a merge patch that would change something."""
+    patch = {}
+    for key, value in wanted.items():
+        if isinstance(value, dict):
+            if inner := changes(at(live, key), value):
+                patch[key] = inner
+        elif live.get(key) != value:
+            patch[key] = value
+    return patch
+
+
+def quantity(count: int) -> str:
+    """A count as the API server spells it."""
+    return f"{count // 1000}k" if count and count % 1000 == 0 else str(count)
+
+
+def node_ids(node: Object) -> dict[str, str] | None:
+    """The node ID annotation's entries, or None if a kubelet could not parse it."""
+    try:
+        ids = json.loads(at(node, "metadata", "annotations", NODE_ID) or "null")
+    except (ValueError, RecursionError):
+        return None
+    if ids is None:
+        return {}
+    return ids if isinstance(ids, dict) and all(type(v) is str for v in ids.values()) else None
+
+
+def node_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -> Object:
+    ids = {name: id_ for name, id_ in (node_ids(live) or {}).items() if snapshot.awaits(name)}
+    ids |= {name: driver.node_id for name, driver in snapshot.drivers.items()}
+    annotation = json.dumps(ids, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    left = dict.fromkeys(_earlier_resources(live) if snapshot.awaited is not None else (), "0")
+    resources = snapshot.resources.items()
+    wanted = {
+        "metadata": {
+            "labels": dict(labels),
+            "annotations": {NODE_ID: annotation.translate(_GO_ESCAPES) if ids else None},
+        },
+        "status": {
+            "capacity": left | {name: quantity(each.capacity) for name, each in resources},
+            "allocatable": left | {name: quantity(each.allocatable) for name, each in resources},
+        },
+    }
+    return changes(live, wanted)
+
+
+def _earlier_resources(node: Object) -> list[str]:
+    """The device resources that we or a kubelet wrote. The server remembers, so we need not."""
+    return [
+        name
+        for entry in at(node, "metadata", "managedFields")
+        if entry.get("manager") in (FIELD_MANAGER, "kubelet")
+        for field in at(entry, "fieldsV1", "f:status", "f:capacity")
+        if is_resource_name(name := field.removeprefix("f:"))
+    ]
+
+
+def driver_entry(driver: Driver) -> Object:
+    entry: Object = {
+        "name": driver.name,
+        "nodeID": driver.node_id,
+        "topologyKeys": sorted(driver.topology) or None,
+    }
+    if driver.max_volumes > 0:
+        entry["allocatable"] = {"count": min(driver.max_volumes, 2**31 - 1)}
+    return entry
+
+
+def new_csinode(node: Object) -> Object:
+    return {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "CSINode",
+        "metadata": {
+            "name": node["metadata"]["name"],
+            "annotations": {MIGRATED: ",".join(MIGRATED_PLUGINS)},
+            "ownerReferences": [_owner(node)],
+        },
+        "spec": {"drivers": None},
+    }
+
+
+def csinode_patch(live: Object, node: Object, snapshot: Snapshot) -> Object:
+    """The next step towards the wanted CSINode; empty once it is there.
+
+    Entries are immutable, so a changed one takes two steps: it is removed, then added.
+    """
+    wanted = {name: driver_entry(driver) for name, driver in snapshot.drivers.items()}
+    entries = at(live, "spec", "drivers")
+    names = {entry["name"] for entry in entries}
+    drivers = [
+        entry
+        for entry in entries
+        if (
+            entry == wanted[entry["name"]]
+            if entry["name"] in wanted
+            else snapshot.awaits(entry["name"])
+        )
+    ]
+    drivers += [entry for name, entry in wanted.items() if name not in names]
+    owners = list(at(live, "metadata", "ownerReferences"))
+    if not is_owned_by(live, node):
+        owners = [*(owner for owner in owners if owner["kind"] != "Node"), _owner(node)]
+    metadata = {"annotations": {MIGRATED: ",".join(MIGRATED_PLUGINS)}, "ownerReferences": owners}
+    return changes(live, {"metadata": metadata, "spec": {"drivers": drivers or None}})
+
+
+def is_owned_by(csinode: Object, node: Object) -> bool:
+    owners = at(csinode, "metadata", "ownerReferences")
+    return any(owner["uid"] == node["metadata"]["uid"] for owner in owners)
+
+
+def _owner(node: Object) -> Object:
+    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    return {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}

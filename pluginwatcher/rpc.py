@@ -1,0 +1,253 @@
+"""gRPC calls to one incarnation of one Unix socket.
+
+Replies are parsed here, because gRPC turns a parse failure into a silent None. No gRPC error or
+call object leaves this module: while one is referenced, a closed channel keeps its descriptor.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from pluginwatcher._proto import csi, deviceplugin, registration
+from pluginwatcher.errors import Refusal
+from pluginwatcher.events import Call
+from pluginwatcher.sockets import Pin, knock
+from pluginwatcher.text import quote
+
+R = TypeVar("R", bound=Message)
+
+STREAM_REPLIES_PER_SECOND = 5000
+STREAM_BYTES_PER_SECOND = 50 * 2**20
+
+_READY = grpc.ChannelConnectivity.READY
+_FAILED = grpc.ChannelConnectivity.TRANSIENT_FAILURE
+_OPTIONS = (
+    # The shared pool remembers an address, and would lead to the socket's predecessor.
+    ("grpc.use_local_subchannel_pool", 1),
+    # An idle timeout would look just like the plugin's death.
+    ("grpc.client_idle_timeout_ms", 2**31 - 1),
+    ("grpc.enable_retries", 0),
+    ("grpc.enable_channelz", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.http2.bdp_probe", 0),
+)
+
+
+@dataclass(frozen=True)
+class Method(Generic[R]):
+    path: str
+    reply: type[R]
+    rule: str
+    """What a failure of this call breaks."""
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+_REGISTRATION, _DEVICE = "/pluginregistration.Registration", "/v1beta1.DevicePlugin"
+GET_INFO = Method(f"{_REGISTRATION}/GetInfo", registration.PluginInfo, "getinfo-failed")
+NOTIFY = Method(
+    f"{_REGISTRATION}/NotifyRegistrationStatus",
+    registration.RegistrationStatusResponse,
+    "notify-failed",
+)
+NODE_GET_INFO = Method("/csi.v1.Node/NodeGetInfo", csi.NodeGetInfoResponse, "nodegetinfo-failed")
+DEVICE_OPTIONS = Method(
+    f"{_DEVICE}/GetDevicePluginOptions", deviceplugin.DevicePluginOptions, "device-options-failed"
+)
+LIST_AND_WATCH = Method(
+    f"{_DEVICE}/ListAndWatch", deviceplugin.ListAndWatchResponse, "device-stream-failed"
+)
+
+_RULE_BY_CODE = {
+    (GET_INFO.path, "DEADLINE_EXCEEDED"): "getinfo-timeout",
+    (GET_INFO.path, "UNIMPLEMENTED"): "not-a-registration-socket",
+}
+
+
+class CallError(Refusal):
+    def __init__(self, message: str, *, rule: str, code: str) -> None:
+        super().__init__(message, rule=rule)
+        self.code = code
+
+
+def parse(method: Method[R], data: bytes) -> R:
+    try:
+        return method.reply.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        message = (
+            f"the reply to {method.name} is not a valid {method.reply.__name__}, "
+            f"or has a string that is not UTF-8: {data[:60]!r}"
+        )
+    raise CallError(message, rule="reply-garbled", code="INTERNAL")
+
+
+class Connection:
+    """A pinned socket and at most one channel to it. It closes when its last holder leaves."""
+
+    def __init__(self, path: str, *, authority: str = "localhost") -> None:
+        self.path = path
+        self.pin = Pin(path)
+        # The default authority is the encoded path, which strict HTTP/2 servers refuse.
+        self._options = (*_OPTIONS, ("grpc.default_authority", authority))
+        self._channel: grpc.aio.Channel | None = None
+        self._waiter: asyncio.Task[None] | None = None
+        self._holders = 0
+
+    async def __aenter__(self) -> Self:
+        self._holders += 1
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._holders -= 1
+        if not self._holders:
+            try:
+                await self._close_channel()
+            finally:
+                self.pin.close()
+
+    @property
+    def is_ready(self) -> bool:
+        return self._channel is not None and self._channel.get_state() is _READY
+
+    async def connect(self) -> bool:
+        """Try once to connect. It waits for as long as the listener stays silent."""
+        if self.is_ready:
+            return True
+        # A new channel each time: an old one would sit out gRPC's own backoff of a second.
+        await self._close_channel()
+        self._channel = grpc.aio.insecure_channel(f"unix:{self.pin.address}", self._options)
+        while (state := self._channel.get_state(try_to_connect=True)) not in (_READY, _FAILED):
+            await self._left(state)
+        return state is _READY
+
+    async def hang_up(self) -> None:
+        """Close the channel, unless another holder is using it."""
+        if self._holders == 1:
+            await self._close_channel()
+
+    async def until_dead(self) -> None:
+        """Return once nobody listens any more. A live server may drop a connection, too."""
+        while True:
+            if self.is_ready:
+                await self._left(_READY)
+            # A dying process closes its connections and its listener in no fixed order.
+            await asyncio.sleep(0.01)
+            if knock(self.pin.address).reach == "refused":
+                return
+            # A channel that another holder streams on is theirs to lose.
+            if self._holders > 1 or not await self.connect():
+                await asyncio.sleep(1)
+            await asyncio.sleep(0.1)
+
+    async def call(
+        self,
+        method: Method[R],
+        request: Message | None,
+        deadline: float,
+        record: Callable[[Call], None] = lambda _: None,
+    ) -> R:
+        started = time.monotonic()
+        data = request.SerializeToString() if request is not None else b""
+        reply = await self._unary(method, data, deadline)
+        code = reply.code if isinstance(reply, CallError) else "OK"
+        record(Call(method.name, time.monotonic() - started, deadline, code))
+        if isinstance(reply, CallError):
+            raise reply
+        return parse(method, reply)
+
+    async def newest(self, method: Method[R]) -> AsyncGenerator[bytes]:
+        """A stream's replies, unparsed, less those that were replaced while the caller was busy.
+
+        The stream's end, clean or not, is a CallError.
+        """
+        unread: deque[bytes] = deque(maxlen=1)
+        news = asyncio.Event()
+
+        def put(data: bytes) -> None:
+            unread.append(data)
+            news.set()
+
+        reader = asyncio.create_task(self._read(method, put))
+        reader.add_done_callback(lambda _: news.set())
+        try:
+            while unread or not reader.done():
+                if unread:
+                    yield unread.pop()
+                else:
+                    news.clear()
+                    await news.wait()
+            raise reader.result()
+        finally:
+            reader.cancel()
+            await asyncio.wait([reader])
+            del reader
+
+    async def _read(self, method: Method[R], put: Callable[[bytes], None]) -> CallError:
+        assert self._channel
+        open_stream: grpc.aio.UnaryStreamMultiCallable[bytes, bytes]
+        open_stream = self._channel.unary_stream(method.path)
+        call = open_stream(b"")
+        try:
+            owed = 0.0
+            while isinstance(data := await call.read(), bytes):
+                put(data)
+                # Past these rates, flow control makes the sender wait.
+                owed += 1 / STREAM_REPLIES_PER_SECOND + len(data) / STREAM_BYTES_PER_SECOND
+                if owed > 0.02:
+                    await asyncio.sleep(owed)
+                    owed = 0
+        except grpc.aio.AioRpcError as error:
+            return _failure(method, error, None)
+        finally:
+            call.cancel()
+            del call
+        return CallError(f"{method.name} returned", rule=method.rule, code="OK")
+
+    async def _unary(self, method: Method[R], data: bytes, deadline: float) -> bytes | CallError:
+        assert self._channel
+        invoke: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+        invoke = self._channel.unary_unary(method.path)
+        try:
+            return await invoke(data, timeout=deadline)
+        except grpc.aio.AioRpcError as error:
+            return _failure(method, error, deadline)
+
+    async def _left(self, state: grpc.ChannelConnectivity) -> None:
+        # A cancelled waiter would report later, to a loop that may be closed by then. So it is
+        # shielded, and ends when the channel closes.
+        assert self._channel
+        self._waiter = asyncio.create_task(_state_change(self._channel, state))
+        await asyncio.shield(self._waiter)
+
+    async def _close_channel(self) -> None:
+        if self._channel:
+            await self._channel.close()
+            self._channel = None
+        if self._waiter and not self._waiter.done():
+            await asyncio.wait([self._waiter], timeout=1)
+
+
+async def _state_change(channel: grpc.aio.Channel, state: grpc.ChannelConnectivity) -> None:
+    with suppress(grpc.aio.UsageError):  # closed before this task began
+        await channel.wait_for_state_change(state)
+
+
+def _failure(method: Method[R], error: grpc.aio.AioRpcError, deadline: float | None) -> CallError:
+    code, details = error.code().name, error.details() or ""
+    error.__traceback__ = None
+    rule = _RULE_BY_CODE.get((method.path, code), method.rule)
+    message = f"{method.name} failed with {code}: {quote(details)}"
+    if code == "DEADLINE_EXCEEDED" and details == "Deadline Exceeded" and deadline:
+        message = f"{method.name} did not answer within {deadline:g} s"
+    elif code == "RESOURCE_EXHAUSTED" and ("larger than max" in details or "metadata" in details):
+        rule = "reply-too-large"
+    return CallError(message, rule=rule, code=code)

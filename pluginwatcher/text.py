@@ -1,0 +1,24 @@
+"""Makes a plugin's text safe to show: one line, valid UTF-8, no control codes, bounded."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+def printable(text: str, limit: int = 1500) -> str:
+    shown = text[:limit]
+    if not shown.isprintable():
+        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
+    return shown if len(text) <= limit and len(shown) <= limit else shown[: limit - 3] + "..."
+
+
+def quote(text: str) -> str:
+    return f'"{printable(text, 300)}"'
+
+
+def quote_all(texts: Iterable[str]) -> str:
+    shown = [quote(text) for text in islice(texts, 9)]
+    return "[" + ", ".join([*shown[:8], "..."] if len(shown) > 8 else shown) + "]"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

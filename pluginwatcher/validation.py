@@ -1,0 +1,125 @@
+"""The kubelet's and the API server's rules on names, versions and labels, with no I/O.
+
+The end-to-end tests compare these with a real API server on generated values.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from pluginwatcher.errors import Refusal
+from pluginwatcher.text import quote, quote_all
+
+MAX_SOCKET_PATH = 107
+MAX_NODE_ID = 256
+
+_DNS_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_DNS_PART}(\.{_DNS_PART})*")
+_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_VERSION = re.compile(r"[ \t\n\f\r]*+v?([0-9]++(?:\.[0-9]++)*+)[^\n]*")
+
+# NodeRestriction lets a kubelet set these, although they are in Kubernetes' own domains.
+_KUBELET_LABELS = {
+    *(f"kubernetes.io/{name}" for name in ("hostname", "os", "arch")),
+    *(f"beta.kubernetes.io/{name}" for name in ("os", "arch", "instance-type")),
+    *(f"topology.kubernetes.io/{name}" for name in ("zone", "region")),
+    *(f"failure-domain.beta.kubernetes.io/{name}" for name in ("zone", "region")),
+}
+
+Version = tuple[int, ...]
+
+
+def is_subdomain(text: str) -> bool:
+    return len(text) <= 253 and bool(_SUBDOMAIN.fullmatch(text))
+
+
+def is_label_key(text: str) -> bool:
+    prefix, slash, name = text.rpartition("/")
+    return bool(_NAME.fullmatch(name)) and (not slash or is_subdomain(prefix))
+
+
+def is_label_value(text: str) -> bool:
+    return not text or bool(_NAME.fullmatch(text))
+
+
+def is_resource_name(text: str) -> bool:
+    """Whether this names an extended resource, as a device plugin must."""
+    return (
+        "/" in text
+        and "kubernetes.io/" not in text
+        and not text.startswith("requests.")
+        and is_label_key(f"requests.{text}")
+    )
+
+
+def is_restricted_label(key: str) -> bool:
+    """Whether NodeRestriction forbids a kubelet to set this label."""
+    domain = "." + key.rpartition("/")[0]
+    return (
+        domain.endswith((".kubernetes.io", ".k8s.io"))
+        and not domain.endswith((".kubelet.kubernetes.io", ".node.kubernetes.io"))
+        and key not in _KUBELET_LABELS
+    )
+
+
+def parse_version(text: str) -> Version | None:
+    """The numbers of a version, less trailing zeros, so that tuples compare as versions do."""
+    match = _VERSION.fullmatch(text)
+    parts = match[1].split(".") if match else []
+    if len(parts) < 2 or (parts[0] != "0" and parts[0].startswith("0")):
+        return None
+    numbers = [int(part.lstrip("0")[:21] or "0") for part in parts]
+    if max(numbers) >= 2**64:
+        return None
+    while len(numbers) > 1 and numbers[-1] == 0:
+        numbers.pop()
+    return tuple(numbers)
+
+
+def csi_version(versions: Sequence[str]) -> Version:
+    usable = [version for version in map(parse_version, versions) if version and version[0] == 1]
+    if not usable:
+        message = f"supported_versions {quote_all(versions)} has no version of the form 1.x"
+        raise Refusal(message, rule="csi-version-unsupported")
+    return max(usable)
+
+
+def check_csi_name(name: str) -> None:
+    size = len(name.encode())
+    if size > 63:
+        reason = f"is {size} bytes long; the limit is 63"
+    elif not name:
+        reason = "is empty"
+    # Go lower-cases U+0130 to a plain "i", where Python adds a combining dot.
+    elif not is_subdomain(name.replace("\u0130", "i").lower()):
+        reason = "is not a DNS subdomain"
+    else:
+        return
+    raise Refusal(f"the driver name {quote(name)} {reason}", rule="csi-name-invalid")
+
+
+def check_node_id(node_id: str) -> None:
+    if not node_id:
+        raise Refusal('NodeGetInfo returned the node_id ""', rule="node-id-empty")
+    if (size := len(node_id.encode())) > MAX_NODE_ID:
+        message = f"the node_id is {size} bytes long; the limit is {MAX_NODE_ID}: {quote(node_id)}"
+        raise Refusal(message, rule="node-id-too-long")
+
+
+def check_topology(topology: Mapping[str, str]) -> None:
+    for key, value in topology.items():
+        if not is_label_key(key):
+            message = f"the topology key {quote(key)} is not a valid label key"
+            raise Refusal(message, rule="topology-key-invalid")
+        if not is_label_value(value):
+            message = f"the value {quote(value)} of the topology key {key} is not a label value"
+            raise Refusal(message, rule="topology-value-invalid")
+
+
+def check_collisions(topology: Mapping[str, str], labels: Mapping[str, str]) -> None:
+    for key, value in topology.items():
+        if labels.get(key, value) != value:
+            message = (
+                f"the driver reports {key}={quote(value)}, "
+                f"but the Node already has {key}={quote(labels[key])}"
+            )
+            raise Refusal(message, rule="topology-collision")
