@@ -43,9 +43,8 @@ class FakePlugin:
         self.socket = root / "plugins_registry" / (spec.file or f"{stem}-reg.sock")
         self.endpoint = root / "plugins" / stem / _SERVICE_FILES[kind]
         if spec.route == "kubelet.sock":
-            self.socket = self.endpoint = self._kubelet_socket.with_name(
-                spec.file or f"{stem}.sock"
-            )
+            self.socket = self._kubelet_socket.parent / (spec.file or f"{stem}.sock")
+            self.endpoint = self.socket
         elif spec.endpoint:
             self.endpoint = root / spec.endpoint.removeprefix("unix://")
         elif spec.shared or kind == "device":

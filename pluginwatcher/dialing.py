@@ -76,12 +76,14 @@ def endpoint_path(endpoint: str) -> str:
 
 
 @asynccontextmanager
-async def dial_path(path: str, deadline: float, *, wait: bool) -> AsyncIterator[Connection]:
+async def dial_path(
+    path: str, deadline: float, *, wait: bool, authority: str = "localhost"
+) -> AsyncIterator[Connection]:
     """Connect to whichever socket is at a path. With wait, it may appear before the deadline."""
     give_up = time.monotonic() + deadline
     for pause in pauses():
         try:
-            connection = Connection(path)
+            connection = Connection(path, authority=authority)
         except (OSError, ValueError) as error:
             reach = reach_of(error)
         else:

@@ -62,6 +62,7 @@ class RunningKubelet:
     pid: int
     root: str
     """As the kubelet sees it, in its own mount namespace."""
+    node_name: str | None
 
     def has_root(self, directory: Path) -> bool:
         try:
@@ -85,7 +86,7 @@ def running_kubelets() -> Iterator[RunningKubelet]:
                 root = os.path.join(os.readlink(f"/proc/{pid}/cwd"), root)
         except OSError:
             continue  # it has just exited
-        yield RunningKubelet(pid, os.path.normpath(root))
+        yield RunningKubelet(pid, os.path.normpath(root), _flag(arguments, "--hostname-override"))
 
 
 def _flag(arguments: list[str], name: str) -> str | None:

@@ -35,7 +35,9 @@ def owner_above(socket: str, but: Path | None = None) -> str | None:
     ways = (os.path.abspath(socket), os.path.realpath(socket))
     roots = dict.fromkeys(root for way in ways for root in Path(way).parents)
     ours = but and (but, Path(os.path.realpath(but)))
-    return next(filter(None, (live_owner(root) for root in roots if root not in (ours or ()))), None)
+    return next(
+        filter(None, (live_owner(root) for root in roots if root not in (ours or ()))), None
+    )
 
 
 def _listener(path: Path) -> str | None:

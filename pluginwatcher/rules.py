@@ -36,6 +36,7 @@ def _group(name: str) -> list[Rule]:
 GROUPS = {
     "registration": "Registration",
     "check": "Found by `check`",
+    "doctor": "Found by `doctor` and `monitor`",
     "watcher": "The watcher and its machine",
 }
 RULES = {rule.id: rule for name in GROUPS for rule in _group(name)}

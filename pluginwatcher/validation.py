@@ -11,6 +11,7 @@ from pluginwatcher.text import quote, quote_all
 
 MAX_SOCKET_PATH = 107
 MAX_NODE_ID = 256
+DRA_SERVICES = ("v1.DRAPlugin", "v1beta1.DRAPlugin")
 
 _DNS_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_DNS_PART}(\.{_DNS_PART})*")
@@ -81,6 +82,24 @@ def csi_version(versions: Sequence[str]) -> Version:
         message = f"supported_versions {quote_all(versions)} has no version of the form 1.x"
         raise Refusal(message, rule="csi-version-unsupported")
     return max(usable)
+
+
+def dra_service(versions: Sequence[str]) -> str:
+    """The first name that a kubelet knows, in the plugin's order."""
+    for name in versions:
+        if name in DRA_SERVICES:
+            return name
+    message = f"supported_versions {quote_all(versions)} has none of {quote_all(DRA_SERVICES)}"
+    raise Refusal(message, rule="dra-service-unsupported")
+
+
+def check_device_plugin(name: str, versions: Sequence[str]) -> None:
+    if "v1beta1" not in versions:
+        message = f"the plugin's versions {quote_all(versions)} do not include v1beta1"
+        raise Refusal(message, rule="device-version-unsupported")
+    if not is_resource_name(name):
+        message = f"{quote(name)} is not a valid extended resource name"
+        raise Refusal(message, rule="resource-name-invalid")
 
 
 def check_csi_name(name: str) -> None:

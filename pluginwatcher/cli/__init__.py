@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from pluginwatcher.cli import rules, run, status
+from pluginwatcher.cli import check, doctor, rules, run, status
 from pluginwatcher.errors import SetupError
 from pluginwatcher.text import printable
 
@@ -27,5 +27,5 @@ def main() -> None:
     """
 
 
-for _command in (run.run, status.status, rules.rules):
+for _command in (run.run, status.status, check.check, doctor.doctor, doctor.monitor, rules.rules):
     main.add_command(_command)

@@ -31,8 +31,8 @@ def _endpoint(_: click.Context, __: click.Parameter, value: str | None) -> tuple
     return host.strip("[]"), int(port)
 
 
-def _seconds(_: click.Context, __: click.Parameter, value: float) -> float:
-    if not (math.isfinite(value) and value >= 0):
+def _seconds(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value >= 0):
         raise click.BadParameter("give a number of seconds")
     return value
 
@@ -41,9 +41,9 @@ def path(name: str, metavar: str, help_: str, *, required: bool = False) -> Deco
     return click.option(name, metavar=metavar, callback=_path, required=required, help=help_)
 
 
-def timeout(default: float, help_: str) -> Decorator:
+def seconds(name: str, default: float | None, help_: str) -> Decorator:
     return click.option(
-        "--timeout",
+        name,
         type=float,
         default=default,
         show_default=True,

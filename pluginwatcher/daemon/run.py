@@ -100,6 +100,6 @@ class Daemon:
     async def _serve_http(self, stack: AsyncExitStack, endpoint: tuple[str, int]) -> None:
         with node_extra("--http-endpoint"):
             from pluginwatcher.daemon.http import serve_http
-            from pluginwatcher.daemon.metrics import run_metrics
+            from pluginwatcher.daemon.run_metrics import run_metrics
         metrics = run_metrics(self._kubelet, self._problems)
         await stack.enter_async_context(serve_http(endpoint, self, metrics, self._log))

@@ -18,10 +18,9 @@ from pluginwatcher.errors import Refusal
 from pluginwatcher.events import Event
 from pluginwatcher.node import Resource
 from pluginwatcher.runtime import Runtime, blame, cancel
-from pluginwatcher.text import plural, quote, quote_all
-from pluginwatcher.validation import is_resource_name
+from pluginwatcher.text import plural, quote_all
+from pluginwatcher.validation import check_device_plugin
 
-VERSION = "v1beta1"
 MAX_DEVICES = 300_000
 """More healthy devices than this do not fit in a kubelet's 4 MiB either."""
 MAX_RESOURCES = 5000
@@ -51,13 +50,12 @@ class DeviceHandler:
         streaming = [each for each in self._instances.get(name, ()) if each.devices is not None]
         return streaming[-1] if streaming else None
 
+    def instance(self, plugin: Plugin) -> Instance | None:
+        instances = self._instances.get(plugin.name, ())
+        return next((each for each in instances if each.plugin == plugin), None)
+
     def validate(self, plugin: Plugin) -> None:
-        if VERSION not in plugin.versions:
-            message = f"the plugin's versions {quote_all(plugin.versions)} do not include {VERSION}"
-            raise Refusal(message, rule="device-version-unsupported")
-        if not is_resource_name(plugin.name):
-            message = f"{quote(plugin.name)} is not a valid extended resource name"
-            raise Refusal(message, rule="resource-name-invalid")
+        check_device_plugin(plugin.name, plugin.versions)
         known = self._runtime.node.resources
         if plugin.name not in known and len(known) >= MAX_RESOURCES:
             raise Refusal(f"the node already has {MAX_RESOURCES} resources", rule="limit-exceeded")
@@ -73,10 +71,9 @@ class DeviceHandler:
         self._instances.setdefault(plugin.name, []).append(instance)
 
     async def deregister(self, plugin: Plugin) -> None:
-        instances = self._instances.get(plugin.name, [])
-        instance = next((each for each in instances if each.plugin == plugin), None)
-        if instance is None:
+        if (instance := self.instance(plugin)) is None:
             return
+        instances = self._instances[plugin.name]
         instances.remove(instance)
         if not instances:
             del self._instances[plugin.name]

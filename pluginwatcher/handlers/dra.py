@@ -10,22 +10,8 @@ from dataclasses import dataclass, field
 from pluginwatcher.contract import Plugin
 from pluginwatcher.errors import Refusal
 from pluginwatcher.runtime import Runtime, cancel
-from pluginwatcher.text import quote, quote_all
-
-SERVICES = {
-    "v1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin",
-    "v1beta1.DRAPlugin": "k8s.io.kubelet.pkg.apis.dra.v1beta1.DRAPlugin",
-}
-"""The gRPC service behind each name that a plugin may advertise."""
-
-
-def chosen_service(plugin: Plugin) -> str:
-    """The first name that we know, in the plugin's order."""
-    for name in plugin.versions:
-        if name in SERVICES:
-            return name
-    message = f"supported_versions {quote_all(plugin.versions)} has none of {quote_all(SERVICES)}"
-    raise Refusal(message, rule="dra-service-unsupported")
+from pluginwatcher.text import quote
+from pluginwatcher.validation import dra_service
 
 
 @dataclass
@@ -41,7 +27,7 @@ class DraHandler:
         self._wipes: dict[str, asyncio.Task[None]] = {}
 
     def validate(self, plugin: Plugin) -> None:
-        chosen_service(plugin)
+        dra_service(plugin.versions)
 
     def register(self, plugin: Plugin) -> None:
         driver = self._drivers.setdefault(plugin.name, _Driver())

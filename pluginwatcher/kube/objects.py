@@ -5,6 +5,7 @@ Changes are JSON merge patches that name only our own fields.
 
 import copy
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,6 +64,13 @@ def changes(live: Object, wanted: Mapping[str, Any]) -> Object:
 def quantity(count: int) -> str:
     """A count as the API server spells it."""
     return f"{count // 1000}k" if count and count % 1000 == 0 else str(count)
+
+
+def count_of(text: str) -> int:
+    """The number in a quantity that the API server has stored for an extended resource."""
+    digits, unit = re.findall(r"([0-9e]*)(.*)", text)[0]
+    power = "kMGTPE".find(unit[:1].replace("K", "k")) + 1 if unit else 0
+    return int(float(digits or 0) * (1024 if unit.endswith("i") else 1000) ** power)
 
 
 def node_ids(node: Object) -> dict[str, str] | None:

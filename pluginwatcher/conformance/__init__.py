@@ -1,0 +1,1 @@
+"""`pluginwatcher check`: what a kubelet would do with a plugin, and why."""

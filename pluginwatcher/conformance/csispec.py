@@ -1,0 +1,93 @@
+"""The CSI specification's rules that a kubelet does not enforce."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+from pluginwatcher import rpc
+from pluginwatcher._proto import csi
+from pluginwatcher.conformance.stage import Stage
+from pluginwatcher.contract import Plugin
+from pluginwatcher.errors import Refusal
+from pluginwatcher.harness.registrar import DEADLINE, GET_PLUGIN_INFO
+from pluginwatcher.node import Driver
+from pluginwatcher.rules import Finding, finding
+from pluginwatcher.text import quote, quote_all
+from pluginwatcher.validation import is_restricted_label
+
+_INCOMPLETE = "csi-identity-incomplete"
+_CAPABILITIES = rpc.Method(
+    "/csi.v1.Identity/GetPluginCapabilities", csi.GetPluginCapabilitiesResponse, _INCOMPLETE
+)
+_PROBE = rpc.Method("/csi.v1.Identity/Probe", csi.ProbeResponse, _INCOMPLETE)
+_NODE_CAPABILITIES = rpc.Method(
+    "/csi.v1.Node/NodeGetCapabilities", csi.NodeGetCapabilitiesResponse, _INCOMPLETE
+)
+
+Breach = tuple[str, str]
+
+
+async def csi_spec(stage: Stage, plugin: Plugin, driver: Driver) -> AsyncIterator[Finding]:
+    runtime = stage.kubelet.runtime
+    breaches = list(_node_info(driver))
+
+    async def ask(method: rpc.Method[rpc.R], deadline: float = 3) -> rpc.R | None:
+        try:
+            async with runtime.dial(plugin, wait=False) as connection:
+                return await runtime.call(connection, plugin, method, deadline)
+        except Refusal as refusal:
+            breaches.append((method.rule, str(refusal)))
+            return None
+
+    if (info := await ask(GET_PLUGIN_INFO, DEADLINE)) is not None:
+        breaches += _identity(plugin, info)
+    if (reply := await ask(_CAPABILITIES)) is not None and driver.topology:
+        wanted = csi.PluginCapability.Service.VOLUME_ACCESSIBILITY_CONSTRAINTS
+        if all(each.service.type != wanted for each in reply.capabilities):
+            message = f"it reports {quote_all(driver.topology)} without the capability"
+            breaches.append(("topology-capability-missing", message))
+    probe = await ask(_PROBE)
+    if probe is not None and probe.HasField("ready") and not probe.ready.value:
+        breaches.append((_INCOMPLETE, "Probe says that the registered driver is not ready"))
+    await ask(_NODE_CAPABILITIES)
+    for rule, message in breaches:
+        yield finding(rule, plugin.name, message, "warning")
+
+
+def _identity(plugin: Plugin, info: csi.GetPluginInfoResponse) -> Iterator[Breach]:
+    if info.name != plugin.name:
+        message = f"it registers as {quote(plugin.name)}, but GetPluginInfo says {quote(info.name)}"
+        yield "csi-name-mismatch", message
+    if not info.vendor_version:
+        yield _INCOMPLETE, "GetPluginInfo gives no vendor_version"
+    yield from _size("vendor_version", info.vendor_version)
+    yield from _size("manifest", info.manifest)
+
+
+def _node_info(driver: Driver) -> Iterator[Breach]:
+    topology = driver.topology
+    yield from _size("node_id", driver.node_id)
+    yield from _size("accessible_topology", topology)
+    if not 0 <= driver.max_volumes < 2**31:
+        effect = "ignores" if driver.max_volumes < 0 else "caps"
+        message = f"max_volumes_per_node is {driver.max_volumes}, which a kubelet {effect}"
+        yield "volume-limit-invalid", message
+    prefixes = sorted({key.rpartition("/")[0] for key in topology})
+    if len(prefixes) > 1:
+        yield "topology-nonconforming", f"the keys have the prefixes {quote_all(prefixes)}"
+    if long := [prefix for prefix in prefixes if len(prefix) > 63]:
+        yield "topology-nonconforming", f"the prefixes {quote_all(long)} are over 63 bytes"
+    if len({key.lower() for key in topology}) < len(topology):
+        yield "topology-nonconforming", f"some of {quote_all(topology)} differ only in case"
+    if empty := [key for key, value in topology.items() if not value]:
+        yield "topology-nonconforming", f"the keys {quote_all(empty)} have empty values"
+    if restricted := list(filter(is_restricted_label, topology)):
+        yield "label-restricted", f"a node may not set {quote_all(restricted)}"
+
+
+def _size(field: str, value: str | Mapping[str, str]) -> Iterator[Breach]:
+    text = value if isinstance(value, str) else "".join([*value, *value.values()])
+    limit = 128 if isinstance(value, str) else 4096
+    if (size := len(text.encode())) > limit:
+        yield (
+            "csi-field-too-long",
+            f"{field} is {size} bytes long; the specification asks for {limit}",
+        )

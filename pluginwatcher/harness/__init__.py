@@ -1,0 +1,1 @@
+"""What `check` and the fixtures both need to run a user's plugin: processes and a registrar."""

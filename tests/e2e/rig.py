@@ -1,0 +1,252 @@
+"""A real etcd, API server and kubelet, which start only inside scripts/jail.sh."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import grpc
+import httpx2 as httpx
+
+from pluginwatcher.sockets import knock
+from tests.support import until
+
+SERVER = "https://127.0.0.1:6443"
+NODES = "/api/v1/nodes"
+CSINODES = "/apis/storage.k8s.io/v1/csinodes"
+CSIDRIVERS = "/apis/storage.k8s.io/v1/csidrivers"
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+NODE_IDENTITIES = ("real", "watcher", "restricted")
+
+
+def require_jail():
+    is_jailed = (
+        b"jail.sh\0--inside" in Path("/proc/1/cmdline").read_bytes()
+        and os.statvfs("/proc/sys").f_flag & os.ST_RDONLY
+    )
+    if not is_jailed:
+        raise SystemExit("A kubelet may start only inside scripts/jail.sh: use `make e2e`.")
+    if missing := [n for n in ("etcd", "kube-apiserver", "kubelet", "kubectl") if not shutil.which(n)]:
+        raise SystemExit(f"{', '.join(missing)} must be on PATH: use `make e2e`.")
+
+
+class Program:
+    def __init__(self, words, log):
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(words, stdout=output, stderr=output, cwd="/")
+        self._log = log
+
+    def wait_for(self, is_ready):
+        def probe():
+            assert self.process.poll() is None, self._log.read_text()[-3000:]
+            return is_ready()
+
+        until(probe, timeout=120)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Cluster:
+    """etcd and an API server with RBAC, the Node authorizer and NodeRestriction."""
+
+    def __init__(self):
+        require_jail()
+        self.directory = Path("/var/lib/rig")
+        self.directory.mkdir()
+        users = {"admin": "system:masters", "nobody": "none"}
+        users |= {f"system:node:{name}": "system:nodes" for name in NODE_IDENTITIES}
+        rows = [f"{self.token(user)},{user},{user},{group}\n" for user, group in users.items()]
+        (self.directory / "tokens.csv").write_text("".join(rows))
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"]}
+        rules = [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}]
+        (self.directory / "audit.json").write_text(json.dumps(policy | {"rules": rules}))
+        subprocess.run(["openssl", "genrsa", "-out", self.directory / "sa.key", "2048"], check=True, capture_output=True)
+        self.http = httpx.Client(
+            base_url=SERVER,
+            verify=False,
+            trust_env=False,
+            timeout=30,
+            headers={"Authorization": f"Bearer {self.token('admin')}"},
+        )
+        client, peer = "http://127.0.0.1:2379", "http://127.0.0.1:2380"
+        self._etcd = Program(
+            [
+                *("etcd", f"--data-dir={self.directory}/etcd", f"--listen-peer-urls={peer}"),
+                *(f"--listen-client-urls={client}", f"--advertise-client-urls={client}"),
+            ],
+            self.directory / "etcd.log",
+        )
+        self.start_api_server()
+
+    @staticmethod
+    def token(user):
+        return f"secret-{user.replace(':', '-')}-token"
+
+    def start_api_server(self):
+        here = self.directory
+        flags = {
+            "etcd-servers": "http://127.0.0.1:2379",
+            "cert-dir": here / "certs",
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "endpoint-reconciler-type": "none",
+            "token-auth-file": here / "tokens.csv",
+            "service-account-key-file": here / "sa.key",
+            "service-account-signing-key-file": here / "sa.key",
+            "service-account-issuer": SERVER,
+            "service-cluster-ip-range": "10.0.0.0/24",
+            "authorization-mode": "Node,RBAC",
+            "enable-admission-plugins": "NodeRestriction",
+            # It would add a taint that no controller is here to remove.
+            "disable-admission-plugins": "TaintNodesByCondition",
+            "audit-policy-file": here / "audit.json",
+            "audit-log-path": here / "audit.log",
+        }
+        words = ["kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())]
+        self.api_server = Program(words, here / "apiserver.log")
+        self.api_server.wait_for(self._is_ready)
+
+    def _is_ready(self):
+        with suppress(httpx.HTTPError):
+            namespace = self.http.get("/api/v1/namespaces/kube-node-lease")
+            return self.http.get("/readyz").is_success and namespace.is_success
+
+    def close(self):
+        self.http.close()
+        self.api_server.kill()
+        self._etcd.kill()
+
+    def kubeconfig(self, user="admin", credentials=None, **cluster):
+        path = self.directory / f"{time.monotonic_ns()}.kubeconfig"
+        trust = {"certificate-authority": str(self.directory / "certs/apiserver.crt")}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "rig",
+            "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
+            "clusters": [{"name": "rig", "cluster": cluster or {"server": SERVER, **trust}}],
+            "users": [{"name": "rig", "user": credentials or {"token": self.token(user)}}],
+        }
+        path.write_text(json.dumps(config))
+        return path
+
+    def get(self, collection, name=""):
+        reply = self.http.get(f"{collection}/{name}")
+        return None if reply.status_code == 404 else _checked(reply)
+
+    def create(self, collection, name, **fields):
+        metadata = fields.pop("metadata", {}) | {"name": name}
+        return _checked(self.http.post(collection, json={"metadata": metadata, **fields}))
+
+    def patch(self, collection, name, patch):
+        headers = {"Content-Type": "application/merge-patch+json"}
+        return _checked(self.http.patch(f"{collection}/{name}", json=patch, headers=headers))
+
+    def delete(self, collection, name):
+        assert self.http.delete(f"{collection}/{name}").status_code in (200, 404)
+
+    def kubectl(self, *words, **options):
+        command = ["kubectl", "--kubeconfig", self.kubeconfig(), "--cache-dir", self.directory / "cache", *words]
+        done = subprocess.run(command, capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    def requests(self):
+        """The requests of pluginwatcher so far, from the audit log, as (verb, URI)."""
+        records = map(json.loads, (self.directory / "audit.log").read_text().split("\n")[:-1])
+        return [(r["verb"], r["requestURI"]) for r in records if r.get("userAgent") == "pluginwatcher"]
+
+
+def _checked(reply):
+    assert reply.is_success, reply.text
+    return reply.json()
+
+
+def _message(*fields):
+    """Protobuf from (number, value) pairs, for the few replies that a container runtime owes."""
+
+    def varint(number):
+        return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+    def encode(number, value):
+        if isinstance(value, int):
+            return varint(number << 3) + varint(value)
+        return varint(number << 3 | 2) + varint(len(value)) + value
+
+    return b"".join(encode(*field) for field in fields)
+
+
+class _EmptyRuntime(grpc.GenericRpcHandler):
+    def service(self, details):
+        usage = _message((1, time.time_ns()), (2, _message((1, b"/var/lib"))), (3, _message((1, 1))), (4, _message((1, 1))))
+        conditions = [(1, _message((1, name), (2, 1))) for name in (b"RuntimeReady", b"NetworkReady")]
+        replies = {
+            "Version": _message((1, b"0.1.0"), (2, b"empty"), (3, b"1.0.0"), (4, b"v1")),
+            "Status": _message((1, _message(*conditions))),
+            "ImageFsInfo": _message((1, usage), (2, usage)),
+        }
+        method = details.method.rpartition("/")[2]
+        if method in replies or method.startswith("List") or method == "UpdateRuntimeConfig":
+            return grpc.unary_unary_rpc_method_handler(lambda *_: replies.get(method, b""))
+        return None
+
+
+class RealKubelet:
+    root = Path("/var/lib/kubelet")
+    name = "real"
+
+    def __init__(self, cluster, user="system:node:real"):
+        require_jail()
+        self._cluster, self._user = cluster, user
+        self._stack = ExitStack()
+        runtime = grpc.server(self._stack.enter_context(ThreadPoolExecutor(4)), [_EmptyRuntime()])
+        runtime.add_insecure_port("unix:/run/runtime.sock")
+        runtime.start()
+        self._stack.callback(lambda: runtime.stop(0).wait())
+        self._config = cluster.directory / "kubelet.json"
+        config = {
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "featureGates": {"KubeletInUserNamespace": True},
+            "cgroupsPerQOS": False,
+            "failSwapOn": False,
+            "makeIPTablesUtilChains": False,
+            "localStorageCapacityIsolation": False,
+            "enforceNodeAllocatable": [],
+            "address": "127.0.0.1",
+            "authentication": {"webhook": {"enabled": False}},
+            "authorization": {"mode": "AlwaysAllow"},
+            "nodeStatusUpdateFrequency": "1s",
+            "evictionHard": {"memory.available": "1Mi"},
+            "containerRuntimeEndpoint": "unix:///run/runtime.sock",
+        }
+        self._config.write_text(json.dumps(config))
+        self.start()
+
+    def start(self, *flags):
+        words = [
+            *("kubelet", f"--config={self._config}", f"--hostname-override={self.name}"),
+            *(f"--kubeconfig={self._cluster.kubeconfig(self._user)}", "--node-ip=127.0.0.1", *flags),
+        ]
+        self._program = Program(words, self._cluster.directory / "kubelet.log")
+        self.pid = self._program.process.pid
+        self._program.wait_for(lambda: knock(str(self.root / "device-plugins/kubelet.sock")).reach == "listening")
+        self._program.wait_for(lambda: self._cluster.get(CSINODES, self.name))
+
+    def kill(self):
+        self._program.kill()
+
+    def close(self):
+        self.kill()
+        self._stack.close()
+        for collection in (CSINODES, NODES, LEASES):
+            self._cluster.delete(collection, self.name)
+        for name in ("plugins_registry", "old_registry", "plugins", "device-plugins"):
+            shutil.rmtree(self.root / name, ignore_errors=True)

@@ -1,0 +1,350 @@
+"""`pluginwatcher check`, as a command."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from fakeplugin import FAULTS
+from pluginwatcher.conformance.plan import CHECKS
+from pluginwatcher.rules import RULES
+from tests.support import FAKEPLUGIN, PLUGINWATCHER, cli, cli_json, rules_in, until
+
+pytestmark = pytest.mark.slow
+
+FIRST = "socket,get-info,registration,devices,csi-spec,dra-service,deadlines"
+LEGACY = "device --route=kubelet.sock"
+DRIVER_ONLY = "csi --route=none --endpoint={csi_socket}"
+
+# The fake's arguments, the checks to run, and exactly the rules that it must trip.
+ERRORS = [
+    ("csi --fault=no-socket", FIRST, "nothing-appeared"),
+    ("csi --fault=crash", FIRST, "command-exited"),
+    ("csi --fault=hidden-socket", FIRST, "socket-ignored"),
+    ("dra --file=../elsewhere/a.sock", FIRST, "socket-ignored"),
+    ("dra --fault=long-path", FIRST, "socket-path-too-long"),
+    ("csi --fault=never-listens", FIRST, "stale-socket"),
+    ("csi --fault=never-answers", FIRST, "socket-unresponsive"),
+    ("csi --fault=not-grpc", FIRST, "not-grpc"),
+    ("csi --fault=strict-authority", FIRST, "authority-rejected"),
+    ("csi --fault=wrong-service", FIRST, "not-a-registration-socket"),
+    ("csi --fault=slow-getinfo", FIRST, "getinfo-timeout"),
+    ("csi --fault=failing-getinfo", FIRST, "getinfo-failed"),
+    ("csi --fault=garbled-getinfo", FIRST, "reply-garbled"),
+    ("csi --fault=invalid-utf8", FIRST, "reply-garbled"),
+    ("csi --fault=oversized-reply", FIRST, "reply-too-large"),
+    ("csi --fault=bad-type", FIRST, "unknown-plugin-type"),
+    ("csi --fault=missing-endpoint", FIRST, "endpoint-missing"),
+    ("csi --fault=missing-endpoint --fault=exit-when-refused", FIRST, "endpoint-missing"),
+    ("csi --fault=unix-endpoint", FIRST, "endpoint-not-a-path"),
+    ("csi --fault=dead-endpoint", FIRST, "endpoint-dead"),
+    ("csi --fault=bad-version", FIRST, "csi-version-unsupported"),
+    ("csi --fault=twin", FIRST, "csi-name-taken"),
+    ("csi --fault=bad-name", FIRST, "csi-name-invalid"),
+    ("csi --fault=failing-nodegetinfo", FIRST, "nodegetinfo-failed"),
+    ("csi --fault=NodeGetInfo=hang", FIRST, "nodegetinfo-failed"),
+    ("csi --fault=flaky-nodegetinfo", FIRST, "nodegetinfo-failed never-retried"),
+    ("csi --fault=empty-node-id", FIRST, "node-id-empty"),
+    ("csi --fault=long-node-id --fault=exit-when-refused", FIRST, "node-id-too-long"),
+    ("csi --fault=bad-topology-key", FIRST, "topology-key-invalid"),
+    ("csi --fault=bad-topology-value", FIRST, "topology-value-invalid"),
+    ("csi --fault=colliding-topology", FIRST, "topology-collision"),
+    (f"{DRIVER_ONLY} --fault=failing-getplugininfo", FIRST, "getplugininfo-failed"),
+    (f"{DRIVER_ONLY} --fault=long-node-id", FIRST, "node-id-too-long"),
+    ("device --fault=bad-version", FIRST, "device-version-unsupported"),
+    (f"{LEGACY} --fault=bad-name", FIRST, "resource-name-invalid"),
+    ("device --fault=escaping-endpoint", FIRST, "endpoint-outside-directory"),
+    ("device --fault=failing-options", FIRST, "device-options-failed"),
+    ("device --fault=failing-stream", FIRST, "device-stream-failed"),
+    (f"{LEGACY} --fault=ending-stream", FIRST, "device-stream-failed"),
+    ("device --fault=silent-stream", FIRST, "device-stream-failed"),
+    ("dra --fault=bad-version", FIRST, "dra-service-unsupported"),
+    ("dra --fault=twin", FIRST, "dra-endpoint-taken"),
+    ("dra --fault=unserved-dra", FIRST, "dra-service-missing"),
+    ("device --fault=register-once", "kubelet-restart", "lost-after-kubelet-restart"),
+    ("device --fault=no-wait-for-kubelet", "plugin-first", "needs-kubelet-first"),
+    ("csi --fault=no-unlink", "sigkill", "lost-after-restart"),
+    ("csi --fault=unstable-topology", "restart", "lost-after-restart"),
+]
+WARNINGS = [
+    ("csi --fault=service-in-registry", FIRST, "not-a-registration-socket"),
+    ("dra --fault=longish-path", FIRST, "path-too-long-elsewhere"),
+    ("csi --fault=flaky-getinfo", FIRST, "registered-late"),
+    (f"{DRIVER_ONLY} --fault=flaky-nodegetinfo", FIRST, "registered-late"),
+    ("csi --fault=failing-notify", f"{FIRST},kubelet-restart,sigkill", "notify-failed"),
+    ("device --fault=failing-notify", f"{FIRST},kubelet-restart,sigkill", "notify-failed"),
+    ("dra --fault=sluggish-getinfo", FIRST, "slow-call"),
+    ("csi --fault=failing-getplugininfo", FIRST, "getplugininfo-failed"),
+    ("csi --fault=other-name", FIRST, "csi-name-mismatch"),
+    ("csi --fault=no-vendor-version", FIRST, "csi-identity-incomplete"),
+    ("csi --fault=failing-probe", FIRST, "csi-identity-incomplete"),
+    ("csi --fault=longish-node-id", FIRST, "csi-field-too-long"),
+    ("csi --fault=negative-limit", FIRST, "volume-limit-invalid"),
+    ("csi --fault=mixed-topology", FIRST, "topology-nonconforming"),
+    ("csi --fault=undeclared-topology", FIRST, "topology-capability-missing"),
+    ("csi --fault=restricted-label", FIRST, "label-restricted"),
+    ("device --fault=duplicate-devices", FIRST, "device-id-duplicate"),
+    ("device --fault=unknown-health", FIRST, "device-health-unknown"),
+    (f"{LEGACY} --fault=unhealthy-devices", FIRST, "no-healthy-device"),
+    ("dra --fault=ignore-sigterm", "sigterm", "sigterm-ignored"),
+    ("dra --fault=leave-socket", "sigterm,restart", "socket-left-behind"),
+    ("csi --fault=unstable-node-id", "restart", "node-info-unstable"),
+    ("csi --fault=unstable-limit", "restart", "node-info-unstable"),
+    ("csi --fault=no-recreate", "socket-deleted,refusal", "socket-not-recreated"),
+    ("csi --fault=hang-when-refused", "refusal,upgrade", "lost-after-refusal"),
+    ("csi --fault=no-recreate --fault=unlink-successor", "upgrade", "upgrade-loses-socket"),
+]
+HARMLESS = [
+    ("csi --fault=bind-before-listen", FIRST, ""),
+    ("device --fault=flooding-stream", FIRST, ""),
+    ("csi --fault=exit-when-refused", "refusal", ""),
+]
+
+
+def fake_command(arguments):
+    return [*FAKEPLUGIN, *arguments.split(), "--root-dir={root}"]
+
+
+def check(arguments, *options):
+    return cli_json("check", *options, "--", *fake_command(arguments))
+
+
+def statuses(report):
+    return {each["id"]: each["status"] for each in report["checks"]}
+
+
+def noticed(report, *severities):
+    """The rules tripped, less the one that a busy test machine trips by itself."""
+    return rules_in(report, *severities) - {"slow-call"}
+
+
+@pytest.mark.parametrize(("arguments", "only", "rules"), ERRORS, ids=[row[0] for row in ERRORS])
+def test_an_error(arguments, only, rules):
+    code, report = check(arguments, f"--only={only}", "--timeout=3")
+    assert (code, rules_in(report, "error")) == (1, set(rules.split())), report["findings"]
+    assert all(f["subject"] and f["message"] and f["fix"] for f in report["findings"])
+
+
+@pytest.mark.parametrize(("arguments", "only", "rules"), WARNINGS + HARMLESS, ids=[row[0] for row in WARNINGS + HARMLESS])
+def test_a_plugin_that_works(arguments, only, rules):
+    code, report = check(arguments, f"--only={only}", "--timeout=6")
+    assert (code, rules_in(report) if rules == "slow-call" else noticed(report)) == (0, set(rules.split())), report["findings"]
+    assert "skipped" not in statuses(report).values()
+
+
+def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():
+    rows = ERRORS + WARNINGS + HARMLESS
+    tripped = {rule for _, _, rules in rows for rule in rules.split()}
+    # These two are faults of the machine and of the Node, and have tests of their own.
+    tripped |= {"socket-denied", "node-annotation-invalid"}
+    assert tripped == {rule for each in CHECKS for rule in each.rules}
+    assert tripped >= {rule.id for rule in RULES.values() if rule.group == "check"}
+    assert {word.removeprefix("--fault=") for row in rows for word in row[0].split()} >= set(FAULTS)
+
+
+@pytest.mark.parametrize("arguments", ["csi --topology=a.io/zone=z", "csi --shared", "device", LEGACY, "dra"])
+def test_a_healthy_fake_passes_everything_strictly(arguments):
+    code, report = check(arguments, "--strict")
+    assert (code, report["findings"], report["kubelet_version"]) == (0, [], "1.34.3")
+    assert set(statuses(report).values()) == {"passed"}
+    assert len(report["checks"]) >= 12
+
+
+def test_the_harness_plays_the_registrar_and_makes_no_volume_call(tmp_path):
+    script = f'exec {shlex.join(FAKEPLUGIN)} csi --route=none --endpoint="$CSI_ENDPOINT" --root-dir="$PLUGINWATCHER_ROOT" >> {tmp_path}/calls'
+    code, report = cli_json("check", "--strict", "--", "sh", "-c", script)
+    assert (code, report["played_registrar"]) == (0, True)
+    assert statuses(report)["sigkill"] == "passed"
+    assert report["csinode"]["spec"]["drivers"] == [{"name": "fake.csi.example.com", "nodeID": "node-1", "topologyKeys": None}]
+    calls = {json.loads(line)["call"] for line in (tmp_path / "calls").read_text().splitlines()}
+    assert calls == {"GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities"}
+
+
+def stock_registrar(advertised="{csi_socket}"):
+    faults = [f"--fault={name}" for name in ("exit-when-refused", "no-recreate", "unlink-successor")]
+    return shlex.join([*fake_command("csi --shared"), *faults, "--settings", json.dumps({"advertise": advertised, "file": "registrar.sock"})])
+
+
+def test_the_stock_registrar_as_a_sidecar_earns_only_warnings():
+    code, report = check(DRIVER_ONLY, "--sidecar", stock_registrar())
+    assert (code, report["played_registrar"]) == (0, False)
+    assert noticed(report) == {"socket-not-recreated", "upgrade-loses-socket"}
+
+
+def test_a_missing_endpoint_names_the_missing_part_and_the_likely_socket():
+    _, report = check(DRIVER_ONLY, "--timeout=3", "--sidecar", stock_registrar("{root}/plugin/a/csi.sock"))
+    [finding] = [each for each in report["findings"] if each["rule"] == "endpoint-missing"]
+    assert "/plugin does not exist; the likely socket is /tmp/pw-" in finding["message"]
+    assert finding["message"].endswith("/plugins/csi.sock")
+
+
+def test_a_sidecar_that_crashes_is_not_covered_for():
+    code, report = check(DRIVER_ONLY, "--timeout=5", "--sidecar", "sh -c 'echo oh no; exit 3'")
+    assert (code, rules_in(report)) == (1, {"command-exited"})
+    assert "[sidecar 1] oh no" in report["output"]
+
+
+def test_a_running_socket(fake):
+    plugin = fake("csi")
+    code, report = cli_json("check", "--socket", f"unix://{plugin.socket}")
+    assert (code, report["plugins"][0]["socket"]) == (0, str(plugin.socket))
+    assert plugin.verdicts == [(True, "")]
+    skipped = [each for each in report["checks"] if each["status"] == "skipped"]
+    assert len(skipped) == 8
+    assert all("needs the plugin's process" in each["reason"] for each in skipped)
+    assert plugin.socket.exists()
+
+
+def test_a_running_csi_driver(fake):
+    plugin = fake("csi", route="none", node_id="")
+    code, report = cli_json("check", "--csi-endpoint", plugin.endpoint)
+    assert (code, rules_in(report)) == (1, {"node-id-empty"})
+
+
+@pytest.mark.parametrize(("fault", "rule"), [("never-listens", "stale-socket"), ("hidden-socket", "socket-ignored"), ("long-path", "socket-path-too-long")])
+def test_a_running_socket_that_a_kubelet_cannot_use(fake, fault, rule):
+    plugin = fake("dra", faults=fault)
+    code, report = cli_json("check", "--socket", plugin.socket)
+    assert (code, [(f["rule"], f["subject"]) for f in report["findings"]]) == (1, [(rule, str(plugin.socket))])
+
+
+def test_a_socket_that_we_may_not_dial(fake):
+    plugin = fake("csi")
+    plugin.endpoint.chmod(0)
+    # In a user namespace that maps nobody, even root has no way past a file's mode.
+    command = ["unshare", "--user", *PLUGINWATCHER, "check", "--format=json", "--socket", plugin.socket]
+    done = subprocess.run(command, capture_output=True, timeout=60)
+    assert rules_in(json.loads(done.stdout)) == {"socket-denied"}
+
+
+def test_the_given_node_is_the_start(tmp_path):
+    def run(labels, ids):
+        metadata = {"name": "n7", "labels": labels, "annotations": {"csi.volume.kubernetes.io/nodeid": ids}}
+        (tmp_path / "node").write_text(json.dumps({"kind": "Node", "metadata": metadata}))
+        return check("csi --topology=a.io/zone=z", "--only=registration", "--node", tmp_path / "node")[1]
+
+    assert rules_in(run({"a.io/zone": ""}, "")) == {"topology-collision"}
+    assert rules_in(run({}, "junk")) == {"node-annotation-invalid"}
+    metadata = run({"a.io/zone": "z"}, '{"other":"o"}')["node"]["metadata"]
+    assert (metadata["name"], metadata["labels"]) == ("n7", {"a.io/zone": "z"})
+    assert metadata["annotations"]["csi.volume.kubernetes.io/nodeid"] == '{"fake.csi.example.com":"node-1","other":"o"}'
+
+
+def test_host_paths_leave_the_host_alone():
+    before = sorted(os.listdir("/var/lib")), os.path.exists("/var/lib/kubelet/device-plugins")
+    script = f'test "$(ls /var/lib | grep -cv ^kubelet$)" = {len(set(before[0]) - {"kubelet"})} && exec "$@"'
+    command = ["sh", "-c", script, "sh", *FAKEPLUGIN, *LEGACY.split(), "--root-dir=/var/lib/kubelet"]
+    code, report = cli_json("check", "--host-paths", "--only=registration,kubelet-restart", "--", *command)
+    assert (code, report["plugins"][0]["socket"]) == (0, "/var/lib/kubelet/device-plugins/example.com_fake.sock")
+    assert (sorted(os.listdir("/var/lib")), os.path.exists("/var/lib/kubelet/device-plugins")) == before
+
+
+def test_host_paths_where_namespaces_are_forbidden():
+    forbid = ["unshare", "-Ur", "sh", "-c", 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"', "sh"]
+    done = subprocess.run([*forbid, *PLUGINWATCHER, "check", "--host-paths", "--", "true"], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "namespaces, which are forbidden here" in done.stderr) == (2, True)
+
+
+def test_placeholders_are_filled_and_other_braces_stay():
+    words = ["{root}|{registry}|{device_plugins}|{csi_socket}", '{"a": {}} {other} {{root}']
+    _, report = cli_json("check", "--timeout=1", "--", "sh", "-c", 'printf "%s\\n" "$@"; exec sleep 60', "sh", *words)
+    root = report["output"][0].partition("|")[0]
+    assert len(root) == len("/var/lib/kubelet")
+    assert report["output"] == [
+        f"{root}|{root}/plugins_registry|{root}/device-plugins|{root}/plugins/csi.sock",
+        f'{{"a": {{}}}} {{other}} {{{root}',
+    ]
+    assert not os.path.exists(root)
+
+
+def is_alive(pid):
+    return os.path.exists(f"/proc/{pid}")
+
+
+@pytest.mark.parametrize("host_paths", [[], ["--host-paths"]], ids=["plain", "host paths"])
+@pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_survives(tmp_path, number, host_paths):
+    note = tmp_path / "note"
+    daemonise = f"(setsid env -i sh -c 'trap \"\" TERM; echo $$ {{root}} > {note}.new; mv {note}.new {note}; exec sleep 600' &)"
+    words = ["check", *host_paths, f"--timeout={60 if number else 2}", "--", "sh", "-c", f"{daemonise}; exec sleep 600"]
+    with subprocess.Popen([*PLUGINWATCHER, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        until(note.exists)
+        pid, root = note.read_text().split()
+        if number:
+            process.send_signal(number)
+        assert process.communicate()[1] == b""
+    if number == signal.SIGKILL:
+        until(lambda: not is_alive(pid))
+        subprocess.run(["rm", "-rf", root] if root.startswith("/tmp/pw-") else ["true"], check=True)
+    else:
+        assert process.returncode == (128 + number if number else 1)
+        assert not is_alive(pid)
+        assert host_paths or not os.path.exists(root)
+
+
+def test_the_text_report_and_junit_with_hostile_text(tmp_path):
+    name = "\x1b[31m<b>[red]&\ufffe"
+    script = "printf '\\033[2J\\377\\0 last words\\n'; exec \"$@\""
+    done = cli("check", "--junit", tmp_path / "new/out.xml", "--", "sh", "-c", script, "sh", *fake_command("csi --shared --file=a"), "--name", name)
+    assert done.returncode == 1
+    for text in ("observed", "expected", "fix", "DEADLINE", r"\x1b[31m<b>[red]&", "last words", "would not work on kubelet 1.34.3"):
+        assert text in done.stdout
+    assert all(line.isprintable() for line in done.stdout.split("\n"))
+    suite = ElementTree.parse(tmp_path / "new/out.xml").find("testsuite")
+    assert (suite.get("failures"), len(suite.findall("testcase/skipped"))) == ("1", int(suite.get("skipped")))
+    assert suite.find("testcase[@name='registration']/failure").get("type") == "csi-name-invalid"
+
+
+def test_progress_is_shown_on_a_terminal():
+    ours, theirs = pty.openpty()
+    words = ["check", "--only=kubelet-restart", "--", *fake_command("dra")]
+    with subprocess.Popen([*PLUGINWATCHER, *words], stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError), open(ours, "rb", 0) as terminal:
+            while data := terminal.read(4096):
+                shown += data
+    assert b"Waiting for the plugin" in shown
+
+
+def test_strict_only_and_skip():
+    fault = "csi --fault=other-name"
+    code, report = check(fault, "--only=csi-name-mismatch", "--strict")
+    assert (code, statuses(report)) == (1, {"csi-spec": "failed"})
+    code, report = check(fault, "--only=csi-spec", "--skip=csi-name-mismatch", "--strict")
+    assert (code, statuses(report)) == (0, {"csi-spec": "passed"})
+
+
+@pytest.mark.parametrize(
+    ("words", "text"),
+    [
+        ([], "exactly one of"),
+        (["--socket=a", "--", "true"], "exactly one of"),
+        (["--socket=/no/such.sock"], "/no does not exist"),
+        (["--socket", sys.executable], "is not a socket"),
+        (["--socket=a", "--host-paths"], "need a command"),
+        (["--", "no-such-command"], 'cannot run "no-such-command": No such file'),
+        (["--host-paths", "--", "no-such-command"], 'cannot run "no-such-command"'),
+        (["--", str(Path(__file__))], "Permission denied"),
+        (["--sidecar=a 'b", "--", "true"], "cannot split"),
+        (["--sidecar=no-such-command", "--", "sleep", "600"], "cannot run"),
+        (["--only=sigtrem", "--", "true"], "did you mean sigterm?"),
+        (["--only=sigterm", "--skip=sigterm", "--", "true"], "no check to run"),
+        (["--only=devices", "--", *fake_command("dra")], "no check ran"),
+        (["--junit=/dev/null/x", "--", "true"], "cannot write"),
+        (["--node=/no/such", "--", "true"], "cannot use --node"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_it_cannot_do_its_job(words, text):
+    done = cli("check", *words)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert text in done.stderr
