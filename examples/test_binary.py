@@ -1,6 +1,12 @@
 """A driver in any language. Put your own command in the place of the fake."""
 
-DRIVER = ["fakeplugin", "csi", "--root-dir={root}", "--route=none", "--endpoint=unix://{csi_socket}"]
+DRIVER = [
+    "fakeplugin",
+    "csi",
+    "--root-dir={root}",
+    "--route=none",
+    "--endpoint=unix://{csi_socket}",
+]
 
 
 def test_it_survives_a_kubelet_restart(kubelet, plugin_process):

@@ -54,6 +54,7 @@ FAULTS = {
     "no-socket": Fault("Runs, and makes no socket"),
     "hidden-socket": Fault("Its socket's name starts with a dot", {"file": ".fake-reg.sock"}),
     "long-path": Fault("Its socket's path is over 107 bytes", {"file": "x" * 100 + ".sock"}),
+    "url-path": Fault("Its socket's name has a #", {"file": "fake#1.sock"}),
     "longish-path": Fault("Its path is too long under MicroK8s", {"file": "x" * 55 + ".sock"}),
     "wrong-service": Fault(
         "Uses another proto package", {"registration_service": "v1.Registration"}

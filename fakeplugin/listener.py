@@ -1,6 +1,7 @@
 """One socket of a fake plugin, and the ways in which a socket itself can be faulty."""
 
 import os
+import re
 import select
 import socket
 import threading
@@ -13,6 +14,8 @@ import grpc
 SOCKET_FAULTS = frozenset(
     ("bind-before-listen", "never-listens", "never-answers", "not-grpc", "strict-authority")
 )
+# The start of "%2Fvar", plainly or in the Huffman code of HTTP/2, which Go clients use.
+_ENCODED_PATH = re.compile(rb"%2Fv|\x54\x58\x7b")
 
 
 class Listener:
@@ -84,7 +87,7 @@ class Listener:
             while True:
                 for source in select.select([client, server], [], [])[0]:
                     data = source.recv(65536)
-                    is_refused = "strict-authority" in self._habits and b"%2F" in data
+                    is_refused = "strict-authority" in self._habits and _ENCODED_PATH.search(data)
                     if not data or (is_refused and source is client):
                         return
                     (server if source is client else client).sendall(data)

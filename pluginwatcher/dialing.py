@@ -10,7 +10,7 @@ from pluginwatcher.errors import Refusal
 from pluginwatcher.rpc import Connection
 from pluginwatcher.sockets import Reach, explain_missing, knock, reach_of
 from pluginwatcher.text import quote
-from pluginwatcher.validation import MAX_SOCKET_PATH
+from pluginwatcher.validation import check_dialable
 
 
 def pauses(longest: float = 1) -> Iterator[float]:
@@ -69,9 +69,7 @@ def endpoint_path(endpoint: str) -> str:
     if endpoint.startswith("unix:"):
         message = f"the endpoint {quote(endpoint)} is an address, not a path"
         raise Refusal(message, rule="endpoint-not-a-path")
-    if (size := len(os.fsencode(endpoint))) > MAX_SOCKET_PATH:
-        message = f"the endpoint is {size} bytes long; {MAX_SOCKET_PATH} fit: {quote(endpoint)}"
-        raise Refusal(message, rule="socket-path-too-long")
+    check_dialable(endpoint)
     return os.path.join("/", endpoint)
 
 

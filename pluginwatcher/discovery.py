@@ -132,17 +132,19 @@ class Watcher:
         problem = None
         queue = [(self._registry, 0)]
         for directory, depth in queue:
+            entries = []
             try:
-                # Watch before listing, so that nothing can slip in between.
-                self._directories[self._inotify.watch(directory)] = directory
-                with os.scandir(directory) as listing:
-                    entries = [entry for entry in listing if not entry.name.startswith(".")]
+                try:
+                    # Watch before listing, so that nothing can slip in between.
+                    self._directories[self._inotify.watch(directory)] = directory
+                finally:  # with no watch left, the scan's own retries still find sockets
+                    with os.scandir(directory) as listing:
+                        entries = [entry for entry in listing if not entry.name.startswith(".")]
             except OSError as error:
                 if depth == 0 or error.errno not in (errno.ENOENT, errno.ENOTDIR):
                     rule = _RULE_BY_ERRNO.get(error.errno, "registry-unwatchable")
                     message = f"cannot watch {directory}: {error.strerror}"
-                    problem = finding(rule, directory, message)
-                continue
+                    problem = problem or finding(rule, directory, message)
             for entry in entries:
                 if entry.is_symlink():
                     self._watch_the_way_to(entry.path)

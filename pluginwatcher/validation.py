@@ -3,6 +3,7 @@
 The end-to-end tests compare these with a real API server on generated values.
 """
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 
@@ -100,6 +101,16 @@ def check_device_plugin(name: str, versions: Sequence[str]) -> None:
     if not is_resource_name(name):
         message = f"{quote(name)} is not a valid extended resource name"
         raise Refusal(message, rule="resource-name-invalid")
+
+
+def check_dialable(path: str) -> None:
+    """Refuse a path on the host that a kubelet could not dial."""
+    if (size := len(os.fsencode(path))) > MAX_SOCKET_PATH:
+        message = f"{quote(path)} is {size} bytes long; a kubelet can dial {MAX_SOCKET_PATH}"
+        raise Refusal(message, rule="socket-path-too-long")
+    if found := re.search(r"[%?#\x00-\x1f\x7f]", path):
+        message = f"{quote(path)} has the character {quote(found[0])}"
+        raise Refusal(message, rule="socket-path-misread")
 
 
 def check_csi_name(name: str) -> None:

@@ -24,7 +24,9 @@ async def state_of(kubelet, view, expected, timeout=30):
 
 
 def registered_names(kubelet):
-    return sorted(status.plugin.name for status in kubelet.plugins() if status.state == "registered")
+    return sorted(
+        status.plugin.name for status in kubelet.plugins() if status.state == "registered"
+    )
 
 
 def states(kubelet):

@@ -220,7 +220,13 @@ def service_socket_in_the_registry(play):
 def path_of_108_bytes(play):
     plugin = play.start("csi", file="x" * (108 - len(f"{play.registry}/{play.slug}-.sock")))
     assert len(os.fsencode(plugin.socket)) == 108
-    play.stays(play.differs("long-path", kubelet={}, ours=entry()))
+    play.stays(play.differs("undialable-path", kubelet={}, ours=entry()))
+
+
+@lifecycle
+def path_that_is_no_url(play):
+    play.start("csi", file="#")
+    play.stays(play.differs("undialable-path", kubelet={}, ours=entry()))
 
 
 @lifecycle
@@ -263,7 +269,9 @@ def second_device_plugin_then_the_old_one_stops(play):
     play.registered("device", file="b", devices=[("x", "Healthy")])
     play.holds(counts(1, 1), play.resource)
     old.stop()
-    play.stays(play.differs("device-successor", kubelet=counts(1, 0), ours=counts(1, 1)), play.resource)
+    play.stays(
+        play.differs("device-successor", kubelet=counts(1, 0), ours=counts(1, 1)), play.resource
+    )
 
 
 @lifecycle
@@ -302,7 +310,12 @@ def register_with_a_wrong_value(play):
 
 @lifecycle
 def register_with_an_endpoint_outside(play):
-    plugin = play.start("device", route="kubelet.sock", file=f"../{play.slug}.sock", advertise=f"../{play.slug}.sock")
+    plugin = play.start(
+        "device",
+        route="kubelet.sock",
+        file=f"../{play.slug}.sock",
+        advertise=f"../{play.slug}.sock",
+    )
     assert plugin.wait_verdict()[0] is play.differs("endpoint-outside", kubelet=True, ours=False)
 
 
@@ -318,7 +331,9 @@ def restart(play):
     play.holds(entry())
     play.stays(counts(2, 2), play.resource)
     assert note.exists()
-    until(lambda: hidden.verdicts, expected=play.differs("hidden-directory", kubelet=[YES], ours=[]))
+    until(
+        lambda: hidden.verdicts, expected=play.differs("hidden-directory", kubelet=[YES], ours=[])
+    )
 
 
 @lifecycle
@@ -328,8 +343,12 @@ def registry_replaced(play):
     plugin = play.start("csi")
     # The usual sentinels are no use with a blind watcher, but kubelet.sock still works.
     for count in (1, 2, 3):
-        sentinel = play.registered("device", route="kubelet.sock", file=f"s{count}", name=f"{play.resource}-{count}")
+        sentinel = play.registered(
+            "device", route="kubelet.sock", file=f"s{count}", name=f"{play.resource}-{count}"
+        )
         play.holds(counts(2, 2), sentinel.name)
-    until(lambda: plugin.verdicts, expected=play.differs("registry-replaced", kubelet=[], ours=[YES]))
+    until(
+        lambda: plugin.verdicts, expected=play.differs("registry-replaced", kubelet=[], ours=[YES])
+    )
     play.subject.restart()
     play.holds(entry())

@@ -1,4 +1,4 @@
-"""One plugin appears. The table runs against the library, the daemon, `check` and a real kubelet."""
+"""One plugin appears. This runs against the library, the daemon, `check` and a real kubelet."""
 
 import re
 from dataclasses import dataclass, field
@@ -26,7 +26,9 @@ class Scenario:
 
 
 def entry(node_id="n1", keys=None, count=None, labels=None):
-    driver = {"nodeID": node_id, "topologyKeys": keys} | ({"allocatable": {"count": count}} if count else {})
+    driver = {"nodeID": node_id, "topologyKeys": keys} | (
+        {"allocatable": {"count": count}} if count else {}
+    )
     return {"entry": driver, "annotation": node_id} | ({"labels": labels} if labels else {})
 
 
@@ -51,7 +53,9 @@ def silent(id_, rule, retried=True, **given):
 
 
 def version(*versions, ok):
-    id_ = f"csi-version-{'+'.join(versions) or 'none'}".replace(" ", "space").replace("\n", "newline")
+    id_ = f"csi-version-{'+'.join(versions) or 'none'}".replace(" ", "space").replace(
+        "\n", "newline"
+    )
     if ok:
         return csi(id_, versions=versions)
     return refused(id_, "csi-version-unsupported", retried=True, versions=versions)
@@ -62,7 +66,12 @@ LEGACY = {"route": "kubelet.sock"}
 
 SCENARIOS = [
     csi("csi-plain"),
-    csi("csi-limits-topology", entry(keys=sorted(ZONES), count=25, labels=ZONES), max_volumes=25, topology=ZONES),
+    csi(
+        "csi-limits-topology",
+        entry(keys=sorted(ZONES), count=25, labels=ZONES),
+        max_volumes=25,
+        topology=ZONES,
+    ),
     csi("csi-max-negative", max_volumes=-1),
     csi("csi-max-over-int32", entry(count=2**31 - 1), max_volumes=2**40),
     refused("csi-node-id-empty", "node-id-empty", node_id=""),
@@ -79,8 +88,14 @@ SCENARIOS = [
     refused("csi-name-newline", "csi-name-invalid", name="newline.example.com\n"),
     refused("csi-topology-bad-key", "topology-key-invalid", topology={"bad key": "v"}),
     refused("csi-topology-bad-value", "topology-value-invalid", topology={"b.io/zone": "us east"}),
-    refused("csi-topology-collision", "topology-collision", topology={"kubernetes.io/hostname": "other"}),
-    csi("csi-topology-empty-value", entry(keys=["c.io/z"], labels={"c.io/z": ""}), topology={"c.io/z": ""}),
+    refused(
+        "csi-topology-collision", "topology-collision", topology={"kubernetes.io/hostname": "other"}
+    ),
+    csi(
+        "csi-topology-empty-value",
+        entry(keys=["c.io/z"], labels={"c.io/z": ""}),
+        topology={"c.io/z": ""},
+    ),
     refused("csi-nodegetinfo-fails", "nodegetinfo-failed", faults=["NodeGetInfo=INTERNAL"]),
     refused("csi-nodegetinfo-garbage", "reply-garbled", faults=["NodeGetInfo=garbage"]),
     refused("csi-nodegetinfo-invalid-utf8", "reply-garbled", faults=["NodeGetInfo=invalid-utf8"]),
@@ -90,6 +105,8 @@ SCENARIOS = [
     refused("csi-endpoint-unix", "endpoint-not-a-path", shared=False, faults=["unix-endpoint"]),
     refused("csi-endpoint-dead", "endpoint-dead", shared=False, faults=["dead-endpoint"]),
     refused("csi-endpoint-108", "socket-path-too-long", endpoint="plugins/" + "e" * 83),
+    refused("csi-endpoint-query", "socket-path-misread", endpoint="plugins/a?b.sock"),
+    refused("csi-endpoint-percent", "socket-path-misread", endpoint="plugins/a%41.sock"),
     csi("csi-endpoint-107", endpoint="plugins/" + "e" * 82),
     version(ok=False),
     version("0.3.0", ok=False),
@@ -117,7 +134,9 @@ SCENARIOS = [
     silent("getinfo-oversized", "reply-too-large", faults=["GetInfo=oversized"]),
     csi("getinfo-fails-once", faults=["GetInfo=fail-once"]),
     Scenario("notify-fails", "csi", True, "notify-failed", {"faults": ["failing-notify"]}, entry()),
-    silent("service-v1beta1", "not-a-registration-socket", registration_service="v1beta1.Registration"),
+    silent(
+        "service-v1beta1", "not-a-registration-socket", registration_service="v1beta1.Registration"
+    ),
     csi("bind-before-listen", faults=["bind-before-listen"]),
     silent("not-grpc", "not-grpc", faults=["not-grpc"]),
     silent("file-hidden", "socket-ignored", retried=False, file=".hidden.sock"),
@@ -134,17 +153,38 @@ SCENARIOS = [
     device("device-1000", counts("1k", "1k"), devices=[[str(n), "Healthy"] for n in range(1000)]),
     device("device-several-versions", counts(2, 2), versions=["v1alpha1", "v1beta1"]),
     device("device-name-k8s.io", counts(2, 2), name="k8s.io/x"),
-    refused("device-version-v1alpha", "device-version-unsupported", "device", True, versions=["v1alpha"]),
+    refused(
+        "device-version-v1alpha", "device-version-unsupported", "device", True, versions=["v1alpha"]
+    ),
     refused("device-name-no-domain", "resource-name-invalid", "device", True, name="gpu"),
-    refused("device-name-kubernetes.io", "resource-name-invalid", "device", True, name="kubernetes.io/gpu"),
+    refused(
+        "device-name-kubernetes.io",
+        "resource-name-invalid",
+        "device",
+        True,
+        name="kubernetes.io/gpu",
+    ),
     refused("device-name-upper", "resource-name-invalid", "device", True, name="Example.com/gpu"),
-    refused("device-options-fail", "device-options-failed", "device", faults=["GetDevicePluginOptions=INTERNAL"]),
-    device("device-listandwatch-fails", counts(0, 0), "device-stream-failed", faults=["failing-stream"]),
-    device("device-listandwatch-ends", counts(2, 0), "device-stream-failed", faults=["ending-stream"]),
+    refused(
+        "device-options-fail",
+        "device-options-failed",
+        "device",
+        faults=["GetDevicePluginOptions=INTERNAL"],
+    ),
+    device(
+        "device-listandwatch-fails", counts(0, 0), "device-stream-failed", faults=["failing-stream"]
+    ),
+    device(
+        "device-listandwatch-ends", counts(2, 0), "device-stream-failed", faults=["ending-stream"]
+    ),
     device("legacy-plain", counts(2, 2), **LEGACY),
     device("legacy-endpoint-with-equals", counts(2, 2), file="gdp-Zm9v=-1.sock", **LEGACY),
-    device("legacy-endpoint-absolute", counts(2, 2), file="abs.sock", advertise="/abs.sock", **LEGACY),
-    refused("legacy-version", "device-version-unsupported", "device", versions=["v1alpha"], **LEGACY),
+    device(
+        "legacy-endpoint-absolute", counts(2, 2), file="abs.sock", advertise="/abs.sock", **LEGACY
+    ),
+    refused(
+        "legacy-version", "device-version-unsupported", "device", versions=["v1alpha"], **LEGACY
+    ),
     refused("legacy-name", "resource-name-invalid", "device", name="nodomain", **LEGACY),
     Scenario("dra-v1", "dra", True),
     Scenario("dra-v1beta1", "dra", True, None, {"versions": ["v1beta1.DRAPlugin"]}),

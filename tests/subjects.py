@@ -29,7 +29,9 @@ class Subject:
         node, drivers = self.node(), self.csinode()["spec"]["drivers"] or []
         metadata, status = node["metadata"], node["status"]
         devices = tuple(status.get(key, {}).get(name) for key in ("capacity", "allocatable"))
-        entries = [{k: v for k, v in d.items() if k != "name"} for d in drivers if d["name"] == name]
+        entries = [
+            {k: v for k, v in d.items() if k != "name"} for d in drivers if d["name"] == name
+        ]
         found = {
             "entry": entries[0] if entries else None,
             "annotation": json.loads(metadata.get("annotations", {}).get(NODE_ID, "{}")).get(name),

@@ -30,7 +30,11 @@ def until(probe, timeout=30, expected=None):
 
 def cli(*words, timeout=120, **options):
     done = subprocess.run(
-        [*PLUGINWATCHER, *map(str, words)], capture_output=True, text=True, timeout=timeout, **options
+        [*PLUGINWATCHER, *map(str, words)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -49,7 +53,9 @@ def rules_in(report, *severities):
 def http_get(port, path, method="GET"):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(urllib.request.Request(f"http://127.0.0.1:{port}{path}", method=method)) as reply:
+        with opener.open(
+            urllib.request.Request(f"http://127.0.0.1:{port}{path}", method=method)
+        ) as reply:
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as error:
         with error:

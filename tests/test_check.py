@@ -31,6 +31,7 @@ ERRORS = [
     ("csi --fault=hidden-socket", FIRST, "socket-ignored"),
     ("dra --file=../elsewhere/a.sock", FIRST, "socket-ignored"),
     ("dra --fault=long-path", FIRST, "socket-path-too-long"),
+    ("dra --fault=url-path", FIRST, "socket-path-misread"),
     ("csi --fault=never-listens", FIRST, "stale-socket"),
     ("csi --fault=never-answers", FIRST, "socket-unresponsive"),
     ("csi --fault=not-grpc", FIRST, "not-grpc"),
@@ -133,10 +134,15 @@ def test_an_error(arguments, only, rules):
     assert all(f["subject"] and f["message"] and f["fix"] for f in report["findings"])
 
 
-@pytest.mark.parametrize(("arguments", "only", "rules"), WARNINGS + HARMLESS, ids=[row[0] for row in WARNINGS + HARMLESS])
+@pytest.mark.parametrize(
+    ("arguments", "only", "rules"), WARNINGS + HARMLESS, ids=[row[0] for row in WARNINGS + HARMLESS]
+)
 def test_a_plugin_that_works(arguments, only, rules):
     code, report = check(arguments, f"--only={only}", "--timeout=6")
-    assert (code, rules_in(report) if rules == "slow-call" else noticed(report)) == (0, set(rules.split())), report["findings"]
+    assert (code, rules_in(report) if rules == "slow-call" else noticed(report)) == (
+        0,
+        set(rules.split()),
+    ), report["findings"]
     assert "skipped" not in statuses(report).values()
 
 
@@ -150,7 +156,9 @@ def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():
     assert {word.removeprefix("--fault=") for row in rows for word in row[0].split()} >= set(FAULTS)
 
 
-@pytest.mark.parametrize("arguments", ["csi --topology=a.io/zone=z", "csi --shared", "device", LEGACY, "dra"])
+@pytest.mark.parametrize(
+    "arguments", ["csi --topology=a.io/zone=z", "csi --shared", "device", LEGACY, "dra"]
+)
 def test_a_healthy_fake_passes_everything_strictly(arguments):
     code, report = check(arguments, "--strict")
     assert (code, report["findings"], report["kubelet_version"]) == (0, [], "1.34.3")
@@ -159,18 +167,36 @@ def test_a_healthy_fake_passes_everything_strictly(arguments):
 
 
 def test_the_harness_plays_the_registrar_and_makes_no_volume_call(tmp_path):
-    script = f'exec {shlex.join(FAKEPLUGIN)} csi --route=none --endpoint="$CSI_ENDPOINT" --root-dir="$PLUGINWATCHER_ROOT" >> {tmp_path}/calls'
+    script = f"exec {shlex.join(FAKEPLUGIN)} csi --route=none"
+    script += f' --endpoint="$CSI_ENDPOINT" --root-dir="$PLUGINWATCHER_ROOT" >> {tmp_path}/calls'
     code, report = cli_json("check", "--strict", "--", "sh", "-c", script)
     assert (code, report["played_registrar"]) == (0, True)
     assert statuses(report)["sigkill"] == "passed"
-    assert report["csinode"]["spec"]["drivers"] == [{"name": "fake.csi.example.com", "nodeID": "node-1", "topologyKeys": None}]
+    assert report["csinode"]["spec"]["drivers"] == [
+        {"name": "fake.csi.example.com", "nodeID": "node-1", "topologyKeys": None}
+    ]
     calls = {json.loads(line)["call"] for line in (tmp_path / "calls").read_text().splitlines()}
-    assert calls == {"GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities"}
+    assert calls == {
+        "GetPluginInfo",
+        "GetPluginCapabilities",
+        "Probe",
+        "NodeGetInfo",
+        "NodeGetCapabilities",
+    }
 
 
 def stock_registrar(advertised="{csi_socket}"):
-    faults = [f"--fault={name}" for name in ("exit-when-refused", "no-recreate", "unlink-successor")]
-    return shlex.join([*fake_command("csi --shared"), *faults, "--settings", json.dumps({"advertise": advertised, "file": "registrar.sock"})])
+    faults = [
+        f"--fault={name}" for name in ("exit-when-refused", "no-recreate", "unlink-successor")
+    ]
+    return shlex.join(
+        [
+            *fake_command("csi --shared"),
+            *faults,
+            "--settings",
+            json.dumps({"advertise": advertised, "file": "registrar.sock"}),
+        ]
+    )
 
 
 def test_the_stock_registrar_as_a_sidecar_earns_only_warnings():
@@ -180,7 +206,9 @@ def test_the_stock_registrar_as_a_sidecar_earns_only_warnings():
 
 
 def test_a_missing_endpoint_names_the_missing_part_and_the_likely_socket():
-    _, report = check(DRIVER_ONLY, "--timeout=3", "--sidecar", stock_registrar("{root}/plugin/a/csi.sock"))
+    _, report = check(
+        DRIVER_ONLY, "--timeout=3", "--sidecar", stock_registrar("{root}/plugin/a/csi.sock")
+    )
     [finding] = [each for each in report["findings"] if each["rule"] == "endpoint-missing"]
     assert "/plugin does not exist; the likely socket is /tmp/pw-" in finding["message"]
     assert finding["message"].endswith("/plugins/csi.sock")
@@ -209,53 +237,111 @@ def test_a_running_csi_driver(fake):
     assert (code, rules_in(report)) == (1, {"node-id-empty"})
 
 
-@pytest.mark.parametrize(("fault", "rule"), [("never-listens", "stale-socket"), ("hidden-socket", "socket-ignored"), ("long-path", "socket-path-too-long")])
+@pytest.mark.parametrize(
+    ("fault", "rule"),
+    [
+        ("never-listens", "stale-socket"),
+        ("hidden-socket", "socket-ignored"),
+        ("long-path", "socket-path-too-long"),
+    ],
+)
 def test_a_running_socket_that_a_kubelet_cannot_use(fake, fault, rule):
     plugin = fake("dra", faults=fault)
     code, report = cli_json("check", "--socket", plugin.socket)
-    assert (code, [(f["rule"], f["subject"]) for f in report["findings"]]) == (1, [(rule, str(plugin.socket))])
+    assert (code, [(f["rule"], f["subject"]) for f in report["findings"]]) == (
+        1,
+        [(rule, str(plugin.socket))],
+    )
 
 
 def test_a_socket_that_we_may_not_dial(fake):
     plugin = fake("csi")
     plugin.endpoint.chmod(0)
     # In a user namespace that maps nobody, even root has no way past a file's mode.
-    command = ["unshare", "--user", *PLUGINWATCHER, "check", "--format=json", "--socket", plugin.socket]
+    command = [
+        "unshare",
+        "--user",
+        *PLUGINWATCHER,
+        "check",
+        "--format=json",
+        "--socket",
+        plugin.socket,
+    ]
     done = subprocess.run(command, capture_output=True, timeout=60)
     assert rules_in(json.loads(done.stdout)) == {"socket-denied"}
 
 
 def test_the_given_node_is_the_start(tmp_path):
     def run(labels, ids):
-        metadata = {"name": "n7", "labels": labels, "annotations": {"csi.volume.kubernetes.io/nodeid": ids}}
+        metadata = {
+            "name": "n7",
+            "labels": labels,
+            "annotations": {"csi.volume.kubernetes.io/nodeid": ids},
+        }
         (tmp_path / "node").write_text(json.dumps({"kind": "Node", "metadata": metadata}))
-        return check("csi --topology=a.io/zone=z", "--only=registration", "--node", tmp_path / "node")[1]
+        return check(
+            "csi --topology=a.io/zone=z", "--only=registration", "--node", tmp_path / "node"
+        )[1]
 
     assert rules_in(run({"a.io/zone": ""}, "")) == {"topology-collision"}
     assert rules_in(run({}, "junk")) == {"node-annotation-invalid"}
     metadata = run({"a.io/zone": "z"}, '{"other":"o"}')["node"]["metadata"]
     assert (metadata["name"], metadata["labels"]) == ("n7", {"a.io/zone": "z"})
-    assert metadata["annotations"]["csi.volume.kubernetes.io/nodeid"] == '{"fake.csi.example.com":"node-1","other":"o"}'
+    assert (
+        metadata["annotations"]["csi.volume.kubernetes.io/nodeid"]
+        == '{"fake.csi.example.com":"node-1","other":"o"}'
+    )
 
 
 def test_host_paths_leave_the_host_alone():
     before = sorted(os.listdir("/var/lib")), os.path.exists("/var/lib/kubelet/device-plugins")
-    script = f'test "$(ls /var/lib | grep -cv ^kubelet$)" = {len(set(before[0]) - {"kubelet"})} && exec "$@"'
-    command = ["sh", "-c", script, "sh", *FAKEPLUGIN, *LEGACY.split(), "--root-dir=/var/lib/kubelet"]
-    code, report = cli_json("check", "--host-paths", "--only=registration,kubelet-restart", "--", *command)
-    assert (code, report["plugins"][0]["socket"]) == (0, "/var/lib/kubelet/device-plugins/example.com_fake.sock")
-    assert (sorted(os.listdir("/var/lib")), os.path.exists("/var/lib/kubelet/device-plugins")) == before
+    others = len(set(before[0]) - {"kubelet"})
+    script = f'test "$(ls -A /var/lib | grep -cv ^kubelet$)" = {others} && exec "$@"'
+    command = [
+        "sh",
+        "-c",
+        script,
+        "sh",
+        *FAKEPLUGIN,
+        *LEGACY.split(),
+        "--root-dir=/var/lib/kubelet",
+    ]
+    code, report = cli_json(
+        "check", "--host-paths", "--only=registration,kubelet-restart", "--", *command
+    )
+    assert (code, report["plugins"][0]["socket"]) == (
+        0,
+        "/var/lib/kubelet/device-plugins/example.com_fake.sock",
+    )
+    assert (
+        sorted(os.listdir("/var/lib")),
+        os.path.exists("/var/lib/kubelet/device-plugins"),
+    ) == before
 
 
 def test_host_paths_where_namespaces_are_forbidden():
-    forbid = ["unshare", "-Ur", "sh", "-c", 'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"', "sh"]
-    done = subprocess.run([*forbid, *PLUGINWATCHER, "check", "--host-paths", "--", "true"], capture_output=True, text=True, timeout=60)
+    forbid = [
+        "unshare",
+        "-Ur",
+        "sh",
+        "-c",
+        'echo 0 > /proc/sys/user/max_user_namespaces && exec "$@"',
+        "sh",
+    ]
+    done = subprocess.run(
+        [*forbid, *PLUGINWATCHER, "check", "--host-paths", "--", "true"],
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
     assert (done.returncode, "namespaces, which are forbidden here" in done.stderr) == (2, True)
 
 
 def test_placeholders_are_filled_and_other_braces_stay():
     words = ["{root}|{registry}|{device_plugins}|{csi_socket}", '{"a": {}} {other} {{root}']
-    _, report = cli_json("check", "--timeout=1", "--", "sh", "-c", 'printf "%s\\n" "$@"; exec sleep 60', "sh", *words)
+    _, report = cli_json(
+        "check", "--timeout=1", "--", "sh", "-c", 'printf "%s\\n" "$@"; exec sleep 60', "sh", *words
+    )
     root = report["output"][0].partition("|")[0]
     assert len(root) == len("/var/lib/kubelet")
     assert report["output"] == [
@@ -273,9 +359,20 @@ def is_alive(pid):
 @pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_survives(tmp_path, number, host_paths):
     note = tmp_path / "note"
-    daemonise = f"(setsid env -i sh -c 'trap \"\" TERM; echo $$ {{root}} > {note}.new; mv {note}.new {note}; exec sleep 600' &)"
-    words = ["check", *host_paths, f"--timeout={60 if number else 2}", "--", "sh", "-c", f"{daemonise}; exec sleep 600"]
-    with subprocess.Popen([*PLUGINWATCHER, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+    announce = f"echo $$ {{root}} > {note}.new; mv {note}.new {note}"
+    daemonise = f"(setsid env -i sh -c 'trap \"\" TERM; {announce}; exec sleep 600' &)"
+    words = [
+        "check",
+        *host_paths,
+        f"--timeout={60 if number else 2}",
+        "--",
+        "sh",
+        "-c",
+        f"{daemonise}; exec sleep 600",
+    ]
+    with subprocess.Popen(
+        [*PLUGINWATCHER, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as process:
         until(note.exists)
         pid, root = note.read_text().split()
         if number:
@@ -293,20 +390,48 @@ def test_nothing_survives(tmp_path, number, host_paths):
 def test_the_text_report_and_junit_with_hostile_text(tmp_path):
     name = "\x1b[31m<b>[red]&\ufffe"
     script = "printf '\\033[2J\\377\\0 last words\\n'; exec \"$@\""
-    done = cli("check", "--junit", tmp_path / "new/out.xml", "--", "sh", "-c", script, "sh", *fake_command("csi --shared --file=a"), "--name", name)
+    done = cli(
+        "check",
+        "--junit",
+        tmp_path / "new/out.xml",
+        "--",
+        "sh",
+        "-c",
+        script,
+        "sh",
+        *fake_command("csi --shared --file=a"),
+        "--name",
+        name,
+    )
     assert done.returncode == 1
-    for text in ("observed", "expected", "fix", "DEADLINE", r"\x1b[31m<b>[red]&", "last words", "would not work on kubelet 1.34.3"):
+    for text in (
+        "observed",
+        "expected",
+        "fix",
+        "DEADLINE",
+        r"\x1b[31m<b>[red]&",
+        "last words",
+        "would not work on kubelet 1.34.3",
+    ):
         assert text in done.stdout
     assert all(line.isprintable() for line in done.stdout.split("\n"))
     suite = ElementTree.parse(tmp_path / "new/out.xml").find("testsuite")
-    assert (suite.get("failures"), len(suite.findall("testcase/skipped"))) == ("1", int(suite.get("skipped")))
+    assert (suite.get("failures"), len(suite.findall("testcase/skipped"))) == (
+        "1",
+        int(suite.get("skipped")),
+    )
     assert suite.find("testcase[@name='registration']/failure").get("type") == "csi-name-invalid"
 
 
 def test_progress_is_shown_on_a_terminal():
     ours, theirs = pty.openpty()
     words = ["check", "--only=kubelet-restart", "--", *fake_command("dra")]
-    with subprocess.Popen([*PLUGINWATCHER, *words], stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}):
+    with subprocess.Popen(
+        [*PLUGINWATCHER, *words],
+        stdout=subprocess.DEVNULL,
+        stderr=theirs,
+        env={**os.environ, "TERM": "xterm"},
+    ):
         os.close(theirs)
         shown = b""
         with suppress(OSError), open(ours, "rb", 0) as terminal:

@@ -34,12 +34,24 @@ def fake_process(root, stack):
 
 def test_three_fakes_register_and_deregister(root, daemon, fake_process):
     service = daemon()
-    plugins = [fake_process("csi"), fake_process("device", "--route=kubelet.sock"), fake_process("dra")]
-    code, status = cli_json("status", "--root-dir", root, *(f"--wait={name}" for name in NAMES.values()))
+    plugins = [
+        fake_process("csi"),
+        fake_process("device", "--route=kubelet.sock"),
+        fake_process("dra"),
+    ]
+    code, status = cli_json(
+        "status", "--root-dir", root, *(f"--wait={name}" for name in NAMES.values())
+    )
     assert (code, status["schema"]) == (0, 1)
-    assert {(p["type"], p["name"], p["state"], p["reachable"], p["error"]) for p in status["plugins"]} == {
+    assert {
+        (p["type"], p["name"], p["state"], p["reachable"], p["error"]) for p in status["plugins"]
+    } == {
         (type_, NAMES[kind], "registered", True, None)
-        for kind, type_ in {"csi": "CSIPlugin", "device": "DevicePlugin", "dra": "DRAPlugin"}.items()
+        for kind, type_ in {
+            "csi": "CSIPlugin",
+            "device": "DevicePlugin",
+            "dra": "DRAPlugin",
+        }.items()
     }
     plugins[1].send_signal(signal.SIGUSR1)
     service.wait_log("devices", capacity=2, allocatable=1)
@@ -72,7 +84,10 @@ def test_status_gives_the_reason_and_the_next_retry(root, daemon, fake):
 
 
 def test_wait_may_come_before_the_daemon(root, daemon, fake):
-    with subprocess.Popen([*PLUGINWATCHER, "status", "--root-dir", root, "--wait", NAMES["dra"]], stdout=subprocess.DEVNULL) as waiter:
+    with subprocess.Popen(
+        [*PLUGINWATCHER, "status", "--root-dir", root, "--wait", NAMES["dra"]],
+        stdout=subprocess.DEVNULL,
+    ) as waiter:
         fake("dra")
         daemon()
     assert waiter.returncode == 0
@@ -124,7 +139,9 @@ def test_it_refuses_another_daemons_root(root, daemon, fake):
     assert listing(root) == before
 
 
-@pytest.mark.parametrize("sign", ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock", "process"])
+@pytest.mark.parametrize(
+    "sign", ["device-plugins/kubelet.sock", "pod-resources/kubelet.sock", "process"]
+)
 def test_it_refuses_a_kubelets_root(root, stack, sign):
     if sign == "process":
         (root / "plugins_registry").mkdir()
@@ -145,7 +162,12 @@ def test_the_status_socket_is_private_and_no_port_is_open(root, daemon):
     pid = daemon().process.pid
     assert stat.S_IMODE((root / "pluginwatcher.sock").stat().st_mode) == 0o600
     held = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
-    rows = [line.split() for table in ("tcp", "tcp6") if (path := Path(f"/proc/{pid}/net/{table}")).exists() for line in path.read_text().splitlines()[1:]]
+    rows = [
+        line.split()
+        for table in ("tcp", "tcp6")
+        if (path := Path(f"/proc/{pid}/net/{table}")).exists()
+        for line in path.read_text().splitlines()[1:]
+    ]
     assert not held & {f"socket:[{row[9]}]" for row in rows}
 
 
@@ -194,7 +216,8 @@ def test_bad_input_is_exit_2_and_changes_nothing(root, words, text):
         "users:\n- name: u\n  user: {token: SECRET\n",
         "clusters: []\ncontexts: []\nusers: [{name: u, user: {token: [SECRET]}}]",
         "current-context: c\nclusters: []\ncontexts: [{name: c, context: {cluster: none}}]",
-        "current-context: c\nclusters: [{name: k, cluster: {server: SECRET}}]\ncontexts: [{name: c, context: {cluster: k}}]",
+        "current-context: c\nclusters: [{name: k, cluster: {server: SECRET}}]\n"
+        "contexts: [{name: c, context: {cluster: k}}]",
     ],
     ids=range(6),
 )
@@ -208,13 +231,19 @@ def test_a_bad_kubeconfig_is_explained_and_never_quoted(root, content):
 def test_a_flag_that_needs_the_extra_says_how_to_get_it(root):
     code = "import sys; sys.modules['aiohttp'] = None; from pluginwatcher.cli import main; main()"
     words = ["run", "--root-dir", root, "--http-endpoint=127.0.0.1:0"]
-    done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *words], capture_output=True, text=True, timeout=60
+    )
     assert (done.returncode, "pluginwatcher[node]" in done.stderr) == (2, True)
 
 
 def samples(port):
     families = text_string_to_metric_families(http_get(port, "/metrics")[1])
-    return {(s.name, *(s.labels[key] for key in sorted(s.labels))): s.value for f in families for s in f.samples}
+    return {
+        (s.name, *(s.labels[key] for key in sorted(s.labels))): s.value
+        for f in families
+        for s in f.samples
+    }
 
 
 def test_http(root, daemon, fake):
@@ -226,18 +255,29 @@ def test_http(root, daemon, fake):
     found = samples(port)
     assert found["plugin_manager_total_plugins", str(plugin.socket), "actual_state_of_world"] == 1
     assert found["plugin_manager_total_plugins", str(refused.socket), "desired_state_of_world"] == 1
-    assert ("plugin_manager_total_plugins", str(refused.socket), "actual_state_of_world") not in found
+    assert (
+        "plugin_manager_total_plugins",
+        str(refused.socket),
+        "actual_state_of_world",
+    ) not in found
     assert found["pluginwatcher_registrations_total", "rejected", "other"] >= 1
     assert found["pluginwatcher_registration_duration_seconds_count", "DevicePlugin"] == 1
     assert found["pluginwatcher_devices", NAMES["device"], "allocatable"] == 2
     assert found["pluginwatcher_findings", "unknown-plugin-type", "error"] == 1
     assert len(json.loads(http_get(port, "/status")[1])["plugins"]) == 2
-    assert [http_get(port, path)[0] for path in ("/healthz", "/readyz", "/other")] == [200, 200, 404]
+    assert [http_get(port, path)[0] for path in ("/healthz", "/readyz", "/other")] == [
+        200,
+        200,
+        404,
+    ]
     assert http_get(port, "/status", "POST")[0] == 405
     with socket.create_connection(("127.0.0.1", port)) as client:
         client.sendall(b"\x00\xff nonsense\r\n\r\n")
         assert b" 400 " in client.recv(100)
-    assert "cannot listen" in cli("run", "--root-dir", root / "b", f"--http-endpoint=127.0.0.1:{port}").stderr
+    assert (
+        "cannot listen"
+        in cli("run", "--root-dir", root / "b", f"--http-endpoint=127.0.0.1:{port}").stderr
+    )
 
     (root / "plugins_registry").rename(root / "away")
     until(lambda: http_get(port, "/healthz")[0], expected=503)

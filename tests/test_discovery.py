@@ -1,5 +1,6 @@
 """Which sockets are found, through the whole library."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -48,7 +49,15 @@ async def test_other_files_and_dot_names_are_ignored_and_kept(root, fake):
         dra(fake, file="last/a.sock")
         await next_event(kubelet, "registered")
         assert [status.socket for status in kubelet.plugins()] == [str(registry / "last/a.sock")]
-    assert {path.name for path in registry.iterdir()} == {"file.sock", "fifo.sock", "loop", "up", ".a.sock", ".dir", "last"}
+    assert {path.name for path in registry.iterdir()} == {
+        "file.sock",
+        "fifo.sock",
+        "loop",
+        "up",
+        ".a.sock",
+        ".dir",
+        "last",
+    }
 
 
 async def test_a_successor_with_a_reused_inode_number_is_seen(root):
@@ -60,6 +69,7 @@ async def test_a_successor_with_a_reused_inode_number_is_seen(root):
             with socket.socket(socket.AF_UNIX) as dead:
                 dead.bind(str(path))
             await next_event(kubelet, "discovered", count)
+            await asyncio.sleep(0)  # for its worker to start
         assert len(kubelet.plugins()) == 1
 
 
@@ -210,7 +220,10 @@ def test_running_out_of_watches_is_reported_and_sockets_are_still_found(root, fa
     with Service("run", "--root-dir", root, prefix=with_inotify_limit("watches", 6)) as daemon:
         daemon.wait_log("watching")
         dra(fake, file="a/b/c/d/e/reg.sock")
-        assert "fs.inotify.max_user_watches" in daemon.wait_log("problem", rule="inotify-exhausted")["message"]
+        assert (
+            "fs.inotify.max_user_watches"
+            in daemon.wait_log("problem", rule="inotify-exhausted")["message"]
+        )
         daemon.wait_log("registered", name=NAME)
 
 

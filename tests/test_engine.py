@@ -8,7 +8,9 @@ import pytest
 from pluginwatcher import Deadlines, Kubelet, Refusal, SetupError
 from tests.aio import next_event, registered_names, state_of, states
 
-QUICK = Deadlines(first_retry=0.01, longest_retry=0.08, dial=0.3, get_info=0.3, notify=0.3, device_call=0.3)
+QUICK = Deadlines(
+    first_retry=0.01, longest_retry=0.08, dial=0.3, get_info=0.3, notify=0.3, device_call=0.3
+)
 
 
 class Recorder:
@@ -35,7 +37,9 @@ class Recorder:
 
 
 def foo(fake, *faults, file="a", **settings):
-    return fake("dra", type="Foo", file=file, shared=True, faults=[*faults, "no-recreate"], **settings)
+    return fake(
+        "dra", type="Foo", file=file, shared=True, faults=[*faults, "no-recreate"], **settings
+    )
 
 
 async def test_the_order_of_a_whole_life(root, fake):
@@ -51,17 +55,27 @@ async def test_the_order_of_a_whole_life(root, fake):
         instance.stop()
         await next_event(kubelet, "removed")
     assert handler.verbs == ["validate", "register", "deregister"]
-    assert [calls for _, calls in seen] == [["GetInfo"], ["GetInfo"], ["GetInfo", "NotifyRegistrationStatus"]]
+    assert [calls for _, calls in seen] == [
+        ["GetInfo"],
+        ["GetInfo"],
+        ["GetInfo", "NotifyRegistrationStatus"],
+    ]
     [plugin] = {plugin for plugin, _ in seen}
     assert (plugin.type, plugin.versions, plugin.endpoint) == ("Foo", ("x",), str(instance.socket))
 
 
 @pytest.mark.parametrize(
     ("error", "rule", "text"),
-    [(Refusal("too blue"), "handler-refused", "too blue"), (KeyError("k"), "handler-failed", "KeyError"), (TimeoutError(), "handler-failed", "Timeout")],
+    [
+        (Refusal("too blue"), "handler-refused", "too blue"),
+        (KeyError("k"), "handler-failed", "KeyError"),
+        (TimeoutError(), "handler-failed", "Timeout"),
+    ],
 )
 @pytest.mark.parametrize("verb", ["validate", "register"])
-async def test_a_handler_that_raises_refuses_and_is_not_deregistered(root, fake, verb, error, rule, text):
+async def test_a_handler_that_raises_refuses_and_is_not_deregistered(
+    root, fake, verb, error, rule, text
+):
     async def fail(_):
         raise error
 
@@ -206,7 +220,11 @@ async def test_a_registrar_that_exits_when_refused_keeps_its_reason(root, fake):
         fake("csi", faults=["long-node-id", "exit-when-refused"])
         await next_event(kubelet, "failed")
         [status] = kubelet.plugins()
-    assert (status.state, status.reachable, status.finding.rule) == ("rejected", False, "node-id-too-long")
+    assert (status.state, status.reachable, status.finding.rule) == (
+        "rejected",
+        False,
+        "node-id-too-long",
+    )
 
 
 async def test_a_built_in_type_can_be_removed(root, fake):
@@ -235,7 +253,11 @@ async def test_events_end_when_the_kubelet_does(root, fake):
 
 async def test_a_root_has_one_owner(root):
     async with Kubelet(root):
-        for other in (Kubelet(root), Kubelet(root / "plugins_registry/inner"), Kubelet(root / "b", device_plugin_dir=root / "device-plugins")):
+        for other in (
+            Kubelet(root),
+            Kubelet(root / "plugins_registry/inner"),
+            Kubelet(root / "b", device_plugin_dir=root / "device-plugins"),
+        ):
             with pytest.raises(SetupError, match="in use"):
                 await other.__aenter__()
         (root / "device-plugins/kubelet.sock").unlink()

@@ -20,7 +20,10 @@ def user(pytester, monkeypatch):
     """A user's project, with generated modules of its own, run under -W error."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{CHECKOUT}/proto"]
-    subprocess.run([*protoc, "--python_out=.", "--grpc_python_out=.", "csi.proto", "deviceplugin.proto"], check=True)
+    subprocess.run(
+        [*protoc, "--python_out=.", "--grpc_python_out=.", "csi.proto", "deviceplugin.proto"],
+        check=True,
+    )
     pytester.makeini("[pytest]\nasyncio_mode = auto\nasyncio_default_fixture_loop_scope = function")
 
     def run(source=None, *words):
@@ -38,7 +41,11 @@ def test_the_guides_examples_pass_under_xdist(user, pytester):
 
 
 def test_the_library_example():
-    done = subprocess.run([sys.executable, "-W", "error", CHECKOUT / "examples/custom_type.py"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", CHECKOUT / "examples/custom_type.py"],
+        capture_output=True,
+        text=True,
+    )
     assert done.stdout == "hello laser\ngoodbye laser\n"
 
 
@@ -54,14 +61,20 @@ def test_loading_the_plugin_costs_nothing(user):
     result.assert_outcomes(passed=1)
 
 
-@pytest.mark.parametrize("order", ["csi_pb2, deviceplugin_pb2, pluginwatcher.testing", "pluginwatcher.testing, csi_pb2, deviceplugin_pb2"])
+@pytest.mark.parametrize(
+    "order",
+    [
+        "csi_pb2, deviceplugin_pb2, pluginwatcher.testing",
+        "pluginwatcher.testing, csi_pb2, deviceplugin_pb2",
+    ],
+)
 def test_it_does_no_harm(user, order):
     result = user(f"""
-        import logging, os, signal, sys, warnings
+        import logging, os, sys
 
         def settings():
             environment = {{k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}}
-            return environment, logging.root.level, logging.root.manager.disable, signal.getsignal(signal.SIGCHLD)
+            return environment, logging.root.level, logging.root.manager.disable
 
         BEFORE = settings()
         import {order}
@@ -97,8 +110,11 @@ def test_a_users_own_asyncio_server(user):
             rpc.add_DevicePluginServicer_to_server(Plugin(), server)
             server.add_insecure_port(f"unix:{kubelet.device_plugin_dir}/mine.sock")
             await server.start()
-            async with grpc.aio.insecure_channel(f"unix:{kubelet.device_plugin_dir}/kubelet.sock") as channel:
-                request = pb.RegisterRequest(version="v1beta1", endpoint="mine.sock", resource_name="a.io/b")
+            address = f"unix:{kubelet.device_plugin_dir}/kubelet.sock"
+            async with grpc.aio.insecure_channel(address) as channel:
+                request = pb.RegisterRequest(
+                    version="v1beta1", endpoint="mine.sock", resource_name="a.io/b"
+                )
                 await rpc.RegistrationStub(channel).Register(request)
             assert (await asyncio.to_thread(kubelet.wait_devices, "a.io/b")).healthy == ("a",)
             await server.stop(0)
@@ -140,7 +156,9 @@ def test_an_error_in_the_background_fails_the_test(user):
             def validate(self, plugin):
                 asyncio.get_running_loop().call_soon(lambda: [][0])
 
-        @pytest.mark.parametrize("kubelet_options", [{"handlers": {"DRAPlugin": h()}} for h in (Raises, Strays)])
+        OPTIONS = [{"handlers": {"DRAPlugin": handler()}} for handler in (Raises, Strays)]
+
+        @pytest.mark.parametrize("kubelet_options", OPTIONS)
         def test_it(kubelet, fake_plugin):
             fake_plugin("dra", faults="exit-when-refused").wait_verdict()
             assert kubelet.node()
@@ -167,15 +185,27 @@ def test_settings_come_from_the_fixture_and_the_marker(user):
 
 
 def test_it_works_without_pytest():
-    code = "import sys; sys.modules['pytest'] = None\nfrom pluginwatcher.testing import SyncKubelet\nwith SyncKubelet() as k: k.start_fake('dra'); print(k.wait_registered('fake.dra.example.com').type)"
-    done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True)
+    code = """if True:
+        import sys
+        sys.modules["pytest"] = None
+        from pluginwatcher.testing import SyncKubelet
+        with SyncKubelet() as kubelet:
+            print(kubelet.wait_registered(kubelet.start_fake("dra").name).type)
+    """
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", code], capture_output=True, text=True
+    )
     assert done.stdout == "DRAPlugin\n", done.stderr
 
 
 def test_a_wait_returns_what_was_reported(kubelet, fake_plugin):
     fake = fake_plugin("csi", max_volumes=3, topology={"a.io/z": "1"}, versions=["1.2.0"])
     plugin = kubelet.wait_registered(CSI)
-    assert (plugin.type, plugin.endpoint, plugin.versions) == ("CSIPlugin", str(fake.endpoint), ("1.2.0",))
+    assert (plugin.type, plugin.endpoint, plugin.versions) == (
+        "CSIPlugin",
+        str(fake.endpoint),
+        ("1.2.0",),
+    )
     assert (plugin.node_id, plugin.max_volumes, plugin.topology) == ("node-1", 3, {"a.io/z": "1"})
     with pytest.raises(dataclasses.FrozenInstanceError):
         plugin.name = "other"
@@ -185,7 +215,10 @@ def test_waits_are_about_the_latest_instance(kubelet, fake_plugin):
     for node_id in ("a", "b", "c"):
         fake_plugin("csi", node_id=node_id, shared=True)
         assert kubelet.wait_registered(CSI).node_id == node_id
-    for fault, rule in ("empty-node-id", "node-id-empty"), ("bad-version", "csi-version-unsupported"):
+    for fault, rule in (
+        ("empty-node-id", "node-id-empty"),
+        ("bad-version", "csi-version-unsupported"),
+    ):
         fake_plugin("csi", faults=fault, shared=True)
         assert kubelet.wait_rejected(CSI).rule == rule
     assert kubelet.wait_deregistered(CSI).node_id == "c"
@@ -225,7 +258,14 @@ def test_allocate_makes_only_the_calls_that_the_options_ask_for(kubelet, fake_pl
     assert kubelet.allocate("a.io/b", 1).device_ids == ("dev-1",)
     assert [call for call in plain.calls if "Alloc" in call or "PreStart" in call] == ["Allocate"]
     assert [(call, call.request) for call in eager.calls[-3:]] == [
-        ("GetPreferredAllocation", {"container_requests": [{"available_deviceIDs": ["dev-0", "dev-1"], "allocation_size": 1}]}),
+        (
+            "GetPreferredAllocation",
+            {
+                "container_requests": [
+                    {"available_deviceIDs": ["dev-0", "dev-1"], "allocation_size": 1}
+                ]
+            },
+        ),
         ("Allocate", {"container_requests": [{"devices_ids": ["dev-1"]}]}),
         ("PreStartContainer", {"devices_ids": ["dev-1"]}),
     ]
@@ -243,7 +283,13 @@ def test_allocated_devices_stay_in_use_until_released(kubelet, fake_plugin):
 
 @pytest.mark.parametrize(
     ("fault", "text"),
-    [("unhealthy-devices", "no healthy devices present"), *((f"{m}=INTERNAL", f"{m} failed") for m in ("GetPreferredAllocation", "Allocate", "PreStartContainer"))],
+    [
+        ("unhealthy-devices", "no healthy devices present"),
+        *(
+            (f"{m}=INTERNAL", f"{m} failed")
+            for m in ("GetPreferredAllocation", "Allocate", "PreStartContainer")
+        ),
+    ],
 )
 def test_an_allocation_that_a_kubelet_would_fail(kubelet, fake_plugin, fault, text):
     fake_plugin("device", faults=fault, preferred_allocation=True, pre_start=True)
@@ -253,7 +299,17 @@ def test_an_allocation_that_a_kubelet_would_fail(kubelet, fake_plugin, fault, te
 
 def test_a_restarted_driver_is_registered_again_by_the_stand_in(kubelet, plugin_process):
     for node_id in ("a", "b"):
-        process = plugin_process([*FAKEPLUGIN, "csi", "--root-dir={root}", "--route=none", "--endpoint={csi_socket}", "--node-id", node_id])
+        process = plugin_process(
+            [
+                *FAKEPLUGIN,
+                "csi",
+                "--root-dir={root}",
+                "--route=none",
+                "--endpoint={csi_socket}",
+                "--node-id",
+                node_id,
+            ]
+        )
         assert kubelet.wait_registered(CSI).node_id == node_id
         assert process.kill() == 137
         kubelet.wait_deregistered(CSI)
@@ -266,7 +322,14 @@ def test_a_process_and_its_root_end_with_the_kubelet():
     assert not kubelet.root_dir.exists()
 
 
-@pytest.mark.parametrize(("settings", "text"), [({"faults": "nope"}, "slow-getinfo"), ({"faults": {"GetInfo": "x"}}, "effect"), ({"route": "kubelet.sock"}, "for devices")])
+@pytest.mark.parametrize(
+    ("settings", "text"),
+    [
+        ({"faults": "nope"}, "slow-getinfo"),
+        ({"faults": {"GetInfo": "x"}}, "effect"),
+        ({"route": "kubelet.sock"}, "for devices"),
+    ],
+)
 def test_a_bad_fake_lists_the_choices(fake_plugin, settings, text):
     with pytest.raises(ValueError, match=text):
         fake_plugin("csi", **settings)

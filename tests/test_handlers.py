@@ -19,13 +19,17 @@ def counts(kubelet):
 
 
 async def register(kubelet, data):
-    async with grpc.aio.insecure_channel(f"unix:{kubelet.device_plugin_dir}/kubelet.sock") as channel:
+    async with grpc.aio.insecure_channel(
+        f"unix:{kubelet.device_plugin_dir}/kubelet.sock"
+    ) as channel:
         call = channel.unary_unary("/v1beta1.Registration/Register")(data, timeout=30)
         return (await call.code()).name, await call.details()
 
 
 def request(endpoint, name=RESOURCE):
-    return RegisterRequest(version="v1beta1", endpoint=endpoint, resource_name=name).SerializeToString()
+    return RegisterRequest(
+        version="v1beta1", endpoint=endpoint, resource_name=name
+    ).SerializeToString()
 
 
 async def test_the_grace_period_ends_with_zero_and_the_key_kept(root, fake):
@@ -64,7 +68,9 @@ async def test_register_waits_for_a_late_endpoint_and_may_be_repeated(root, fake
         await state_of(kubelet, states, [])
 
 
-@pytest.mark.parametrize("endpoint", ["../out.sock", "a/../../out.sock", "link.sock", "up/out.sock", "", "a\0b"])
+@pytest.mark.parametrize(
+    "endpoint", ["../out.sock", "a/../../out.sock", "link.sock", "up/out.sock", "", "a\0b"]
+)
 async def test_register_cannot_lead_outside_its_directory(root, fake, endpoint):
     outside = fake("device", route="none", endpoint="out.sock")
     async with Kubelet(root) as kubelet:
@@ -75,7 +81,11 @@ async def test_register_cannot_lead_outside_its_directory(root, fake, endpoint):
     assert outside.calls == []
 
 
-@pytest.mark.parametrize("data", [b"\xff\xff", b"\x0a\x01\xff", request("a.sock", "x" * 10**6), request("e" * 10**6)], ids=range(4))
+@pytest.mark.parametrize(
+    "data",
+    [b"\xff\xff", b"\x0a\x01\xff", request("a.sock", "x" * 10**6), request("e" * 10**6)],
+    ids=range(4),
+)
 async def test_a_bad_register_request_is_answered(root, data):
     async with Kubelet(root) as kubelet:
         code, details = await register(kubelet, data)
@@ -84,11 +94,18 @@ async def test_a_bad_register_request_is_answered(root, data):
 
 
 async def test_a_start_removes_only_the_sockets_directly_in_device_plugins(root, fake):
-    old, nested = (fake("device", route="none", endpoint=f"device-plugins/{p}", faults="no-recreate") for p in ("a.sock", "sub/b.sock"))
+    old, nested = (
+        fake("device", route="none", endpoint=f"device-plugins/{p}", faults="no-recreate")
+        for p in ("a.sock", "sub/b.sock")
+    )
     (root / "device-plugins/link").symlink_to(nested.endpoint)
     (root / "device-plugins/checkpoint").touch()
     async with Kubelet(root) as kubelet:
-        assert sorted(p.name for p in kubelet.device_plugin_dir.iterdir()) == ["checkpoint", "kubelet.sock", "sub"]
+        assert sorted(p.name for p in kubelet.device_plugin_dir.iterdir()) == [
+            "checkpoint",
+            "kubelet.sock",
+            "sub",
+        ]
     assert (old.endpoint.exists(), nested.endpoint.exists()) == (False, True)
 
 

@@ -51,7 +51,9 @@ async def cycles(count):
         plugins = [FakePlugin(kind, root, file=f"../{kind}.sock").start() for kind in KINDS]
         async with Kubelet(root) as kubelet:
             news = asyncio.Queue()
-            kubelet.subscribe(lambda e: e.kind in ("registered", "removed") and news.put_nowait(e.kind))
+            kubelet.subscribe(
+                lambda e: e.kind in ("registered", "removed") and news.put_nowait(e.kind)
+            )
             for number in range(count + 600):
                 if number == 600:
                     before = usage() | {"tasks": len(asyncio.all_tasks())}
@@ -69,13 +71,20 @@ async def cycles(count):
 
 
 @pytest.mark.timeout(3600 if SOAK else 400)
-@pytest.mark.parametrize("run", [f"fixtures({5000 if SOAK else 500})", f"asyncio.run(cycles({100_000 if SOAK else 10_000}))"])
+@pytest.mark.parametrize(
+    "run",
+    [f"fixtures({5000 if SOAK else 500})", f"asyncio.run(cycles({100_000 if SOAK else 10_000}))"],
+)
 def test_it_stays_flat(run):
     code = f"from tests.test_leaks import *; print(json.dumps({run}))"
-    done = subprocess.run([sys.executable, "-W", "error", "-c", code], capture_output=True, text=True, cwd=CHECKOUT)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", code], capture_output=True, text=True, cwd=CHECKOUT
+    )
     assert done.returncode == 0, done.stderr[-3000:]
     before, after = json.loads(done.stdout)
     # gRPC's pools, and the fakes', size themselves; a leak of one per round would be hundreds.
     slack = {"descriptors": 8, "native threads": 12, "objects": 2000, "MiB": 10, "tasks": 2}
     slack["threads"] = 1 if run.startswith("fixtures") else 12
-    assert {key: after[key] for key in before if after[key] > before[key] + slack.get(key, 0)} == {}, before
+    assert {
+        key: after[key] for key in before if after[key] > before[key] + slack.get(key, 0)
+    } == {}, before

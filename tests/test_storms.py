@@ -68,10 +68,26 @@ class Storm:
 
     def create(self, *faults):
         """At a taken path this replaces; with so few names, many are duplicates."""
-        path, kind = self.any_path(), self.rng.choice(["csi", "device", "dra", "audited", "audited"])
+        path, kind = (
+            self.any_path(),
+            self.rng.choice(["csi", "device", "dra", "audited", "audited"]),
+        )
         name = f"n{self.rng.randrange(3)}.io" + ("/x" if kind == "device" else "")
-        type_ = {"csi": "CSIPlugin", "device": "DevicePlugin", "dra": "DRAPlugin", "audited": "Audited"}[kind]
-        fake = FakePlugin(kind.replace("audited", "dra"), self.kubelet.root_dir, type=type_, name=name, file=path, shared=True, faults=[*faults, "no-recreate"])
+        type_ = {
+            "csi": "CSIPlugin",
+            "device": "DevicePlugin",
+            "dra": "DRAPlugin",
+            "audited": "Audited",
+        }[kind]
+        fake = FakePlugin(
+            kind.replace("audited", "dra"),
+            self.kubelet.root_dir,
+            type=type_,
+            name=name,
+            file=path,
+            shared=True,
+            faults=[*faults, "no-recreate"],
+        )
         self.stack.callback(fake.start().kill)
         self.model[path] = Entry(fake, type_, not faults)
 
@@ -98,7 +114,9 @@ class Storm:
             shutil.rmtree(self.registry / target, ignore_errors=True)
             (self.registry / source).rename(self.registry / target)
             kept = {p: entry for p, entry in self.model.items() if not p.startswith(f"{target}/")}
-            self.model = {p.replace(f"{source}/", f"{target}/", 1): entry for p, entry in kept.items()}
+            self.model = {
+                p.replace(f"{source}/", f"{target}/", 1): entry for p, entry in kept.items()
+            }
 
     def replace_registry(self):
         self.registry.rename(self.registry.with_name(f"old-{self.rng.random()}"))
@@ -112,31 +130,47 @@ class Storm:
             assert not +self.auditor.open
             await self.kubelet.__aenter__()
         elif roll < 0.55 or not self.model:
-            rng.choices([self.create, self.hang, self.move_directory, self.replace_registry], [35, 5, 10, 2])[0]()
+            rng.choices(
+                [self.create, self.hang, self.move_directory, self.replace_registry], [35, 5, 10, 2]
+            )[0]()
         else:
-            rng.choice([self.remove, self.kill, self.rename, self.rename])(rng.choice(sorted(self.model)))
+            rng.choice([self.remove, self.kill, self.rename, self.rename])(
+                rng.choice(sorted(self.model))
+            )
         if rng.random() < 0.6:
             await asyncio.sleep(rng.random() * 0.008)
 
     def disagreements(self, kubelet):
-        statuses = {os.path.relpath(status.socket, self.registry): status for status in kubelet.plugins()}
+        statuses = {
+            os.path.relpath(status.socket, self.registry): status for status in kubelet.plugins()
+        }
         if set(statuses) != set(self.model):
             return [f"sockets {sorted(statuses)} are not {sorted(self.model)}"]
         found = []
         registered = {path for path, status in statuses.items() if status.state == "registered"}
-        drivers = [statuses[p].plugin.name for p in registered if statuses[p].plugin.type == "CSIPlugin"]
+        drivers = [
+            statuses[p].plugin.name for p in registered if statuses[p].plugin.type == "CSIPlugin"
+        ]
         for path, entry in self.model.items():
             status = statuses[path]
             if path in registered:
                 # One that was killed may have registered first, and then it stays.
-                is_right = (status.plugin.name, status.plugin.type, status.reachable) == (entry.fake.name, entry.type, entry.is_serving)
+                is_right = (status.plugin.name, status.plugin.type, status.reachable) == (
+                    entry.fake.name,
+                    entry.type,
+                    entry.is_serving,
+                )
             else:
-                is_right = not entry.is_serving or (entry.type == "CSIPlugin" and entry.fake.name in drivers)
+                is_right = not entry.is_serving or (
+                    entry.type == "CSIPlugin" and entry.fake.name in drivers
+                )
             if not is_right:
                 found.append(f"{path}: {status} is not {entry}")
         if sorted(drivers) != sorted(d["name"] for d in kubelet.csinode()["spec"]["drivers"] or []):
             found.append(f"the CSINode does not hold {drivers}")
-        serving = {e.fake.name for e in self.model.values() if e.type == "DevicePlugin" and e.is_serving}
+        serving = {
+            e.fake.name for e in self.model.values() if e.type == "DevicePlugin" and e.is_serving
+        }
         if serving != {name for name, r in kubelet.state.resources.items() if r.allocatable}:
             found.append(f"the allocatable resources are not {serving}")
         return found
@@ -161,15 +195,25 @@ def test_running_out_of_descriptors_is_ours_and_passes(root, fake):
         daemon.wait_log("registered")
         pid = daemon.process.pid
         _, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) + 12, hard))
-        plugins = [fake(kind, name=f"n{n}.io" + "/x" * (kind == "device"), file=f"d{n}/{kind}") for n in range(8) for kind in ("csi", "device", "dra")]
+        resource.prlimit(
+            pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) + 12, hard)
+        )
+        plugins = [
+            fake(kind, name=f"n{n}.io" + "/x" * (kind == "device"), file=f"d{n}/{kind}")
+            for n in range(8)
+            for kind in ("csi", "device", "dra")
+        ]
         daemon.wait_log("failed", rule="descriptors-exhausted")
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (hard, hard))
         assert [plugin.wait_verdict(timeout=60) for plugin in plugins] == [(True, "")] * 24
         daemon.wait_log("registered", 25)
         status = cli_json("status", "--root-dir", root)[1]
     assert [(p["state"], p["reachable"]) for p in status["plugins"]] == [("registered", True)] * 25
-    assert {r.get("rule") for e in ("failed", "rejected", "unreachable", "problem") for r in daemon.logged(e)} == {"descriptors-exhausted"}
+    assert {
+        r.get("rule")
+        for e in ("failed", "rejected", "unreachable", "problem")
+        for r in daemon.logged(e)
+    } == {"descriptors-exhausted"}
     assert settled.verdicts == [(True, "")]
 
 

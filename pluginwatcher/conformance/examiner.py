@@ -97,10 +97,11 @@ class _Examiner:
         findings = [probes.with_likely_socket(stage, cause) for cause in verdict.faults]
         findings += self._remarks(verdict)
         seen = list(dict.fromkeys(event.plugin for event in stage.events if event.plugin))
-        paths = [event.socket for event in stage.events if event.socket]
-        for path in dict.fromkeys([*paths, *(plugin.endpoint for plugin in seen)]):
-            if path in paths or not any(f.rule == "socket-path-too-long" for f in findings):
-                findings += probes.path_lengths(stage, stage.as_given(path))
+        paths = [event.socket for event in stage.events if event.kind == "discovered"]
+        paths += [plugin.endpoint for plugin in verdict.working]
+        for path in dict.fromkeys(map(stage.as_given, paths)):
+            known = {each.rule for each in verdict.faults}
+            findings += [f for f in probes.path_faults(stage, path) if f.rule not in known]
         for plugin in verdict.working:
             if plugin.route == "registry" and not stage.is_standing_in:
                 findings += [f async for f in probes.authority(stage, plugin)]

@@ -25,7 +25,8 @@ SOCKET = _check(
     "socket",
     "A kubelet finds the socket and can dial it",
     "nothing-appeared command-exited socket-ignored socket-path-too-long path-too-long-elsewhere "
-    "stale-socket socket-denied socket-unresponsive not-grpc getplugininfo-failed",
+    "socket-path-misread stale-socket socket-denied socket-unresponsive not-grpc "
+    "getplugininfo-failed",
 )
 GET_INFO = _check(
     "get-info",

@@ -15,7 +15,7 @@ from pluginwatcher.errors import Refusal
 from pluginwatcher.layout import DEFAULT_ROOT, KNOWN_ROOTS
 from pluginwatcher.rules import Finding, finding
 from pluginwatcher.sockets import knock, sockets_under
-from pluginwatcher.validation import MAX_SOCKET_PATH
+from pluginwatcher.validation import MAX_SOCKET_PATH, check_dialable
 
 DRA_DEADLINE = 45
 
@@ -35,19 +35,19 @@ def is_hidden(relative: str) -> bool:
     return any(part.startswith(".") for part in relative.split("/"))
 
 
-def path_lengths(stage: Stage, path: str) -> Iterator[Finding]:
+def path_faults(stage: Stage, path: str) -> Iterator[Finding]:
     relative = below_root(stage, path)
-    roots = {name: root for name, root in KNOWN_ROOTS.items() if relative}
-    if relative and relative.startswith("device-plugins/"):
-        roots = {"kubeadm": DEFAULT_ROOT}  # that directory does not move with the root
-    sizes = {name: len(os.fsencode(f"{root}/{relative}")) for name, root in roots.items()}
-    size = max(len(os.fsencode(path)), sizes.get("kubeadm", 0))
-    if size > MAX_SOCKET_PATH:
-        message = f"the path is {size} bytes long; a kubelet can dial {MAX_SOCKET_PATH}"
-        yield finding("socket-path-too-long", path, message)
-    elif over := [f"{n} bytes under {name}" for name, n in sizes.items() if n > MAX_SOCKET_PATH]:
-        message = f"the path would be {' and '.join(over)}; {MAX_SOCKET_PATH} fit"
-        yield finding("path-too-long-elsewhere", path, message)
+    try:
+        check_dialable(path)
+        check_dialable(f"{DEFAULT_ROOT}/{relative or ''}")
+    except Refusal as refusal:
+        yield finding(refusal.rule, path, str(refusal))
+        return
+    if relative and not relative.startswith("device-plugins/"):  # that one never moves
+        sizes = {name: len(os.fsencode(f"{root}/{relative}")) for name, root in KNOWN_ROOTS.items()}
+        if over := [f"{n} bytes under {name}" for name, n in sizes.items() if n > MAX_SOCKET_PATH]:
+            message = f"the path would be {' and '.join(over)}; {MAX_SOCKET_PATH} fit"
+            yield finding("path-too-long-elsewhere", path, message)
 
 
 async def ignored_sockets(stage: Stage) -> AsyncIterator[Finding]:

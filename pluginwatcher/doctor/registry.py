@@ -8,10 +8,11 @@ from pathlib import Path
 
 from pluginwatcher.contract import CSI, DRA, Plugin
 from pluginwatcher.discovery import MAX_DEPTH
+from pluginwatcher.errors import Refusal
 from pluginwatcher.layout import DEFAULT_ROOT, Layout
 from pluginwatcher.rules import Finding, finding
 from pluginwatcher.sockets import Knock, knock
-from pluginwatcher.validation import MAX_SOCKET_PATH
+from pluginwatcher.validation import check_dialable
 
 _NAMED = re.compile(r"(.+?)(-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?-reg\.sock", re.DOTALL)
 _SERVICE_FILE = re.compile(r"(csi|dra)([-_].*)?\.sock")
@@ -130,13 +131,15 @@ def socket_findings(registry: Registry) -> Iterator[Finding]:
         elif socket.is_stray:
             message = "this is a service socket, and the kubelet will keep asking it for GetInfo"
             yield finding("not-a-registration-socket", path, message)
-        elif (size := _size_on_host(registry.layout, path)) > MAX_SOCKET_PATH:
-            message = f"the path is {size} bytes long; a kubelet can dial {MAX_SOCKET_PATH}"
-            yield finding("socket-path-too-long", path, message)
+        else:
+            yield from _undialable(registry.layout, path)
 
 
-def _size_on_host(layout: Layout, path: str) -> int:
-    """The root may be mounted under a prefix here, as in /host/var/lib/kubelet."""
+def _undialable(layout: Layout, path: str) -> Iterator[Finding]:
+    # The root may be mounted under a prefix here, as in /host/var/lib/kubelet.
     root = str(layout.root)
     prefix = root.removesuffix(DEFAULT_ROOT) if root.endswith(DEFAULT_ROOT) else ""
-    return len(os.fsencode(path.removeprefix(prefix)))
+    try:
+        check_dialable(path.removeprefix(prefix))
+    except Refusal as refusal:
+        yield finding(refusal.rule, path, str(refusal))

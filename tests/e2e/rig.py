@@ -31,7 +31,9 @@ def require_jail():
     )
     if not is_jailed:
         raise SystemExit("A kubelet may start only inside scripts/jail.sh: use `make e2e`.")
-    if missing := [n for n in ("etcd", "kube-apiserver", "kubelet", "kubectl") if not shutil.which(n)]:
+    if missing := [
+        n for n in ("etcd", "kube-apiserver", "kubelet", "kubectl") if not shutil.which(n)
+    ]:
         raise SystemExit(f"{', '.join(missing)} must be on PATH: use `make e2e`.")
 
 
@@ -56,18 +58,27 @@ class Program:
 class Cluster:
     """etcd and an API server with RBAC, the Node authorizer and NodeRestriction."""
 
-    def __init__(self):
+    def __init__(self, audit=True):
         require_jail()
+        self._audit = audit
         self.directory = Path("/var/lib/rig")
         self.directory.mkdir()
         users = {"admin": "system:masters", "nobody": "none"}
         users |= {f"system:node:{name}": "system:nodes" for name in NODE_IDENTITIES}
         rows = [f"{self.token(user)},{user},{user},{group}\n" for user, group in users.items()]
         (self.directory / "tokens.csv").write_text("".join(rows))
-        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["ResponseStarted", "ResponseComplete"]}
+        policy = {
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["ResponseStarted", "ResponseComplete"],
+        }
         rules = [{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}]
         (self.directory / "audit.json").write_text(json.dumps(policy | {"rules": rules}))
-        subprocess.run(["openssl", "genrsa", "-out", self.directory / "sa.key", "2048"], check=True, capture_output=True)
+        subprocess.run(
+            ["openssl", "genrsa", "-out", self.directory / "sa.key", "2048"],
+            check=True,
+            capture_output=True,
+        )
         self.http = httpx.Client(
             base_url=SERVER,
             verify=False,
@@ -106,9 +117,12 @@ class Cluster:
             "enable-admission-plugins": "NodeRestriction",
             # It would add a taint that no controller is here to remove.
             "disable-admission-plugins": "TaintNodesByCondition",
-            "audit-policy-file": here / "audit.json",
-            "audit-log-path": here / "audit.log",
         }
+        if self._audit:
+            flags |= {
+                "audit-policy-file": here / "audit.json",
+                "audit-log-path": here / "audit.log",
+            }
         words = ["kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())]
         self.api_server = Program(words, here / "apiserver.log")
         self.api_server.wait_for(self._is_ready)
@@ -153,7 +167,14 @@ class Cluster:
         assert self.http.delete(f"{collection}/{name}").status_code in (200, 404)
 
     def kubectl(self, *words, **options):
-        command = ["kubectl", "--kubeconfig", self.kubeconfig(), "--cache-dir", self.directory / "cache", *words]
+        command = [
+            "kubectl",
+            "--kubeconfig",
+            self.kubeconfig(),
+            "--cache-dir",
+            self.directory / "cache",
+            *words,
+        ]
         done = subprocess.run(command, capture_output=True, text=True, **options)
         assert done.returncode == 0, done.stderr
         return done
@@ -161,7 +182,9 @@ class Cluster:
     def requests(self):
         """The requests of pluginwatcher so far, from the audit log, as (verb, URI)."""
         records = map(json.loads, (self.directory / "audit.log").read_text().split("\n")[:-1])
-        return [(r["verb"], r["requestURI"]) for r in records if r.get("userAgent") == "pluginwatcher"]
+        return [
+            (r["verb"], r["requestURI"]) for r in records if r.get("userAgent") == "pluginwatcher"
+        ]
 
 
 def _checked(reply):
@@ -173,7 +196,9 @@ def _message(*fields):
     """Protobuf from (number, value) pairs, for the few replies that a container runtime owes."""
 
     def varint(number):
-        return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+        return (
+            bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+        )
 
     def encode(number, value):
         if isinstance(value, int):
@@ -185,8 +210,15 @@ def _message(*fields):
 
 class _EmptyRuntime(grpc.GenericRpcHandler):
     def service(self, details):
-        usage = _message((1, time.time_ns()), (2, _message((1, b"/var/lib"))), (3, _message((1, 1))), (4, _message((1, 1))))
-        conditions = [(1, _message((1, name), (2, 1))) for name in (b"RuntimeReady", b"NetworkReady")]
+        usage = _message(
+            (1, time.time_ns()),
+            (2, _message((1, b"/var/lib"))),
+            (3, _message((1, 1))),
+            (4, _message((1, 1))),
+        )
+        conditions = [
+            (1, _message((1, name), (2, 1))) for name in (b"RuntimeReady", b"NetworkReady")
+        ]
         replies = {
             "Version": _message((1, b"0.1.0"), (2, b"empty"), (3, b"1.0.0"), (4, b"v1")),
             "Status": _message((1, _message(*conditions))),
@@ -233,11 +265,17 @@ class RealKubelet:
     def start(self, *flags):
         words = [
             *("kubelet", f"--config={self._config}", f"--hostname-override={self.name}"),
-            *(f"--kubeconfig={self._cluster.kubeconfig(self._user)}", "--node-ip=127.0.0.1", *flags),
+            *(
+                f"--kubeconfig={self._cluster.kubeconfig(self._user)}",
+                "--node-ip=127.0.0.1",
+                *flags,
+            ),
         ]
         self._program = Program(words, self._cluster.directory / "kubelet.log")
         self.pid = self._program.process.pid
-        self._program.wait_for(lambda: knock(str(self.root / "device-plugins/kubelet.sock")).reach == "listening")
+        self._program.wait_for(
+            lambda: knock(str(self.root / "device-plugins/kubelet.sock")).reach == "listening"
+        )
         self._program.wait_for(lambda: self._cluster.get(CSINODES, self.name))
 
     def kill(self):

@@ -45,6 +45,7 @@ class Watcher(_Published):
             *("run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
             *("--node-name", self.name, "--register-node", *flags),
         )
+        self.pid = self.service.process.pid
         self.service.wait_log("watching")
         until(self.csinode)
 

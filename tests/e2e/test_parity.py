@@ -33,7 +33,9 @@ class TestOnePluginAppears:
         assert_outcome(subject, scenario, plugin)
         if scenario.id != "getinfo-fails-once" and "GetInfo" in plugin.calls:
             is_failure = not scenario.told or scenario.id == "notify-fails"
-            is_retried = subject.differs("retry-register", kubelet=scenario.retried, ours=is_failure)
+            is_retried = subject.differs(
+                "retry-register", kubelet=scenario.retried, ours=is_failure
+            )
             assert (plugin.calls.count("GetInfo") > 1) is is_retried
         if subject.is_kubelet:
             self.assert_check_agrees(scenario, plugin)
@@ -51,8 +53,20 @@ class TestOnePluginAppears:
         settings = dict(scenario.settings)
         faults = [f"--fault={fault}" for fault in settings.pop("faults", ())]
         code, report = cli_json(
-            *("check", "--only=socket,get-info,registration,devices,dra-service", "--timeout=3", "--"),
-            *(*FAKEPLUGIN, scenario.kind, "--root-dir={root}", "--settings", json.dumps(settings), *faults),
+            *(
+                "check",
+                "--only=socket,get-info,registration,devices,dra-service",
+                "--timeout=3",
+                "--",
+            ),
+            *(
+                *FAKEPLUGIN,
+                scenario.kind,
+                "--root-dir={root}",
+                "--settings",
+                json.dumps(settings),
+                *faults,
+            ),
         )
         assert code == (0 if was_accepted and not is_useless else 1), report["findings"]
         assert scenario.rule in {*rules_in(report), None}
@@ -65,11 +79,18 @@ def test_lifecycle(subject, stack, scenario):
 
 def flags_of(subject):
     node = subject.node()
-    return node["metadata"].get("annotations", {}).get(ATTACH), node["status"]["nodeInfo"]["kubeProxyVersion"]
+    return node["metadata"].get("annotations", {}).get(ATTACH), node["status"]["nodeInfo"][
+        "kubeProxyVersion"
+    ]
 
 
 def assert_owned(subject):
-    owner = {"apiVersion": "v1", "kind": "Node", "name": subject.name, "uid": subject.node()["metadata"]["uid"]}
+    owner = {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "name": subject.name,
+        "uid": subject.node()["metadata"]["uid"],
+    }
     assert subject.csinode()["metadata"]["ownerReferences"] == [owner]
 
 
@@ -89,7 +110,10 @@ def test_ready_condition(subject):
 
 
 def test_flags_off_and_on_again(subject):
-    subject.restart("--enable-controller-attach-detach=false", "--feature-gates=DisableNodeKubeProxyVersion=false")
+    subject.restart(
+        "--enable-controller-attach-detach=false",
+        "--feature-gates=DisableNodeKubeProxyVersion=false",
+    )
     until(lambda: flags_of(subject), expected=(None, "v1.34.3"))
     subject.restart()
     until(lambda: flags_of(subject), expected=("true", ""))
@@ -114,10 +138,16 @@ def test_plugins_that_left_while_it_was_down(subject, stack, cluster):
 
 
 def test_slices_of_a_lost_dra_driver(subject, stack, cluster):
-    lost, kept = (subject.plugin(stack, "dra", name=f"{name}.example.com") for name in ("lost", "kept"))
+    lost, kept = (
+        subject.plugin(stack, "dra", name=f"{name}.example.com") for name in ("lost", "kept")
+    )
     for plugin in (lost, kept):
         assert plugin.wait_verdict() == YES
-        spec = {"driver": plugin.name, "nodeName": subject.name, "pool": {"name": "p", "resourceSliceCount": 1}}
+        spec = {
+            "driver": plugin.name,
+            "nodeName": subject.name,
+            "pool": {"name": "p", "resourceSliceCount": 1},
+        }
         cluster.create(SLICES, f"{subject.name}-{plugin.name}", spec=spec)
     subject.settle()
     lost.kill()
@@ -146,7 +176,10 @@ def test_csinode_deleted(subject, stack, cluster):
     cluster.delete(CSINODES, subject.name)
     plugin = subject.plugin(stack, "device", name="example.com/barrier")
     until(lambda: plugin.name in subject.node()["status"]["capacity"])
-    until(lambda: bool(subject.csinode()), expected=subject.differs("repair", kubelet=False, ours=True))
+    until(
+        lambda: bool(subject.csinode()),
+        expected=subject.differs("repair", kubelet=False, ours=True),
+    )
 
 
 def test_a_new_node_with_taints(subject, cluster):
@@ -154,11 +187,16 @@ def test_a_new_node_with_taints(subject, cluster):
     for collection in (NODES, CSINODES):
         cluster.delete(collection, subject.name)
     subject.start("--register-with-taints=a=b:NoSchedule,c:NoExecute", "--node-labels=x.io/new=1")
-    taints = [{"key": "a", "value": "b", "effect": "NoSchedule"}, {"key": "c", "effect": "NoExecute"}]
+    taints = [
+        {"key": "a", "value": "b", "effect": "NoSchedule"},
+        {"key": "c", "effect": "NoExecute"},
+    ]
     assert subject.node()["spec"]["taints"] == taints
     assert_owned(subject)
 
-    subject.restart("--register-with-taints=other:NoSchedule", "--node-labels=x.io/new=2,x.io/more=3")
+    subject.restart(
+        "--register-with-taints=other:NoSchedule", "--node-labels=x.io/new=2,x.io/more=3"
+    )
     subject.settle()
     assert subject.node()["spec"]["taints"] == taints
     labels = subject.node()["metadata"]["labels"]
@@ -171,7 +209,10 @@ def test_a_stale_owner(subject, cluster):
     subject.start()
     until(subject.node)
     subject.settle()
-    is_owned = subject.csinode()["metadata"]["ownerReferences"][0]["uid"] == subject.node()["metadata"]["uid"]
+    is_owned = (
+        subject.csinode()["metadata"]["ownerReferences"][0]["uid"]
+        == subject.node()["metadata"]["uid"]
+    )
     assert is_owned is subject.differs("repair", kubelet=False, ours=True)
 
 
@@ -184,11 +225,28 @@ def test_a_second_watcher_is_refused(subject, stack, cluster, root):
         ("run", "--root-dir", root, "--device-plugin-dir", subject.root / "device-plugins"),
         ("check", "--socket", plugin.socket),
         ("check", "--csi-endpoint", plugin.endpoint),
-        ("check", "--", *FAKEPLUGIN, "csi", "--root-dir={root}", f'--settings={{"advertise": "{plugin.endpoint}"}}'),
+        (
+            "check",
+            "--",
+            *FAKEPLUGIN,
+            "csi",
+            "--root-dir={root}",
+            f'--settings={{"advertise": "{plugin.endpoint}"}}',
+        ),
     ]
     if subject.is_kubelet:
         until(lambda: cluster.get(LEASES, subject.name))
-        attempts.append(("run", "--root-dir", root, "--kubeconfig", cluster.kubeconfig(), "--node-name", subject.name))
+        attempts.append(
+            (
+                "run",
+                "--root-dir",
+                root,
+                "--kubeconfig",
+                cluster.kubeconfig(),
+                "--node-name",
+                subject.name,
+            )
+        )
     for words in attempts:
         done = cli(*words)
         assert done.returncode == 2, words

@@ -1,0 +1,1 @@
+"""`make bench`: the real kubelet and pluginwatcher, with the same plugins and API server."""

@@ -1,0 +1,50 @@
+"""SIGKILL at random points while publishing: the objects converge, with no ghost and no loss."""
+
+import json
+import random
+import signal
+
+import pytest
+
+from tests.subjects import NODE_ID
+from tests.support import SOAK, until
+
+
+@pytest.mark.parametrize("seed", range(20 if SOAK else 2))
+def test_the_objects_converge(ours, fake, seed):
+    rng, live = random.Random(seed), {}
+
+    def churn():
+        for _ in range(8):
+            kind = rng.choice(["csi", "csi", "device"])
+            name = f"n{rng.randrange(8)}.io" + "/x" * (kind == "device")
+            if name in live:
+                plugin, _ = live.pop(name)
+                rng.choice([plugin.stop, plugin.kill])()
+            if rng.random() < 0.7:
+                node_id = f"id{rng.randrange(100)}"
+                live[name] = fake(kind, name=name, node_id=node_id, shared=True), node_id
+
+    ours.start("--register-node").stop(signal.SIGKILL)
+    for _ in range(6):
+        churn()
+        service = ours.spawn()
+        service.wait_log("watching")
+        churn()
+        service.wait_log("registered", rng.randint(1, max(len(live) // 2, 1)))
+        service.stop(signal.SIGKILL)
+    churn()
+    ours.start()
+
+    def stored():
+        node = ours.node()
+        entries = {each["name"]: each["nodeID"] for each in ours.csinode()["spec"]["drivers"] or []}
+        annotation = json.loads(node["metadata"]["annotations"].get(NODE_ID, "{}"))
+        devices = [
+            {n for n, count in node["status"].get(key, {}).items() if count != "0"}
+            for key in ("capacity", "allocatable")
+        ]
+        return entries, annotation, devices
+
+    drivers = {name: node_id for name, (_, node_id) in live.items() if "/" not in name}
+    until(stored, expected=(drivers, drivers, [set(live) - set(drivers)] * 2))

@@ -1,0 +1,177 @@
+"""`doctor` and `monitor` with no API server. tests/e2e plants faults under a real kubelet."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import PLUGINWATCHER, Service, cli, cli_json, http_get, rules_in, until
+
+# Ends the process at the first attempt to change a file, send on a socket or start a program.
+AUDITED = """
+import os, sys
+FORBIDDEN = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.link", "os.symlink", "os.chmod",
+             "os.kill", "socket.bind", "socket.sendto", "socket.sendmsg", "subprocess.Popen"}
+def audit(event, args):
+    if event in FORBIDDEN or event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+        print("forbidden:", event, args, file=sys.stderr, flush=True)
+        os._exit(99)
+sys.addaudithook(audit)
+sys.modules["grpc"] = None
+from pluginwatcher.cli import main
+main()
+"""
+
+
+def about(root, report):
+    """Other tests' plugins share this machine, so only what lies under the root counts."""
+    return {
+        (f["rule"], f["subject"].rpartition("/")[2]): f
+        for f in report["findings"]
+        if f["subject"].startswith(str(root))
+    }
+
+
+@pytest.fixture
+def listener(root, stack):
+    (root / "plugins_registry").mkdir()
+
+    def bind(name, backlog=None):
+        bound = stack.enter_context(socket.socket(socket.AF_UNIX))
+        bound.bind(str(root / "plugins_registry" / name))
+        if backlog is not None:
+            bound.listen(backlog)
+        return bound
+
+    return bind
+
+
+def test_four_kinds_of_stale_socket(root, listener, stack):
+    registry = root / "plugins_registry"
+    listener("refused")
+    listener("full", backlog=0)
+    stack.enter_context(socket.socket(socket.AF_UNIX)).connect(str(registry / "full"))
+    listener("denied", backlog=5)
+    (registry / "denied").chmod(0)
+    (registry / "missing").symlink_to("nowhere")
+    command = ["unshare", "--user", *PLUGINWATCHER, "doctor", "--format=json", "--root-dir", root]
+    done = subprocess.run(command, capture_output=True, timeout=60)
+    found = about(root, json.loads(done.stdout))
+    assert done.returncode == 1
+    for name, text in {
+        "refused": "refused",
+        "full": "timed out",
+        "denied": "denied",
+        "missing": "missing",
+    }.items():
+        assert text in found.pop(("stale-socket", name))["message"]
+    assert found == {}
+
+
+def test_it_only_looks(root, listener, fake):
+    spy = listener("spy-reg.sock", backlog=5)
+    listener("dead-reg.sock")
+    plugin = fake("csi")
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", AUDITED, "doctor", "--root-dir", root],
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "stale-socket" in done.stdout
+    with spy.accept()[0] as connection:
+        assert connection.recv(100) == b""
+    assert plugin.calls == []
+
+
+def test_the_audit_would_notice_a_write(root):
+    code = AUDITED.replace('sys.modules["grpc"] = None', "")
+    done = subprocess.run(
+        [sys.executable, "-B", "-c", code, "run", "--root-dir", root],
+        capture_output=True,
+        timeout=60,
+    )
+    assert done.returncode == 99
+
+
+def test_a_missing_registry_is_reported_and_not_made(root):
+    code, report = cli_json("doctor", "--root-dir", root)
+    assert (code, list(about(root, report))) == (1, [("registry-unwatchable", "plugins_registry")])
+    assert list(root.iterdir()) == []
+    assert cli("doctor", "--root-dir", root / "none").returncode == 2
+
+
+def test_no_api_access_is_unknown_and_an_expected_plugin_is_missed(root, fake):
+    fake("csi")
+    code, report = cli_json(
+        "doctor",
+        "--root-dir",
+        root,
+        "--expect=fake.csi.example.com",
+        "--expect=absent.io",
+        "--expect=a.io/b",
+    )
+    subjects = {(f["rule"], f["subject"]) for f in report["findings"]}
+    assert code == 1
+    assert subjects >= {
+        ("unknown", "API server"),
+        ("unknown", "a.io/b"),
+        ("expected-missing", "absent.io"),
+    }
+    assert ("expected-missing", "fake.csi.example.com") not in subjects
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault", "rule"),
+    [
+        ("csi", "hidden-socket", "socket-ignored"),
+        ("csi", "long-path", "socket-path-too-long"),
+        ("csi", "wrong-service", "not-a-registration-socket"),
+        ("csi", "dead-endpoint", "endpoint-dead"),
+        ("csi", "unix-endpoint", "endpoint-not-a-path"),
+        ("csi", "bad-type", "unknown-plugin-type"),
+        ("csi", "slow-getinfo", "getinfo-timeout"),
+        ("device", "bad-name", "resource-name-invalid"),
+        ("dra", "bad-version", "dra-service-unsupported"),
+    ],
+)
+def test_get_info_adds_one_call_and_its_checks(root, fake, kind, fault, rule):
+    plugin = fake(kind, faults=fault)
+    _, report = cli_json("doctor", "--root-dir", root, "--get-info")
+    assert list(about(root, report)) == [(rule, plugin.socket.name)]
+    assert set(plugin.calls) <= {"GetInfo"}
+
+
+def test_inotify_near_its_limit(root, listener):
+    """In namespaces of its own, where it sees only the hog."""
+    hog = "import ctypes, subprocess, sys\n"
+    hog += "for _ in range(9): ctypes.CDLL(None).inotify_init()\nsubprocess.run(sys.argv[1:])"
+    script = 'echo 10 > /proc/sys/user/max_inotify_instances && exec "$@"'
+    jail = ["unshare", "-Urpf", "--mount-proc", "sh", "-c", script, "sh", sys.executable, "-c", hog]
+    done = subprocess.run(
+        [*jail, *PLUGINWATCHER, "doctor", "--root-dir", root],
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert "holds 9 of the 10 that user.max_inotify_instances allows" in done.stdout
+
+
+def test_monitor_is_woken_by_file_events_and_logs_each_change_once(root, listener):
+    words = ["--root-dir", root, "--http-endpoint=127.0.0.1:0", "--grace=0.2", "--interval=3600"]
+    path = root / "plugins_registry/dead-reg.sock"
+    with Service("monitor", *words) as monitor:
+        until(lambda: http_get(monitor.port, "/readyz")[0], expected=200)
+        listener(path.name)
+        monitor.wait_log("found", subject=str(path))
+        assert "stale-socket" in rules_in(json.loads(http_get(monitor.port, "/status")[1]))
+        assert 'pluginwatcher_sockets{reach="refused"} 1.0' in http_get(monitor.port, "/metrics")[1]
+        path.unlink()
+        monitor.wait_log("resolved", subject=str(path))
+        path.parent.rmdir()
+        until(lambda: http_get(monitor.port, "/healthz")[0], expected=503)
+        assert monitor.stop() == 0
+    assert len(monitor.logged("found", subject=str(path))) == 1
+    assert list(root.iterdir()) == []
