@@ -34,6 +34,7 @@ COMPARED = {
     "100 csi": ("100 CSI drivers at once", "s", 8),
     "100 device": ("100 device plugins at once", "s", None),
     "1000 device": ("1,000 device plugins at once", "s", 1),
+    "1000 device stored": ("The same, until the Node has all their devices", "s", None),
     "100 device memory": ("Memory added by 100 device plugins", "MiB", None),
     "1000 device memory": ("Memory added by 1,000 device plugins", "MiB", None),
     "idle cpu": ("Idle CPU, 10 plugins", "% of a core", 4),

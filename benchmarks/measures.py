@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import median, quantiles
-from typing import Protocol
+from typing import Any, Protocol
 
 from benchmarks.plugins import hanging, register, staged
 from fakeplugin import FakePlugin
@@ -22,6 +22,13 @@ class Watcher(Protocol):
     root: Path
     pid: int
     is_kubelet: bool
+
+    def node(self) -> dict[str, Any]: ...
+
+
+def _resources(watcher: Watcher) -> int:
+    allocatable = watcher.node()["status"].get("allocatable", {})
+    return sum(name.startswith("example.com/") and n == "2" for name, n in allocatable.items())
 
 
 def _cpu_seconds(pid: int) -> float:
@@ -61,9 +68,17 @@ async def burst(watcher: Watcher, kind: str, count: int) -> Figures:
     async with staged(watcher.root, kind, count) as plugins:
         await asyncio.sleep(1 + random.random())
         before = _mib(watcher.pid)
+        started = time.perf_counter()
         seconds = await register(plugins)
+        while kind == "device" and await asyncio.to_thread(_resources, watcher) < count:
+            await asyncio.sleep(0.1)
+        stored = time.perf_counter() - started
         await asyncio.sleep(2)
-        return {f"{count} {kind}": seconds, f"{count} {kind} memory": _mib(watcher.pid) - before}
+        return {
+            f"{count} {kind}": seconds,
+            f"{count} {kind} stored": stored,
+            f"{count} {kind} memory": _mib(watcher.pid) - before,
+        }
 
 
 async def idle(watcher: Watcher) -> Figures:

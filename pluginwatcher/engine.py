@@ -5,8 +5,8 @@ when the path leads elsewhere; so the old plugin is deregistered before the new 
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pluginwatcher import rpc
@@ -17,33 +17,8 @@ from pluginwatcher.dispatch import Dispatcher, Stopped
 from pluginwatcher.errors import Refusal
 from pluginwatcher.events import Event
 from pluginwatcher.rules import finding
-from pluginwatcher.runtime import Runtime, blame
+from pluginwatcher.runtime import Lane, Runtime, blame
 from pluginwatcher.sockets import Identity, identify, reach_of
-
-
-class _Lane:
-    """Paces handshakes, so that a burst cannot make us miss the plugins' one-second deadline.
-
-    A place is given up after a moment even if the handshake goes on: hung plugins block nobody.
-    """
-
-    def __init__(self) -> None:
-        self._places = asyncio.Semaphore(32)
-
-    @asynccontextmanager
-    async def place(self) -> AsyncIterator[Callable[[], None]]:
-        await self._places.acquire()
-
-        def leave() -> None:
-            if not timer.cancelled():
-                timer.cancel()
-                self._places.release()
-
-        timer = asyncio.get_running_loop().call_later(0.1, leave)
-        try:
-            yield leave
-        finally:
-            leave()
 
 
 @dataclass
@@ -60,8 +35,8 @@ class Engine:
         self._dispatcher = dispatcher
         self._tasks = tasks
         self._owned: dict[str, _Serving | None] = {}
-        # Retries have their own lane, so that they never delay a newcomer.
-        self._first_tries, self._retries = _Lane(), _Lane()
+        self._retries = Lane()
+        """Apart from the first tries, so that a retry never delays a newcomer."""
 
     def look(self, path: str, *, admit: bool) -> None:
         """Bring a path's worker in line with what is there now. With admit, one may start."""
@@ -102,7 +77,7 @@ class Engine:
     async def _serve(self, connection: rpc.Connection) -> None:
         """Register one socket and keep it so. The backoff is local: a new socket starts afresh."""
         deadlines = self._runtime.deadlines
-        lane, backoff = self._first_tries, deadlines.first_retry
+        lane, backoff = self._runtime.first_tries, deadlines.first_retry
         while True:
             async with lane.place() as leave_lane:
                 await self._attempt(connection, leave_lane, backoff)

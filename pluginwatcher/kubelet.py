@@ -23,7 +23,7 @@ from pluginwatcher.layout import Layout
 from pluginwatcher.legacy import LegacyRoute
 from pluginwatcher.node import NodeState, default_labels
 from pluginwatcher.ownership import claim
-from pluginwatcher.runtime import Runtime, cancel, uninterrupted
+from pluginwatcher.runtime import Lane, Runtime, cancel, uninterrupted
 
 REPLAYED_EVENTS = 1000
 UNREAD_EVENTS = 100_000
@@ -152,6 +152,7 @@ class Kubelet:
         self.roster.clear()
         self.state.restart()
         runtime = self.runtime
+        runtime.first_tries = Lane()  # the last run may have had another event loop
         self.devices = DeviceHandler(runtime)
         built_in = {CSI: CsiHandler(runtime), DEVICE: self.devices, DRA: DraHandler(runtime)}
         chosen: dict[str, Any] = built_in | self._overrides

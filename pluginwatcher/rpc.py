@@ -7,10 +7,10 @@ call object leaves this module: while one is referenced, a closed channel keeps 
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -125,9 +125,8 @@ class Connection:
         # A new channel each time: an old one would sit out gRPC's own backoff of a second.
         await self._close_channel()
         self._channel = grpc.aio.insecure_channel(f"unix:{self.pin.address}", self._options)
-        while (state := self._channel.get_state(try_to_connect=True)) not in (_READY, _FAILED):
-            await self._left(state)
-        return state is _READY
+        await self._wait(_connected(self._channel))
+        return self.is_ready
 
     async def hang_up(self) -> None:
         """Close the channel, unless another holder is using it."""
@@ -137,8 +136,8 @@ class Connection:
     async def until_dead(self) -> None:
         """Return once nobody listens any more. A live server may drop a connection, too."""
         while True:
-            if self.is_ready:
-                await self._left(_READY)
+            if self._channel and self.is_ready:
+                await self._wait(_disconnected(self._channel))
             # A dying process closes its connections and its listener in no fixed order.
             await asyncio.sleep(0.01)
             if knock(self.pin.address).reach == "refused":
@@ -221,11 +220,10 @@ class Connection:
         except grpc.aio.AioRpcError as error:
             return _failure(method, error, deadline)
 
-    async def _left(self, state: grpc.ChannelConnectivity) -> None:
-        # A cancelled waiter would report later, to a loop that may be closed by then. So it is
-        # shielded, and ends when the channel closes.
-        assert self._channel
-        self._waiter = asyncio.create_task(_state_change(self._channel, state))
+    async def _wait(self, waiting: Coroutine[Any, Any, None]) -> None:
+        # A cancelled wait on a channel would report later, to a loop that may be closed by then.
+        # So it is shielded, and ends when the channel closes.
+        self._waiter = asyncio.create_task(waiting)
         await asyncio.shield(self._waiter)
 
     async def _close_channel(self) -> None:
@@ -236,9 +234,15 @@ class Connection:
             await asyncio.wait([self._waiter], timeout=1)
 
 
-async def _state_change(channel: grpc.aio.Channel, state: grpc.ChannelConnectivity) -> None:
-    with suppress(grpc.aio.UsageError):  # closed before this task began
-        await channel.wait_for_state_change(state)
+async def _connected(channel: grpc.aio.Channel) -> None:
+    with suppress(grpc.aio.UsageError):  # it has been closed
+        while (state := channel.get_state(try_to_connect=True)) not in (_READY, _FAILED):
+            await channel.wait_for_state_change(state)
+
+
+async def _disconnected(channel: grpc.aio.Channel) -> None:
+    with suppress(grpc.aio.UsageError):
+        await channel.wait_for_state_change(_READY)
 
 
 def _failure(method: Method[R], error: grpc.aio.AioRpcError, deadline: float | None) -> CallError:

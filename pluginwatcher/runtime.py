@@ -1,8 +1,8 @@
 """What the engine and the built-in handlers share: events, deadlines, tasks and connections."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from google.protobuf.message import Message
@@ -43,6 +43,31 @@ async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
         raise cancelled
 
 
+class Lane:
+    """Paces handshakes, so that a burst cannot make us miss the plugins' one-second deadline.
+
+    A place is given up after a moment even if the handshake goes on: hung plugins block nobody.
+    """
+
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(32)
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[Callable[[], None]]:
+        await self._places.acquire()
+
+        def leave() -> None:
+            if not timer.cancelled():
+                timer.cancel()
+                self._places.release()
+
+        timer = asyncio.get_running_loop().call_later(0.1, leave)
+        try:
+            yield leave
+        finally:
+            leave()
+
+
 class Runtime:
     tasks: asyncio.TaskGroup
     """Owns the handlers' background work, and outlives every handler call."""
@@ -53,6 +78,7 @@ class Runtime:
         self.node = node
         self.deadlines = deadlines
         self.emit = emit
+        self.first_tries = Lane()
         self.connections: dict[str, Connection] = {}
         """The engine's connection to each registration socket."""
 

@@ -74,7 +74,7 @@ def test_several_nodes_need_a_name(read, text):
         ("", "holds no Node"),
         ('{"kind": "List", "items": []}', "holds no Node"),
         ("NAME   STATUS\nn1     Ready\n", "something other than a Node"),
-        ('{"kind": "Pod", "metadata": {"name": "a"}}', "something other than a Node"),
+        ('{"kind": "Pod", "metadata": {"name": "a"}}', 'its kind is "Pod", not "Node"'),
         ('{"kind": "List", "items": 3}', "something other than a Node"),
         ('{"kind": "Node"}', "no valid metadata.name"),
         ('{"kind": "Node", "metadata": {"name": "a", "labels": ["x"]}}', "labels is not a mapping"),

@@ -1,6 +1,7 @@
 """`pluginwatcher run`."""
 
 import socket
+import sys
 from pathlib import Path
 
 import click
@@ -83,6 +84,8 @@ def run(
         kube_proxy_version=not settings.parse_feature_gates(feature_gates)[settings.PROXY_GATE],
     )
 
+    # Or structlog would keep 5 MiB of rich loaded, to draw tracebacks that we never log.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
     from pluginwatcher.daemon.logs import make_log
     from pluginwatcher.daemon.process import run_until_signalled
     from pluginwatcher.daemon.run import Daemon, RunOptions

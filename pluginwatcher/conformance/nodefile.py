@@ -62,8 +62,11 @@ def _choose(documents: list[Any], name: str | None) -> Object:
         items = document.get("items") or [] if kind in ("List", "NodeList") else [document]
         for item in items if isinstance(items, list) else [None]:
             # The server leaves the kind out of a NodeList's items.
-            if not isinstance(item, dict) or (kind != "NodeList" and item.get("kind") != "Node"):
+            if not isinstance(item, dict):
                 raise ValueError(f"it holds something other than a Node; {_HOW}")
+            if kind != "NodeList" and (other := item.get("kind")) != "Node":
+                shown = quote(other) if isinstance(other, str) else "missing"
+                raise ValueError(f'its kind is {shown}, not "Node"; {_HOW}')
             metadata = _mapping(item, "metadata")
             found = metadata.get("name")
             if not (isinstance(found, str) and is_subdomain(found)):

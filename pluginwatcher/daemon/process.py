@@ -1,6 +1,7 @@
 """What both daemons need from their process: a clean stop on a signal, and enough descriptors."""
 
 import asyncio
+import gc
 import resource
 import signal
 from collections.abc import Coroutine
@@ -13,6 +14,9 @@ from pluginwatcher.errors import sole
 def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # A burst makes many long-lived objects at once. By default they would be scanned over and over.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
     async def supervise() -> None:
         task = asyncio.create_task(main)

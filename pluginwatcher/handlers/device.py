@@ -84,6 +84,9 @@ class DeviceHandler:
 
     async def _stream(self, instance: Instance) -> None:
         plugin = instance.plugin
+        # In a burst, the handshakes that are already waiting go first.
+        async with self._runtime.first_tries.place():
+            pass
         try:
             async with aclosing(instance.connection.newest(rpc.LIST_AND_WATCH)) as lists:
                 async for data in lists:

@@ -1,12 +1,12 @@
 """The two subjects that share a real API server."""
 
 import shutil
-import signal
 from pathlib import Path
 
-from tests.e2e.rig import CSINODES, NODES, RealKubelet
+from pluginwatcher.sockets import knock
+from tests.e2e.rig import CSINODES, NODES, Program, RealKubelet
 from tests.subjects import Subject
-from tests.support import Service, until
+from tests.support import PLUGINWATCHER
 
 
 class _Published(Subject):
@@ -41,20 +41,26 @@ class Watcher(_Published):
 
     def start(self, *flags):
         kubeconfig = self.cluster.kubeconfig("system:node:watcher")
-        self.service = Service(
-            *("run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
+        words = [
+            *(*PLUGINWATCHER, "run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
             *("--node-name", self.name, "--register-node", *flags),
-        )
-        self.pid = self.service.process.pid
-        self.service.wait_log("watching")
-        until(self.csinode)
+        ]
+        self._log = self.cluster.directory / "watcher.log"
+        self._program = Program(words, self._log)
+        self.pid = self._program.process.pid
+        status_socket = str(self.root / "pluginwatcher.sock")
+        self._program.wait_for(lambda: knock(status_socket).reach == "listening" and self.csinode())
+
+    def log(self):
+        return self._log.read_text()
 
     def kill(self):
-        self.service.stop(signal.SIGKILL)
+        self._program.kill()
 
     def close(self):
-        with self.service:
-            assert self.service.stop() == 0
+        self._program.process.terminate()
+        assert self._program.process.wait(20) == 0
+        assert "Traceback" not in self.log()
         for collection in (CSINODES, NODES):
             self.cluster.delete(collection, self.name)
         shutil.rmtree(self.root)

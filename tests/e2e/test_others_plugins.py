@@ -47,7 +47,7 @@ def test_grpc_js(subject, start):
     assert process.stop() == 0
     subject.holds("example.com/js", counts(3, 0))
     if not subject.is_kubelet:
-        subject.service.wait_log("deregistered", name="example.com/js")
+        until(lambda: "deregistered type=DevicePlugin name=example.com/js" in subject.log())
 
 
 def test_the_authority_on_the_wire(subject, start):

@@ -41,7 +41,7 @@ def test_a_burst_is_coalesced_and_a_refused_driver_fails_alone(ours, cluster, fa
         "resources": ["csinodes"],
     }
     check = {
-        "expression": "!has(object.spec.drivers) || "
+        "expression": "!has(object.spec.drivers) || object.spec.drivers == null || "
         "object.spec.drivers.all(d, d.nodeID != 'banned')",
         "message": "not that one",
     }
