@@ -105,6 +105,7 @@ class SyncKubelet:
 
     def start_fake(self, kind: str, **settings: Any) -> FakePlugin:
         """Start a fake plugin here. It is stopped with the kubelet."""
+        self._ask(self._records.expect_newcomer)
         return self._stack.enter_context(FakePlugin(kind, self.root_dir, **settings))
 
     def start_process(
@@ -115,6 +116,7 @@ class SyncKubelet:
         cwd: str | os.PathLike[str] | None = None,
     ) -> PluginProcess:
         """Start a command, with `check`'s placeholders. It is stopped with the kubelet."""
+        self._ask(self._records.expect_newcomer)
         process = PluginProcess(command, self._kubelet.layout, env, cwd)
         self._stack.callback(process.stop, 2)
         self._processes.append(process)

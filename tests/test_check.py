@@ -115,7 +115,7 @@ def fake_command(arguments):
 
 
 def check(arguments, *options):
-    return cli_json("check", *options, "--", *fake_command(arguments))
+    return cli_json("check", "--settle=0.4", *options, "--", *fake_command(arguments))
 
 
 def statuses(report):
@@ -218,6 +218,58 @@ def test_a_sidecar_that_crashes_is_not_covered_for():
     code, report = check(DRIVER_ONLY, "--timeout=5", "--sidecar", "sh -c 'echo oh no; exit 3'")
     assert (code, rules_in(report)) == (1, {"command-exited"})
     assert "[sidecar 1] oh no" in report["output"]
+
+
+def in_turn(*steps):
+    """A shell script of fakes, which run in the background, and of other commands."""
+    lines = (
+        f"{shlex.join(fake_command(s))} &" if s[:3] in ("csi", "dev") else f"{s};" for s in steps
+    )
+    return ["sh", "-c", f"{' '.join(lines)} wait"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "rule"),
+    [
+        ([DRIVER_ONLY, "sleep 1.7", "csi --shared --fault=bad-version"], "csi-version-unsupported"),
+        (["device", "sleep 1", "device --name=bad"], "resource-name-invalid"),
+        (["device --fault=register-once", "sleep 1.5", "kill -9 $!"], "device-stream-failed"),
+        (["csi", "sleep 1.5", "exit 1"], "command-exited"),
+    ],
+    ids=["late own registrar", "second resource", "stream dies", "crashes"],
+)
+def test_a_fault_that_follows_a_good_start(steps, rule):
+    code, report = cli_json("check", "--settle=4", "--only=registration", "--", *in_turn(*steps))
+    assert (code, rules_in(report, "error")) == (1, {rule})
+
+
+def test_a_slow_starter_is_really_started_first():
+    command = in_turn("sleep 3", "device --fault=no-wait-for-kubelet")
+    _, report = cli_json(
+        "check", "--settle=0", "--timeout=6", "--only=plugin-first", "--", *command
+    )
+    assert rules_in(report) == {"needs-kubelet-first"}
+
+
+def test_a_sidecar_may_exit_until_a_slow_driver_is_up():
+    sidecar = shlex.join(["sh", "-c", f"test -S {{csi_socket}} && exec {stock_registrar()}"])
+    words = ["--only=registration", "--settle=0", "--sidecar", sidecar]
+    code, report = cli_json("check", *words, "--", *in_turn("sleep 6", DRIVER_ONLY))
+    assert (code, rules_in(report)) == (0, {"registered-late"})
+
+
+def test_the_stand_in_finds_any_csi_socket_or_says_why_it_stayed_out():
+    driver = "csi --route=none --endpoint=plugins/a/driver.sock"
+    assert check(driver, "--only=registration")[1]["played_registrar"]
+    [finding] = check(driver, "--no-registrar", "--timeout=3")[1]["findings"]
+    assert "did not play the registrar, because --no-registrar is set" in finding["message"]
+
+
+def test_only_does_not_hide_that_it_never_registered():
+    code, report = check("csi --fault=empty-node-id", "--only=socket,kubelet-restart")
+    assert (code, rules_in(report)) == (1, {"node-id-empty"})
+    _, report = check("csi --fault=empty-node-id", "--skip=node-id-empty")
+    assert (statuses(report)["registration"], report["findings"]) == ("skipped", [])
 
 
 def test_a_running_socket(fake):

@@ -119,7 +119,7 @@ def test_a_signal_ends_it_cleanly_whatever_plugins_are_doing(root, daemon, fake,
 def test_it_starts_again_after_sigkill(root, daemon, fake):
     first = daemon()
     plugins = [fake("csi"), fake("device", route="kubelet.sock")]
-    first.wait_log("registered", 2)
+    assert [plugin.wait_verdict() for plugin in plugins] == [(True, "")] * 2
     first.stop(signal.SIGKILL)
     assert cli("status", "--root-dir", root).returncode == 2
     daemon()

@@ -144,6 +144,17 @@ def test_get_info_adds_one_call_and_its_checks(root, fake, kind, fault, rule):
     assert set(plugin.calls) <= {"GetInfo"}
 
 
+def test_expect_takes_whole_names_and_points_to_the_cause(root, listener):
+    listener("csi-a.example.com.sock", backlog=5)
+    listener("dead.io-reg.sock")
+    names = ["csi-a.example.com", "example.com", "plugins", "dead.io"]
+    _, report = cli_json("doctor", "--root-dir", root, *(f"--expect={name}" for name in names))
+    missing = {f["subject"]: f for f in report["findings"] if f["rule"] == "expected-missing"}
+    assert list(missing) == names[1:]
+    assert "see stale-socket" in missing["dead.io"]["message"]
+    assert list(about(root, report)) == [("stale-socket", "dead.io-reg.sock")]
+
+
 def test_inotify_near_its_limit(root, listener):
     """In namespaces of its own, where it sees only the hog."""
     hog = "import ctypes, subprocess, sys\n"

@@ -224,6 +224,22 @@ def test_waits_are_about_the_latest_instance(kubelet, fake_plugin):
     assert kubelet.wait_deregistered(CSI).node_id == "c"
 
 
+def test_a_killed_or_departed_instance_does_not_answer_for_its_successor(kubelet, fake_plugin):
+    fake_plugin("device").wait_verdict()
+    kubelet.wait_devices(RESOURCE)
+    killed = fake_plugin("dra")
+    kubelet.wait_registered(killed.name)
+    killed.kill()
+    assert kubelet.wait_registered(killed.name)
+    fake_plugin("dra", faults="no-socket")
+    with pytest.raises(WaitTimeout):
+        kubelet.wait_registered(killed.name, timeout=0.01)
+    fake_plugin("device", devices=[("a", "Healthy")])
+    kubelet.wait_devices(RESOURCE, 1)
+    with pytest.raises(WaitTimeout):
+        kubelet.wait_deregistered(RESOURCE, timeout=0.01)
+
+
 def test_a_wait_for_what_never_was_fails(kubelet, fake_plugin):
     fake_plugin("csi")
     kubelet.wait_registered(CSI)

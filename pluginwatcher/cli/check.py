@@ -30,6 +30,8 @@ T = TypeVar("T")
 @options.seconds(
     "--timeout", None, "The longest wait for any one thing.  [default: 15, or a call's deadline]"
 )
+@options.seconds("--settle", None, "How long to watch the first registration.  [default: 2.5]")
+@click.option("--registrar/--no-registrar", default=True, help="Play the registrar if need be.")
 @options.output_format
 @options.path("--junit", "FILE", "Also write the report here, as JUnit XML.")
 def check(command: tuple[str, ...], output_format: str, junit: Path | None, **given: Any) -> None:

@@ -34,6 +34,8 @@ def make_plan(
     skip: str | Iterable[str] = (),
     strict: bool = False,
     timeout: float | None = None,
+    settle: float | None = None,
+    registrar: bool = True,
 ) -> Plan:
     if sum(subject is not None for subject in (command, socket, csi_endpoint)) != 1:
         raise SetupError("give exactly one of --socket, --csi-endpoint, or a command after --")
@@ -52,6 +54,8 @@ def make_plan(
         host_paths=host_paths,
         strict=strict,
         timeout=timeout,
+        settle=(0.4 if command is None else 2.5) if settle is None else settle,
+        registrar=registrar,
     )
 
 

@@ -11,6 +11,7 @@ from pluginwatcher.conformance import probes
 from pluginwatcher.conformance.csispec import csi_spec
 from pluginwatcher.conformance.lifecycles import Lifecycles, Skipped
 from pluginwatcher.conformance.plan import Check, Plan
+from pluginwatcher.conformance.referee import MADE_UP_REFUSAL
 from pluginwatcher.conformance.result import Outcome, Report, Status
 from pluginwatcher.conformance.stage import Stage
 from pluginwatcher.conformance.verdict import Verdict, judge, settle
@@ -48,6 +49,8 @@ class _Examiner:
         self._progress = progress
         self._outcomes: dict[Check, Outcome] = {}
         self._output: list[str] = []
+        self._blockers: list[Finding] = []
+        """Why the plugin does not work at all. --only does not hide these."""
 
     async def run(self) -> Report:
         stage, state = self._stage, self._stage.kubelet.state
@@ -73,6 +76,10 @@ class _Examiner:
                 await self._run(check, partial(lifecycles.run, check.id), working)
             else:
                 self._skip(check, "it needs the plugin's process: give the command after --")
+        if working and (late := self._late_refusals(working)):
+            earlier = self._outcomes.get(checks.REGISTRATION)
+            self._blockers += late
+            self._record(checks.REGISTRATION, [*(earlier.findings if earlier else ()), *late])
         calls = self._slowest_calls()
         if calls:
             self._record(checks.DEADLINES, _slow(calls, self._subject()))
@@ -107,6 +114,8 @@ class _Examiner:
                 findings += [f async for f in probes.authority(stage, plugin)]
         if not verdict.is_ok and not verdict.faults:
             findings.append(self._silence(seen))
+        if not verdict.is_ok:
+            self._blockers = [each for each in findings if each.severity == "error"]
 
         is_accepted = any(e.kind == "registered" or e.step == "notify" for e in stage.events)
         is_reached = {
@@ -138,11 +147,25 @@ class _Examiner:
         await stage.until(lambda: stage.events or stage.pod.exits, min(0.8, self._plan.patience))
         if not stage.events and (ignored := [f async for f in probes.ignored_sockets(stage)]):
             return Verdict(faults=ignored)
-        verdict = await settle(stage, 0, hold=0.4, spent=time.monotonic() - started)
+        verdict = await settle(stage, 0, hold=self._plan.settle, spent=time.monotonic() - started)
         if verdict.is_ok and not stage.is_standing_in:
             return verdict
         ignored = [f async for f in probes.ignored_sockets(stage)]
         return Verdict(faults=[*verdict.faults, *ignored]) if ignored else verdict
+
+    def _late_refusals(self, working: list[Plugin]) -> list[Finding]:
+        """Of further plugins that the command brought only after its first had settled."""
+        events = [each for each in self._stage.events if each.plugin]
+        accepted = {
+            each.plugin.name for each in events if each.plugin and each.kind == "registered"
+        }
+        accepted |= {plugin.name for plugin in working}
+        return [
+            each.finding
+            for each in events
+            if each.kind == "rejected" and each.finding and each.finding.message != MADE_UP_REFUSAL
+            if each.plugin and each.plugin.name not in accepted
+        ]
 
     def _remarks(self, verdict: Verdict) -> list[Finding]:
         """What a kubelet puts up with."""
@@ -168,6 +191,8 @@ class _Examiner:
             if sockets
             else f"it made no socket under {stage.layout.root}"
         )
+        if sockets and stage.why_no_stand_in:
+            message += f"; we did not play the registrar, because {stage.why_no_stand_in}"
         return finding("nothing-appeared", self._subject(), message)
 
     async def _run(
@@ -186,9 +211,13 @@ class _Examiner:
         except Skipped as skipped:
             self._skip(check, str(skipped))
 
-    def _record(self, check: Check, findings: Iterable[Finding], seconds: float = 0) -> None:
+    def _record(self, check: Check, findings: list[Finding], seconds: float = 0) -> None:
         selection, as_given = self._plan.selection, self._stage.as_given
-        if not selection.wants(check):
+        blockers = [each for each in findings if each in self._blockers]
+        unwaived = [each for each in blockers if not selection.waives(check, each.rule)]
+        if blockers and not unwaived:
+            self._skip(check, f"it fails with {blockers[0].rule}, which --skip leaves out")
+        if not (unwaived if blockers else selection.wants(check)):
             return
         kept = tuple(
             replace(
@@ -197,7 +226,7 @@ class _Examiner:
                 message=printable(as_given(each.message)),
             )
             for each in dict.fromkeys(findings)
-            if selection.keeps(check, each.rule)
+            if selection.keeps(check, each.rule) or each in unwaived
         )
         is_failed = exit_code(kept, strict=self._plan.strict)
         status: Status = "failed" if is_failed else "warned" if kept else "passed"

@@ -125,7 +125,7 @@ class Lifecycles:
             os.unlink(path)
         stage.pod.start()
         # One that waits for kubelet.sock before it makes a socket shows no sign of having started.
-        await stage.until(lambda: stage.sockets() or stage.pod.exits, 2)
+        await stage.until(lambda: stage.sockets() or stage.pod.exits, 1.5 * stage.startup + 1)
         await stage.until(lambda: False, 0.3)
         verdict = await self._restart_kubelet()
         return self._unless_ok(verdict, "needs-kubelet-first", "started before the kubelet")

@@ -96,7 +96,10 @@ class Selection:
 
     def keeps(self, check: Check, rule: str) -> bool:
         ids = {check.id, rule}
-        return ids.isdisjoint(self.skip) and not (self.only and ids.isdisjoint(self.only))
+        return not self.waives(check, rule) and not (self.only and ids.isdisjoint(self.only))
+
+    def waives(self, check: Check, rule: str) -> bool:
+        return check.id in self.skip or rule in self.skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +114,9 @@ class Plan:
     selection: Selection = field(default_factory=Selection)
     strict: bool = False
     timeout: float | None = None
+    settle: float = 0.4
+    """How long the first registration must last, with nothing new, to count."""
+    registrar: bool = True
 
     @property
     def patience(self) -> float:

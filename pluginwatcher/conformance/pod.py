@@ -16,6 +16,7 @@ class Exit:
     program: str
     code: int
     time: float
+    is_sidecar: bool
 
 
 class Pod:
@@ -43,8 +44,11 @@ class Pod:
                     self._spawn(index)
             elif process.returncode is not None:
                 program = os.path.basename(process.args[0])
-                self.exits.append(Exit(program, process.kill(), time.time()))
+                self.exits.append(Exit(program, process.kill(), time.time(), index > 0))
                 self._restart_at[index] = time.time() + min(0.2 * len(self.exits), 1)
+
+    def is_crash_looping(self, since: float) -> bool:
+        return sum(each.time >= since and not each.is_sidecar for each in self.exits) >= 3
 
     async def terminate(self, grace: float) -> list[str]:
         """Send SIGTERM, then SIGKILL. Return the programs that needed the second."""

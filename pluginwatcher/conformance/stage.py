@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -45,6 +46,7 @@ class Stage:
         self.pods = [self.pod]
         grace = 0 if plan.csi_endpoint else 3 if plan.sidecars else 1
         self.stand_in = StandIn(self.kubelet, self._csi_sockets, grace=grace, is_alone=True)
+        self._started = time.time()
         self._referee: Referee | None = None
         self._link = self.layout.registry / os.path.basename(plan.socket or "").lstrip(".")
 
@@ -66,6 +68,16 @@ class Stage:
     @property
     def is_standing_in(self) -> bool:
         return self.stand_in.socket is not None and not self.stand_in.is_displaced
+
+    @property
+    def startup(self) -> float:
+        """How long the plugin first took to show itself."""
+        return self.events[0].time - self._started if self.events else 0
+
+    @property
+    def leeway(self) -> float:
+        """Time for a few retries or container restarts. Nobody will restart a running subject."""
+        return max(5, self.plan.patience / 3) + self.startup if self.plan.command else 1.7
 
     def as_given(self, text: str) -> str:
         """Text about a running plugin's socket, with its own path in place of our link to it."""
@@ -103,13 +115,17 @@ class Stage:
         )
         return [path for path in sockets_under(self.layout.root) if path not in ours]
 
+    @property
+    def why_no_stand_in(self) -> str | None:
+        """Standing in for a registrar that the user brought would hide its faults."""
+        if not self.plan.registrar:
+            return "--no-registrar is set"
+        words = " ".join(word for sidecar in self.plan.sidecars for word in sidecar)
+        if re.search(r"registrar|\{registry\}|(plugins|pluginwatcher)_registry", words, re.I):
+            return "a sidecar looks like one"
+        return "a process has exited" if self.plan.sidecars and self.pod.exits else None
+
     def _csi_sockets(self) -> list[str]:
         if not self.plan.command:
             return [self.plan.csi_endpoint] if self.plan.csi_endpoint else []
-        # Standing in for a registrar that the user brought would hide its faults.
-        words = " ".join(word for sidecar in self.plan.sidecars for word in sidecar)
-        if "registr" in words or (self.plan.sidecars and self.pod.exits):
-            return []
-        found = sockets_under(self.layout.plugins)
-        asked = str(self.layout.csi_socket)
-        return [asked] if asked in found else [p for p in found if "csi" in os.path.basename(p)][:1]
+        return [] if self.why_no_stand_in else sockets_under(self.layout.plugins)

@@ -134,25 +134,28 @@ async def settle(
 ) -> Verdict:
     """Wait until it has worked for `hold` seconds, or until it is clear that it will not."""
     give_up = time.time() + (stage.plan.patience if patience is None else patience) - spent
-    # Time for a few retries or container restarts. Nobody will restart a running subject.
-    leeway = 5 if stage.plan.command else 1.7
     verdict = Verdict()
     ok_since = trouble_since = float("inf")
 
     def is_decided() -> bool:
         nonlocal verdict, ok_since, trouble_since
-        verdict, now = judge(stage, since, names), time.time()
-        ok_since = min(ok_since, now) if verdict.is_ok else float("inf")
+        before, verdict, now = verdict, judge(stage, since, names), time.time()
         if verdict.is_ok:
+            is_unchanged = before.is_ok and before.working == verdict.working
+            ok_since = ok_since if is_unchanged else now
             return now - ok_since >= hold
         # After a restart, the old socket's death is expected; only what has failed since counts.
         troubles = verdict.setbacks if names else [*verdict.faults, *verdict.setbacks]
         troubles = [each for each in troubles if each.message != MADE_UP_REFUSAL]
+        # An exit is how many plugins ask for a restart, and how a sidecar waits for its driver.
+        if not stage.pod.is_crash_looping(since):
+            troubles = [each for each in troubles if each.rule != "command-exited"]
         if troubles:
             trouble_since = min(trouble_since, now)
-        is_final = any(each.rule not in _PASSING for each in verdict.faults if each in troubles)
+        ours = [each for each in verdict.faults if not names or each.subject in names]
+        is_final = any(each.rule not in _PASSING for each in ours if each in troubles)
         is_waiting = verdict.is_busy and not troubles and patience is None
-        return is_final or now - trouble_since > leeway or (now > give_up and not is_waiting)
+        return is_final or now - trouble_since > stage.leeway or (now > give_up and not is_waiting)
 
     await stage.until(is_decided, float("inf"))
     if not verdict.is_ok:

@@ -127,7 +127,7 @@ async def diagnose(patient: Patient, *, thorough: bool = True) -> Diagnosis:
     findings += [
         *cluster.gaps,
         *drift(registry, cluster),
-        *expectations(patient.expect, registry, cluster),
+        *expectations(patient.expect, registry, cluster, findings),
     ]
     findings += [*node_deprecations(cluster), *storage_deprecations(cluster)]
 

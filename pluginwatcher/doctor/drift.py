@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from pluginwatcher.contract import CSI, DRA
 from pluginwatcher.doctor.cluster import Cluster
@@ -77,9 +78,9 @@ def _unpublished(registry: Registry, cluster: Cluster) -> Iterator[Finding]:
 
 
 def _ghosts(registry: Registry, cluster: Cluster) -> Iterator[Finding]:
-    nameless = [each.path for each in registry.sockets if each.may_be_live and not each.name]
+    nameless = registry.nameless()
     for name in cluster.published:
-        if registry.live(name) or any(name in path for path in nameless):
+        if registry.has(name):
             continue
         dead = [each.path for each in registry.sockets if each.name == name]
         if dead:
@@ -101,12 +102,14 @@ def _device_plugins_in_registry(registry: Registry, cluster: Cluster) -> int:
     return max(len(served) - sum(knock(path).reach == "listening" for path in others), 0)
 
 
-def expectations(names: Iterable[str], registry: Registry, cluster: Cluster) -> Iterator[Finding]:
+def expectations(
+    names: Iterable[str], registry: Registry, cluster: Cluster, others: list[Finding]
+) -> Iterator[Finding]:
     for name in names:
         if is_resource_name(name) and cluster.node is not None:
             if resources(cluster).get(name, ("0", "0"))[1] == "0":
                 yield finding("expected-missing", name, "the Node has none of it allocatable")
-        elif registry.live(name):
+        elif registry.has(name):
             continue
         elif is_resource_name(name):
             yield finding(
@@ -114,18 +117,11 @@ def expectations(names: Iterable[str], registry: Registry, cluster: Cluster) -> 
             )
         elif any(gap.rule == "unknown" for gap in registry.gaps):
             yield finding("unknown", name, "its socket may be in a directory that we may not list")
+        elif cause := next((f for f in others if f.subject.endswith(f"{name}-reg.sock")), None):
+            message = f"it has no working socket: see {cause.rule}"
+            yield replace(finding("expected-missing", name, message), fix=cause.fix)
         else:
-            sockets = [each for each in registry.sockets if each.name == name]
-            nameless = [each for each in registry.sockets if each.may_be_live and not each.name]
-            if any(name in each.path for each in nameless):
-                continue
-            message = (
-                f"{sockets[0].path} is dead"
-                if sockets
-                else "no socket in the registry bears its name"
-            )
+            hint = "; --get-info asks the others" if registry.nameless() else ""
             yield finding(
-                "expected-missing",
-                name,
-                message + ("; --get-info asks the others" if nameless else ""),
+                "expected-missing", name, f"no socket in the registry bears its name{hint}"
             )

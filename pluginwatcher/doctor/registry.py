@@ -57,6 +57,16 @@ class Registry:
     def live(self, name: str) -> list[Socket]:
         return [each for each in self.sockets if each.name == name and each.may_be_live]
 
+    def nameless(self) -> list[str]:
+        """The sockets that may be live, and whose plugins' names we do not know."""
+        return [each.path for each in self.sockets if each.may_be_live and not each.name]
+
+    def has(self, name: str) -> bool:
+        """Whether a socket that may be live has this name, or is in a file or folder called so."""
+        paths = (Path(path).relative_to(self.layout.registry) for path in self.nameless())
+        words = {part.removesuffix(".sock") for path in paths for part in path.parts}
+        return bool(self.live(name)) or name in words
+
     def type_on_disk(self, socket: Socket) -> str | None:
         """CSI or DRA, going by the socket's name and by the driver's folder under plugins/."""
         if (named := _NAMED.fullmatch(os.path.basename(socket.path))) and named[2]:
@@ -102,7 +112,7 @@ def read_registry(layout: Layout) -> Registry:
                 if depth < MAX_DEPTH:
                     queue.append((entry.path, depth + 1, hides))
             elif _is_socket_or_dangling(entry.path):
-                is_service = bool(_SERVICE_FILE.fullmatch(entry.name)) and not name_in(entry.name)
+                is_service = entry.name in ("csi.sock", "dra.sock")
                 socket = Socket(entry.path, knock(entry.path), is_stray=is_service)
                 (registry.hidden if hides else registry.sockets).append(socket)
     return registry

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pluginwatcher.contract import CSI, DEVICE, Plugin
 from pluginwatcher.events import Event, PluginStatus
 from pluginwatcher.kubelet import Kubelet
-from pluginwatcher.sockets import identify
+from pluginwatcher.sockets import identify, knock
 
 
 @dataclass(frozen=True)
@@ -45,26 +45,26 @@ class Records:
         self._registrations: dict[Plugin, Registration] = {}
         self._refused: dict[str, Registration] = {}
         self._gone: dict[str, Registration] = {}
+        self._predecessors: set[Plugin] = set()
         kubelet.subscribe(self._on_event)
 
     def restart(self) -> None:
         self._registrations.clear()
         self._refused.clear()
 
+    def expect_newcomer(self) -> None:
+        """A plugin is being started: from now, a killed predecessor does not answer for it."""
+        self._predecessors = set(self._registrations)
+
     def registered(self, name: str) -> Registration | None:
-        live = (
-            s.plugin
-            for s in self._kubelet.roster.values()
-            if s.state == "registered" and self._is_current(s)
-        )
-        plugins = set(live)
+        statuses = self._kubelet.roster.values()
+        live = {s.plugin for s in statuses if s.state == "registered" and self._is_current(s)}
+        live -= {
+            plugin for plugin in self._predecessors if knock(plugin.socket).reach != "listening"
+        }
         found = [
-            each
-            for plugin, each in self._registrations.items()
-            if plugin in plugins and each.name == name
+            r for plugin, r in self._registrations.items() if plugin in live and r.name == name
         ]
-        if found:
-            self._gone.pop(name, None)
         return found[-1] if found else None
 
     def rejected(self, name: str) -> Registration | None:
@@ -102,6 +102,8 @@ class Records:
             return
         if event.kind == "registered":
             self._registrations[plugin] = self._describe(plugin)
+            self._predecessors.discard(plugin)
+            self._gone.pop(plugin.name, None)
         elif event.kind == "rejected" and event.finding:
             refusal = replace(_bare(plugin), rule=event.finding.rule, error=str(event.finding))
             self._refused[plugin.name] = refusal

@@ -63,7 +63,9 @@ class StandIn:
                 await asyncio.sleep(0.02)
                 continue
             await asyncio.sleep(0 if self.socket or self.problem else self._grace)
-            for endpoint in self._endpoints():
+            # A guess must not keep the socket that we asked for waiting.
+            asked = str(self._kubelet.layout.csi_socket)
+            for endpoint in sorted(self._endpoints(), key=lambda path: path != asked):
                 await self._stand_in(endpoint)
             await asyncio.sleep(pause if self._endpoints() else 0)
             pause = min(2 * pause, 1)
@@ -105,7 +107,11 @@ class StandIn:
                 elif not self.is_displaced:
                     await self._serve(name, driver)
         except Refusal as refusal:
-            self.problem = finding(refusal.rule, endpoint, str(refusal), "error")
+            is_guess = self._grace and endpoint != str(self._kubelet.layout.csi_socket)
+            if is_guess and isinstance(refusal, rpc.CallError) and refusal.code == "UNIMPLEMENTED":
+                self._claimed.add(endpoint)  # some other kind of service
+            else:
+                self.problem = finding(refusal.rule, endpoint, str(refusal), "error")
 
     async def _serve(self, name: str, driver: rpc.Connection) -> None:
         info = PluginInfo(type=CSI, name=name, endpoint=driver.path, supported_versions=["1.0.0"])

@@ -57,6 +57,7 @@ class TestOnePluginAppears:
                 "check",
                 "--only=socket,get-info,registration,devices,dra-service",
                 "--timeout=3",
+                "--settle=0.4",
                 "--",
             ),
             *(
