@@ -17,7 +17,7 @@ METHODS = (
     *("GetDevicePluginOptions", "ListAndWatch", "GetPreferredAllocation", "Allocate"),
     *("PreStartContainer", "NodePrepareResources", "NodeUnprepareResources"),
 )
-EFFECTS = ("hang", "garbage", "invalid-utf8", "oversized", "fail-once")
+EFFECTS = ("hang", "garbage", "invalid-utf8", "oversized", "no-reply", "fail-once")
 
 
 @dataclass(frozen=True)

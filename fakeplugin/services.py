@@ -147,6 +147,8 @@ class Services:
                 reply = answer(request).SerializeToString()
                 return self._fault(name, context) or reply
 
+            if self._spec.call_faults.get(name) == "no-reply":
+                return grpc.unary_stream_rpc_method_handler(lambda *_: iter(()))
             return grpc.unary_unary_rpc_method_handler(handle, request_type.FromString)
 
         return [grpc.method_handlers_generic_handler(service, {n: handler(n) for n in methods})]
@@ -184,7 +186,7 @@ class Services:
             if method not in self._failed_once:
                 self._failed_once.add(method)
                 context.abort(grpc.StatusCode.UNAVAILABLE, "not ready yet")
-        elif effect:
+        elif effect in grpc.StatusCode.__members__:
             context.abort(grpc.StatusCode[effect], f"{method} fails on purpose")
         return None
 

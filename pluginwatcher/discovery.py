@@ -11,6 +11,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -161,11 +162,15 @@ class Watcher:
 
     def _watch_the_way_to(self, path: str) -> None:
         """Notice when any step of this path is replaced, or appears."""
-        for way in {Path(path), Path(os.path.realpath(path))}:
+        ways = [Path(path)]
+        for way in islice(ways, 40):  # as many links as the kernel follows
             for step in [*reversed(way.parents), way][1:]:
                 with suppress(OSError):  # not made yet, or not ours to read
                     watch = self._inotify.watch(str(step.parent))
                     self._ways.setdefault(watch, set()).add(step.name)
+                with suppress(OSError):  # not a link
+                    if (target := step.parent / step.readlink()) not in ways:
+                        ways.append(target)
 
     def _too_many(self, what: str) -> Finding:
         message = f"the registry has {what}; the rest are ignored"

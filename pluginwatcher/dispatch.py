@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
@@ -14,6 +14,22 @@ from pluginwatcher.runtime import blame, uninterrupted
 from pluginwatcher.text import quote, quote_all
 
 DEREGISTER_DEADLINE = 30
+MAX_TEXT = 4096
+MAX_VERSIONS = 100
+
+
+def bounded(type_: str, name: str, endpoint: str, versions: Sequence[str], socket: str) -> Plugin:
+    """A plugin whose description is cut just past the limits, so that it is cheap to refuse."""
+    end = MAX_TEXT + 1
+    kept = tuple(version[:end] for version in versions[: MAX_VERSIONS + 1])
+    return Plugin(type_[:end], name[:end], endpoint[:end], kept, socket)
+
+
+def check_size(texts: Sequence[str], versions: Sequence[str]) -> None:
+    if len(versions) > MAX_VERSIONS:
+        raise Refusal(f"it lists more than {MAX_VERSIONS} versions", rule="limit-exceeded")
+    if len(longest := max([*texts, *versions], key=len)) > MAX_TEXT:
+        raise Refusal(f"{quote(longest)} is over {MAX_TEXT} characters", rule="limit-exceeded")
 
 
 class Stopped(Exception):
@@ -36,11 +52,14 @@ class Dispatcher:
     def __init__(self, handlers: Mapping[str, Handler], emit: Callable[[Event], None]) -> None:
         self._handlers = handlers
         self._emit = emit
+        self._deregistering: set[asyncio.Task[None]] = set()
         self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     @asynccontextmanager
     async def registration(self, plugin: Plugin) -> AsyncIterator[None]:
         """Keep a plugin registered with its handler while inside; or raise Stopped."""
+        if refused := await _invoke(lambda p: check_size([p.name, p.endpoint], p.versions), plugin):
+            raise Stopped("validate", refused)
         handler = self._handlers.get(plugin.type)
         if handler is None:
             message = f"the type {quote(plugin.type)} is not one of {quote_all(self._handlers)}"
@@ -58,7 +77,16 @@ class Dispatcher:
             yield
         finally:
             if owed:
-                await uninterrupted(self._deregister(handler, plugin, lock))
+                task = asyncio.create_task(self._deregister(handler, plugin, lock))
+                self._deregistering.add(task)
+                task.add_done_callback(self._deregistering.discard)
+                # Behind another instance's hung register, it keeps its place in the name's
+                # queue, but must not hold up whatever comes to this socket's path next.
+                await uninterrupted(_wait([task], 1 if lock.locked() else None))
+
+    async def finish(self) -> None:
+        """Wait for the deregistrations that were left to finish by themselves."""
+        await uninterrupted(_wait(self._deregistering, None))
 
     async def _deregister(self, handler: Handler, plugin: Plugin, lock: asyncio.Lock) -> None:
         async def in_time(plugin: Plugin) -> None:
@@ -69,6 +97,11 @@ class Dispatcher:
         async with lock:
             if failure := await _invoke(in_time, plugin):
                 self._emit(Event("problem", plugin.socket, plugin, failure))
+
+
+async def _wait(tasks: Iterable[asyncio.Task[None]], seconds: float | None) -> None:
+    if waiting := set(tasks):
+        await asyncio.wait(waiting, timeout=seconds)
 
 
 async def _invoke(

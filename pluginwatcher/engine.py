@@ -13,7 +13,7 @@ from pluginwatcher import rpc
 from pluginwatcher._proto.registration import RegistrationStatus
 from pluginwatcher.contract import Plugin
 from pluginwatcher.dialing import dial, unreachable
-from pluginwatcher.dispatch import Dispatcher, Stopped
+from pluginwatcher.dispatch import Dispatcher, Stopped, bounded
 from pluginwatcher.errors import Refusal
 from pluginwatcher.events import Event
 from pluginwatcher.rules import finding
@@ -50,7 +50,11 @@ class Engine:
             serving.scope.reschedule(0)
 
     async def _own(self, path: str) -> None:
+        is_announced = True
         while identify(path):
+            if not is_announced:
+                self._emit(Event("discovered", path))
+            is_announced = True
             try:
                 connection = rpc.Connection(path)
             except OSError as error:
@@ -69,8 +73,7 @@ class Engine:
                 finally:
                     self._owned[path] = None
                     del self._runtime.connections[path]
-            if identify(path):
-                self._emit(Event("discovered", path))
+            is_announced = False
         del self._owned[path]
         self._emit(Event("removed", path))
 
@@ -134,8 +137,7 @@ class Engine:
             info = await self._runtime.call(connection, None, rpc.GET_INFO, deadlines.get_info)
         except Refusal as refusal:
             raise Stopped("get_info", blame(refusal, path)) from None
-        versions = tuple(info.supported_versions)
-        plugin = Plugin(info.type, info.name, info.endpoint or path, versions, path)
+        plugin = bounded(info.type, info.name, info.endpoint or path, info.supported_versions, path)
         self._emit(Event("identified", path, plugin))
         return plugin
 

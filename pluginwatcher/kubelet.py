@@ -144,7 +144,11 @@ class Kubelet:
         self.roster.apply(event)
         self._recent.append(event)
         for listener in tuple(self._listeners):
-            listener(event)
+            try:
+                listener(event)
+            except Exception as error:  # it must not break the registration that it was told of
+                context = {"message": "a listener of the Kubelet failed", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(context)
 
     async def _run(self, started: asyncio.Future[None]) -> None:
         self._is_stopping = False
@@ -162,6 +166,7 @@ class Kubelet:
         async with AsyncExitStack() as stack:
             stack.enter_context(claim(self.layout))
             runtime.tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            stack.push_async_callback(dispatcher.finish)
             workers = await stack.enter_async_context(asyncio.TaskGroup())
             legacy = LegacyRoute(self.layout, runtime, dispatcher, workers)
             engine = Engine(runtime, dispatcher, workers)
@@ -188,7 +193,7 @@ class Kubelet:
         while self.state.awaited != frozenset():
             statuses = [self.roster[path] for path in sockets if path in self.roster]
             if time.monotonic() > give_up or not any(map(_may_be_any_driver, statuses)):
-                pending = (s.plugin for s in statuses if s.state in ("pending", "failed"))
+                pending = (s.plugin for s in statuses if s.state == "pending")
                 names = (plugin.name for plugin in pending if plugin and plugin.type == CSI)
                 self.state.set_awaited(frozenset(names))
             await asyncio.sleep(0.05 if time.monotonic() < give_up else 1)

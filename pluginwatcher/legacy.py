@@ -16,7 +16,7 @@ from pluginwatcher._proto.deviceplugin import RegisterRequest
 from pluginwatcher.contract import DEVICE, Plugin
 from pluginwatcher.dialing import pauses
 from pluginwatcher.discovery import MAX_SOCKETS
-from pluginwatcher.dispatch import Dispatcher, Stopped
+from pluginwatcher.dispatch import Dispatcher, Stopped, check_size
 from pluginwatcher.errors import Refusal, SetupError
 from pluginwatcher.events import Event
 from pluginwatcher.layout import Layout
@@ -24,6 +24,7 @@ from pluginwatcher.runtime import Runtime, blame, cancel, uninterrupted
 from pluginwatcher.serving import serve
 from pluginwatcher.sockets import identify
 from pluginwatcher.text import quote
+from pluginwatcher.validation import check_device_plugin
 
 
 class LegacyRoute:
@@ -60,21 +61,12 @@ class LegacyRoute:
 
     async def _register(self, data: bytes) -> bytes:
         try:
-            request = RegisterRequest.FromString(data)
-        except (DecodeError, UnicodeDecodeError):
-            message = f"Register was sent no valid RegisterRequest: {data[:60]!r}"
-            cause = blame(Refusal(message, rule="reply-garbled"), str(self._layout.kubelet_socket))
+            plugin = self._admit(data)
+        except Refusal as refusal:
+            cause = blame(refusal, str(self._layout.kubelet_socket))
             self._emit(Event("problem", finding=cause))
             raise Refusal(str(cause)) from None
-        # As in the kubelet, an absolute endpoint lands below the directory too.
-        path = os.path.normpath(f"{self._layout.device_plugins}/{request.endpoint}")
-        plugin = Plugin(
-            DEVICE, request.resource_name, path, (request.version,), path, "kubelet.sock"
-        )
-        key = (path, plugin.name)
-        if key not in self._workers and len(self._workers) >= MAX_SOCKETS:
-            full = Refusal(f"{MAX_SOCKETS} plugins have called Register", rule="limit-exceeded")
-            raise Refusal(str(blame(full, plugin)))
+        key = (plugin.socket, plugin.name)
         verdict: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         worker = self._tasks.create_task(self._own(plugin, self._workers.get(key), verdict))
         self._workers[key] = worker
@@ -84,15 +76,31 @@ class LegacyRoute:
             raise Refusal(error)
         return b""
 
+    def _admit(self, data: bytes) -> Plugin:
+        """Refuse what deserves no row in the table, or must not displace a working plugin."""
+        try:
+            request = RegisterRequest.FromString(data)
+        except (DecodeError, UnicodeDecodeError):
+            message = f"Register was sent no valid RegisterRequest: {data[:60]!r}"
+            raise Refusal(message, rule="reply-garbled") from None
+        name, versions = request.resource_name, (request.version,)
+        check_size([name, request.endpoint], versions)
+        # As in the kubelet, an absolute endpoint lands below the directory too.
+        path = os.path.normpath(f"{self._layout.device_plugins}/{request.endpoint}")
+        if (path, name) not in self._workers:
+            if len(self._workers) >= MAX_SOCKETS:
+                raise Refusal(f"{MAX_SOCKETS} plugins have called Register", rule="limit-exceeded")
+        elif any((each.socket, each.name) == (path, name) for each in self._stream_ends):
+            check_device_plugin(name, versions)
+        return Plugin(DEVICE, name, path, versions, path, "kubelet.sock")
+
     async def _own(
         self, plugin: Plugin, previous: asyncio.Task[None] | None, verdict: asyncio.Future[str]
     ) -> None:
         key = (plugin.socket, plugin.name)
         await uninterrupted(cancel(previous))
         self._emit(Event("discovered", plugin.socket, plugin))
-        try:
-            await self._keep_registered(plugin, verdict)
-        except Stopped as stopped:
+        if stopped := await self._try_until_verdict(plugin, verdict):
             verdict.set_result(str(stopped.finding))
             self._emit(Event("rejected", plugin.socket, plugin, stopped.finding, stopped.step))
             # The refusal stays in the table for a while, where an operator can find it.
@@ -102,6 +110,20 @@ class LegacyRoute:
         if self._workers[key] is asyncio.current_task():
             del self._workers[key]
         self._emit(Event("removed", plugin.socket, plugin))
+
+    async def _try_until_verdict(
+        self, plugin: Plugin, verdict: asyncio.Future[str]
+    ) -> Stopped | None:
+        """While the fault is ours, the plugin's call is held."""
+        while True:
+            try:
+                await self._keep_registered(plugin, verdict)
+                return None
+            except Stopped as stopped:
+                if stopped.is_verdict:
+                    return stopped
+                self._emit(Event("failed", plugin.socket, plugin, stopped.finding, stopped.step, 1))
+            await asyncio.sleep(1)
 
     async def _keep_registered(self, plugin: Plugin, verdict: asyncio.Future[str]) -> None:
         self._check_endpoint(plugin)

@@ -54,6 +54,8 @@ def claim(layout: Layout) -> Iterator[None]:
     """Own a root: refuse one that is in use, before changing anything, then make its folders."""
     directories = (layout.root, layout.registry, layout.plugins, layout.device_plugins)
     real_registry = Path(os.path.realpath(layout.registry))
+    if Path(os.path.realpath(layout.device_plugins)).is_relative_to(real_registry):
+        raise SetupError("the device plugin directory, whose sockets we delete, is in the registry")
     # A registry may be a link into another root, and a root may lie inside another's registry.
     hosts = [
         p.parent for p in (real_registry, *real_registry.parents) if p.name == "plugins_registry"

@@ -216,9 +216,13 @@ class Connection:
         invoke: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
         invoke = self._channel.unary_unary(method.path)
         try:
-            return await invoke(data, timeout=deadline)
+            reply: bytes | None = await invoke(data, timeout=deadline)
         except grpc.aio.AioRpcError as error:
             return _failure(method, error, deadline)
+        if reply is None:
+            message = f"{method.name} ended with the status OK, but no reply"
+            return CallError(message, rule="reply-garbled", code="INTERNAL")
+        return reply
 
     async def _wait(self, waiting: Coroutine[Any, Any, None]) -> None:
         # A cancelled wait on a channel would report later, to a loop that may be closed by then.

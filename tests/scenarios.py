@@ -132,6 +132,7 @@ SCENARIOS = [
     silent("getinfo-garbage", "reply-garbled", faults=["GetInfo=garbage"]),
     silent("getinfo-invalid-utf8", "reply-garbled", faults=["GetInfo=invalid-utf8"]),
     silent("getinfo-oversized", "reply-too-large", faults=["GetInfo=oversized"]),
+    silent("getinfo-no-reply", "reply-garbled", faults=["GetInfo=no-reply"]),
     csi("getinfo-fails-once", faults=["GetInfo=fail-once"]),
     Scenario("notify-fails", "csi", True, "notify-failed", {"faults": ["failing-notify"]}, entry()),
     silent(

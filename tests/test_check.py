@@ -191,6 +191,7 @@ def stock_registrar(advertised="{csi_socket}"):
     ]
     return shlex.join(
         [
+            *("sh", "-c", 'until test -S {csi_socket}; do sleep 0.02; done; exec "$@"', "sh"),
             *fake_command("csi --shared"),
             *faults,
             "--settings",

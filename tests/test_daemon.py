@@ -126,6 +126,19 @@ def test_it_starts_again_after_sigkill(root, daemon, fake):
     assert [plugin.wait_verdict(2) for plugin in plugins] == [(True, "")] * 2
 
 
+def test_it_outlives_the_reader_of_its_log(root, fake):
+    with subprocess.Popen(
+        [*PLUGINWATCHER, "run", "--root-dir", root], stderr=subprocess.PIPE
+    ) as process:
+        try:
+            process.stderr.readline()
+            process.stderr.close()
+            assert fake("csi").wait_verdict() == (True, "")
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
 def listing(root):
     return {path: path.lstat().st_ino for path in root.rglob("*")}
 
@@ -196,6 +209,7 @@ def test_a_long_and_awkward_root(root, stack):
         (["run", "--root-dir={}", "--kubeconfig=x", "--in-cluster"], "not both"),
         (["run", "--root-dir={}", "--node-name=a_b"], "DNS subdomain"),
         (["run", "--root-dir={}", "--node-name=n", "--kubeconfig={}/none"], "No such file"),
+        (["run", "--root-dir={}", "--device-plugin-dir={0}/plugins_registry"], "in the registry"),
         (["status", "--root-dir={}"], "no pluginwatcher is running"),
         (["status", "--root-dir={}", "--timeout=nan"], "seconds"),
         (["rules", "node-id-to-long"], "did you mean node-id-too-long?"),

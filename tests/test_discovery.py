@@ -127,6 +127,17 @@ async def test_a_link_follows_its_target(root, fake):
         await state_of(kubelet, registered_names, ["second"])
 
 
+async def test_each_link_of_a_chain_is_watched(root, fake):
+    async with Kubelet(root) as kubelet:
+        dra(fake, file="../real/a.sock")
+        (root / "middle").mkdir()
+        (root / "middle/link").symlink_to("../real/a.sock")
+        (kubelet.registry_dir / "link").symlink_to(root / "middle/link")
+        await state_of(kubelet, registered_names, [NAME])
+        (root / "middle/link").unlink()
+        await state_of(kubelet, registered_names, [])
+
+
 async def test_a_registry_that_is_a_link(root, fake):
     for name in ("one", "two"):
         (root / name).mkdir()

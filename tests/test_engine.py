@@ -227,6 +227,44 @@ async def test_a_registrar_that_exits_when_refused_keeps_its_reason(root, fake):
     )
 
 
+@pytest.mark.parametrize(
+    "settings", [{"name": "x" * 3_000_000}, {"versions": ["1"] * 800_000}], ids=["name", "versions"]
+)
+async def test_a_huge_description_is_refused_and_not_kept(root, fake, settings):
+    async with Kubelet(root, deadlines=Deadlines(get_info=30)) as kubelet:
+        plugin = fake("csi", shared=True, file="a", **settings)
+        event = await next_event(kubelet, "rejected")
+    assert plugin.verdicts[0][1].startswith("limit-exceeded: ")
+    assert len(repr(event)) < 10_000
+
+
+async def test_a_hung_instance_does_not_hold_another_instances_path(root, fake):
+    async with Kubelet(root) as kubelet:
+        fake("csi", name="a.io", file="a", shared=True)
+        await next_event(kubelet, "registered")
+        hung = fake("csi", name="a.io", file="b", versions=["1.1"], faults="NodeGetInfo=hang")
+        await next_event(kubelet, "identified", 2)
+        fake("csi", name="other.io", file="a", shared=True)
+        await state_of(kubelet, registered_names, ["other.io"])
+        hung.stop()
+        await state_of(kubelet, lambda k: list(k.state.drivers), ["other.io"])
+
+
+async def test_a_socket_that_returns_as_its_worker_ends_is_announced(root, fake):
+    async with Kubelet(root) as kubelet:
+        plugin, path = fake("dra", file="../a.sock"), kubelet.registry_dir / "a"
+        kinds = []
+        kubelet.subscribe(lambda event: kinds.append(event.kind))
+        for turns in range(30):
+            path.hardlink_to(plugin.socket)
+            await state_of(kubelet, lambda _: kinds.count("registered"), turns + 1)
+            path.unlink()
+            await state_of(kubelet, lambda _: kinds.count("deregistered"), turns + 1)
+            for _ in range(turns % 10):
+                await asyncio.sleep(0)
+    assert kinds.count("discovered") == 30
+
+
 async def test_a_built_in_type_can_be_removed(root, fake):
     async with Kubelet(root, {"DRAPlugin": None}) as kubelet:
         fake("dra")

@@ -93,6 +93,15 @@ async def test_a_bad_register_request_is_answered(root, data):
     assert "Fix: " in details
 
 
+async def test_a_refused_register_leaves_the_working_plugin(root, fake):
+    async with Kubelet(root) as kubelet:
+        plugin = fake("device", route="kubelet.sock")
+        await state_of(kubelet, counts, ("2", "2"))
+        wrong = request(plugin.socket.name).replace(b"v1beta1", b"v1alpha")
+        assert "v1alpha" in (await register(kubelet, wrong))[1]
+        assert (counts(kubelet), states(kubelet)) == (("2", "2"), [("registered", True)])
+
+
 async def test_a_start_removes_only_the_sockets_directly_in_device_plugins(root, fake):
     old, nested = (
         fake("device", route="none", endpoint=f"device-plugins/{p}", faults="no-recreate")

@@ -31,10 +31,16 @@ T = TypeVar("T")
     "--timeout", None, "The longest wait for any one thing.  [default: 15, or a call's deadline]"
 )
 @options.seconds("--settle", None, "How long to watch the first registration.  [default: 2.5]")
-@click.option("--registrar/--no-registrar", default=True, help="Play the registrar if need be.")
+@click.option("--no-registrar", is_flag=True, help="Never play node-driver-registrar.")
 @options.output_format
 @options.path("--junit", "FILE", "Also write the report here, as JUnit XML.")
-def check(command: tuple[str, ...], output_format: str, junit: Path | None, **given: Any) -> None:
+def check(
+    command: tuple[str, ...],
+    output_format: str,
+    junit: Path | None,
+    no_registrar: bool,
+    **given: Any,
+) -> None:
     """Say what a kubelet would do with a plugin, and why.
 
     In COMMAND, {root}, {registry}, {device_plugins} and {csi_socket} stand for paths in a private
@@ -48,7 +54,7 @@ def check(command: tuple[str, ...], output_format: str, junit: Path | None, **gi
     from pluginwatcher.conformance.entry import make_plan, run_check
     from pluginwatcher.terminal import console
 
-    plan = make_plan(command or None, **given)
+    plan = make_plan(command or None, registrar=not no_registrar, **given)
     if junit:
         _write(junit, None)
     with ExitStack() as stack:

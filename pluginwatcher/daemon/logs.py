@@ -1,6 +1,8 @@
 """Logs, as readable lines or JSON, on standard error. A retry that changes nothing is silent."""
 
+import os
 import sys
+from contextlib import suppress
 
 import structlog
 from structlog.typing import FilteringBoundLogger, Processor
@@ -12,6 +14,14 @@ from pluginwatcher.text import printable
 Log = FilteringBoundLogger
 
 
+class _StandardError:
+    def info(self, line: str) -> None:
+        with suppress(OSError):  # a full disk or a closed pipe must not stop registrations
+            os.write(2, f"{line}\n".encode())
+
+    warning = error = info
+
+
 def make_log(log_format: str) -> Log:
     renderer: Processor = structlog.processors.JSONRenderer()
     if log_format == "text":
@@ -19,7 +29,7 @@ def make_log(log_format: str) -> Log:
         renderer = structlog.dev.ConsoleRenderer(12, colors, sort_keys=False)
     stamp = structlog.processors.TimeStamper("iso")
     log: Log = structlog.wrap_logger(
-        structlog.WriteLogger(sys.stderr), [structlog.processors.add_log_level, stamp, renderer]
+        _StandardError(), [structlog.processors.add_log_level, stamp, renderer]
     )
     return log
 

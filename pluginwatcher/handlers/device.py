@@ -44,6 +44,7 @@ class DeviceHandler:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._instances: dict[str, list[Instance]] = {}
+        self._names = set(runtime.node.resources)
         self._expiries: dict[str, asyncio.Task[None]] = {}
 
     def active(self, name: str) -> Instance | None:
@@ -56,7 +57,7 @@ class DeviceHandler:
 
     def validate(self, plugin: Plugin) -> None:
         check_device_plugin(plugin.name, plugin.versions)
-        known = self._runtime.node.resources
+        known = self._names
         if plugin.name not in known and len(known) >= MAX_RESOURCES:
             raise Refusal(f"the node already has {MAX_RESOURCES} resources", rule="limit-exceeded")
 
@@ -67,6 +68,7 @@ class DeviceHandler:
             deadline = runtime.deadlines.device_call
             options = await runtime.call(connection, plugin, rpc.DEVICE_OPTIONS, deadline)
             instance = Instance(plugin, connection, options, stack.pop_all())
+        self._names.add(plugin.name)
         instance.stream = runtime.tasks.create_task(self._stream(instance))
         self._instances.setdefault(plugin.name, []).append(instance)
 

@@ -62,7 +62,8 @@ class ApiError(Exception):
 
     @property
     def refuses_data(self) -> bool:
-        return self.code in (400, 403, 413, 422) and not self.is_misconfigured
+        is_too_big = self.code == 500 and ("too large" in str(self) or "larger than" in str(self))
+        return is_too_big or (self.code in (400, 403, 413, 422) and not self.is_misconfigured)
 
 
 class Reader:
@@ -103,7 +104,7 @@ class Reader:
             try:
                 async with self._send("GET", kind.url(), params, read_timeout=330) as response:
                     on_change(None)
-                    async for line in response.aiter_lines():
+                    async for line in _lines(response):
                         event = json.loads(line)
                         is_state = event["type"] in ("ADDED", "MODIFIED")
                         on_change(event["object"] if is_state else None)
@@ -185,6 +186,15 @@ class Writer(Reader):
         spec = {"resourceAttributes": attributes | {"subresource": subresource}}
         reviews = Kind("authorization.k8s.io", "selfsubjectaccessreviews")
         return bool((await self.create(reviews, {"spec": spec}))["status"]["allowed"])
+
+
+async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+    """httpx's own would also split at U+0085, which may stand inside a JSON string."""
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line
 
 
 def _complaint(response: httpx.Response) -> str:

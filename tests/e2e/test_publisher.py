@@ -75,6 +75,21 @@ def test_a_burst_is_coalesced_and_a_refused_driver_fails_alone(ours, cluster, fa
     assert len(writes(cluster, ours.name)) < 45
 
 
+def test_a_driver_too_big_for_etcd_fails_alone(ours, fake):
+    ours.start("--register-node")
+    topology = {f"a.io/{'k' * 55}{n}": "v" * 60 for n in range(13_000)}
+    big = fake("csi", name="big", topology=topology, faults="exit-when-refused")
+    assert big.wait_verdict(timeout=60)[1].startswith("api-refused: ")
+    assert fake("csi").wait_verdict() == YES
+
+
+def test_a_driver_from_before_the_start_that_fails_leaves_no_ghost(ours, fake):
+    plugin = fake("csi", faults="failing-notify")
+    ours.start("--register-node").wait_log("failed", rule="notify-failed")
+    plugin.kill()
+    until(ours.drivers, expected=[])
+
+
 def test_two_drivers_with_rival_labels_at_once(ours, fake):
     rivals = [fake("csi", name=f"d{n}", topology={"a.io/zone": f"z{n}"}) for n in range(2)]
     ours.start("--register-node")
