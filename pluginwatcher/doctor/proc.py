@@ -52,7 +52,7 @@ def program(pid: int) -> str:
 def is_partial() -> bool:
     """Whether there are signs that we cannot see every process of the machine."""
     is_nested = program(2) != "kthreadd"
-    return is_nested or not os.access("/proc/1/fd", os.R_OK)
+    return is_nested or not os.path.exists("/proc/1/root")
 
 
 @dataclass(frozen=True)

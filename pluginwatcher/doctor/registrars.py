@@ -12,6 +12,8 @@ from pluginwatcher.sockets import knock
 
 
 def lost_registrars(registry: Registry) -> Iterator[Finding]:
+    if any(gap.rule == "unknown" for gap in registry.gaps):
+        return  # their files may be where we cannot look
     # A socket keeps the name that it was bound to, so connecting shows which listeners have files.
     every = [*registry.sockets, *registry.hidden]
     reached = {socket.knock.bound_name for socket in every}
@@ -25,13 +27,13 @@ def lost_registrars(registry: Registry) -> Iterator[Finding]:
         for inode, bound in proc.listeners().items()
         if bound not in reached and os.path.basename(bound) not in unsure and _is_registrar(bound)
     }
-    holders = proc.holders(set(lost)) if not registry.gaps or registry.directories else {}
+    holders = proc.holders(set(lost))
     for inode, bound in lost.items():
         if (name := name_in(bound)) and registry.live(name):
             continue  # the driver has a working socket; this is an old instance
         if inode in holders:
             yield from _locate(registry, holders[inode], bound)
-        elif proc.is_partial():
+        else:
             message = (
                 f"something listens on {bound}, but we cannot see which process, or where that is"
             )

@@ -130,6 +130,7 @@ def test_a_healthy_node_and_no_call(node, plant, doctor):
         plugin.calls.clear()
     expected = [f"--expect={plugin.name}" for plugin in plugins]
     assert faults(doctor("--claims", *expected)) == set()
+    assert faults(doctor(*expected, user="system:node:real")) == set()
     assert [plugin.calls for plugin in plugins] == [[]] * 4
     assert faults(doctor("--get-info", *expected)) == set()
     assert [plugin.calls for plugin in plugins] == [["GetInfo"]] * 3 + [[]]

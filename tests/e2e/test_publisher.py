@@ -311,6 +311,14 @@ def test_only_a_fresh_lease_is_refused(ours, cluster, age):
     assert bool(ours.node()) is bool(age)
 
 
+def test_it_gives_way_to_a_kubelet_that_takes_the_node(ours, cluster):
+    service = ours.start("--register-node")
+    renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    cluster.create(LEASES, ours.name, spec={"renewTime": renewed, "leaseDurationSeconds": 400})
+    until(lambda: cluster.delete(CSINODES, ours.name) or service.process.poll(), expected=2)
+    until(lambda: "a live kubelet owns the Node" in "".join(service.lines))
+
+
 def test_an_outage_during_a_registration_and_at_start(ours, cluster, fake, stack):
     service = ours.start("--register-node", "--http-endpoint=127.0.0.1:0")
     leaver = fake("csi", name="leaver")

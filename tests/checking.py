@@ -1,0 +1,23 @@
+"""Runs `check` on a fake plugin."""
+
+from tests.support import FAKEPLUGIN, cli_json, rules_in
+
+LEGACY = "device --route=kubelet.sock"
+DRIVER_ONLY = "csi --route=none --endpoint={csi_socket}"
+
+
+def fake_command(arguments):
+    return [*FAKEPLUGIN, *arguments.split(), "--root-dir={root}"]
+
+
+def check(arguments, *options):
+    return cli_json("check", "--settle=0.4", *options, "--", *fake_command(arguments))
+
+
+def statuses(report):
+    return {each["id"]: each["status"] for each in report["checks"]}
+
+
+def noticed(report, *severities):
+    """The rules tripped, less the one that a busy test machine trips by itself."""
+    return rules_in(report, *severities) - {"slow-call"}
