@@ -45,7 +45,7 @@ def _print(call: Call) -> None:
 @click.option("--shared", is_flag=True, help="Serve everything on the registration socket.")
 @click.option("--device-plugin-dir", metavar="DIR", help="Where kubelet.sock is.")
 @click.option("--node-id", help="CSI.  [default: node-1]")
-@click.option("--max-volumes", type=click.IntRange(-(2**63), 2**63 - 1), metavar="N", help="CSI.")
+@click.option("--max-volumes", type=int, metavar="N", help="CSI.")
 @click.option("--topology", multiple=True, metavar="KEY=VALUE", help="CSI. Repeats.")
 @click.option("--device", "devices", multiple=True, metavar="ID[=HEALTH]", help="Repeats.")
 @click.option("--settings", "extra", metavar="JSON", default="{}", help="The library's settings.")
@@ -59,7 +59,7 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
     given["topology"] = dict(_pairs(given["topology"]))
     given["devices"] = _pairs(given["devices"], "Healthy") or None
     try:
-        plugin = FakePlugin(kind, root_dir, faults=faults, **given | json.loads(extra))
+        plugin = FakePlugin(kind, root_dir, faults=faults, **given | dict(json.loads(extra)))
     except (ValueError, TypeError) as error:
         raise click.UsageError(str(error)) from None
     if "crash" in faults:
@@ -68,8 +68,8 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
     plugin.on_exit = lambda: os._exit(1)
     try:
         plugin.start()
-    except (OSError, RuntimeError, ValueError) as error:
-        raise click.ClickException(f"cannot listen under {root_dir}: {error}") from None
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
+        raise click.ClickException(f"cannot start under {root_dir}: {error}") from None
     while (received := signal.sigwait(signals)) == signal.SIGUSR1 or "ignore-sigterm" in faults:
         if received == signal.SIGUSR1:
             for id_, health in plugin.devices[:1]:

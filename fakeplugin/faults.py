@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import grpc
@@ -63,7 +63,7 @@ FAULTS = {
         "Its service socket is in the registry", {"endpoint": "plugins_registry/fake/csi.sock"}
     ),
     "missing-endpoint": Fault(
-        "Advertises a path that does not exist", {"advertise": "/csi/csi.sock"}
+        "Advertises a path that does not exist", {"advertise": "{endpoint}.d/csi.sock"}
     ),
     "unix-endpoint": Fault("Advertises unix://PATH", {"advertise": "unix://{endpoint}"}),
     "dead-endpoint": Fault("Nobody listens on its service socket"),
@@ -133,7 +133,12 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
         names = [f"{method}={getattr(effect, 'name', effect)}" for method, effect in faults.items()]
     else:
         names = [faults] if isinstance(faults, str) else list(faults)
-    given: dict[str, Any] = DEFAULTS[kind] | {k: v for k, v in settings.items() if v is not None}
+    given: dict[str, Any] = DEFAULTS[kind] | {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in settings.items()
+        if value is not None
+    }
+    _check_settings(given)
     spec = Spec(kind=kind, habits=frozenset(names), **given)
     for name in names:
         if name not in FAULTS and "=" not in name:
@@ -146,6 +151,19 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
     if spec.route not in ROUTES or (spec.route == "kubelet.sock" and kind != "device"):
         raise ValueError(f"the route is one of {', '.join(ROUTES)}; kubelet.sock is for devices")
     return spec
+
+
+def _check_settings(given: Mapping[str, Any]) -> None:
+    kinds: dict[str, Any] = {"versions": list | tuple, "devices": list | tuple, "topology": Mapping}
+    kinds |= dict.fromkeys(("max_volumes", "shared", "preferred_allocation", "pre_start"), int)
+    known = {each.name for each in fields(Spec)} - {"kind", "habits", "call_faults"}
+    for name, value in given.items():
+        if name not in known:
+            raise ValueError(f"the setting {name!r} is not one of {', '.join(sorted(known))}")
+        if not isinstance(value, kinds.get(name, str)):
+            raise ValueError(f"the setting {name} cannot be {value!r}")
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in given.get("devices", ())):
+        raise ValueError("the setting devices is a list of (ID, health) pairs")
 
 
 def is_delay(effect: str) -> bool:

@@ -30,12 +30,13 @@ class FakePlugin:
         """What it was told, by either route: whether it is registered, and the error."""
         self.on_call: Callable[[Call], None] = lambda _: None
         self.on_exit: Callable[[], None] = self._die
-        self._services = Services(spec, self._record, self._hear)
+        self._services = Services(spec, self._record, self._hear, self._count_answer)
         self._listeners: dict[Path, Listener] = {}
         self._news = threading.Condition()
         self._stopping = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="fakeplugin", daemon=True)
         self._is_dead = False
+        self._answered = 0
 
         root = Path(root_dir).absolute()
         stem = spec.name.replace("/", "_").replace("\0", "")[:64].lstrip(".") or "unnamed"
@@ -83,12 +84,14 @@ class FakePlugin:
         self._services.set_devices(devices)
 
     def set_health(self, device_id: str, health: str) -> None:
+        if device_id not in [id_ for id_, _ in self.devices]:
+            raise ValueError(f"{self.name} has no device {device_id!r}")
         self.set_devices([(id_, health if id_ == device_id else old) for id_, old in self.devices])
 
     def wait_verdict(self, count: int = 1, timeout: float = 10) -> tuple[bool, str]:
-        """Block until it has had this many verdicts, and return the last of those."""
+        """Block until it has had, and answered, this many verdicts. Return the last of those."""
         with self._news:
-            if not self._news.wait_for(lambda: len(self.verdicts) >= count, timeout):
+            if not self._news.wait_for(lambda: self._answered >= count, timeout):
                 raise TimeoutError(f"{self.name} had no verdict; its calls were {self.calls}")
         return self.verdicts[count - 1]
 
@@ -170,6 +173,7 @@ class FakePlugin:
             code, details = call.code(), call.details()
         if code in (grpc.StatusCode.OK, grpc.StatusCode.UNKNOWN):
             self._hear(code is grpc.StatusCode.OK, details or "")
+            self._count_answer()
         if code is grpc.StatusCode.UNKNOWN:
             self._stopping.wait(1)
         return code is grpc.StatusCode.OK
@@ -181,13 +185,16 @@ class FakePlugin:
     def _hear(self, is_registered: bool, error: str) -> None:
         if self._spec.route == "kubelet.sock":
             self.on_call(Call.of("Register", {"plugin_registered": is_registered, "error": error}))
-        with self._news:
-            self.verdicts.append((is_registered, error))
-            self._news.notify_all()
+        self.verdicts.append((is_registered, error))
         if not is_registered and "exit-when-refused" in self._spec.habits:
             self.on_exit()
         elif not is_registered and "hang-when-refused" in self._spec.habits:
             self._die()
+
+    def _count_answer(self) -> None:
+        with self._news:
+            self._answered += 1
+            self._news.notify_all()
 
     def _die(self) -> None:
         """Stop serving from inside a call, which cannot wait for its own server."""

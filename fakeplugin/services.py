@@ -39,12 +39,17 @@ class Call(str):
 
 class Services:
     def __init__(
-        self, spec: Spec, record: Callable[[Call], None], on_verdict: Callable[[bool, str], None]
+        self,
+        spec: Spec,
+        record: Callable[[Call], None],
+        on_verdict: Callable[[bool, str], None],
+        on_answered: Callable[[], None],
     ) -> None:
         self.devices = spec.devices
         self._spec = spec
         self._record = record
         self._on_verdict = on_verdict
+        self._on_answered = on_answered
         self._failed_once: set[str] = set()
         self._news = threading.Condition()
 
@@ -145,6 +150,10 @@ class Services:
                 )
                 # A plugin hears its verdict even if it then fails the call.
                 reply = answer(request).SerializeToString()
+                if name == "NotifyRegistrationStatus" and not context.add_callback(
+                    self._on_answered
+                ):
+                    self._on_answered()
                 return self._fault(name, context) or reply
 
             if self._spec.call_faults.get(name) == "no-reply":

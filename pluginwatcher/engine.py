@@ -29,7 +29,15 @@ class _Serving:
 
 
 class Engine:
-    def __init__(self, runtime: Runtime, dispatcher: Dispatcher, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        dispatcher: Dispatcher,
+        tasks: asyncio.TaskGroup,
+        is_watched: Callable[[str], bool],
+    ) -> None:
+        """Only a path that discovery knows is served: it would not say when another went."""
+        self._is_watched = is_watched
         self._runtime = runtime
         self._emit = runtime.emit
         self._dispatcher = dispatcher
@@ -38,20 +46,22 @@ class Engine:
         self._retries = Lane()
         """Apart from the first tries, so that a retry never delays a newcomer."""
 
-    def look(self, path: str, *, admit: bool) -> None:
-        """Bring a path's worker in line with what is there now. With admit, one may start."""
+    def look(self, path: str) -> None:
+        """Bring a path's worker in line with what is there now."""
         if path not in self._owned:
-            if admit:
+            if self._is_watched(path):
                 self._owned[path] = None
                 self._emit(Event("discovered", path))
                 self._tasks.create_task(self._own(path))
-        elif (serving := self._owned[path]) and serving.identity != identify(path):
+        elif (serving := self._owned[path]) and not (
+            self._is_watched(path) and serving.identity == identify(path)
+        ):
             self._owned[path] = None
             serving.scope.reschedule(0)
 
     async def _own(self, path: str) -> None:
         is_announced = True
-        while identify(path):
+        while self._is_watched(path) and identify(path):
             if not is_announced:
                 self._emit(Event("discovered", path))
             is_announced = True

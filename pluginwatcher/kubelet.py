@@ -169,13 +169,13 @@ class Kubelet:
             stack.push_async_callback(dispatcher.finish)
             workers = await stack.enter_async_context(asyncio.TaskGroup())
             legacy = LegacyRoute(self.layout, runtime, dispatcher, workers)
-            engine = Engine(runtime, dispatcher, workers)
+            engine = Engine(runtime, dispatcher, workers, lambda path: path in self.watcher.sockets)
             self._listeners.append(legacy.on_event)
             stack.callback(self._listeners.remove, legacy.on_event)
             await stack.enter_async_context(legacy.serving())
             self.watcher: Watcher = Watcher(
                 self.registry_dir,
-                lambda path: engine.look(path, admit=path in self.watcher.sockets),
+                engine.look,
                 lambda problem: self._emit(Event("problem", finding=problem)),
             )
             stack.enter_context(self.watcher)

@@ -114,7 +114,8 @@ def test_a_plugin_that_works(arguments, only, rules):
         0,
         set(rules.split()),
     ), report["findings"]
-    assert "skipped" not in statuses(report).values()
+    skipped = [id_ for id_, status in statuses(report).items() if status == "skipped"]
+    assert skipped == ["get-info"] * report["played_registrar"]
 
 
 def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -114,6 +115,24 @@ async def test_a_directory_moves_in_and_out(root, fake):
         await state_of(kubelet, registered_names, [NAME, "second"])
         (kubelet.registry_dir / "inside").rename(root / "outside")
         await state_of(kubelet, registered_names, [])
+
+
+async def test_a_socket_that_passes_through_a_path_between_two_scans(root, fake):
+    async with Kubelet(root) as kubelet:
+        registry = kubelet.registry_dir
+        first = dra(fake, name="first", file="a/x")
+        dra(fake, name="second", file="b/x")
+        await state_of(kubelet, registered_names, ["first", "second"])
+        kubelet.watcher._next_scan = time.monotonic() + 0.3
+
+        def replace_the_directory(event):
+            if event.kind == "deregistered" and event.plugin.name == "first":
+                (registry / "b").rename(registry / "a")
+                asyncio.get_running_loop().call_later(0.1, (registry / "a").rename, registry / "c")
+
+        kubelet.subscribe(replace_the_directory)
+        first.socket.unlink()
+        await state_of(kubelet, lambda k: [s.socket for s in k.plugins()], [str(registry / "c/x")])
 
 
 async def test_a_link_follows_its_target(root, fake):

@@ -295,6 +295,9 @@ def test_allocated_devices_stay_in_use_until_released(kubelet, fake_plugin):
         kubelet.allocate(RESOURCE, 2)
     kubelet.release(first)
     assert len(kubelet.allocate(RESOURCE, 2).devices) == 2
+    kubelet.release(first)
+    with pytest.raises(AllocationError, match="1 requested, 0 free"):
+        kubelet.allocate(RESOURCE)
 
 
 @pytest.mark.parametrize(
@@ -344,6 +347,9 @@ def test_a_process_and_its_root_end_with_the_kubelet():
         ({"faults": "nope"}, "slow-getinfo"),
         ({"faults": {"GetInfo": "x"}}, "effect"),
         ({"route": "kubelet.sock"}, "for devices"),
+        ({"colour": "red"}, "max_volumes"),
+        ({"versions": "1.0.0"}, "versions cannot be"),
+        ({"devices": ["d0", "d1"]}, "pairs"),
     ],
 )
 def test_a_bad_fake_lists_the_choices(fake_plugin, settings, text):

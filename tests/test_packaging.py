@@ -44,7 +44,7 @@ def test_installed(tmp_path, source):
         == 3
     )
     plugin = [programs / "fakeplugin", "dra", "--root-dir={root}"]
-    assert "It would work" in run(
+    assert "It passed these checks" in run(
         programs / "pluginwatcher", "check", "--only=registration", "--", *plugin, cwd=tmp_path
     )
     assert run(programs / "pluginwatcher", "doctor", "--help").startswith("Usage")

@@ -20,7 +20,9 @@ T = TypeVar("T")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 @click.option("--socket", metavar="PATH", help="Check a running plugin's registration socket.")
 @click.option("--csi-endpoint", metavar="PATH", help="Check a running CSI driver's socket.")
-@click.option("--sidecar", "sidecars", multiple=True, metavar="'COMMAND'", help="Run this too.")
+@click.option(
+    "--sidecar", "sidecars", multiple=True, metavar="'COMMAND'", help="Run this beside it. Repeats."
+)
 @click.option("--host-paths", is_flag=True, help="Give the command a private /var/lib/kubelet.")
 @options.path("--node", "FILE", "Start from this Node: kubectl get node NAME -o json.")
 @click.option("--node-name", metavar="NAME", help="The Node's name.  [default: node-1]")
@@ -30,7 +32,9 @@ T = TypeVar("T")
 @options.seconds(
     "--timeout", None, "The longest wait for any one thing.  [default: 15, or a call's deadline]"
 )
-@options.seconds("--settle", None, "How long to watch the first registration.  [default: 2.5]")
+@options.seconds(
+    "--settle", None, "How long to watch the first registration.  [default: 2.5, or 0.4]"
+)
 @click.option("--no-registrar", is_flag=True, help="Never play node-driver-registrar.")
 @options.output_format
 @options.path("--junit", "FILE", "Also write the report here, as JUnit XML.")
@@ -65,7 +69,7 @@ def check(
     if output_format == "json":
         click.echo(json.dumps(report.to_json(), indent=2))
     else:
-        show(report, plan.node, console())
+        show(report, plan, console())
     if junit:
         _write(junit, report.to_junit())
     raise SystemExit(report.exit_code)

@@ -23,7 +23,9 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--node-name", metavar="NAME", help="[default: the kubelet's, or the host name]"
         ),
-        click.option("--expect", multiple=True, metavar="NAME", help="A plugin that must be here."),
+        click.option(
+            "--expect", multiple=True, metavar="NAME", help="A plugin that must be here. Repeats."
+        ),
         click.option(
             "--get-info", is_flag=True, help="Call GetInfo, to check endpoints and versions."
         ),

@@ -48,7 +48,9 @@ def _kubelet_boolean(name: str, help_: str) -> options.Decorator:
 )
 @_kubelet_boolean("--register-schedulable", "False cordons a new Node.")
 @_kubelet_boolean("--enable-controller-attach-detach", "False deletes the attach annotation.")
-@click.option("--feature-gates", multiple=True, metavar="GATE=BOOL", help=settings.PROXY_GATE)
+@click.option(
+    "--feature-gates", multiple=True, metavar="GATE=BOOL", help=f"Only {settings.PROXY_GATE}."
+)
 @click.pass_context
 def run(
     context: click.Context,

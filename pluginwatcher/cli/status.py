@@ -15,7 +15,9 @@ from pluginwatcher.text import printable
 
 @click.command()
 @options.path("--root-dir", "DIR", "The root of the running daemon.", required=True)
-@click.option("--wait", multiple=True, metavar="NAME", help="Block until it is registered.")
+@click.option(
+    "--wait", multiple=True, metavar="NAME", help="Block until it is registered. Repeats."
+)
 @options.seconds("--timeout", 30, "How long --wait waits.")
 @options.output_format
 def status(root_dir: Path, wait: tuple[str, ...], timeout: float, output_format: str) -> None:

@@ -6,6 +6,7 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
+from pluginwatcher.conformance.plan import Plan
 from pluginwatcher.conformance.result import Report
 from pluginwatcher.kube.objects import NODE_ID, Object, at, changes
 from pluginwatcher.report import describe, exit_code, tally
@@ -14,7 +15,7 @@ from pluginwatcher.terminal import STYLES, table
 from pluginwatcher.text import printable
 
 
-def show(report: Report, given_node: Object, out: Console) -> None:
+def show(report: Report, plan: Plan, out: Console) -> None:
     for plugin in report.plugins:
         route = "our stand-in registrar" if report.played_registrar else plugin.route
         out.print(f"{plugin.type} {plugin.name}, by {route}", style="bold")
@@ -35,11 +36,11 @@ def show(report: Report, given_node: Object, out: Console) -> None:
             for c in report.calls
         ]
         out.print("", table(["CALL", "SLOWEST", "DEADLINE", "STATUS"], times), sep="\n")
-    _section(out, "The Node would gain:", _as_yaml(_gains(given_node, report.node)))
+    _section(out, "The Node would gain:", _as_yaml(_gains(plan.node, report.node)))
     if drivers := report.csinode["spec"]["drivers"]:
         _section(out, "The CSINode would hold:", _as_yaml({"drivers": drivers}))
     _section(out, "The plugin's last output:", list(report.output))
-    out.print("", _conclusion(report), sep="\n")
+    out.print("", _conclusion(report, plan), sep="\n")
 
 
 def _status(status: str) -> tuple[str, str]:
@@ -66,14 +67,18 @@ def _section(out: Console, title: str, lines: list[str]) -> None:
         out.print("\n".join(f"  {line}" for line in lines))
 
 
-def _conclusion(report: Report) -> Text:
+def _conclusion(report: Report, plan: Plan) -> Text:
     kubelet = f"kubelet {KUBELET_VERSION}"
     if exit_code(report.findings):
         sentence = f"It would not work on {kubelet}"
     elif not report.plugins:
-        sentence = f"It did not register on {kubelet}, for a reason that was left out"
+        sentence = f"It would not work on {kubelet}, but --skip waives the reason"
     else:
-        sentence = f"It would work on {kubelet}" + ("" if report.ok else ", but --strict is set")
+        is_partial = plan.selection.only or plan.selection.skip
+        sentence = (
+            f"It passed these checks for {kubelet}" if is_partial else f"It would work on {kubelet}"
+        )
+        sentence += "" if report.ok else ", but --strict is set"
     statuses = [check.status for check in report.checks]
     ran, skipped = len(statuses) - statuses.count("skipped"), statuses.count("skipped")
     counts = f": {tally(report.findings)}; {ran} of {ran + skipped} checks ran."

@@ -40,8 +40,8 @@ def make_plan(
     if sum(subject is not None for subject in (command, socket, csi_endpoint)) != 1:
         raise SetupError("give exactly one of --socket, --csi-endpoint, or a command after --")
     sidecar_words = tuple(tuple(words_of(sidecar)) for sidecar in sidecars)
-    if command is None and (sidecar_words or host_paths):
-        raise SetupError("--sidecar and --host-paths need a command after --")
+    if command is None and (sidecar_words or host_paths or not registrar):
+        raise SetupError("--sidecar, --host-paths and --no-registrar need a command after --")
     name = None if node_name is None else parse_node_name(node_name)
     return Plan(
         selection=Selection(_ids(only), _ids(skip)),

@@ -101,7 +101,7 @@ class _Examiner:
         stage, started = self._stage, time.monotonic()
         self._progress("Waiting for the plugin to register")
         verdict = await self._settle_or_find_ignored()
-        findings = [probes.with_likely_socket(stage, cause) for cause in verdict.faults]
+        findings = [probes.with_hint(stage, cause) for cause in verdict.faults]
         findings += self._remarks(verdict)
         seen = list(dict.fromkeys(event.plugin for event in stage.events if event.plugin))
         paths = [event.socket for event in stage.events if event.kind == "discovered"]
@@ -126,7 +126,9 @@ class _Examiner:
         }
         for check in _FIRST_CHECKS:
             own = [each for each in findings if _first_check_of(each) is check]
-            if own or (is_reached[check] and _applies(check, seen)):
+            if check is checks.GET_INFO and stage.is_standing_in and not own:
+                self._skip(check, "we played the registrar")
+            elif own or (is_reached[check] and _applies(check, seen)):
                 self._record(
                     check, own, time.monotonic() - started if check is checks.SOCKET else 0
                 )

@@ -104,14 +104,21 @@ async def dra_service(stage: Stage, plugin: Plugin) -> AsyncIterator[Finding]:
             # A kubelet never sends an empty request, so a driver may well object to ours.
             code = refusal.code if isinstance(refusal, rpc.CallError) else ""
             is_fatal = name == chosen and code not in ("INVALID_ARGUMENT", "FAILED_PRECONDITION")
-            message = f"it advertises {name}, but {refusal}"
+            message = f"it advertises {name}, but with no claims, {refusal}"
             yield finding(
                 "dra-service-missing", plugin.name, message, "error" if is_fatal else "warning"
             )
 
 
-def with_likely_socket(stage: Stage, cause: Finding) -> Finding:
-    """To a missing endpoint, add the socket that was probably meant."""
+def with_hint(stage: Stage, cause: Finding) -> Finding:
+    """Add the option, or for a missing endpoint the socket, that was probably meant."""
+    if stage.plan.socket and cause.rule == "not-a-registration-socket":
+        hint = (
+            "a CSI driver's own socket needs --csi-endpoint, and a plugin on kubelet.sock a command"
+        )
+        return replace(cause, message=f"{cause.message}; {hint}")
+    if stage.plan.csi_endpoint and "UNIMPLEMENTED" in cause.message:
+        return replace(cause, message=f"{cause.message}; a registration socket needs --socket")
     if cause.rule != "endpoint-missing":
         return cause
     registering = {stage.as_given(event.socket) for event in stage.events if event.plugin}

@@ -41,7 +41,7 @@ def lost_registrars(registry: Registry) -> Iterator[Finding]:
 
 
 def _is_registrar(bound: str) -> bool:
-    folders = Path(bound).parts[:-1]
+    folders = Path(os.path.normpath(bound)).parts[:-1]
     return bound.endswith("-reg.sock") or "plugins_registry" in folders or "registration" in folders
 
 

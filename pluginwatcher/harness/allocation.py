@@ -1,6 +1,5 @@
 """Gives devices to an imaginary container, with the kubelet's calls, order and conditions."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -50,11 +49,11 @@ class Allocation:
 class Allocator:
     def __init__(self, kubelet: Kubelet) -> None:
         self._kubelet = kubelet
-        self._in_use: defaultdict[str, set[str]] = defaultdict(set)
+        self._held: list[Allocation] = []
         """Like the kubelet's checkpoint, this outlives a restart."""
 
     def release(self, allocation: Allocation) -> None:
-        self._in_use[allocation.resource] -= set(allocation.device_ids)
+        self._held = [each for each in self._held if each is not allocation]
 
     async def allocate(self, resource: str, count: int) -> Allocation:
         if count < 1:
@@ -64,7 +63,8 @@ class Allocator:
             raise AllocationError(f"cannot allocate unregistered device {resource}")
         if not (instance and instance.devices and instance.devices.healthy):
             raise AllocationError(f"no healthy devices present for {resource}")
-        free = sorted(instance.devices.healthy - self._in_use[resource])
+        in_use = (each.device_ids for each in self._held if each.resource == resource)
+        free = sorted(instance.devices.healthy.difference(*in_use))
         if len(free) < count:
             raise AllocationError(
                 f"requested number of devices unavailable for {resource}: "
@@ -72,9 +72,11 @@ class Allocator:
             )
         try:
             async with instance.connection:
-                return await self._grant(instance, await self._choose(instance, free, count))
+                granted = await self._grant(instance, await self._choose(instance, free, count))
         except Refusal as refusal:
             raise AllocationError(f"{resource}: {refusal}") from None
+        self._held.append(granted)
+        return granted
 
     async def _choose(self, instance: Instance, free: list[str], count: int) -> list[str]:
         preferred: list[str] = []
@@ -99,7 +101,6 @@ class Allocator:
             raise AllocationError(f"{resource}: no containers return in allocation response")
         if instance.options.pre_start_required:
             await self._call(instance, _PRE_START, api.PreStartContainerRequest(devices_ids=ids))
-        self._in_use[resource].update(ids)
         reply = replies[0]
         return Allocation(
             resource,
