@@ -87,7 +87,10 @@ def in_turn(*steps):
     [
         ([DRIVER_ONLY, "sleep 1.7", "csi --shared --fault=bad-version"], "csi-version-unsupported"),
         (["device", "sleep 1", "device --name=bad"], "resource-name-invalid"),
-        (["device --fault=register-once", "sleep 1.5", "kill -9 $!"], "device-stream-failed"),
+        (
+            ["device --fault=register-once", "sleep 1.5", "kill -9 $!", "sleep 600"],
+            "device-stream-failed",
+        ),
         (["csi", "sleep 1.5", "exit 1"], "command-exited"),
     ],
     ids=["late own registrar", "second resource", "stream dies", "crashes"],

@@ -161,6 +161,9 @@ async def settle(
     if not verdict.is_ok:
         # A refused registrar leaves a dead socket, or none: the refusal is the cause.
         causes = [each for each in verdict.faults if each.rule != "stale-socket"]
-        causes = causes or [s for s in verdict.setbacks if s.message != MADE_UP_REFUSAL][:1]
+        setbacks = [each for each in verdict.setbacks if each.message != MADE_UP_REFUSAL]
+        # If nothing was refused, a dead endpoint or stream is only the effect of an exit.
+        if not causes or (setbacks and setbacks[0].rule == "command-exited"):
+            causes = setbacks[:1]
         verdict.faults = [replace(each, severity="error") for each in causes or verdict.faults]
     return verdict
