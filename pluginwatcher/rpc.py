@@ -170,9 +170,12 @@ class Connection:
         """
         unread: deque[bytes] = deque(maxlen=1)
         news = asyncio.Event()
+        begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         def put(data: bytes) -> None:
             unread.append(data)
+            if not begun.done():
+                begun.set_result(None)
             news.set()
 
         reader = asyncio.create_task(self._read(method, put))
@@ -186,7 +189,13 @@ class Connection:
                     await news.wait()
             raise reader.result()
         finally:
-            reader.cancel()
+            try:
+                # grpcio leaks a call that is cancelled before the server has begun to answer.
+                either: list[asyncio.Future[Any]] = [reader, begun]
+                await asyncio.wait(either, timeout=0.1, return_when=asyncio.FIRST_COMPLETED)
+                del either
+            finally:
+                reader.cancel()
             await asyncio.wait([reader])
             del reader
 
