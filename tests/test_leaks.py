@@ -84,6 +84,8 @@ def test_it_stays_flat(run):
     before, after = json.loads(done.stdout)
     # gRPC's pools, and the fakes', size themselves; a leak of one per round would be hundreds.
     slack = {"descriptors": 8, "native threads": 12, "objects": 2000, "MiB": 10, "tasks": 2}
+    if "cycles" in run and not SOAK:
+        slack["MiB"] = 4  # half a KiB for each cycle must show
     slack["threads"] = 1 if run.startswith("fixtures") else 12
     assert {
         key: after[key] for key in before if after[key] > before[key] + slack.get(key, 0)
