@@ -105,8 +105,9 @@ class SyncKubelet:
 
     def start_fake(self, kind: str, **settings: Any) -> FakePlugin:
         """Start a fake plugin here. It is stopped with the kubelet."""
-        self._ask(self._records.expect_newcomer)
-        return self._stack.enter_context(FakePlugin(kind, self.root_dir, **settings))
+        fake = FakePlugin(kind, self.root_dir, **settings)
+        self._ask(lambda: self._records.expect_newcomer(fake.name))
+        return self._stack.enter_context(fake)
 
     def start_process(
         self,
@@ -116,7 +117,7 @@ class SyncKubelet:
         cwd: str | os.PathLike[str] | None = None,
     ) -> PluginProcess:
         """Start a command, with `check`'s placeholders. It is stopped with the kubelet."""
-        self._ask(self._records.expect_newcomer)
+        self._ask(lambda: self._records.expect_newcomer(None))
         process = PluginProcess(command, self._kubelet.layout, env, cwd)
         self._stack.callback(process.stop, 2)
         self._processes.append(process)
@@ -151,7 +152,7 @@ class SyncKubelet:
         __tracebackhide__ = True
 
         def matching() -> Devices | None:
-            found = self._records.devices(name)
+            found = self._records.devices(name, is_loss_expected=0 in (allocatable, capacity))
             fits = (
                 found
                 and allocatable in (None, found.allocatable)

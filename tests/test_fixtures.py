@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pluginwatcher.testing import AllocationError, SyncKubelet, WaitTimeout
-from tests.support import CHECKOUT, FAKEPLUGIN
+from tests.support import CHECKOUT, FAKEPLUGIN, until
 
 CSI, RESOURCE = "fake.csi.example.com", "example.com/fake"
 
@@ -224,9 +224,7 @@ def test_waits_are_about_the_latest_instance(kubelet, fake_plugin):
     assert kubelet.wait_deregistered(CSI).node_id == "c"
 
 
-def test_a_killed_or_departed_instance_does_not_answer_for_its_successor(kubelet, fake_plugin):
-    fake_plugin("device").wait_verdict()
-    kubelet.wait_devices(RESOURCE)
+def test_a_killed_instance_does_not_answer_for_its_successor(kubelet, fake_plugin):
     killed = fake_plugin("dra")
     kubelet.wait_registered(killed.name)
     killed.kill()
@@ -234,10 +232,69 @@ def test_a_killed_or_departed_instance_does_not_answer_for_its_successor(kubelet
     fake_plugin("dra", faults="no-socket")
     with pytest.raises(WaitTimeout):
         kubelet.wait_registered(killed.name, timeout=0.01)
-    fake_plugin("device", devices=[("a", "Healthy")])
-    kubelet.wait_devices(RESOURCE, 1)
+
+
+@pytest.mark.kubelet(deadlines={"notify": 600})
+@pytest.mark.parametrize("file", ["old.sock", "new.sock"])
+def test_no_wait_ends_in_the_middle_of_a_successors_handshake(kubelet, fake_plugin, file):
+    fake_plugin("device", file="old.sock")
+    kubelet.wait_devices(RESOURCE)
+    stuck = "NotifyRegistrationStatus=hang"
+    fake_plugin("device", file=file, devices=[("a", "Healthy")], faults=stuck)
+    until(lambda: kubelet.node()["status"]["allocatable"], expected={RESOURCE: "1"})
+    for wait in (kubelet.wait_devices, kubelet.wait_deregistered, kubelet.wait_registered):
+        with pytest.raises(WaitTimeout):
+            wait(RESOURCE, timeout=0.01)
+
+
+@pytest.mark.parametrize("route", ["registry", "kubelet.sock"])
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_lost_devices_do_not_answer_for_a_successor(kubelet, fake_plugin, route, end):
+    old = fake_plugin("device", route=route)
+    kubelet.wait_devices(RESOURCE)
+    getattr(old, end)()
+    kubelet.wait_devices(RESOURCE, 0)
+    assert kubelet.wait_devices(RESOURCE).unhealthy == ("dev-0", "dev-1")
+
+    fake_plugin("device", faults="no-socket")
     with pytest.raises(WaitTimeout):
-        kubelet.wait_deregistered(RESOURCE, timeout=0.01)
+        kubelet.wait_devices(RESOURCE, timeout=0.01)
+    assert kubelet.wait_devices(RESOURCE, 0).capacity == 2
+
+    fake_plugin("device", route=route, devices=[("a", "Healthy")], faults="ListAndWatch=0.1")
+    assert kubelet.allocate(RESOURCE).device_ids == ("a",)
+
+
+def test_devices_are_those_of_the_newest_instance(kubelet, fake_plugin):
+    fake_plugin("device")
+    kubelet.wait_devices(RESOURCE)
+    new = fake_plugin("device", file="b", devices=[("a", "Healthy")], faults="ListAndWatch=0.1")
+    new.wait_verdict()
+    assert kubelet.wait_devices(RESOURCE).healthy == ("a",)
+
+
+def test_devices_lost_after_an_unrelated_start_still_answer(kubelet, fake_plugin):
+    device = fake_plugin("device")
+    kubelet.wait_devices(RESOURCE)
+    kubelet.start_process("sleep 600")
+    device.stop()
+    kubelet.wait_deregistered(RESOURCE)
+    assert kubelet.wait_devices(RESOURCE).allocatable == 0
+
+
+def test_a_refusal_that_was_seen_does_not_answer_for_a_successor(kubelet, fake_plugin):
+    first = fake_plugin("csi", faults="empty-node-id")
+    assert kubelet.wait_rejected(CSI).rule == "node-id-empty"
+    first.stop()
+    kubelet.start_process([*FAKEPLUGIN, "csi", "--root-dir={root}", "--fault=bad-version"])
+    assert kubelet.wait_rejected(CSI).rule == "csi-version-unsupported"
+
+
+def test_a_refusal_that_was_not_seen_outlasts_an_unrelated_start(kubelet, fake_plugin):
+    fake_plugin("csi", faults=["empty-node-id", "exit-when-refused"])
+    until(lambda: "rejected" in [event.kind for event in kubelet.events])
+    kubelet.start_process("sleep 600")
+    assert kubelet.wait_rejected(CSI).rule == "node-id-empty"
 
 
 def test_a_wait_for_what_never_was_fails(kubelet, fake_plugin):

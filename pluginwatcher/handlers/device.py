@@ -39,6 +39,11 @@ class Instance:
     """None before the first list, and after the stream's end."""
     warned: set[str] = field(default_factory=set)
 
+    @property
+    def has_answered(self) -> bool:
+        """Whether its stream has brought a list, or has ended."""
+        return self.devices is not None or self.stream is None or self.stream.done()
+
 
 class DeviceHandler:
     def __init__(self, runtime: Runtime) -> None:

@@ -38,59 +38,82 @@ class Devices:
 
 
 class Records:
-    """Answers questions about a Kubelet's plugins. Use it only on the Kubelet's event loop."""
+    """Answers questions about a Kubelet's plugins. Use it only on the Kubelet's event loop.
+
+    None means "not yet": no answer is about a predecessor, or comes in mid-handshake.
+    """
 
     def __init__(self, kubelet: Kubelet) -> None:
         self._kubelet = kubelet
         self._registrations: dict[Plugin, Registration] = {}
+        self._handshakes: dict[str, str] = {}
+        """The name of each instance that has said what it is, and awaits its verdict."""
         self._refused: dict[str, Registration] = {}
+        self._seen_refusals: set[str] = set()
         self._gone: dict[str, Registration] = {}
         self._predecessors: set[Plugin] = set()
+        self._vacancies: set[str] = set()
+        """The resources that had no live plugin when a newcomer was started."""
         kubelet.subscribe(self._on_event)
 
     def restart(self) -> None:
         self._registrations.clear()
+        self._handshakes.clear()
         self._refused.clear()
 
-    def expect_newcomer(self) -> None:
-        """A plugin is being started: from now, a killed predecessor does not answer for it."""
-        self._predecessors = set(self._registrations)
+    def expect_newcomer(self, name: str | None) -> None:
+        """A plugin is being started, whose predecessor must not answer for it. None: any name."""
+        self._predecessors |= {each for each in self._registrations if name in (None, each.name)}
+        for each in self._seen_refusals:
+            if name in (None, each):
+                self._refused.pop(each, None)
+        resources = (each for each in self._kubelet.state.resources if name in (None, each))
+        self._vacancies |= {each for each in resources if self._newest(each) is None}
 
     def registered(self, name: str) -> Registration | None:
-        statuses = self._kubelet.roster.values()
-        live = {s.plugin for s in statuses if s.state == "registered" and self._is_current(s)}
-        live -= {
-            plugin for plugin in self._predecessors if knock(plugin.socket).reach != "listening"
-        }
-        found = [
-            r for plugin, r in self._registrations.items() if plugin in live and r.name == name
-        ]
-        return found[-1] if found else None
+        plugin = None if name in self._handshakes.values() else self._newest(name)
+        return self._registrations[plugin] if plugin else None
 
     def rejected(self, name: str) -> Registration | None:
         # A socket that awaits its verdict may be the one that the caller means.
-        statuses = self._kubelet.roster.values()
-        undecided = (s for s in statuses if s.state == "pending" or not self._is_current(s))
-        if any(s.plugin is None or s.plugin.name == name for s in undecided):
+        if name not in self._refused or self._may_be_undecided(name):
             return None
-        return self._refused.get(name)
+        self._seen_refusals.add(name)
+        return self._refused[name]
 
     def deregistered(self, name: str) -> Registration | None:
-        return self._gone.get(name)
+        return None if name in self._handshakes.values() else self._gone.get(name)
 
-    def devices(self, name: str) -> Devices | None:
-        """None while a registration under way has yet to bring its first list."""
+    def devices(self, name: str, *, is_loss_expected: bool) -> Devices | None:
+        """The newest instance's list, or what the Node keeps of the devices of a lost one."""
         resource = self._kubelet.state.resources.get(name)
-        statuses = [s for s in self._kubelet.roster.values() if s.plugin and s.plugin.name == name]
-        is_listed = (
-            self._kubelet.devices.active(name)
-            or name in self._gone
-            or any(s.lost for s in statuses)
-        )
-        if resource is None or not is_listed:
+        if resource is None or name in self._handshakes.values():
+            return None
+        if plugin := self._newest(name):
+            instance = self._kubelet.devices.instance(plugin)
+            is_known = instance is not None and instance.has_answered
+        else:
+            is_lost = name in self._gone or any(p.name == name for p in self._registrations)
+            is_awaited = name in self._vacancies or self._may_be_undecided(name)
+            is_known = is_lost and (is_loss_expected or not is_awaited)
+        if not is_known:
             return None
         ids = tuple(sorted(resource.healthy)), tuple(sorted(resource.unhealthy))
         return Devices(name, resource.capacity, resource.allocatable, *ids)
+
+    def _newest(self, name: str) -> Plugin | None:
+        statuses = self._kubelet.roster.values()
+        current = {s.plugin for s in statuses if s.state == "registered" and self._is_current(s)}
+        named = (each for each in reversed(self._registrations) if each.name == name)
+        return next((each for each in named if each in current and self._may_answer(each)), None)
+
+    def _may_answer(self, plugin: Plugin) -> bool:
+        return plugin not in self._predecessors or knock(plugin.socket).reach == "listening"
+
+    def _may_be_undecided(self, name: str) -> bool:
+        statuses = self._kubelet.roster.values()
+        undecided = (s for s in statuses if s.state == "pending" or not self._is_current(s))
+        return any(s.plugin is None or s.plugin.name == name for s in undecided)
 
     def _is_current(self, status: PluginStatus) -> bool:
         """False if the socket has changed, and the engine has not caught up yet."""
@@ -98,14 +121,21 @@ class Records:
         return connection is None or connection.pin.identity == identify(status.socket)
 
     def _on_event(self, event: Event) -> None:
+        if event.kind in ("discovered", "registered", "rejected", "failed", "removed"):
+            self._handshakes.pop(event.key, None)
         if not (plugin := event.plugin):
             return
-        if event.kind == "registered":
+        if event.kind in ("discovered", "identified"):
+            self._handshakes[event.key] = plugin.name
+        elif event.kind == "registered":
             self._registrations[plugin] = self._describe(plugin)
             self._predecessors.discard(plugin)
+            self._vacancies.discard(plugin.name)
             self._gone.pop(plugin.name, None)
         elif event.kind == "rejected" and event.finding:
             refusal = replace(_bare(plugin), rule=event.finding.rule, error=str(event.finding))
+            if self._refused.get(plugin.name) != refusal:
+                self._seen_refusals.discard(plugin.name)
             self._refused[plugin.name] = refusal
         elif event.kind == "deregistered":
             registration = self._registrations.pop(plugin)
