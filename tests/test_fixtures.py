@@ -265,6 +265,17 @@ def test_lost_devices_do_not_answer_for_a_successor(kubelet, fake_plugin, route,
     assert kubelet.allocate(RESOURCE).device_ids == ("a",)
 
 
+def test_a_killed_instance_does_not_answer_until_its_successor_calls_register(kubelet, fake_plugin):
+    old = fake_plugin("device", route="kubelet.sock")
+    kubelet.wait_devices(RESOURCE)
+    old.kill()
+    kubelet.wait_devices(RESOURCE, 0)
+    fake_plugin("device", route="none", endpoint=old.socket)
+    for wait in (kubelet.wait_devices, kubelet.wait_registered):
+        with pytest.raises(WaitTimeout):
+            wait(RESOURCE, timeout=0.01)
+
+
 def test_devices_are_those_of_the_newest_instance(kubelet, fake_plugin):
     fake_plugin("device")
     kubelet.wait_devices(RESOURCE)

@@ -116,7 +116,14 @@ class Records:
         return any(s.plugin is None or s.plugin.name == name for s in undecided)
 
     def _is_current(self, status: PluginStatus) -> bool:
-        """False if the socket has changed, and the engine has not caught up yet."""
+        """False if the socket has changed, and its plugin has yet to be heard."""
+        if status.plugin and status.plugin.route == "kubelet.sock":
+            instance = self._kubelet.devices.instance(status.plugin)
+            # There, a stream outlives its socket's file; only a new file means a successor.
+            return not instance or identify(status.socket) in (
+                None,
+                instance.connection.pin.identity,
+            )
         connection = self._kubelet.runtime.connections.get(status.socket)
         return connection is None or connection.pin.identity == identify(status.socket)
 
