@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/.tools
-JAILED := PATH="$(BIN):$(TOOLS)/kubernetes/bin:$$PATH:/usr/sbin:/sbin" scripts/jail.sh
+JAILED := PATH="$(BIN):$(TOOLS)/kubernetes/bin:$(TOOLS)/prometheus/bin:$$PATH:/usr/sbin:/sbin" scripts/jail.sh
 
-.PHONY: help run test lint e2e floor bench soak proto docs kubernetes
+.PHONY: help run test lint e2e floor bench soak proto docs kubernetes prometheus
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
@@ -32,6 +32,10 @@ proto docs: .venv/.installed ## Make the descriptors, stubs and generated pages 
 kubernetes:
 	@scripts/install-kubernetes.sh "$(TOOLS)/kubernetes"
 
+prometheus:
+	@PATH="$(TOOLS)/prometheus/bin:$$PATH" command -v prometheus >/dev/null || micromamba create --yes --quiet \
+		--prefix "$(TOOLS)/prometheus" --override-channels --channel conda-forge prometheus
+
 $(TOOLS)/node_modules/.installed:
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix "$(TOOLS)" @grpc/grpc-js@1
 	touch $@
@@ -41,7 +45,7 @@ $(TOOLS)/pydra/.installed:
 	"$(TOOLS)/pydra/bin/pip" install --quiet kubernetes-pydra==0.1.0
 	touch $@
 
-e2e: .venv/.installed kubernetes $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
+e2e: .venv/.installed kubernetes prometheus $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
 	$(JAILED) pytest -q tests/e2e $(ARGS)
 
 floor: ## Run the tests with the oldest grpcio and protobuf that we declare

@@ -32,6 +32,12 @@ def check_size(texts: Sequence[str], versions: Sequence[str]) -> None:
         raise Refusal(f"{quote(longest)} is over {MAX_TEXT} characters", rule="limit-exceeded")
 
 
+async def finish_call(result: Awaitable[None] | None) -> None:
+    """A handler's method may be plain or async."""
+    if inspect.isawaitable(result):
+        await result
+
+
 class Stopped(Exception):
     """A registration ended at this step."""
 
@@ -91,8 +97,7 @@ class Dispatcher:
     async def _deregister(self, handler: Handler, plugin: Plugin, lock: asyncio.Lock) -> None:
         async def in_time(plugin: Plugin) -> None:
             async with asyncio.timeout(DEREGISTER_DEADLINE):
-                if inspect.isawaitable(result := handler.deregister(plugin)):
-                    await result
+                await finish_call(handler.deregister(plugin))
 
         async with lock:
             if failure := await _invoke(in_time, plugin):
@@ -108,8 +113,7 @@ async def _invoke(
     method: Callable[[Plugin], Awaitable[None] | None], plugin: Plugin
 ) -> Finding | None:
     try:
-        if inspect.isawaitable(result := method(plugin)):
-            await result
+        await finish_call(method(plugin))
     except Refusal as refusal:
         return blame(refusal if refusal.rule in RULES else Refusal(str(refusal)), plugin)
     except Exception as error:  # a user's handler must not take the other plugins down

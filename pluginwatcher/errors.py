@@ -13,6 +13,14 @@ class Refusal(Exception):
         self.rule = rule
 
 
+class RewordedRefusal(Refusal):
+    """A case of a rule for which the kubelet has other words than the catalogue quotes."""
+
+    def __init__(self, message: str, *, rule: str, kubelet: str) -> None:
+        super().__init__(message, rule=rule)
+        self.kubelet = kubelet
+
+
 class SetupError(Exception):
     """pluginwatcher cannot do its job here. The message says why; commands exit with 2."""
 

@@ -91,7 +91,7 @@ class LegacyRoute:
             if len(self._workers) >= MAX_SOCKETS:
                 raise Refusal(f"{MAX_SOCKETS} plugins have called Register", rule="limit-exceeded")
         elif any((each.socket, each.name) == (path, name) for each in self._stream_ends):
-            check_device_plugin(name, versions)
+            check_device_plugin(name, versions, "kubelet.sock")
         return Plugin(DEVICE, name, path, versions, path, "kubelet.sock")
 
     async def _own(

@@ -3,11 +3,11 @@
 import difflib
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from typing import Literal
 
-from pluginwatcher.errors import SetupError
+from pluginwatcher.errors import Refusal, RewordedRefusal, SetupError
 from pluginwatcher.text import printable, quote
 
 KUBELET_VERSION = "1.34.3"
@@ -70,6 +70,13 @@ def finding(id_: str, subject: str, message: str, severity: Severity | None = No
         rule.expected,
         rule.kubelet,
     )
+
+
+def finding_for(refusal: Refusal, subject: str) -> Finding:
+    found = finding(refusal.rule, subject, str(refusal))
+    if isinstance(refusal, RewordedRefusal):
+        return replace(found, kubelet_error=refusal.kubelet)
+    return found
 
 
 def unknown_id(id_: str, known: Iterable[str]) -> SetupError:

@@ -13,13 +13,13 @@ from pluginwatcher.errors import Refusal
 from pluginwatcher.events import Event
 from pluginwatcher.node import NodeState
 from pluginwatcher.rpc import Connection, Method, R
-from pluginwatcher.rules import Finding, finding
+from pluginwatcher.rules import Finding, finding_for
 
 
 def blame(refusal: Refusal, plugin: Plugin | str) -> Finding:
     """The finding for a refusal of a plugin, or of a socket that has not said what it is."""
     subject = plugin if isinstance(plugin, str) else plugin.name or plugin.socket
-    return finding(refusal.rule, subject, str(refusal))
+    return finding_for(refusal, subject)
 
 
 async def cancel(task: asyncio.Task[None] | None) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from pluginwatcher.errors import Refusal
+from pluginwatcher.errors import Refusal, RewordedRefusal
 from pluginwatcher.text import quote, quote_all
 
 MAX_SOCKET_PATH = 107
@@ -94,9 +94,12 @@ def dra_service(versions: Sequence[str]) -> str:
     raise Refusal(message, rule="dra-service-unsupported")
 
 
-def check_device_plugin(name: str, versions: Sequence[str]) -> None:
+def check_device_plugin(name: str, versions: Sequence[str], route: str) -> None:
     if "v1beta1" not in versions:
         message = f"the plugin's versions {quote_all(versions)} do not include v1beta1"
+        if route == "kubelet.sock":
+            words = "is not supported by kubelet. Supported version is"
+            raise RewordedRefusal(message, rule="device-version-unsupported", kubelet=words)
         raise Refusal(message, rule="device-version-unsupported")
     if not is_resource_name(name):
         message = f"{quote(name)} is not a valid extended resource name"
@@ -114,11 +117,11 @@ def check_dialable(path: str) -> None:
 
 
 def check_csi_name(name: str) -> None:
-    size = len(name.encode())
-    if size > 63:
+    if not name:
+        message, words = 'the driver name "" is empty', "driver name is empty"
+        raise RewordedRefusal(message, rule="csi-name-invalid", kubelet=words)
+    if (size := len(name.encode())) > 63:
         reason = f"is {size} bytes long; the limit is 63"
-    elif not name:
-        reason = "is empty"
     # Go lower-cases U+0130 to a plain "i", where Python adds a combining dot.
     elif not is_subdomain(name.replace("\u0130", "i").lower()):
         reason = "is not a DNS subdomain"

@@ -1,7 +1,20 @@
-"""Waits on a Kubelet's events, for async tests."""
+"""For async tests: waits on a Kubelet's events, and a base for handlers."""
 
 import asyncio
 from contextlib import aclosing
+
+
+class OneMethodHandler:
+    """Every call of the Handler protocol goes to `on_call(verb, plugin)`."""
+
+    async def validate(self, plugin):
+        await self.on_call("validate", plugin)
+
+    async def register(self, plugin):
+        await self.on_call("register", plugin)
+
+    async def deregister(self, plugin):
+        await self.on_call("deregister", plugin)
 
 
 async def next_event(kubelet, kind, count=1, rule=None):

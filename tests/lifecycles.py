@@ -236,6 +236,20 @@ def server_that_refuses_an_encoded_authority(play):
 
 
 @lifecycle
+def more_versions_than_our_limit(play):
+    plugin = play.start("csi", versions=[f"1.{minor}" for minor in range(101)])
+    assert plugin.wait_verdict()[0] is play.differs("limits", kubelet=True, ours=False)
+
+
+@lifecycle
+def the_text_of_a_refusal(play):
+    _, error = play.start("csi", node_id="").wait_verdict()
+    start = play.differs("refusal-text", kubelet="RegisterPlugin error", ours="node-id-empty: ")
+    assert error.startswith(start)
+    assert "driverNodeID must not be empty" in error
+
+
+@lifecycle
 def device_list_changes(play):
     plugin = play.registered("device")
     play.holds(counts(2, 2), play.resource)

@@ -16,6 +16,8 @@ class Scenario:
     """What the API server holds for it, in the form of Subject.holdings."""
     retried: bool = False
     """By kubelet 1.34. We retry every failure."""
+    says: str | None = None
+    """A fragment of the kubelet's refusal, if not the one in the rule's catalogue entry."""
 
     @property
     def settings(self):
@@ -44,8 +46,8 @@ def device(id_, holds, rule=None, **given):
     return Scenario(id_, "device", True, rule, given, holds)
 
 
-def refused(id_, rule, kind="csi", retried=False, **given):
-    return Scenario(id_, kind, False, rule, given, retried=retried)
+def refused(id_, rule, kind="csi", retried=False, says=None, **given):
+    return Scenario(id_, kind, False, rule, given, retried=retried, says=says)
 
 
 def silent(id_, rule, retried=True, **given):
@@ -80,7 +82,7 @@ SCENARIOS = [
     refused("csi-node-id-257", "node-id-too-long", node_id="n" * 257),
     refused("csi-node-id-258-bytes", "node-id-too-long", node_id="é" * 129),
     csi("csi-node-id-markup", entry('<é&"\x1b\u2028>'), node_id='<é&"\x1b\u2028>'),
-    refused("csi-name-empty", "csi-name-invalid", name=""),
+    refused("csi-name-empty", "csi-name-invalid", says="driver name is empty", name=""),
     csi("csi-name-upper", name="Upper.Example.COM"),
     refused("csi-name-underscore", "csi-name-invalid", name="under_score.example.com"),
     csi("csi-name-63", name="a" * 63),
@@ -184,7 +186,12 @@ SCENARIOS = [
         "legacy-endpoint-absolute", counts(2, 2), file="abs.sock", advertise="/abs.sock", **LEGACY
     ),
     refused(
-        "legacy-version", "device-version-unsupported", "device", versions=["v1alpha"], **LEGACY
+        "legacy-version",
+        "device-version-unsupported",
+        "device",
+        says="is not supported by kubelet. Supported version is",
+        versions=["v1alpha"],
+        **LEGACY,
     ),
     refused("legacy-name", "resource-name-invalid", "device", name="nodomain", **LEGACY),
     Scenario("dra-v1", "dra", True),

@@ -4,6 +4,7 @@ import itertools
 import json
 
 from fakeplugin import FakePlugin
+from pluginwatcher.rules import RULES
 from tests.support import until
 
 NODE_ID = "csi.volume.kubernetes.io/nodeid"
@@ -71,7 +72,9 @@ def assert_outcome(subject, scenario, plugin):
     else:
         is_registered, error = plugin.wait_verdict(timeout=30)
         assert is_registered is scenario.told, error
-        assert subject.is_kubelet or scenario.told or error.startswith(f"{scenario.rule}: ")
+        if not scenario.told:
+            assert (scenario.says or RULES[scenario.rule].kubelet) in error
+            assert subject.is_kubelet or error.startswith(f"{scenario.rule}: ")
     expected = scenario.holds
     if scenario.id == "notify-fails":
         expected = subject.differs("notify-fails", kubelet=expected, ours={})

@@ -6,30 +6,21 @@ import socket
 import pytest
 
 from pluginwatcher import Deadlines, Kubelet, Refusal, SetupError
-from tests.aio import next_event, registered_names, state_of, states
+from tests.aio import OneMethodHandler, next_event, registered_names, state_of, states
 
 QUICK = Deadlines(
     first_retry=0.01, longest_retry=0.08, dial=0.3, get_info=0.3, notify=0.3, device_call=0.3
 )
 
 
-class Recorder:
+class Recorder(OneMethodHandler):
     def __init__(self, **hooks):
         self.calls, self._hooks = [], hooks
 
-    async def _call(self, verb, plugin):
+    async def on_call(self, verb, plugin):
         self.calls.append((verb, plugin.socket.rpartition("/")[2]))
         if verb in self._hooks:
             await self._hooks[verb](plugin)
-
-    async def validate(self, plugin):
-        await self._call("validate", plugin)
-
-    async def register(self, plugin):
-        await self._call("register", plugin)
-
-    async def deregister(self, plugin):
-        await self._call("deregister", plugin)
 
     @property
     def verbs(self):
@@ -216,9 +207,9 @@ async def test_an_endpoint_that_dies_and_returns(root, fake, kind):
 
 
 async def test_a_registrar_that_exits_when_refused_keeps_its_reason(root, fake):
-    async with Kubelet(root, deadlines=Deadlines(first_retry=0.01, dial=0.3)) as kubelet:
+    async with Kubelet(root, deadlines=Deadlines(dial=0.3)) as kubelet:
         fake("csi", faults=["long-node-id", "exit-when-refused"])
-        await next_event(kubelet, "failed")
+        await next_event(kubelet, "failed", rule="stale-socket")
         [status] = kubelet.plugins()
     assert (status.state, status.reachable, status.finding.rule) == (
         "rejected",

@@ -160,7 +160,9 @@ def test_an_error_in_the_background_fails_the_test(user):
 
         @pytest.mark.parametrize("kubelet_options", OPTIONS)
         def test_it(kubelet, fake_plugin):
-            fake_plugin("dra", faults="exit-when-refused").wait_verdict()
+            fake_plugin("dra")
+            while not {"registered", "rejected"} & {event.kind for event in kubelet.events}:
+                kubelet.node()
             assert kubelet.node()
     """)
     result.assert_outcomes(failed=2)

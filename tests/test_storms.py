@@ -13,19 +13,19 @@ import pytest
 
 from fakeplugin import FakePlugin
 from pluginwatcher import Deadlines, Kubelet
-from tests.aio import state_of
+from tests.aio import OneMethodHandler, state_of
 from tests.support import SOAK, Service, cli_json
 
 DEADLINES = Deadlines(first_retry=0.01, longest_retry=0.05, dial=0.5)
 
 
-class Auditor:
+class Auditor(OneMethodHandler):
     """A handler that notes each broken promise."""
 
     def __init__(self, rng):
         self.faults, self.open, self._busy, self._rng = [], Counter(), set(), rng
 
-    async def _call(self, verb, plugin):
+    async def on_call(self, verb, plugin):
         if plugin.name in self._busy:
             self.faults.append(f"{verb} overlaps another call for {plugin.name}")
         self._busy.add(plugin.name)
@@ -36,15 +36,6 @@ class Auditor:
             await asyncio.sleep(self._rng.random() * 0.003)
         finally:
             self._busy.discard(plugin.name)
-
-    async def validate(self, plugin):
-        await self._call("validate", plugin)
-
-    async def register(self, plugin):
-        await self._call("register", plugin)
-
-    async def deregister(self, plugin):
-        await self._call("deregister", plugin)
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pluginwatcher.contract import CSI, DEVICE, DRA
+from pluginwatcher.contract import CSI, DEVICE, DRA, Plugin
 from pluginwatcher.errors import SetupError
 from pluginwatcher.kube.objects import Object
 from pluginwatcher.rules import RULES, unknown_id
@@ -15,6 +15,11 @@ class Check:
     rules: tuple[str, ...]
     type: str | None = None
     """The only plugin type that it applies to."""
+
+    def applies_to(self, plugins: list[Plugin]) -> bool:
+        if self is GET_INFO and plugins:
+            return any(plugin.route == "registry" for plugin in plugins)
+        return self.type is None or any(plugin.type == self.type for plugin in plugins)
 
 
 def _check(id_: str, title: str, rules: str, type_: str | None = None) -> Check:

@@ -13,7 +13,7 @@ from pluginwatcher.contract import Plugin
 from pluginwatcher.dialing import dial_path, endpoint_path
 from pluginwatcher.errors import Refusal
 from pluginwatcher.layout import DEFAULT_ROOT, KNOWN_ROOTS
-from pluginwatcher.rules import Finding, finding
+from pluginwatcher.rules import Finding, finding, finding_for
 from pluginwatcher.sockets import knock, sockets_under
 from pluginwatcher.validation import MAX_SOCKET_PATH, check_dialable
 
@@ -41,7 +41,7 @@ def path_faults(stage: Stage, path: str) -> Iterator[Finding]:
         check_dialable(path)
         check_dialable(f"{DEFAULT_ROOT}/{relative or ''}")
     except Refusal as refusal:
-        yield finding(refusal.rule, path, str(refusal))
+        yield finding_for(refusal, path)
         return
     if relative and not relative.startswith("device-plugins/"):  # that one never moves
         sizes = {name: len(os.fsencode(f"{root}/{relative}")) for name, root in KNOWN_ROOTS.items()}

@@ -1,11 +1,10 @@
 """Stands between the engine and a handler, so that `check` sees what kubelet 1.34 would keep."""
 
 import asyncio
-import inspect
 import os
-from collections.abc import Awaitable
 
 from pluginwatcher.contract import CSI, Plugin
+from pluginwatcher.dispatch import finish_call
 from pluginwatcher.errors import Refusal, SetupError
 from pluginwatcher.kube.objects import NODE_ID, Object, at, node_ids
 from pluginwatcher.kubelet import Kubelet
@@ -15,11 +14,6 @@ from pluginwatcher.sockets import identify
 from pluginwatcher.text import quote
 
 MADE_UP_REFUSAL = "pluginwatcher check refuses this once, on purpose, to see the plugin recover"
-
-
-async def _done(result: Awaitable[None] | None) -> None:
-    if inspect.isawaitable(result):
-        await result
 
 
 class Referee:
@@ -44,7 +38,7 @@ class Referee:
             self._refuse_once = False
             raise Refusal(MADE_UP_REFUSAL)
         if plugin not in self._held:
-            await _done(self._handlers[plugin.type].validate(plugin))
+            await finish_call(self._handlers[plugin.type].validate(plugin))
 
     async def register(self, plugin: Plugin) -> None:
         if plugin in self._held:
@@ -59,7 +53,7 @@ class Referee:
             raise Refusal(f"the annotation is {quote(text)}", rule="node-annotation-invalid")
         self._held[plugin] = self._kubelet.runtime.connections.get(plugin.socket)
         try:
-            await _done(self._handlers[plugin.type].register(plugin))
+            await finish_call(self._handlers[plugin.type].register(plugin))
         except Exception:
             del self._held[plugin]
             raise
@@ -91,4 +85,4 @@ class Referee:
     async def _release(self, plugin: Plugin) -> None:
         if plugin in self._held:
             del self._held[plugin]
-            await _done(self._handlers[plugin.type].deregister(plugin))
+            await finish_call(self._handlers[plugin.type].deregister(plugin))

@@ -12,12 +12,13 @@ from typing import Self
 from pluginwatcher.conformance.plan import Plan
 from pluginwatcher.conformance.pod import Pod
 from pluginwatcher.conformance.referee import Referee
-from pluginwatcher.contract import Deadlines
+from pluginwatcher.contract import Deadlines, Plugin
 from pluginwatcher.events import Event
 from pluginwatcher.harness.registrar import StandIn
 from pluginwatcher.kubelet import Kubelet
 from pluginwatcher.runtime import cancel
 from pluginwatcher.sockets import knock, sockets_under
+from pluginwatcher.text import printable
 
 
 def _deadlines(plan: Plan) -> Deadlines:
@@ -70,6 +71,17 @@ class Stage:
         return self.stand_in.socket is not None and not self.stand_in.is_displaced
 
     @property
+    def seen(self) -> list[Plugin]:
+        """Every plugin that has said what it is."""
+        return list(dict.fromkeys(event.plugin for event in self.events if event.plugin))
+
+    @property
+    def subject(self) -> str:
+        """What to call the plugin in a finding."""
+        names, plan = dict.fromkeys(plugin.name for plugin in self.seen), self.plan
+        return ", ".join(names) or plan.socket or plan.csi_endpoint or plan.command[0]
+
+    @property
     def startup(self) -> float:
         """How long the plugin first took to show itself."""
         return self.events[0].time - self._started if self.events else 0
@@ -82,6 +94,9 @@ class Stage:
     def as_given(self, text: str) -> str:
         """Text about a running plugin's socket, with its own path in place of our link to it."""
         return text.replace(str(self._link), self.plan.socket) if self.plan.socket else text
+
+    def shown(self, text: str) -> str:
+        return printable(self.as_given(text))
 
     async def start_kubelet(self, *, refuse_once: bool = False) -> None:
         await self.kubelet.__aenter__()

@@ -10,7 +10,7 @@ from pluginwatcher.doctor.registry import Registry, Socket
 from pluginwatcher.errors import Refusal
 from pluginwatcher.layout import running_kubelets
 from pluginwatcher.rpc import GET_INFO
-from pluginwatcher.rules import Finding, finding
+from pluginwatcher.rules import Finding, finding_for
 from pluginwatcher.sockets import knock
 from pluginwatcher.text import quote
 
@@ -36,7 +36,7 @@ async def ask_all(registry: Registry) -> list[Finding]:
         except Refusal as refusal:
             if refusal.rule == "not-a-registration-socket":
                 return replace(socket, is_stray=True)
-            findings.append(finding(refusal.rule, socket.path, str(refusal)))
+            findings.append(finding_for(refusal, socket.path))
         return socket
 
     registry.sockets = await asyncio.gather(*map(ask, registry.sockets))
@@ -48,7 +48,7 @@ def _check(plugin: Plugin, view: str) -> None:
         validation.csi_version(plugin.versions)
         validation.check_csi_name(plugin.name)
     elif plugin.type == DEVICE:
-        validation.check_device_plugin(plugin.name, plugin.versions)
+        validation.check_device_plugin(plugin.name, plugin.versions, plugin.route)
     elif plugin.type == DRA:
         validation.dra_service(plugin.versions)
     else:

@@ -10,7 +10,7 @@ from pluginwatcher.contract import CSI, DRA, Plugin
 from pluginwatcher.discovery import MAX_DEPTH
 from pluginwatcher.errors import Refusal
 from pluginwatcher.layout import DEFAULT_ROOT, Layout
-from pluginwatcher.rules import Finding, finding
+from pluginwatcher.rules import Finding, finding, finding_for
 from pluginwatcher.sockets import Knock, knock
 from pluginwatcher.validation import check_dialable
 
@@ -152,4 +152,4 @@ def _undialable(layout: Layout, path: str) -> Iterator[Finding]:
     try:
         check_dialable(path.removeprefix(prefix))
     except Refusal as refusal:
-        yield finding(refusal.rule, path, str(refusal))
+        yield finding_for(refusal, path)

@@ -61,7 +61,7 @@ class DeviceHandler:
         return next((each for each in instances if each.plugin == plugin), None)
 
     def validate(self, plugin: Plugin) -> None:
-        check_device_plugin(plugin.name, plugin.versions)
+        check_device_plugin(plugin.name, plugin.versions, plugin.route)
         known = self._names
         if plugin.name not in known and len(known) >= MAX_RESOURCES:
             raise Refusal(f"the node already has {MAX_RESOURCES} resources", rule="limit-exceeded")

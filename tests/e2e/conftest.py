@@ -1,12 +1,15 @@
 import itertools
+import sys
 from contextlib import closing
 
 import pytest
 
+from pluginwatcher.harness.process import PluginProcess
+from pluginwatcher.layout import Layout
 from tests.e2e.rig import CSINODES, NODES, Cluster
 from tests.e2e.subjects import Kubelet, Watcher
 from tests.subjects import Subject
-from tests.support import Service, until
+from tests.support import CHECKOUT, Service, until
 
 _serial = itertools.count()
 
@@ -56,3 +59,40 @@ class Publishing(Subject):
 @pytest.fixture
 def ours(cluster, root, stack):
     return Publishing(cluster, root, stack)
+
+
+@pytest.fixture(scope="module")
+def node(cluster):
+    """A real kubelet's node, to look at."""
+    with closing(Kubelet(cluster)) as running:
+        yield running
+
+
+@pytest.fixture
+def plant(node, stack):
+    """Starts a plugin, and afterwards leaves the node as it was."""
+
+    def start(kind, *faults, **settings):
+        stack.callback(node.settle)
+        plugin = node.plugin(stack, kind, *faults, **settings)
+        stack.callback(plugin.socket.unlink, missing_ok=True)
+        return plugin
+
+    return start
+
+
+@pytest.fixture
+def pod(stack):
+    """A listener in its own mount and network namespaces, with a host directory at /mnt."""
+
+    def start(directory, file):
+        script = 'mount --bind "$0" /mnt && mount -t tmpfs none /var/lib && exec "$@"'
+        apart = ["unshare", "--mount", "--net", "sh", "-c", script, directory]
+        source = (CHECKOUT / "tests/e2e/plugins/listener.py").read_text()
+        listener = [sys.executable, "-c", source, f"/mnt/{file}"]
+        process = PluginProcess([*apart, *listener], Layout.of("/none"))
+        stack.callback(process.kill)
+        until(lambda: process.output, expected="listening\n")
+        return process
+
+    return start

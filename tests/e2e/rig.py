@@ -37,6 +37,10 @@ def require_jail():
         raise SystemExit(f"{', '.join(missing)} must be on PATH: use `make e2e`.")
 
 
+class Exited(AssertionError):
+    """A program ended before it was ready. The message is the end of its log."""
+
+
 class Program:
     def __init__(self, words, log):
         with log.open("ab") as output:
@@ -45,7 +49,8 @@ class Program:
 
     def wait_for(self, is_ready):
         def probe():
-            assert self.process.poll() is None, self._log.read_text()[-3000:]
+            if self.process.poll() is not None:
+                raise Exited(self._log.read_text()[-3000:])
             return is_ready()
 
         until(probe, timeout=120)

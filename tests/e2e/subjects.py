@@ -34,6 +34,7 @@ class Watcher(_Published):
 
     root = Path("/var/lib/watcher")
     name = "watcher"
+    usual_flags = ("--register-node",)
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -43,7 +44,7 @@ class Watcher(_Published):
         kubeconfig = self.cluster.kubeconfig("system:node:watcher")
         words = [
             *(*PLUGINWATCHER, "run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
-            *("--node-name", self.name, "--register-node", *flags),
+            *("--node-name", self.name, *self.usual_flags, *flags),
         ]
         self._log = self.cluster.directory / "watcher.log"
         self._program = Program(words, self._log)

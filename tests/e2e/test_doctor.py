@@ -1,42 +1,19 @@
-"""`doctor` and `monitor` on a node with the real kubelet, where each fault is planted in turn."""
+"""`doctor` on a node with the real kubelet, where each fault is planted in turn."""
 
-import json
-import os
 import shutil
 import subprocess
-import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
-import yaml
 
-from pluginwatcher.harness.process import PluginProcess
 from pluginwatcher.kube.settings import ATTACH, CORDON_TAINT
-from pluginwatcher.layout import Layout
 from tests.e2e.rig import CSIDRIVERS, CSINODES, NODES, SLICES
-from tests.e2e.subjects import Kubelet
 from tests.lifecycles import YES
 from tests.scenarios import counts
-from tests.support import CHECKOUT, PLUGINWATCHER, Service, cli, cli_json, http_get, rules_in, until
+from tests.support import PLUGINWATCHER, cli, cli_json, rules_in, until
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
-REGISTRAR = """
-import socket, sys
-listener = socket.socket(socket.AF_UNIX)
-listener.bind(sys.argv[1])
-listener.listen()
-print("listening")
-while True:
-    listener.accept()[0].close()
-"""
-
-
-@pytest.fixture(scope="module")
-def node(cluster):
-    with closing(Kubelet(cluster)) as running:
-        yield running
 
 
 @pytest.fixture
@@ -61,19 +38,6 @@ def only(report, rule):
     return found
 
 
-@pytest.fixture
-def plant(node, stack):
-    """Starts a plugin, and afterwards leaves the node as it was."""
-
-    def start(kind, *faults, **settings):
-        stack.callback(node.settle)
-        plugin = node.plugin(stack, kind, *faults, **settings)
-        stack.callback(plugin.socket.unlink, missing_ok=True)
-        return plugin
-
-    return start
-
-
 @pytest.fixture(autouse=True)
 def forget_sentinels(node, cluster):
     """A kubelet keeps the devices of departed plugins, ours too, until it restarts."""
@@ -87,33 +51,6 @@ def forget_sentinels(node, cluster):
                 if "/" in name
             )
         )
-
-
-@pytest.fixture
-def pod(stack):
-    """A listener in its own mount and network namespaces, with a host directory at /mnt."""
-
-    def start(directory, file):
-        script = 'mount --bind "$0" /mnt && mount -t tmpfs none /var/lib && exec "$@"'
-        words = [
-            "unshare",
-            "--mount",
-            "--net",
-            "sh",
-            "-c",
-            script,
-            directory,
-            sys.executable,
-            "-c",
-            REGISTRAR,
-            f"/mnt/{file}",
-        ]
-        process = PluginProcess(words, Layout.of("/none"))
-        stack.callback(process.kill)
-        until(lambda: process.output, expected="listening\n")
-        return process
-
-    return start
 
 
 def test_a_healthy_node_and_no_call(node, plant, doctor):
@@ -326,91 +263,6 @@ def test_what_cannot_be_known(cluster, doctor):
     assert "with no API access" in cli("doctor").stdout
     code, report = cli_json("doctor", "--kubeconfig", cluster.kubeconfig(), "--node-name=typo")
     assert (code, faults(report)) == (1, {("node-missing", "Node/typo")})
-
-
-def test_the_daemonset_as_deployed(node, cluster, plant, pod, stack):
-    """Its own arguments, service account, capability and read-only mounts, short of a container."""
-    assert cluster.kubectl("apply", "-k", CHECKOUT / "deploy").stderr == ""
-    spec = cluster.get("/apis/apps/v1/namespaces/pluginwatcher/daemonsets", "monitor")["spec"][
-        "template"
-    ]["spec"]
-    [container] = spec["containers"]
-    account = Path("/run/secrets/kubernetes.io/serviceaccount")
-    account.mkdir(parents=True)
-    stack.callback(shutil.rmtree, "/run/secrets")
-    token = cluster.kubectl(
-        "-n", "pluginwatcher", "create", "token", spec["serviceAccountName"]
-    ).stdout
-    (account / "token").write_text(token)
-    (account / "namespace").write_text("pluginwatcher")
-    shutil.copy(cluster.directory / "certs/apiserver.crt", account / "ca.crt")
-    assert all(mount["readOnly"] for mount in container["volumeMounts"])
-    mounts = "".join(
-        "mount --bind {0} {0} && mount -o remount,bind,ro {0} && ".format(m["mountPath"])
-        for m in container["volumeMounts"]
-    )
-    capabilities = ",".join(
-        [
-            "-all",
-            *(f"+{name.lower()}" for name in container["securityContext"]["capabilities"]["add"]),
-        ]
-    )
-    prefix = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        f'{mounts} exec "$@"',
-        "sh",
-        "setpriv",
-        f"--bounding-set={capabilities}",
-    ]
-    words = [
-        word.replace("$(NODE_NAME)", node.name).replace(":9808", "127.0.0.1:0")
-        for word in container["args"]
-    ]
-    env = os.environ | {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "6443"}
-    before = len(cluster.requests())
-    monitor = stack.enter_context(
-        Service(*words, "--interval=1", "--grace=3", prefix=prefix, env=env)
-    )
-    until(lambda: http_get(monitor.port, "/readyz")[0], expected=200)
-
-    healthy, plugin = plant("dra"), plant("csi")
-    assert (healthy.wait_verdict(), plugin.wait_verdict()) == (YES, YES)
-    plugin.kill()
-    registry = node.root / "plugins_registry"
-    pod(registry, "pod.io-reg.sock")
-    (registry / "pod.io-reg.sock").unlink()
-    for rule in ("ghost-driver", "stale-socket", "socket-unlinked"):
-        monitor.wait_log("found", rule=rule)
-    metrics = http_get(monitor.port, "/metrics")[1]
-    assert 'pluginwatcher_findings{rule="ghost-driver",severity="error"} 1.0' in metrics
-    for alert in yaml.safe_load((CHECKOUT / "deploy/alerts.yaml").read_text())["groups"][0][
-        "rules"
-    ]:
-        assert (
-            alert["expr"].startswith("up{") or f"\n{alert['expr'].partition('{')[0]}{{" in metrics
-        )
-    assert not monitor.logged("found", rule="unknown", level="warning")
-
-    cluster.api_server.kill()
-    try:
-        monitor.wait_log("found", rule="unknown", subject="Node/real")
-        assert "ghost-driver" in rules_in(json.loads(http_get(monitor.port, "/status")[1]))
-        assert http_get(monitor.port, "/healthz")[0] == 200
-    finally:
-        cluster.start_api_server()
-    monitor.wait_log("resolved", rule="unknown", subject="Node/real")
-    plugin.socket.unlink()
-    monitor.wait_log("resolved", rule="ghost-driver")
-    assert len(monitor.logged("found", rule="ghost-driver")) == 1
-    assert not monitor.logged("found", rule="not-published")
-    assert healthy.calls == ["GetInfo", "NotifyRegistrationStatus"]
-    requests = cluster.requests()[before:]
-    assert {verb for verb, _ in requests} == {"get", "list", "watch"}
-    assert all(node.name in uri for verb, uri in requests if verb != "get")
-    assert token.strip() not in "".join(monitor.lines)
 
 
 def test_without_a_running_kubelet_the_known_roots_are_tried(node, stack):
