@@ -264,8 +264,8 @@ def test_http(root, daemon, fake):
     service = daemon("--http-endpoint=127.0.0.1:0")
     port, plugin = service.port, fake("device", faults="no-recreate")
     refused = fake("dra", type=HOSTILE, faults="no-recreate")
-    service.wait_log("devices")
-    service.wait_log("rejected")
+    for event in ("registered", "devices", "rejected"):
+        service.wait_log(event)
     found = samples(port)
     assert found["plugin_manager_total_plugins", str(plugin.socket), "actual_state_of_world"] == 1
     assert found["plugin_manager_total_plugins", str(refused.socket), "desired_state_of_world"] == 1

@@ -44,6 +44,7 @@ def test_grpc_js(subject, start):
     process = start(JS, subject.root, JS_ENV)
     subject.holds("example.com/js", counts(3, 3))
     until(lambda: process.output, expected="registered\n")
+    subject.settle()
     assert process.stop() == 0
     subject.holds("example.com/js", counts(3, 0))
     if not subject.is_kubelet:
