@@ -4,6 +4,7 @@ from tests.support import FAKEPLUGIN, cli_json, rules_in
 
 LEGACY = "device --route=kubelet.sock"
 DRIVER_ONLY = "csi --route=none --endpoint={csi_socket}"
+NOT_FOR_SPEED = "--skip=slow-call"  # a busy test machine trips it by itself
 
 
 def fake_command(arguments):

@@ -89,7 +89,7 @@ def link_before_its_target(play):
     play.subject.settle()
     plugin = play.outside()
     play.stays(play.differs("link-target", kubelet={}, ours=entry()))
-    assert plugin.verdicts == play.differs("link-target", kubelet=[], ours=[YES])
+    until(lambda: plugin.verdicts, expected=play.differs("link-target", kubelet=[], ours=[YES]))
 
 
 @lifecycle

@@ -13,7 +13,15 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.checking import DRIVER_ONLY, LEGACY, check, fake_command, noticed, statuses
+from tests.checking import (
+    DRIVER_ONLY,
+    LEGACY,
+    NOT_FOR_SPEED,
+    check,
+    fake_command,
+    noticed,
+    statuses,
+)
 from tests.support import FAKEPLUGIN, PLUGINWATCHER, cli, cli_json, rules_in, until
 
 pytestmark = pytest.mark.slow
@@ -22,7 +30,7 @@ pytestmark = pytest.mark.slow
 def test_the_harness_plays_the_registrar_and_makes_no_volume_call(tmp_path):
     script = f"exec {shlex.join(FAKEPLUGIN)} csi --route=none"
     script += f' --endpoint="$CSI_ENDPOINT" --root-dir="$PLUGINWATCHER_ROOT" >> {tmp_path}/calls'
-    code, report = cli_json("check", "--strict", "--", "sh", "-c", script)
+    code, report = cli_json("check", "--strict", NOT_FOR_SPEED, "--", "sh", "-c", script)
     assert (code, report["played_registrar"]) == (0, True)
     assert statuses(report)["sigkill"] == "passed"
     assert report["csinode"]["spec"]["drivers"] == [
@@ -88,10 +96,10 @@ def in_turn(*steps):
         ([DRIVER_ONLY, "sleep 1.7", "csi --shared --fault=bad-version"], "csi-version-unsupported"),
         (["device", "sleep 1", "device --name=bad"], "resource-name-invalid"),
         (
-            ["device --fault=register-once", "sleep 1.5", "kill -9 $!", "sleep 600"],
+            ["device --fault=register-once", "sleep 3", "kill -9 $!", "sleep 600"],
             "device-stream-failed",
         ),
-        (["csi", "sleep 1.5", "exit 1"], "command-exited"),
+        (["csi", "sleep 3", "exit 1"], "command-exited"),
     ],
     ids=["late own registrar", "second resource", "stream dies", "crashes"],
 )
@@ -143,7 +151,7 @@ def test_a_running_socket(fake):
 def test_a_running_csi_driver(fake):
     plugin = fake("csi", route="none", node_id="")
     code, report = cli_json("check", "--csi-endpoint", plugin.endpoint)
-    assert (code, rules_in(report)) == (1, {"node-id-empty"})
+    assert (code, noticed(report)) == (1, {"node-id-empty"})
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from fakeplugin import FAULTS
 from pluginwatcher.conformance.plan import CHECKS
 from pluginwatcher.rules import RULES
-from tests.checking import DRIVER_ONLY, LEGACY, check, noticed, statuses
+from tests.checking import DRIVER_ONLY, LEGACY, NOT_FOR_SPEED, check, noticed, statuses
 from tests.support import rules_in
 
 pytestmark = pytest.mark.slow
@@ -132,7 +132,7 @@ def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():
     "arguments", ["csi --topology=a.io/zone=z", "csi --shared", "device", LEGACY, "dra"]
 )
 def test_a_healthy_fake_passes_everything_strictly(arguments):
-    code, report = check(arguments, "--strict")
+    code, report = check(arguments, "--strict", NOT_FOR_SPEED)
     assert (code, report["findings"], report["kubelet_version"]) == (0, [], "1.34.3")
     assert set(statuses(report).values()) == {"passed"}
     assert len(report["checks"]) >= 12

@@ -278,6 +278,30 @@ def test_a_killed_instance_does_not_answer_until_its_successor_calls_register(ku
             wait(RESOURCE, timeout=0.01)
 
 
+@pytest.mark.parametrize("end", ["stop", "kill", None])
+def test_a_successor_at_the_same_path_on_kubelet_sock(kubelet, fake_plugin, end):
+    old = fake_plugin("device", faults="register-once")
+    kubelet.wait_devices(RESOURCE)
+    if end:
+        getattr(old, end)()
+    fake_plugin("device", route="kubelet.sock", pre_start=True)
+    assert kubelet.wait_registered(RESOURCE).pre_start_required
+
+
+def test_an_ending_that_was_seen_is_over(kubelet, fake_plugin):
+    fake = fake_plugin("csi", faults="flaky-nodegetinfo")
+    kubelet.wait_rejected(CSI)
+    fake.stop()
+    fake = fake_plugin("csi")
+    kubelet.wait_registered(CSI)
+    fake.stop()
+    kubelet.wait_deregistered(CSI)
+    fake_plugin("csi", faults="no-socket")
+    for wait in (kubelet.wait_rejected, kubelet.wait_deregistered):
+        with pytest.raises(WaitTimeout):
+            wait(CSI, timeout=0.01)
+
+
 def test_devices_are_those_of_the_newest_instance(kubelet, fake_plugin):
     fake_plugin("device")
     kubelet.wait_devices(RESOURCE)

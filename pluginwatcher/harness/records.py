@@ -37,6 +37,29 @@ class Devices:
     unhealthy: tuple[str, ...]
 
 
+class _Endings:
+    """Each name's latest refusal, or departure, and whether a wait has returned it."""
+
+    def __init__(self) -> None:
+        self.latest: dict[str, Registration] = {}
+        self._seen: set[str] = set()
+
+    def put(self, ending: Registration) -> None:
+        if self.latest.get(ending.name) != ending:
+            self._seen.discard(ending.name)
+        self.latest[ending.name] = ending
+
+    def see(self, name: str) -> Registration | None:
+        if name in self.latest:
+            self._seen.add(name)
+        return self.latest.get(name)
+
+    def forget_seen(self, name: str | None) -> None:
+        for each in self._seen:
+            if name in (None, each):
+                self.latest.pop(each, None)
+
+
 class Records:
     """Answers questions about a Kubelet's plugins. Use it only on the Kubelet's event loop.
 
@@ -48,25 +71,25 @@ class Records:
         self._registrations: dict[Plugin, Registration] = {}
         self._handshakes: dict[str, str] = {}
         """The name of each instance that has said what it is, and awaits its verdict."""
-        self._refused: dict[str, Registration] = {}
-        self._seen_refusals: set[str] = set()
-        self._gone: dict[str, Registration] = {}
+        self._refusals, self._departures = _Endings(), _Endings()
+        self._served: set[str] = set()
+        """The names that have registered, less those that have yet to return from a restart."""
         self._predecessors: set[Plugin] = set()
         self._vacancies: set[str] = set()
         """The resources that had no live plugin when a newcomer was started."""
         kubelet.subscribe(self._on_event)
 
     def restart(self) -> None:
+        self._served -= {plugin.name for plugin in self._registrations}
         self._registrations.clear()
         self._handshakes.clear()
-        self._refused.clear()
+        self._refusals = _Endings()
 
     def expect_newcomer(self, name: str | None) -> None:
         """A plugin is being started, whose predecessor must not answer for it. None: any name."""
         self._predecessors |= {each for each in self._registrations if name in (None, each.name)}
-        for each in self._seen_refusals:
-            if name in (None, each):
-                self._refused.pop(each, None)
+        self._refusals.forget_seen(name)
+        self._departures.forget_seen(name)
         resources = (each for each in self._kubelet.state.resources if name in (None, each))
         self._vacancies |= {each for each in resources if self._newest(each) is None}
 
@@ -76,13 +99,10 @@ class Records:
 
     def rejected(self, name: str) -> Registration | None:
         # A socket that awaits its verdict may be the one that the caller means.
-        if name not in self._refused or self._may_be_undecided(name):
-            return None
-        self._seen_refusals.add(name)
-        return self._refused[name]
+        return None if self._may_be_undecided(name) else self._refusals.see(name)
 
     def deregistered(self, name: str) -> Registration | None:
-        return None if name in self._handshakes.values() else self._gone.get(name)
+        return None if name in self._handshakes.values() else self._departures.see(name)
 
     def devices(self, name: str, *, is_loss_expected: bool) -> Devices | None:
         """The newest instance's list, or what the Node keeps of the devices of a lost one."""
@@ -93,9 +113,8 @@ class Records:
             instance = self._kubelet.devices.instance(plugin)
             is_known = instance is not None and instance.has_answered
         else:
-            is_lost = name in self._gone or any(p.name == name for p in self._registrations)
             is_awaited = name in self._vacancies or self._may_be_undecided(name)
-            is_known = is_lost and (is_loss_expected or not is_awaited)
+            is_known = name in self._served and (is_loss_expected or not is_awaited)
         if not is_known:
             return None
         ids = tuple(sorted(resource.healthy)), tuple(sorted(resource.unhealthy))
@@ -119,11 +138,10 @@ class Records:
         """False if the socket has changed, and its plugin has yet to be heard."""
         if status.plugin and status.plugin.route == "kubelet.sock":
             instance = self._kubelet.devices.instance(status.plugin)
+            if instance is None:
+                return status.state != "registered"  # or else it is being deregistered
             # There, a stream outlives its socket's file; only a new file means a successor.
-            return not instance or identify(status.socket) in (
-                None,
-                instance.connection.pin.identity,
-            )
+            return identify(status.socket) in (None, instance.connection.pin.identity)
         connection = self._kubelet.runtime.connections.get(status.socket)
         return connection is None or connection.pin.identity == identify(status.socket)
 
@@ -138,16 +156,16 @@ class Records:
             self._registrations[plugin] = self._describe(plugin)
             self._predecessors.discard(plugin)
             self._vacancies.discard(plugin.name)
-            self._gone.pop(plugin.name, None)
+            self._served.add(plugin.name)
+            self._departures.latest.pop(plugin.name, None)
+            self._refusals.forget_seen(plugin.name)
         elif event.kind == "rejected" and event.finding:
-            refusal = replace(_bare(plugin), rule=event.finding.rule, error=str(event.finding))
-            if self._refused.get(plugin.name) != refusal:
-                self._seen_refusals.discard(plugin.name)
-            self._refused[plugin.name] = refusal
+            cause = event.finding
+            self._refusals.put(replace(_bare(plugin), rule=cause.rule, error=str(cause)))
         elif event.kind == "deregistered":
             registration = self._registrations.pop(plugin)
             if all(other.name != plugin.name for other in self._registrations):
-                self._gone[plugin.name] = registration
+                self._departures.put(registration)
 
     def _describe(self, plugin: Plugin) -> Registration:
         if plugin.type == CSI and (driver := self._kubelet.state.drivers.get(plugin.name)):

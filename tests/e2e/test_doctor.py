@@ -88,7 +88,7 @@ def test_a_killed_driver(plant, doctor):
 
 def test_a_driver_that_left_while_the_kubelet_was_down(node, cluster, plant, doctor, stack):
     plugin, device = plant("csi"), plant("device", file="gpu.sock")
-    plugin.wait_verdict()
+    assert (plugin.wait_verdict(), device.wait_verdict()) == (YES, YES)
     node.kill()
     plugin.stop()
     node.start()

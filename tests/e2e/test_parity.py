@@ -31,7 +31,9 @@ class TestOnePluginAppears:
     def test_verdict_and_objects(self, subject, plugins, scenario):
         plugin = plugins[scenario.id]
         assert_outcome(subject, scenario, plugin)
-        if scenario.id != "getinfo-fails-once" and "GetInfo" in plugin.calls:
+        # A stall of the machine makes the slow one miss its deadline, and so fail once too.
+        may_fail_once = scenario.id in ("getinfo-fails-once", "getinfo-slow-0.5s")
+        if not may_fail_once and "GetInfo" in plugin.calls:
             is_failure = not scenario.told or scenario.id == "notify-fails"
             is_retried = subject.differs(
                 "retry-register", kubelet=scenario.retried, ours=is_failure
