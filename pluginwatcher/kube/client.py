@@ -24,6 +24,8 @@ from pluginwatcher.kube.objects import FIELD_MANAGER, Object
 from pluginwatcher.text import printable
 
 POLL_SECONDS = 3
+POLLS_PER_WATCH = 20
+"""A forbidden watch is tried again only this seldom: each try is a 403 in the audit log."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,6 @@ class Reader:
         """
         params = {"watch": "true", "fieldSelector": selector, "timeoutSeconds": "300"}
         while True:
-            pause = 1
             try:
                 async with self._send("GET", kind.url(), params, read_timeout=330) as response:
                     on_change(None)
@@ -109,9 +110,11 @@ class Reader:
                         is_state = event["type"] in ("ADDED", "MODIFIED")
                         on_change(event["object"] if is_state else None)
             except ApiError as error:
-                pause = POLL_SECONDS if error.code in (403, 404) else 1
                 on_change(None)
-            await asyncio.sleep(pause)
+                for _ in range(POLLS_PER_WATCH if error.code in (403, 404) else 0):
+                    await asyncio.sleep(POLL_SECONDS)
+                    on_change(None)
+            await asyncio.sleep(1)
 
     async def _request(
         self,

@@ -21,7 +21,7 @@ CSINODES = "/apis/storage.k8s.io/v1/csinodes"
 CSIDRIVERS = "/apis/storage.k8s.io/v1/csidrivers"
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-NODE_IDENTITIES = ("real", "watcher", "restricted")
+NODE_IDENTITIES = ("real", "watcher", "restricted", "poller")
 
 
 def require_jail():

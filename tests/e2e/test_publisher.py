@@ -345,3 +345,13 @@ def test_an_outage_during_a_registration_and_at_start(ours, cluster, fake, stack
     until(other.csinode)
     cluster.delete(CSINODES, ours.name)
     until(ours.csinode)
+
+
+def test_a_node_that_may_not_watch_its_csinode_reads_it_instead(ours, cluster):
+    ours.name = "poller"
+    ours.start("--register-node", user="system:node:poller")
+    for _ in range(2):
+        cluster.delete(CSINODES, ours.name)
+        until(ours.csinode)
+    watches = [uri for verb, uri in cluster.requests() if verb == "watch" and ours.name in uri]
+    assert sum("csinodes" in uri for uri in watches) == 1
