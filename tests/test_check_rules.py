@@ -135,4 +135,7 @@ def test_a_healthy_fake_passes_everything_strictly(arguments):
     code, report = check(arguments, "--strict", NOT_FOR_SPEED)
     assert (code, report["findings"], report["kubelet_version"]) == (0, [], "1.34.3")
     assert set(statuses(report).values()) == {"passed"}
-    assert len(report["checks"]) >= 12
+    [plugin] = report["plugins"]
+    unasked = {"deadlines", *(["get-info"] if plugin["route"] == "kubelet.sock" else [])}
+    applicable = {each.id for each in CHECKS if each.type in (None, plugin["type"])}
+    assert set(statuses(report)) == applicable - unasked
