@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from pluginwatcher.errors import Refusal, SetupError
-from pluginwatcher.sockets import identify
+from pluginwatcher.sockets import identify, short_address
 
 Unary = Callable[[bytes], Awaitable[bytes]]
 
@@ -33,11 +33,9 @@ async def serve(path: Path, service: str, methods: Mapping[str, Unary]) -> Async
     server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(service, handlers)])
     async with AsyncExitStack() as stack:
         try:
-            directory = os.open(path.parent, os.O_PATH)
-            stack.callback(os.close, directory)
             # gRPC unlinks what it bound when it stops, whoever has that name by then. So it binds
             # a passing name, and the real one appears when the server is already listening.
-            passing = f"/proc/self/fd/{directory}/.{os.urandom(6).hex()}"
+            passing = stack.enter_context(short_address(path.with_name(f".{os.urandom(6).hex()}")))
             server.add_insecure_port(f"unix:{passing}")
             await server.start()
             stack.push_async_callback(server.stop, None)

@@ -4,6 +4,8 @@ import errno
 import os
 import socket
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -51,6 +53,16 @@ class Pin:
 
     def close(self) -> None:
         os.close(self._fd)
+
+
+@contextmanager
+def short_address(path: Path) -> Iterator[str]:
+    """An address for the path that fits a socket's 107 bytes, however long its directory is."""
+    directory = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{directory}/{path.name}"
+    finally:
+        os.close(directory)
 
 
 @dataclass(frozen=True)

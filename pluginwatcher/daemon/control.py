@@ -4,24 +4,15 @@ import asyncio
 import json
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 from pluginwatcher.errors import SetupError
+from pluginwatcher.sockets import short_address
 
 Status = dict[str, Any]
-
-
-@contextmanager
-def _short(path: Path) -> Iterator[str]:
-    """An address for the path that fits a socket's 107 bytes, however long the root is."""
-    directory = os.open(path.parent, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{directory}/{path.name}"
-    finally:
-        os.close(directory)
 
 
 @asynccontextmanager
@@ -35,7 +26,7 @@ async def serve_status(path: Path, status: Callable[[], Status]) -> AsyncIterato
             if path.is_socket():  # left by a killed daemon; a live one would still hold the root
                 path.unlink()
             os.fchmod(listener.fileno(), 0o600)  # before bind, so that the file is never open
-            with _short(path) as address:
+            with short_address(path) as address:
                 listener.bind(address)
         except OSError as error:
             raise SetupError(f"cannot listen on {path}: {error.strerror}") from None
@@ -50,7 +41,7 @@ async def serve_status(path: Path, status: Callable[[], Status]) -> AsyncIterato
 
 def ask_status(path: Path, timeout: float = 5) -> Status:
     try:
-        with socket.socket(socket.AF_UNIX) as client, _short(path) as address:
+        with socket.socket(socket.AF_UNIX) as client, short_address(path) as address:
             client.settimeout(timeout)
             client.connect(address)
             with client.makefile("rb") as reply:

@@ -62,8 +62,7 @@ class DeviceHandler:
 
     def validate(self, plugin: Plugin) -> None:
         check_device_plugin(plugin.name, plugin.versions, plugin.route)
-        known = self._names
-        if plugin.name not in known and len(known) >= MAX_RESOURCES:
+        if plugin.name not in self._names and len(self._names) >= MAX_RESOURCES:
             raise Refusal(f"the node already has {MAX_RESOURCES} resources", rule="limit-exceeded")
 
     async def register(self, plugin: Plugin) -> None:

@@ -121,10 +121,10 @@ class Records:
         return Devices(name, resource.capacity, resource.allocatable, *ids)
 
     def _newest(self, name: str) -> Plugin | None:
-        statuses = self._kubelet.roster.values()
+        statuses = (s for s in self._kubelet.roster.values() if s.plugin and s.plugin.name == name)
         current = {s.plugin for s in statuses if s.state == "registered" and self._is_current(s)}
-        named = (each for each in reversed(self._registrations) if each.name == name)
-        return next((each for each in named if each in current and self._may_answer(each)), None)
+        newest_first = (each for each in reversed(self._registrations) if each in current)
+        return next(filter(self._may_answer, newest_first), None)
 
     def _may_answer(self, plugin: Plugin) -> bool:
         return plugin not in self._predecessors or knock(plugin.socket).reach == "listening"

@@ -6,9 +6,8 @@ import pytest
 
 from pluginwatcher.harness.process import PluginProcess
 from pluginwatcher.layout import Layout
-from tests.e2e.rig import CSINODES, NODES, Cluster
-from tests.e2e.subjects import Kubelet, Watcher
-from tests.subjects import Subject
+from tests.e2e.rig import Cluster
+from tests.e2e.subjects import Kubelet, Published, Watcher
 from tests.support import CHECKOUT, Service, until
 
 _serial = itertools.count()
@@ -26,7 +25,7 @@ def subject(request, cluster):
         yield running
 
 
-class Publishing(Subject):
+class Publishing(Published):
     """A daemon of the test's own, for a new Node."""
 
     def __init__(self, cluster, root, stack):
@@ -38,19 +37,13 @@ class Publishing(Subject):
         return ["--root-dir", self.root, "--node-name", self.name, "--kubeconfig", kubeconfig]
 
     def spawn(self, *flags, **who):
-        self.service = self._stack.enter_context(Service("run", *self.arguments(**who), *flags))
-        return self.service
+        return self._stack.enter_context(Service("run", *self.arguments(**who), *flags))
 
     def start(self, *flags, **who):
-        self.spawn(*flags, **who).wait_log("watching")
+        service = self.spawn(*flags, **who)
+        service.wait_log("watching")
         until(self.csinode)
-        return self.service
-
-    def node(self):
-        return self.cluster.get(NODES, self.name)
-
-    def csinode(self):
-        return self.cluster.get(CSINODES, self.name)
+        return service
 
     def drivers(self):
         return sorted(driver["name"] for driver in self.csinode()["spec"]["drivers"] or [])

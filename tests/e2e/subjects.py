@@ -1,27 +1,34 @@
-"""The two subjects that share a real API server."""
+"""The subjects that share a real API server."""
 
 import shutil
 from pathlib import Path
 
+from pluginwatcher.kube.settings import ATTACH
 from pluginwatcher.sockets import knock
 from tests.e2e.rig import CSINODES, NODES, Program, RealKubelet
 from tests.subjects import Subject
 from tests.support import PLUGINWATCHER
 
 
-class _Published(Subject):
+class Published(Subject):
     def node(self):
         return self.cluster.get(NODES, self.name)
 
     def csinode(self):
         return self.cluster.get(CSINODES, self.name)
 
+    def node_flags(self):
+        """What the Node shows of the attach flag and of the kube-proxy gate."""
+        node = self.node()
+        attach = node["metadata"].get("annotations", {}).get(ATTACH)
+        return attach, node["status"]["nodeInfo"]["kubeProxyVersion"]
+
     def restart(self, *flags):
         self.kill()
         self.start(*flags)
 
 
-class Kubelet(_Published, RealKubelet):
+class Kubelet(Published, RealKubelet):
     is_kubelet = True
 
     def __init__(self, cluster):
@@ -29,7 +36,7 @@ class Kubelet(_Published, RealKubelet):
         super().__init__(cluster)
 
 
-class Watcher(_Published):
+class Watcher(Published):
     """The daemon, with a node's own identity, in a root as long as the kubelet's."""
 
     root = Path("/var/lib/watcher")

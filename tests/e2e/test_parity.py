@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from pluginwatcher.kube.settings import ATTACH
 from pluginwatcher.node import default_labels
 from tests.e2e.rig import CSINODES, LEASES, NODES, SLICES
 from tests.lifecycles import LIFECYCLES, YES, Play
@@ -80,13 +79,6 @@ def test_lifecycle(subject, stack, scenario):
     scenario(Play(subject, stack, scenario))
 
 
-def flags_of(subject):
-    node = subject.node()
-    return node["metadata"].get("annotations", {}).get(ATTACH), node["status"]["nodeInfo"][
-        "kubeProxyVersion"
-    ]
-
-
 def assert_owned(subject):
     owner = {
         "apiVersion": "v1",
@@ -98,7 +90,7 @@ def assert_owned(subject):
 
 
 def test_defaults(subject):
-    assert flags_of(subject) == ("true", "")
+    assert subject.node_flags() == ("true", "")
     assert default_labels(subject.name).items() <= subject.node()["metadata"]["labels"].items()
     assert_owned(subject)
     plugins = "aws-ebs azure-disk azure-file cinder gce-pd portworx-volume vsphere-volume"
@@ -117,9 +109,9 @@ def test_flags_off_and_on_again(subject):
         "--enable-controller-attach-detach=false",
         "--feature-gates=DisableNodeKubeProxyVersion=false",
     )
-    until(lambda: flags_of(subject), expected=(None, "v1.34.3"))
+    until(subject.node_flags, expected=(None, "v1.34.3"))
     subject.restart()
-    until(lambda: flags_of(subject), expected=("true", ""))
+    until(subject.node_flags, expected=("true", ""))
 
 
 def test_plugins_that_left_while_it_was_down(subject, stack, cluster):

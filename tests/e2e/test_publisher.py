@@ -218,22 +218,16 @@ def test_a_cordoned_node_and_flags_on_an_existing_one(ours):
     }
     assert ours.node()["spec"] == spec
 
-    def flags_held():
-        node = ours.node()
-        return node["metadata"].get("annotations", {}).get(ATTACH), node["status"]["nodeInfo"][
-            "kubeProxyVersion"
-        ]
-
     service = ours.start(
         "--enable-controller-attach-detach=false",
         "--feature-gates",
         "DisableNodeKubeProxyVersion=false",
     )
-    until(flags_held, expected=(None, "v1.34.3"))
+    until(ours.node_flags, expected=(None, "v1.34.3"))
     assert "attachable CSI volumes cannot work" in "".join(service.lines)
     service.stop()
     ours.start("--enable-controller-attach-detach", "--register-schedulable")
-    until(flags_held, expected=("true", ""))
+    until(ours.node_flags, expected=("true", ""))
     assert ours.node()["spec"] == spec
 
 
