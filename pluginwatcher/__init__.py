@@ -6,13 +6,14 @@ They load on first use, so that importing the package, as pytest does, costs not
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pluginwatcher.errors import Refusal, SetupError, require_linux
+from pluginwatcher.model.errors import Refusal, SetupError, require_linux
 
 if TYPE_CHECKING:
-    from pluginwatcher.contract import Deadlines, Handler, Plugin
-    from pluginwatcher.events import Event, PluginStatus
-    from pluginwatcher.kubelet import Kubelet
-    from pluginwatcher.rules import Finding
+    from pluginwatcher.manager.kubelet import Kubelet
+    from pluginwatcher.model.events import Event, PluginStatus
+    from pluginwatcher.model.plugin import Handler, Plugin
+    from pluginwatcher.model.rules import Finding
+    from pluginwatcher.model.timings import Deadlines
 
 __all__ = [
     "Deadlines",
@@ -27,13 +28,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Deadlines": "contract",
-    "Event": "events",
-    "Finding": "rules",
-    "Handler": "contract",
-    "Kubelet": "kubelet",
-    "Plugin": "contract",
-    "PluginStatus": "events",
+    "Deadlines": "model.timings",
+    "Event": "model.events",
+    "Finding": "model.rules",
+    "Handler": "model.plugin",
+    "Kubelet": "manager.kubelet",
+    "Plugin": "model.plugin",
+    "PluginStatus": "model.events",
 }
 
 

@@ -1,8 +1,9 @@
-"""Make the generated files again: descriptors and stubs from proto/, and two pages of docs.
+"""Make the generated files again: descriptors and stubs from proto/, and three pages of docs.
 
 With --check, change nothing, and fail if a committed one is stale.
 """
 
+import dataclasses
 import subprocess
 import sys
 import tempfile
@@ -16,19 +17,19 @@ def proto_files() -> dict[Path, bytes]:
     with tempfile.TemporaryDirectory() as out:
         outputs = [f"--descriptor_set_out={out}/descriptors.pb", f"--mypy_out=quiet:{out}"]
         subprocess.run([*protoc, *outputs, *sources], check=True)
-        package = Path("pluginwatcher/_proto")
+        package = Path("pluginwatcher/rpc/messages")
         return {package / p.name.replace("_pb2", ""): p.read_bytes() for p in Path(out).iterdir()}
 
 
 def rules_page() -> list[str]:
-    from pluginwatcher.rules import GROUPS, RULES
+    from pluginwatcher.model.rules import GROUPS, RULES
 
     lines = [
         "# Rules",
         "",
-        "Logs, refusals, `status`, `check`, `doctor` and the fixtures all cite these ids.",
-        "`pluginwatcher rules ID` prints one. A finding may differ from its rule's usual severity",
-        "where the evidence says so. `make docs` writes this page from `pluginwatcher/catalogue/`.",
+        "Each [finding](findings.md) cites one of these rules, and `pluginwatcher rules ID` prints",
+        "one. A rule is listed once, with its usual severity, though several commands may find it.",
+        "`make docs` writes this page from `pluginwatcher/model/catalogue/`.",
     ]
     for group, title in GROUPS.items():
         lines += ["", f"## {title}", "", "| Rule | Expected | Fix | A kubelet says | Source |"]
@@ -54,6 +55,43 @@ def faults_page() -> list[str]:
     ]
 
 
+def releases_page() -> list[str]:
+    from pluginwatcher.model.release import GATE_MEANINGS, RELEASES, Release
+
+    def table(title: str, rows: dict[str, list[object]]) -> list[str]:
+        def cell(value: object) -> str:
+            if isinstance(value, tuple):
+                return ", ".join(value)
+            return "yes" if value is True else "no" if value is False else str(value)
+
+        lines = [f"| {title} | {' | '.join(RELEASES)} |", "|---" * (len(RELEASES) + 1) + "|"]
+        return lines + [f"| {name} | {' | '.join(map(cell, row))} |" for name, row in rows.items()]
+
+    releases = RELEASES.values()
+    traits = {"Patch release": "patch", "Modelled on": "evidence"}
+    traits |= {f.metadata["meaning"]: f.name for f in dataclasses.fields(Release) if f.metadata}
+    rows = {title: [getattr(each, name) for each in releases] for title, name in traits.items()}
+    for gate in sorted({name for each in releases for name in each.gates}):
+        meaning = f": {GATE_MEANINGS[gate]}" if gate in GATE_MEANINGS else ""
+        rows[f"Gate `{gate}`{meaning}"] = [each.gates.get(gate, "-") for each in releases]
+    return [
+        "# Kubelet releases",
+        "",
+        "`run`, `check`, `Kubelet` and the fixtures can each behave as one of these. A version may",
+        "be given as a node shows it, such as `v1.36.3+k3s1`; only its first two numbers count.",
+        "",
+        "`make e2e` compares pluginwatcher with each release that is modelled on the real kubelet.",
+        "The others are tested against outcomes that were read from their source or, for some,",
+        "recorded from a kubelet.",
+        "",
+        "A feature gate is on or off by default, locked (always on), or absent (-). To turn off a",
+        "locked gate, or to name one that the release lacks, is an error.",
+        "`make docs` writes this page from the rows in `model/release.py`.",
+        "",
+        *table("Trait", rows),
+    ]
+
+
 def settle(files: dict[Path, bytes]) -> list[Path]:
     stale = [path for path, data in files.items() if not path.exists() or path.read_bytes() != data]
     if "--check" in sys.argv:
@@ -66,6 +104,7 @@ def settle(files: dict[Path, bytes]) -> list[Path]:
 if __name__ == "__main__":
     left = settle(proto_files())  # first, since the pages import what this writes
     pages = {"docs/rules.md": rules_page(), "docs/faults.md": faults_page()}
+    pages["docs/releases.md"] = releases_page()
     left += settle({Path(name): "\n".join([*lines, ""]).encode() for name, lines in pages.items()})
     if left:
         sys.exit(f"Stale, so run `make proto docs`: {', '.join(map(str, left))}")

@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -5,13 +6,18 @@ import pytest
 from hypothesis import settings
 
 from fakeplugin import FakePlugin
-from pluginwatcher.layout import private_root
+from pluginwatcher.host.layout import private_root
 from tests.support import Service
 
 pytest_plugins = ["pytester"]
-pytest.register_assert_rewrite("tests.scenarios", "tests.lifecycles", "tests.subjects")
+pytest.register_assert_rewrite(
+    "tests.api_requests", "tests.scenarios", "tests.lifecycles", "tests.subjects", "tests.traits"
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Under nohup or in the background these are ignored, and our processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

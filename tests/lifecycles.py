@@ -4,53 +4,16 @@ import os
 import socket
 
 from tests.scenarios import counts, entry
+from tests.subjects import YES
 from tests.support import until
 
 LIFECYCLES = []
-YES = (True, "")
 
 
 def lifecycle(scenario):
     LIFECYCLES.append(scenario)
+    scenario.slug = f"l{len(LIFECYCLES)}"
     return scenario
-
-
-class Play:
-    """A subject, with names that no other scenario uses."""
-
-    def __init__(self, subject, stack, scenario):
-        self.subject, self._stack = subject, stack
-        self.slug = f"l{LIFECYCLES.index(scenario)}"
-        self.name, self.resource = f"{self.slug}.example.com", f"example.com/{self.slug}"
-        self.zone = f"{self.slug}.example.com/zone"
-        self.registry = subject.root / "plugins_registry"
-        self.differs = subject.differs
-
-    def start(self, kind, *faults, file="a", **settings):
-        name = self.resource if kind == "device" else self.name
-        usual = {"name": name, "file": f"{self.slug}-{file}.sock", "shared": True, "node_id": "n1"}
-        if "/" in file:
-            usual["file"] = file
-        return self.subject.plugin(self._stack, kind, *faults, **usual | settings)
-
-    def registered(self, kind, *faults, **settings):
-        plugin = self.start(kind, *faults, **settings)
-        assert plugin.wait_verdict(timeout=30) == YES
-        return plugin
-
-    def outside(self, **settings):
-        """A CSI plugin whose socket is not in the registry."""
-        return self.start("csi", file=f"../{self.slug}.sock", **settings)
-
-    def leaves(self, path):
-        self._stack.callback(path.unlink, missing_ok=True)
-        return path
-
-    def holds(self, expected, name=None):
-        self.subject.holds(name or self.name, expected, [self.zone])
-
-    def stays(self, expected, name=None):
-        self.subject.stays(name or self.name, expected, [self.zone])
 
 
 @lifecycle
@@ -320,6 +283,55 @@ def register_with_a_wrong_value(play):
         assert not is_registered
         assert value in error
         plugin.stop()
+
+
+@lifecycle
+def register_is_refused_for_its_version_then_its_name(play):
+    for settings, value in ({"versions": ["v9"]}, '"v9"'), ({}, '"gpu"'):
+        plugin = play.start("device", route="kubelet.sock", name="gpu", advertise="", **settings)
+        assert value in plugin.wait_verdict()[1]
+        plugin.stop()
+
+
+@lifecycle
+def a_driver_is_refused_for_its_labels_before_its_name(play):
+    taken = {"kubernetes.io/hostname": "other"}
+    plugin = play.start("csi", "long-node-id", name="bad_name", topology=taken)
+    assert "topology value collision" in plugin.wait_verdict()[1]
+
+
+@lifecycle
+def endpoints_in_the_abstract_namespace(play):
+    def address(kind):
+        return f"@{play.slug}-{kind}-{os.urandom(4).hex()}"
+
+    play.registered("csi", endpoint=address("csi"))
+    play.registered("device", file="b", endpoint=address("device"))
+    play.holds(entry())
+    play.holds(counts(2, 2), play.resource)
+    unserved = play.start("csi", file="c", name=f"c.{play.name}", advertise=address("nobody"))
+    assert "connection refused" in unserved.wait_verdict()[1]
+
+
+@lifecycle
+def a_socket_is_renamed_as_soon_as_it_is_made(play):
+    plugin = play.outside()
+    passing = play.registry / f"{play.slug}.tmp"
+    plugin.socket.rename(passing)
+    passing.rename(play.leaves(play.registry / play.slug))
+    play.stays(entry())
+
+
+@lifecycle
+def kubelet_sock_is_deleted(play):
+    path = play.subject.root / "device-plugins/kubelet.sock"
+    path.unlink()
+    if play.differs("kubelet-sock", kubelet=False, ours=True):
+        play.registered("device", route="kubelet.sock")
+    else:
+        play.start("csi", "bad-version").wait_verdict(3, 30)  # which takes longer than we would
+        assert not path.exists()
+        play.subject.restart()
 
 
 @lifecycle

@@ -4,10 +4,21 @@ import itertools
 import json
 
 from fakeplugin import FakePlugin
-from pluginwatcher.rules import RULES
+from pluginwatcher.model.release import RELEASES
+from pluginwatcher.model.rules import RULES
 from tests.support import until
 
+YES = (True, "")
+"""The verdict of a plugin that has been registered."""
 NODE_ID = "csi.volume.kubernetes.io/nodeid"
+ALWAYS_OURS = (
+    "refusal-text",
+    "never-ready",
+    "register-node",
+    "register-schedulable",
+    "device-plugins",
+)
+"""The differences that remain when pluginwatcher behaves as a release."""
 _serial = itertools.count()
 
 
@@ -15,15 +26,18 @@ class Subject:
     """Subclasses give `root`, `node()`, `csinode()` and `restart()`."""
 
     is_kubelet = False
+    release = None
+    """The Release that it is or behaves as. None when pluginwatcher recovers."""
 
     def plugin(self, stack, kind, *faults, **settings):
         """A fake that, like the stock registrar, never makes a deleted socket again."""
-        faults = [*faults, *settings.pop("faults", ()), "no-recreate"]
+        faults = [*faults, *settings.pop("faults", ()), "no-recreate", "ignore-stream-end"]
         return stack.enter_context(FakePlugin(kind, self.root, faults=faults, **settings))
 
     def differs(self, difference, *, kubelet, ours):
         """The right one of two values. The id is that of a row in docs/differences.md."""
-        return kubelet if self.is_kubelet else ours
+        is_mimicked = self.release and difference not in ALWAYS_OURS
+        return kubelet if self.is_kubelet or is_mimicked else ours
 
     def holdings(self, name, labels=()):
         """All that the Node and CSINode hold for one plugin."""
@@ -61,8 +75,49 @@ class Subject:
 
 class Library(Subject):
     def __init__(self, kubelet):
-        self.root = kubelet.root_dir
+        self.root, self.release = kubelet.root_dir, RELEASES.get(kubelet.kubelet_version)
         self.node, self.csinode, self.restart = kubelet.node, kubelet.csinode, kubelet.restart
+
+
+class Play:
+    """A subject, with names that no other scenario uses."""
+
+    def __init__(self, subject, stack, scenario):
+        self.subject, self._stack = subject, stack
+        self.slug = scenario.slug
+        self.name, self.resource = f"{self.slug}.example.com", f"example.com/{self.slug}"
+        self.zone = f"{self.slug}.example.com/zone"
+        self.registry = subject.root / "plugins_registry"
+        self.differs = subject.differs
+
+    def since(self, version):
+        return self.subject.release.version >= version
+
+    def start(self, kind, *faults, file="a", **settings):
+        name = self.resource if kind == "device" else self.name
+        usual = {"name": name, "file": f"{self.slug}-{file}.sock", "shared": True, "node_id": "n1"}
+        if "/" in file:
+            usual["file"] = file
+        return self.subject.plugin(self._stack, kind, *faults, **usual | settings)
+
+    def registered(self, kind, *faults, **settings):
+        plugin = self.start(kind, *faults, **settings)
+        assert plugin.wait_verdict(timeout=30) == YES
+        return plugin
+
+    def outside(self, **settings):
+        """A CSI plugin whose socket is not in the registry."""
+        return self.start("csi", file=f"../{self.slug}.sock", **settings)
+
+    def leaves(self, path):
+        self._stack.callback(path.unlink, missing_ok=True)
+        return path
+
+    def holds(self, expected, name=None):
+        self.subject.holds(name or self.name, expected, [self.zone])
+
+    def stays(self, expected, name=None):
+        self.subject.stays(name or self.name, expected, [self.zone])
 
 
 def assert_outcome(subject, scenario, plugin):

@@ -1,0 +1,1 @@
+"""Linux: inotify, socket files, /proc, processes, namespaces and the terminal."""

@@ -1,0 +1,89 @@
+"""Temporary directories that are removed however we end, even by SIGKILL.
+
+Each has a shell in a session of its own, which waits on a pipe. It removes the directory when we
+tell it to, or once we have ended, and so has every process that has inherited HOLD.
+"""
+
+import base64
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Self
+
+from pluginwatcher.model.errors import SetupError
+
+# Its descriptor 1 is the reading end of HOLD.
+_SCRIPT = """trap '' HUP INT TERM; read -r x || read -r x <&1; chmod -R u+rwX "$1"; rm -rf "$1" """
+
+
+class _Hold:
+    """One pipe, which is open while anybody uses it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> Self:
+        with self._lock:
+            if not self._users:
+                self.reader, self.writer = os.pipe()
+            self._users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                os.close(self.reader)
+                os.close(self.writer)
+
+
+HOLD = _Hold()
+"""A child that may write in a directory inherits its writing end."""
+
+
+@contextmanager
+def temporary_directory(prefix: str) -> Iterator[str]:
+    """A new directory whose path is the prefix and eight more characters."""
+    path = prefix + base64.b32encode(os.urandom(5)).decode().lower()
+    with ExitStack() as stack:
+        try:  # The janitor comes first, so that the directory is never without one.
+            janitor = stack.enter_context(_start_janitor(path, stack.enter_context(HOLD).reader))
+            stack.callback(_tell_to_remove, janitor)
+            with ExitStack() as undo:
+                undo.callback(janitor.kill)  # a directory that is there already is not ours
+                os.mkdir(path, 0o700)
+                undo.pop_all()
+        except OSError as error:
+            place = os.path.dirname(prefix)
+            raise SetupError(f"cannot make a directory in {place}: {error.strerror}") from None
+        try:
+            yield path
+        finally:
+            # This needs no new process. The janitor sees to what is unreadable, or too deep.
+            with suppress(RecursionError):
+                shutil.rmtree(path, ignore_errors=True)
+            if not os.path.lexists(path):
+                janitor.kill()
+
+
+def _tell_to_remove(janitor: "subprocess.Popen[bytes]") -> None:
+    """Without this, it would wait for us to let go of HOLD while we wait for it to end."""
+    assert janitor.stdin
+    with suppress(BrokenPipeError):
+        janitor.stdin.write(b"\n")
+
+
+def _start_janitor(path: str, hold: int) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _SCRIPT, "janitor", path],
+        stdin=subprocess.PIPE,
+        stdout=hold,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        cwd="/",
+        env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
+        start_new_session=True,
+    )

@@ -1,0 +1,138 @@
+"""Where a kubelet keeps things under its root."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pluginwatcher.host.sockets import is_abstract
+
+DEFAULT_ROOT = "/var/lib/kubelet"
+DEVICE_PLUGINS = f"{DEFAULT_ROOT}/device-plugins"
+"""A kubelet keeps this directory here, whatever its root is."""
+CDI_DIRECTORIES = ("/etc/cdi", "/var/run/cdi")
+"""Where a container runtime reads CDI specs. The later one wins, and a reboot empties it."""
+MAX_LINKS = 40
+"""As many as the kernel follows in one path."""
+KNOWN_ROOTS = {
+    "kubeadm": DEFAULT_ROOT,
+    "k0s": "/var/lib/k0s/kubelet",
+    "MicroK8s": "/var/snap/microk8s/common/var/lib/kubelet",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+    device_plugins: Path
+    pod_root: str | None = None
+    """The kubelet's root as pods name it, if their own mounts put it elsewhere."""
+    other_host_paths: Path | None = None
+    """The directory that stands for the rest of the node's files, if pods never see ours."""
+
+    @classmethod
+    def of(cls, root: str | Path, device_plugins: str | Path | None = None) -> "Layout":
+        devices = device_plugins or Path(root, "device-plugins")
+        return cls(Path(os.path.abspath(root)), Path(os.path.abspath(devices)))
+
+    @property
+    def registry(self) -> Path:
+        return self.root / "plugins_registry"
+
+    @property
+    def plugins(self) -> Path:
+        return self.root / "plugins"
+
+    @property
+    def csi_socket(self) -> Path:
+        """Where `check` and the fixtures ask a CSI driver to listen."""
+        return self.plugins / "csi.sock"
+
+    @property
+    def kubelet_socket(self) -> Path:
+        return self.device_plugins / "kubelet.sock"
+
+    @property
+    def pod_resources_socket(self) -> Path:
+        return self.root / "pod-resources/kubelet.sock"
+
+    @property
+    def status_socket(self) -> Path:
+        return self.root / "pluginwatcher.sock"
+
+    @property
+    def kubeconfig(self) -> Path:
+        """In a sandbox, for the processes that have this machine's network."""
+        return self.root / "api.kubeconfig"
+
+    @property
+    def pod_kubeconfig(self) -> Path:
+        """In a sandbox, for the pods that have a network of their own."""
+        return self.root / "pod.kubeconfig"
+
+    @property
+    def cdi(self) -> Path:
+        """Where a bare command is asked to write CDI specs, unless it is isolated."""
+        return self.root / "cdi"
+
+    @property
+    def false_device_plugins(self) -> str | None:
+        """ROOT/device-plugins, on a node where the kubelet does not use that directory."""
+        is_same = self.pod_root in (DEFAULT_ROOT, KNOWN_ROOTS["MicroK8s"])
+        return f"{self.pod_root}/device-plugins" if self.other_host_paths and not is_same else None
+
+    def locate(self, path: str) -> str:
+        """Where a path of the node, or one under our root, is on this machine.
+
+        Links are followed as the node would follow them, so none leads out of a sandbox.
+        """
+        if self.pod_root is None or is_abstract(path) or "\0" in path:
+            return path
+        here, ahead, links = "/", _parts(self.on_node(path)), 0
+        while ahead:
+            step = os.path.normpath(os.path.join(here, ahead.pop(0)))
+            if not os.path.islink(backing := self._backing(step)):
+                here = step
+            elif (links := links + 1) > MAX_LINKS:
+                return os.devnull  # a loop leads to no socket and no directory
+            else:
+                target = self.on_node(os.readlink(backing))
+                here, ahead = "/" if os.path.isabs(target) else here, _parts(target) + ahead
+        return self._backing(here)
+
+    def on_node(self, text: str) -> str:
+        """A path, or any text, with our directories spelled as the node's pods know them."""
+        if self.pod_root is None:
+            return text
+        if self.other_host_paths:
+            text = text.replace(f"{self.other_host_paths}/", "/")
+        text = text.replace(str(self.device_plugins), DEVICE_PLUGINS)
+        return text.replace(str(self.root), self.pod_root)
+
+    def _backing(self, path: str) -> str:
+        for on_node, ours in self._places:
+            if f"{path}/".startswith(on_node):
+                return f"{ours}{path[len(on_node) - 1 :]}"
+        return f"{self.other_host_paths or ''}{path}"
+
+    @cached_property
+    def _places(self) -> list[tuple[str, str]]:
+        """The node's directories that have a place of their own, with a slash at the end."""
+        places = {
+            self.false_device_plugins: f"{self.other_host_paths}{self.false_device_plugins}",
+            DEVICE_PLUGINS: str(self.device_plugins),
+            self.pod_root: str(self.root),
+        }
+        return [(os.path.join(on_node, ""), ours) for on_node, ours in places.items() if on_node]
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part]
+
+
+def private_root() -> AbstractContextManager[str]:
+    """A temporary root as long as /var/lib/kubelet, so that the same socket paths fit under it."""
+    from pluginwatcher.host.janitor import temporary_directory  # which is slow to import
+
+    return temporary_directory("/tmp/pw-")

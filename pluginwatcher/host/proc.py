@@ -1,0 +1,254 @@
+"""What /proc tells about other processes: their Unix listeners, mounts and use of inotify."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path, PurePath
+
+from pluginwatcher.host.layout import MAX_LINKS
+
+_STREAM = re.compile(r"^\S+ \S+ \S+ 000([01])0000 0001 \S+ +(\d+) (.+)$", re.MULTILINE)
+_TCP_LISTEN = "0A"
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:  # the process has gone, or is not ours to see
+        return ""
+
+
+def _descriptors(pid: int) -> Iterator[tuple[str, str]]:
+    with suppress(OSError):
+        for fd in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                yield fd, os.readlink(f"/proc/{pid}/fd/{fd}")
+
+
+def process_ids() -> list[int]:
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
+@dataclass(frozen=True)
+class UnixSockets:
+    """The name that each socket is bound to, by inode, at one moment."""
+
+    listening: dict[int, str]
+    accepted: dict[int, str]
+    """A connection has the name of the listener that accepted it."""
+
+    def connections(self, pid: int, bound: str | None = None) -> int | None:
+        """How many a process has accepted, under one name or any. None if we cannot tell."""
+        held = sockets_of(pid)
+        if held.isdisjoint(self.listening):
+            return None
+        return sum(bound in (None, self.accepted[inode]) for inode in held & self.accepted.keys())
+
+
+def unix_sockets(pids: Iterable[int] | None = None) -> UnixSockets:
+    """Those in the network namespaces of these processes, or of all."""
+    tables: dict[int, str] = {}
+    for pid in process_ids() if pids is None else pids:
+        with suppress(OSError):
+            path = f"/proc/{pid}/net/unix"
+            tables.setdefault(os.stat(path).st_ino, path)
+    found = UnixSockets({}, {})
+    for path in tables.values():
+        for is_listening, inode, name in _STREAM.findall(_read(path)):
+            (found.listening if is_listening == "1" else found.accepted)[int(inode)] = name
+    return found
+
+
+def sockets_of(pid: int) -> set[int]:
+    """The inodes of the sockets that a process holds."""
+    return {int(to[8:-1]) for _, to in _descriptors(pid) if to.startswith("socket:[")}
+
+
+def holders(inodes: set[int]) -> dict[int, list[int]]:
+    """The processes that hold each of these sockets, where we may see one."""
+    found: dict[int, list[int]] = {}
+    for pid in process_ids() if inodes else []:
+        for inode in sockets_of(pid) & inodes:
+            found.setdefault(inode, []).append(pid)
+    return found
+
+
+def locker_of(directory: str | Path) -> int | None:
+    """The process that holds an flock on a directory, as each pluginwatcher does on its own."""
+    with suppress(OSError):
+        inode = os.stat(directory).st_ino
+        for pid in re.findall(rf"FLOCK .* (\d+) \w+:\w+:{inode} ", _read("/proc/locks")):
+            # The device that the table gives is not always the one that stat gives.
+            if any(is_same(f"/proc/{pid}/fd/{fd}", directory) for fd, _ in _descriptors(int(pid))):
+                return int(pid)
+    return None
+
+
+def is_same(one: str | Path, other: str | Path) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except (OSError, ValueError):
+        return False
+
+
+def path_in(pid: int, path: str) -> str:
+    """Our way to a process's path. Links are followed as that process would follow them."""
+    top = f"/proc/{pid}/root"
+    here, ahead, links = "/", path.split("/"), 0
+    while ahead and links <= MAX_LINKS:
+        step = os.path.normpath(os.path.join(here, ahead.pop(0)))
+        try:
+            target = os.readlink(top + step)
+        except (OSError, ValueError):
+            here = step
+        else:
+            here, ahead = "/" if os.path.isabs(target) else here, target.split("/") + ahead
+            links += 1
+    return top + here
+
+
+def command_line(pid: int) -> list[str]:
+    return _read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
+
+
+def flag(arguments: list[str], *names: str) -> str | None:
+    """The last value of a flag, in any of the spellings that Go programs take."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    values = [
+        value
+        for word, value in pairwise(words)
+        if word.startswith("-") and word.lstrip("-").replace("_", "-") in names
+    ]
+    return values[-1] if values else None
+
+
+def _stat(pid: int) -> list[str]:
+    """The state, the parent, and the fields after those."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def is_suspended(pid: int) -> bool:
+    return _stat(pid)[:1] == ["T"]
+
+
+def is_frozen(pid: int) -> bool:
+    """Whether its cgroup is, as a paused container's is. False if we cannot see that cgroup."""
+    top = "/sys/fs/cgroup"
+    paths = dict(re.findall(r"^\d+:(freezer|):(/.*)$", cgroups(pid), re.MULTILINE))
+    if "freezer" in paths and _read(f"{top}/freezer{paths['freezer']}/freezer.state") == "FROZEN\n":
+        return True
+    # Version 2 is mounted at the top or, on a machine that has both versions, below it.
+    return "" in paths and any(
+        "frozen 1" in _read(f"{mount}{paths['']}/cgroup.events")
+        for mount in (top, f"{top}/unified")
+    )
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    while (fields := _stat(pid)) and (pid := int(fields[1])):
+        yield pid
+
+
+def cgroups(pid: int) -> str:
+    return _read(f"/proc/{pid}/cgroup")
+
+
+def tcp_ports(ancestor: int) -> set[int]:
+    """The TCP ports on which the descendants of a process listen."""
+    children: dict[int, list[int]] = {}
+    for pid in process_ids():
+        if fields := _stat(pid):
+            children.setdefault(int(fields[1]), []).append(pid)
+    ports, family = set(), children.pop(ancestor, [])
+    while family:
+        pid = family.pop()
+        family += children.pop(pid, [])
+        held = {target for _, target in _descriptors(pid)}
+        tables = _read(f"/proc/{pid}/net/tcp") + _read(f"/proc/{pid}/net/tcp6")
+        for row in map(str.split, tables.splitlines()):
+            if row[3] == _TCP_LISTEN and f"socket:[{row[9]}]" in held:
+                ports.add(int(row[1].rpartition(":")[2], 16))
+    return ports
+
+
+def program(pid: int) -> str:
+    return _read(f"/proc/{pid}/comm").strip()
+
+
+def describe(pid: int) -> str:
+    return f"{program(pid)} (pid {pid})"
+
+
+def is_partial() -> bool:
+    """Whether there are signs that we cannot see every process of the machine."""
+    is_nested = program(2) != "kthreadd"
+    return is_nested or not os.path.exists("/proc/1/root")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A path within a file system: the same from every mount namespace."""
+
+    device: str
+    path: PurePath
+
+    def is_within(self, other: "Place") -> bool:
+        return self.device == other.device and self.path.is_relative_to(other.path)
+
+
+def mounts(pid: int | str) -> tuple[tuple[Place, PurePath], ...]:
+    return _parse_mounts(_read(f"/proc/{pid}/mountinfo"))
+
+
+@lru_cache(maxsize=8)  # many processes have the same table, and on a node it is long
+def _parse_mounts(table: str) -> tuple[tuple[Place, PurePath], ...]:
+    def path(field: str) -> PurePath:
+        plain = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
+        return PurePath(plain.removesuffix("//deleted"))
+
+    rows = (line.split(" ") for line in table.split("\n") if line)
+    return tuple((Place(row[2], path(row[3])), path(row[4])) for row in rows)
+
+
+def place_of(pid: int | str, path: str) -> Place | None:
+    """Where a process's path really is, even if its directory has been deleted."""
+    parts = PurePath(path).parts
+    over = [
+        (source, point) for source, point in mounts(pid) if parts[: len(point.parts)] == point.parts
+    ]
+    if not over:
+        return None
+    source, point = max(reversed(over), key=lambda mount: len(mount[1].parts))
+    return Place(source.device, source.path / PurePath(path).relative_to(point))
+
+
+def host_path(place: Place) -> str | None:
+    """The place as the first process sees it: on a node, that is the host's path."""
+    for source, point in mounts(1):
+        if place.is_within(source):
+            return str(point / place.path.relative_to(source.path))
+    return None
+
+
+def inotify_use() -> Iterator[tuple[str, int, int, int]]:
+    """For each sysctl and user: the sysctl, the user ID, the amount in use and the limit."""
+    use: Counter[tuple[str, int]] = Counter()
+    for pid in process_ids():
+        for fd in [fd for fd, target in _descriptors(pid) if target == "anon_inode:inotify"]:
+            with suppress(OSError):
+                uid = os.stat(f"/proc/{pid}").st_uid
+                use["instances", uid] += 1
+                use["watches", uid] += _read(f"/proc/{pid}/fdinfo/{fd}").count("inotify wd:")
+    for (what, uid), amount in use.items():
+        # A user namespace has a limit of its own, beside the machine's.
+        sysctls = (f"fs.inotify.max_user_{what}", f"user.max_inotify_{what}")
+        limits = {name: _read(f"/proc/sys/{name.replace('.', '/')}") for name in sysctls}
+        if known := {name: int(text) for name, text in limits.items() if text}:
+            tightest = min(known, key=known.__getitem__)
+            yield tightest, uid, amount, known[tightest]

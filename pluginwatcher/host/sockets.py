@@ -1,0 +1,155 @@
+"""Looks at Unix socket files without speaking to them: it can only stat, connect and close."""
+
+import errno
+import os
+import socket
+import stat
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Identity = tuple[int, int]
+Reach = Literal["listening", "missing", "refused", "denied", "timed out", "no descriptors"]
+
+_REACH: dict[int | None, Reach] = {
+    errno.ECONNREFUSED: "refused",
+    errno.EPROTOTYPE: "refused",
+    errno.EACCES: "denied",
+    errno.EPERM: "denied",
+    errno.EAGAIN: "timed out",  # the backlog is full: the listener accepts nothing
+    errno.EMFILE: "no descriptors",
+    **dict.fromkeys((errno.ENFILE, errno.ENOBUFS, errno.ENOMEM), "no descriptors"),
+}
+_SPARE_DESCRIPTORS = 16
+
+
+def reach_of(error: OSError | ValueError) -> Reach:
+    return _REACH.get(getattr(error, "errno", None), "missing")
+
+
+def is_short_of_descriptors() -> bool:
+    """gRPC does not say why a connection failed, so we look whether we could have had one."""
+    with ExitStack() as opened:
+        try:
+            for _ in range(_SPARE_DESCRIPTORS):
+                opened.callback(os.close, os.open("/", os.O_PATH))
+        except OSError:
+            return True
+    return False
+
+
+def is_abstract(path: str) -> bool:
+    """Whether this names a socket in the abstract namespace, as Go spells one. It has no file."""
+    return path.startswith("@")
+
+
+def identify(path: str | int) -> Identity | None:
+    """The inode of the socket at this path, following links; None if there is no socket."""
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (found.st_dev, found.st_ino) if stat.S_ISSOCK(found.st_mode) else None
+
+
+def changed_at(path: str) -> int | None:
+    """When a file's inode last changed. A successor that is given the same number differs in it."""
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return None
+
+
+class Pin:
+    """Holds one socket's inode, so that no successor can be given its number.
+
+    The descriptor is also an address that works whatever the path's length or characters.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.identity: Identity | None = None
+        if is_abstract(path):
+            self._fd, self.address = None, f"\0{path[1:]}"
+            return
+        self._fd = os.open(path, os.O_PATH)
+        self.address = f"/proc/self/fd/{self._fd}"
+        self.identity = identify(self._fd)
+        if self.identity is None:
+            self.close()
+            raise OSError(errno.ENOTSOCK, "not a socket", path)
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+
+
+@contextmanager
+def short_address(path: Path) -> Iterator[str]:
+    """An address for the path that fits a socket's 107 bytes, however long its directory is."""
+    directory = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{directory}/{path.name}"
+    finally:
+        os.close(directory)
+
+
+@dataclass(frozen=True)
+class Knock:
+    reach: Reach
+    bound_name: str = ""
+    """The path that the listener bound, as it saw it then."""
+    pid: int = field(default=0, compare=False)
+    """The process that began to listen, or 0 if it is outside our PID namespace."""
+
+
+def knock(path: str) -> Knock:
+    """Connect and close at once, sending nothing."""
+    try:
+        with closing(Pin(path)) as pin:
+            return knock_at(pin.address)
+    except (OSError, ValueError) as error:
+        return Knock(reach_of(error))
+
+
+def knock_at(address: str) -> Knock:
+    """The same, at the address of a pin."""
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as client:
+            client.connect(address)
+            [pid] = struct.unpack("i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
+            return Knock("listening", os.fsdecode(client.getpeername()), pid)
+    except (OSError, ValueError) as error:
+        return Knock(reach_of(error))
+
+
+def is_dead(path: str) -> bool:
+    """Whether a knock would be refused. Unlike a knock, this costs a listener nothing.
+
+    It connects a socket that is already connected. Linux looks for the listener before it objects.
+    """
+    try:
+        client, peer = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        with client, peer, closing(Pin(path)) as pin:
+            client.connect(pin.address)
+    except (OSError, ValueError) as error:
+        return reach_of(error) == "refused"
+    return False
+
+
+def explain_missing(path: str, locate: Callable[[str], str] = str) -> str:
+    """Say which part of a path to a socket is the first that is wrong."""
+    for part in [*reversed(Path(path).parents), Path(path)]:
+        if not os.path.exists(locate(str(part))):
+            return f"{part} does not exist"
+    return f"{path} is not a socket"
+
+
+def sockets_under(directory: str | Path, locate: Callable[[str], str] = str) -> list[str]:
+    """Every socket at any depth, hidden ones included."""
+    paths = (os.path.join(top, name) for top, _, names in os.walk(directory) for name in names)
+    return sorted(
+        path for path in paths if identify(locate(path) if os.path.islink(path) else path)
+    )

@@ -1,0 +1,26 @@
+"""Ending asyncio tasks in good order."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+
+async def cancel(task: asyncio.Task[None] | None) -> None:
+    """End a task, and wait until it has cleaned up."""
+    if task:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """Finish the work even if we are cancelled meanwhile; the cancellation follows it."""
+    task = asyncio.create_task(work)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    task.result()
+    if cancelled:
+        raise cancelled

@@ -1,0 +1,191 @@
+"""Knows which paths in a registry are sockets, and says when one needs another look.
+
+An event is only a hint. A file event costs one stat; anything else (a directory, a link, an
+overflow, a change above the registry) costs a scan that rebuilds every watch from what is there
+now. Nothing is created or deleted, and a timer runs only while a scan is incomplete.
+"""
+
+import asyncio
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from pluginwatcher.host.inotify import Change, Inotify
+from pluginwatcher.host.layout import MAX_LINKS
+from pluginwatcher.host.sockets import Identity, identify
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.rules import Finding, finding
+
+MAX_SOCKETS = 10_000
+MAX_DIRECTORIES = 10_000
+MAX_DEPTH = 100
+
+_RULE_BY_ERRNO: dict[int | None, str] = {
+    errno.ENOSPC: "inotify-exhausted",
+    errno.EMFILE: "descriptors-exhausted",
+    errno.ENFILE: "descriptors-exhausted",
+}
+
+
+def unwatchable(directory: str, error: OSError) -> Finding:
+    rule = _RULE_BY_ERRNO.get(error.errno, "registry-unwatchable")
+    return finding(rule, directory, f"cannot watch {directory}: {error.strerror}")
+
+
+def too_many(registry: str, what: str) -> Finding:
+    return finding("limit-exceeded", registry, f"the registry has {what}; the rest are ignored")
+
+
+class Watcher:
+    """Calls on_hint(path) whenever a socket may have come, gone or been replaced there."""
+
+    def __init__(
+        self,
+        registry: Path,
+        on_hint: Callable[[str], None],
+        on_problem: Callable[[Finding], None],
+        locate: Callable[[str], str] = str,
+    ) -> None:
+        self._locate = locate
+        self.sockets: set[str] = set()
+        self.problem: Finding | None = None
+        """Why sockets may be going unseen."""
+        self._registry = str(registry)
+        self._on_hint = on_hint
+        self._on_problem = on_problem
+        self._directories: dict[int, str] = {}
+        self._ways: dict[int, set[str]] = {}
+        """The names that lead to the registry or to a link's target, by watched directory."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._next_scan = 0.0
+
+    def __enter__(self) -> Self:
+        self._inotify = Inotify(self._on_changes)
+        self._scan()
+        if self.problem and self.problem.rule == "inotify-exhausted" and not self._directories:
+            self.__exit__()
+            raise SetupError(self.problem.message)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._inotify.close()
+
+    def incarnation(self, path: str) -> Identity | None:
+        """Only a path that we know has one: we would not say when another went."""
+        return self._identify(path) if path in self.sockets else None
+
+    def _identify(self, path: str) -> Identity | None:
+        return identify(self._locate(path))
+
+    def _on_changes(self, changes: list[Change]) -> None:
+        paths: dict[str, None] = {}
+        rescan = False
+        for change in changes:
+            directory = self._directories.get(change.watch)
+            if change.is_overflow or change.name in self._ways.get(change.watch, ()):
+                rescan = True
+            elif directory is None or change.name.startswith("."):
+                continue
+            elif change.is_directory or change.ends_watch:
+                rescan = True
+            else:
+                paths[os.path.join(directory, change.name)] = None
+        for path in paths:
+            if self._identify(path) is None:
+                self.sockets.discard(path)
+            elif len(self.sockets) < MAX_SOCKETS:
+                self.sockets.add(path)
+            else:
+                rescan = True
+            rescan = rescan or os.path.islink(path)
+            self._on_hint(path)
+        if rescan:
+            self._scan_in(0)
+
+    def _scan_in(self, seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        when = max(loop.time() + seconds, self._next_scan)
+        if self._timer:
+            when = min(when, self._timer.when())
+            self._timer.cancel()
+        self._timer = loop.call_at(when, self._scan)
+
+    def _scan(self) -> None:
+        self._timer = None
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        old_watches = {*self._directories, *self._ways}
+        self._directories, self._ways = {}, {}
+        self._watch_the_way_to(self._registry)
+        found, problem = self._walk()
+        for watch in old_watches.difference(self._directories, self._ways):
+            self._inotify.unwatch(watch)
+
+        # A known socket stays while it exists, even if its directory could not be listed.
+        known = self.sockets
+        self.sockets = {path for path in known if self._identify(path)}
+        new = [path for path in found if path not in self.sockets]
+        room = MAX_SOCKETS - len(self.sockets)
+        self.sockets.update(new[:room])
+        if len(new) > room:
+            problem = too_many(self._registry, f"more than {MAX_SOCKETS} sockets")
+        # Departures come first, so that a moved plugin does not meet itself as a duplicate.
+        for path in [*(known - self.sockets), *sorted(self.sockets)]:
+            self._on_hint(path)
+
+        # However fast directories change, scanning takes at most a fifth of our time.
+        self._next_scan = loop.time() + 4 * (loop.time() - started)
+        if problem:
+            self._scan_in(timings.RESCAN_RETRY)
+            if problem != self.problem:
+                self._on_problem(problem)
+        self.problem = problem
+
+    def _walk(self) -> tuple[list[str], Finding | None]:
+        found: list[str] = []
+        problem = None
+        queue = [(self._registry, 0)]
+        for directory, depth in queue:
+            entries = []
+            try:
+                try:
+                    # Watch before listing, so that nothing can slip in between.
+                    self._directories[self._inotify.watch(directory)] = directory
+                finally:  # with no watch left, the scan's own retries still find sockets
+                    with os.scandir(directory) as listing:
+                        entries = [entry for entry in listing if not entry.name.startswith(".")]
+            except OSError as error:
+                if depth == 0 or error.errno not in (errno.ENOENT, errno.ENOTDIR):
+                    problem = problem or unwatchable(directory, error)
+            for entry in entries:
+                if entry.is_symlink():
+                    self._watch_the_way_to(entry.path)
+                if not entry.is_dir(follow_symlinks=False):
+                    if self._identify(entry.path):
+                        found.append(entry.path)
+                elif depth == MAX_DEPTH:
+                    problem = too_many(self._registry, f"directories more than {MAX_DEPTH} deep")
+                elif len(queue) > MAX_DIRECTORIES:
+                    problem = too_many(self._registry, f"more than {MAX_DIRECTORIES} directories")
+                else:
+                    queue.append((entry.path, depth + 1))
+        return found, problem
+
+    def _watch_the_way_to(self, path: str) -> None:
+        """Notice when any step of this path is replaced, or appears."""
+        ways = [Path(path)]
+        for way in islice(ways, MAX_LINKS):
+            for step in [*reversed(way.parents), way][1:]:
+                with suppress(OSError):  # not made yet, or not ours to read
+                    watch = self._inotify.watch(str(step.parent))
+                    self._ways.setdefault(watch, set()).add(step.name)
+                with suppress(OSError):  # not a link
+                    if (target := step.parent / step.readlink()) not in ways:
+                        ways.append(target)

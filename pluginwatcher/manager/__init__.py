@@ -1,0 +1,1 @@
+"""The kubelet's part: the handshake, both registration routes, the handlers and allocation."""

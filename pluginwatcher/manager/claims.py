@@ -1,0 +1,147 @@
+"""Prepares the claims of a pod and unprepares them, with the kubelet's calls and its reading of
+the replies.
+
+What a kubelet keeps in its checkpoint outlives a restart here too. That a claim is prepared does
+not, so the next pod to use it prepares it again.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pluginwatcher.manager.dra import DraHandler
+from pluginwatcher.model.claims import PreparedClaim, PreparedDevice
+from pluginwatcher.model.errors import Refusal, Shortage
+from pluginwatcher.model.text import quote, quote_all
+from pluginwatcher.rpc.connection import CallError
+from pluginwatcher.rpc.messages import dra
+
+_PREPARE, _UNPREPARE = "NodePrepareResources", "NodeUnprepareResources"
+
+
+class WrongClaims(Refusal):
+    """A reply is not about the claims of its request, which no driver does on purpose."""
+
+
+@dataclass
+class _Held:
+    claim: PreparedClaim
+    pods: set[str] = field(default_factory=set)
+    is_prepared: bool = False
+
+
+class Claims:
+    """Each method raises a Refusal where a kubelet would leave the pod waiting, and try again."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, _Held] = {}
+
+    def restart(self, drivers: DraHandler) -> None:
+        self.drivers = drivers
+        self._turn = asyncio.Lock()
+        for held in self._held.values():
+            held.is_prepared = False
+
+    def of_pod(self, pod_uid: str) -> list[PreparedClaim]:
+        return [held.claim for held in self._held.values() if pod_uid in held.pods]
+
+    def is_held(self, claim_uid: str) -> bool:
+        return claim_uid in self._held
+
+    async def prepare(
+        self, pod_uid: str, claims: Sequence[Mapping[str, Any]], *, again: bool = False
+    ) -> list[PreparedClaim]:
+        """Each driver gets one call, with those of the claims that are not prepared yet.
+
+        With `again` it gets them all, as it does when another claim of the pod has failed.
+        """
+        async with self._turn:
+            wanted = {each.uid: each for each in (self._admitted(pod_uid, c) for c in claims)}
+            held = [self._held.setdefault(uid, _Held(claim)) for uid, claim in wanted.items()]
+            for each in held:
+                each.pods.add(pod_uid)
+            due = [each for each in held if again or not each.is_prepared]
+            for driver, batch in _by_driver(each.claim for each in due).items():
+                for uid, devices in (await self.send_prepare(driver, batch)).items():
+                    claim = self._held[uid].claim
+                    self._held[uid].claim = replace(claim, devices=claim.devices + devices)
+            for each in due:
+                each.is_prepared = True
+            return [each.claim for each in held]
+
+    async def unprepare(self, pod_uid: str) -> None:
+        """Unprepare the claims whose last pod this is, whether or not prepare succeeded."""
+        async with self._turn:
+            for held in self._held.values():
+                if len(held.pods) > 1:
+                    held.pods.discard(pod_uid)
+            last = self.of_pod(pod_uid)
+            for driver, batch in _by_driver(last).items():
+                await self.send_unprepare(driver, batch)
+            for claim in last:
+                del self._held[claim.uid]
+
+    async def send_prepare(
+        self, driver: str, claims: Sequence[PreparedClaim]
+    ) -> dict[str, tuple[PreparedDevice, ...]]:
+        """The call alone, whatever is known of the claims."""
+        results = await self._send(driver, _PREPARE, claims, "dra-prepare-failed")
+        return {
+            uid: tuple(
+                PreparedDevice(
+                    driver, d.pool_name, d.device_name, (*d.request_names,), (*d.cdi_device_ids,)
+                )
+                for d in result.devices
+            )
+            for uid, result in results.items()
+        }
+
+    async def send_unprepare(self, driver: str, claims: Sequence[PreparedClaim]) -> None:
+        await self._send(driver, _UNPREPARE, claims, "dra-unprepare-failed")
+
+    def _admitted(self, pod_uid: str, claim: Mapping[str, Any]) -> PreparedClaim:
+        status, lead = claim.get("status") or {}, f"the claim {quote(claim['metadata']['name'])}"
+        if not status.get("allocation"):
+            raise Refusal(f"{lead} is not allocated", rule="dra-prepare-failed")
+        if all(each.get("uid") != pod_uid for each in status.get("reservedFor") or ()):
+            raise Refusal(f"{lead} is not reserved for the pod", rule="dra-prepare-failed")
+        admitted = PreparedClaim.of(claim)
+        for driver in admitted.drivers:
+            self.drivers.newest(driver, rule="dra-prepare-failed")
+        return admitted
+
+    async def _send(
+        self, driver: str, method: str, claims: Sequence[PreparedClaim], rule: str
+    ) -> Mapping[str, Any]:
+        names = {claim.uid: claim.name for claim in claims}
+        # The two requests are the same on the wire.
+        request = dra.NodePrepareResourcesRequest(
+            claims=[dra.Claim(namespace=c.namespace, uid=c.uid, name=c.name) for c in claims]
+        )
+        instance = self.drivers.newest(driver, rule=rule)
+        try:
+            results: Mapping[str, Any] = (await self.drivers.call(instance, method, request)).claims
+        except Shortage:
+            raise
+        except Refusal as refusal:
+            code = refusal.code if isinstance(refusal, CallError) else "UNAVAILABLE"
+            raise CallError(str(refusal), rule=rule, code=code) from None
+        for uid, result in sorted(results.items()):
+            if uid not in names:
+                message = f"{method} returned a result for the unknown claim UID {quote(uid)}"
+                raise WrongClaims(message, rule=rule)
+            if result.error:
+                message = f"{method} failed for the claim {names[uid]}: {quote(result.error)}"
+                raise Refusal(message, rule=rule)
+        if skipped := [name for uid, name in names.items() if uid not in results]:
+            raise WrongClaims(f"{method} skipped {quote_all(skipped)} in its reply", rule=rule)
+        return results
+
+
+def _by_driver(claims: Iterable[PreparedClaim]) -> dict[str, list[PreparedClaim]]:
+    batches: dict[str, list[PreparedClaim]] = {}
+    for claim in claims:
+        for driver in claim.drivers:
+            batches.setdefault(driver, []).append(claim)
+    return batches

@@ -1,0 +1,102 @@
+"""CSI drivers: one active instance for each name, published with its answer to NodeGetInfo."""
+
+import asyncio
+
+from pluginwatcher.host.tasks import cancel
+from pluginwatcher.manager.runtime import Runtime, blame
+from pluginwatcher.model import validation
+from pluginwatcher.model.errors import Refusal, Shortage
+from pluginwatcher.model.instance import Instance
+from pluginwatcher.model.node import Driver, Offline
+from pluginwatcher.model.text import quote, quote_all
+from pluginwatcher.rpc.connection import NODE_GET_INFO
+
+
+class CsiHandler:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._instances: dict[str, list[Instance]] = {}
+        """In rising order of version: the last is the active one."""
+        self._tasks: dict[Instance, list[asyncio.Task[None]]] = {}
+
+    def validate(self, instance: Instance) -> None:
+        plugin = instance.info
+        version = validation.csi_version(plugin.versions)
+        if instances := self._instances.get(plugin.name):
+            active = instances[-1].info
+            if version <= validation.csi_version(active.versions):
+                message = (
+                    f"{quote(plugin.name)} is already registered from {active.socket} with "
+                    f"versions {quote_all(active.versions)}; {quote_all(plugin.versions)} from "
+                    f"{plugin.socket} is not higher"
+                )
+                raise Refusal(message, rule="csi-name-taken")
+
+    async def register(self, instance: Instance) -> None:
+        runtime, plugin = self._runtime, instance.info
+        goes_by_name = not runtime.release.keeps_other_csi_instances
+        # The kubelet leaves the name to the API server, and so checks only this much first.
+        if not plugin.name:
+            if goes_by_name:  # it has stored the name by now, and does not clean up
+                self._instances[""] = [instance]
+            validation.check_csi_name(plugin.name)
+        try:
+            driver = await self._ask(instance)
+            await runtime.node.store.add_driver(driver)
+        except Refusal as refusal:
+            if goes_by_name and not isinstance(refusal, Shortage):
+                await self._remove_name(instance)
+            raise
+        instance.driver = driver
+        self._instances.setdefault(plugin.name, []).append(instance)
+        work = [self._refresh(instance)]
+        if plugin.endpoint != plugin.socket:
+            work.append(runtime.follow(instance))
+        self._tasks[instance] = [runtime.tasks.create_task(each) for each in work]
+
+    async def deregister(self, instance: Instance) -> None:
+        runtime, name = self._runtime, instance.info.name
+        if not runtime.release.keeps_other_csi_instances:
+            await self._remove_name(instance)
+            return
+        if staying := [each for each in self._instances.pop(name, []) if each is not instance]:
+            self._instances[name] = staying
+        runtime.node.set_driver(name, staying[-1].driver if staying else None)
+        await self._end_tasks(instance)
+
+    async def _remove_name(self, instance: Instance) -> None:
+        """As a kubelet does, whichever instance of the name has failed or gone."""
+        runtime, name = self._runtime, instance.info.name
+        for each in self._instances.pop(name, []):
+            runtime.drop(each, because_of=instance)
+            await self._end_tasks(each)
+        if not runtime.is_stopping:
+            await runtime.node.store.remove_driver(name)
+
+    async def _end_tasks(self, instance: Instance) -> None:
+        for task in self._tasks.pop(instance, []):
+            await cancel(task)
+
+    async def _ask(self, instance: Instance) -> Driver:
+        runtime = self._runtime
+        async with runtime.dial(instance, wait=False) as connection:
+            deadline = runtime.deadlines.node_get_info
+            info = await runtime.call(connection, instance, NODE_GET_INFO, deadline)
+        if not info.node_id:
+            validation.check_node_id(info.node_id)
+        topology = dict(sorted(info.accessible_topology.segments.items()))
+        return Driver(instance.info.name, info.node_id, info.max_volumes_per_node, topology)
+
+    async def _refresh(self, instance: Instance) -> None:
+        """Ask again at the CSIDriver's period. A failure leaves the driver registered."""
+        runtime, name = self._runtime, instance.info.name
+        store = runtime.node.store
+        if isinstance(store, Offline) or not runtime.release.refreshes_node_info:
+            return
+        async for _ in store.refresh_ticks(name):
+            if self._instances.get(name, [])[-1:] == [instance]:
+                try:
+                    await store.refresh_driver(driver := await self._ask(instance))
+                    instance.driver = driver
+                except Refusal as refusal:
+                    runtime.report(instance, "problem", blame(refusal, instance))

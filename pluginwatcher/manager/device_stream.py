@@ -1,0 +1,82 @@
+"""Reads one device plugin's ListAndWatch stream, and reports what is odd about it."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing
+
+from pluginwatcher.manager.runtime import Runtime, blame
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.instance import Instance
+from pluginwatcher.model.node import Resource
+from pluginwatcher.model.text import plural, quote_all
+from pluginwatcher.rpc.connection import LIST_AND_WATCH, Connection, parse
+from pluginwatcher.rpc.messages.deviceplugin import Device
+
+MAX_DEVICES = 300_000
+"""More healthy devices than this do not fit in a kubelet's 4 MiB either."""
+LISTS_PER_SECOND = 20
+_BYTES_THAT_COUNT_AS_A_LIST = 256 * 1024
+
+
+async def read_lists(
+    runtime: Runtime, instance: Instance, connection: Connection, take: Callable[[Resource], None]
+) -> None:
+    """Pass each list on. The stream's end, clean or not, is a Refusal."""
+    loop = asyncio.get_running_loop()
+
+    def remark(oddity: Refusal) -> None:
+        if oddity.rule not in instance.remarks:
+            runtime.report(instance, "problem", blame(oddity, instance))
+
+    def count(size: int) -> None:
+        if instance.lists.begins("", loop.time(), 1 + size // _BYTES_THAT_COUNT_AS_A_LIST):
+            message = "ListAndWatch sends lists with hardly a pause, so most are passed over"
+            remark(Refusal(message, rule="plugin-floods"))
+
+    # In a burst, the handshakes that are already waiting go first.
+    async with runtime.first_tries.place(last=True):
+        pass
+    silence = f"ListAndWatch sent no list within {timings.FIRST_DEVICE_LIST} s"
+    overdue = loop.call_later(
+        timings.FIRST_DEVICE_LIST, remark, Refusal(silence, rule="device-list-late")
+    )
+    try:
+        async with aclosing(connection.newest(LIST_AND_WATCH, count)) as lists:
+            async for data in lists:
+                overdue.cancel()
+                started = time.process_time()
+                take(_resource(parse(LIST_AND_WATCH, data).devices, remark))
+                # Lists that come meanwhile replace each other, so a flood costs little.
+                spent = time.process_time() - started
+                await asyncio.sleep(max(1 / LISTS_PER_SECOND, 10 * spent))
+    finally:
+        overdue.cancel()
+
+
+def _resource(devices: Sequence[Device], remark: Callable[[Refusal], None]) -> Resource:
+    if len(devices) > MAX_DEVICES:
+        message = f"the list has {len(devices)} devices; the limit is {MAX_DEVICES}"
+        raise Refusal(message, rule="limit-exceeded")
+    pairs = [(device.ID, device.health) for device in devices]
+    for oddity in _oddities(pairs):
+        remark(oddity)
+    return Resource(
+        frozenset(id_ for id_, health in pairs if health == "Healthy"),
+        frozenset(id_ for id_, health in pairs if health != "Healthy"),
+        {d.ID: tuple(n.ID for n in d.topology.nodes) for d in devices if d.HasField("topology")},
+    )
+
+
+def _oddities(devices: list[tuple[str, str]]) -> Iterator[Refusal]:
+    """What a kubelet takes from a list without complaint, though the author cannot mean it."""
+    if repeated := [id_ for id_, n in Counter(id_ for id_, _ in devices).items() if n > 1]:
+        yield Refusal(f"the list repeats {quote_all(repeated)}", rule="device-id-duplicate")
+    states = {health for _, health in devices}
+    if unknown := sorted(states - {"Healthy", "Unhealthy"}):
+        yield Refusal(f"the list has the health {quote_all(unknown)}", rule="device-health-unknown")
+    if "Healthy" not in states:
+        message = f"the list has {plural(len(devices), 'device')} and none is healthy"
+        yield Refusal(message, rule="no-healthy-device")

@@ -1,0 +1,1 @@
+"""Values and rules that every other folder shares. Nothing here opens a socket or a process."""

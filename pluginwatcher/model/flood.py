@@ -1,0 +1,31 @@
+"""Notices when a plugin does one thing far more often than any plugin needs to."""
+
+from collections import Counter
+
+from pluginwatcher.model import timings
+
+FLOOD_LIMIT = 200
+_CALM_PER_SECOND = 1
+"""This is far below the limit, because on a busy machine a flood reaches us slowly at first."""
+
+
+class Floods:
+    """Counts within fixed windows of time, so that it remembers nothing for long."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._window_ends = 0.0
+
+    def begins(self, name: str, now: float, weight: int = 1) -> bool:
+        """Count one more, and say whether that passes the limit for the first time in a window."""
+        if now >= self._window_ends:
+            self._counts.clear()
+            self._window_ends = now + timings.FLOOD_WINDOW
+        self._counts[name] += weight
+        return self._counts[name] - weight <= FLOOD_LIMIT < self._counts[name]
+
+    def may_begin(self, now: float) -> bool:
+        """A count is still within the limit, but grows so fast that it may yet pass it."""
+        seconds = now - self._window_ends + timings.FLOOD_WINDOW
+        calm = 1 + seconds * _CALM_PER_SECOND
+        return any(calm < count <= FLOOD_LIMIT for count in self._counts.values())

@@ -1,0 +1,18 @@
+"""A finding that points into a manifest. Other findings have none of these fields."""
+
+from dataclasses import dataclass
+
+from pluginwatcher.model.rules import Finding
+
+
+@dataclass(frozen=True)
+class ManifestFinding(Finding):
+    file: str
+    line: int
+    workloads: tuple[str, ...] = ()
+    """Those that it concerns, each as NAMESPACE/KIND/NAME."""
+    chain: tuple[str, ...] = ()
+    """The lines of a drawing that follows a socket from a container to the node."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {super().__str__()}"

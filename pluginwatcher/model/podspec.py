@@ -1,0 +1,158 @@
+"""A pod as a kubelet hands it to a container runtime: every variable and reference is resolved.
+
+A bare command is a pod of one container, and each of its sidecars is one more.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Isolation = Literal["none", "kubelet root", "containers"]
+"""What a pod has of its own: nothing; a private kubelet root; or mounts, PID 1 and a network."""
+
+API_HOST, API_PORT = "127.0.0.1", 443
+"""Where a pod with a network of its own finds the API server."""
+API_NAMES = ("kubernetes.default.svc.cluster.local", "kubernetes.default.svc", "kubernetes.default")
+
+
+POD_IP = "127.0.0.2"
+"""A pod has only loopback. This address reaches no server that listens on 127.0.0.1 alone."""
+LOCALHOST = ("localhost", "127.0.0.1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """What a pod gets from the cluster and from its node, and not from its manifest."""
+
+    node_name: str = "node-1"
+    node_labels: Mapping[str, str] = field(default_factory=dict)
+    uid: str = "00000000-0000-4000-8000-000000000000"
+    pod_name: str = ""
+    """By default it is made from the workload's name and the UID."""
+    host_ip: str = POD_IP
+    pod_ip: str = POD_IP
+    allocatable: Mapping[str, str] = field(
+        default_factory=lambda: {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "20Gi"}
+    )
+    """The limits of a container that sets none."""
+    service_env: Mapping[str, str] = field(default_factory=dict)
+    """The variables for Services, such as KUBERNETES_SERVICE_HOST."""
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Something that a pod refers to, and that the manifests do not hold."""
+
+    kind: str
+    name: str
+    key: str = ""
+    optional: bool = False
+    variable: str = ""
+    """The variable that is unset for lack of it. For envFrom, the prefix and a star."""
+    refusal: str = ""
+    """Why a kubelet will not create the container, if the manifests alone show that."""
+
+    def hides(self, name: str) -> bool:
+        """Whether this variable may come from it."""
+        is_prefix = self.variable.endswith("*")
+        return name.startswith(self.variable[:-1]) if is_prefix else name == self.variable
+
+    def __str__(self) -> str:
+        key = f"the key {self.key} of " if self.key else ""
+        return f"{key}the {self.kind} {self.name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Volume:
+    name: str
+    kind: str = ""
+    """Its key in the manifest, such as hostPath or emptyDir."""
+    host_path: str | None = None
+    """A path on the node. Any other kind of volume is a directory of the pod's own."""
+    host_path_type: str = ""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """What a configMap, secret, downwardAPI or projected volume holds, by relative path."""
+    mode: int = 0o644
+    modes: Mapping[str, int] = field(default_factory=dict)
+    """The files that have a mode of their own."""
+    absent: tuple[Absent, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class VolumeMount:
+    volume: Volume
+    path: str
+    sub_path: str = ""
+    read_only: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    """What a probe or a hook does."""
+
+    kind: Literal["exec", "httpGet", "tcpSocket", "grpc", "sleep"]
+    command: tuple[str, ...] = ()
+    host: str = ""
+    """What the kubelet dials from the node. By default it is the pod's address."""
+    port: int = 0
+    path: str = ""
+    """The URL's path, or the gRPC service."""
+    scheme: str = "HTTP"
+    headers: tuple[tuple[str, str], ...] = ()
+    seconds: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    action: Action
+    initial_delay: float = 0
+    period: float = 10
+    timeout: float = 1
+    failure_threshold: int = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    name: str
+    role: Literal["init", "native sidecar", "main"] = "main"
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    working_dir: str = ""
+    mounts: tuple[VolumeMount, ...] = ()
+    ports: tuple[int, ...] = ()
+    """Those that it declares. It may listen on others, or not on these."""
+    post_start: Action | None = None
+    pre_stop: Action | None = None
+    liveness_probe: Probe | None = None
+    startup_probe: Probe | None = None
+    absent: tuple[Absent, ...] = ()
+    """What its variables and its volumes lack."""
+    image_root: str | None = None
+    """Its unpacked image. Without one, it sees this machine's files."""
+    host_files: tuple[str, ...] = ()
+    """Files of this machine that it sees in its image too, read-only and at the same paths."""
+    is_stand_in: bool = False
+    """Its program is our imitation of a stock sidecar."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodSpec:
+    containers: tuple[Container, ...]
+    """Init containers come first, in their order."""
+    name: str = "plugin"
+    namespace: str = "default"
+    hostname: str = ""
+    uid: str = ""
+    is_bare_command: bool = False
+    isolation: Isolation = "none"
+    host_network: bool = False
+    host_pid: bool = False
+    share_process_namespace: bool = False
+    grace_period: float = 30
+    api: Literal["none", "kubeconfig", "in-cluster"] = "none"
+    """How it is told of the API server."""
+    automounts_token: bool = True
+    objects: Callable[[], Iterable[dict[str, Any]]] = field(default=tuple, compare=False)
+    """Gives the API objects that come with it, and its own Pod."""

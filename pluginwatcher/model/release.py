@@ -1,0 +1,258 @@
+"""The kubelet releases, as rows of named traits. The manager asks a row wherever kubelets differ.
+
+A new Kubernetes release is a new row, which states only what changed. pluginwatcher's own
+behaviour, which recovers where every kubelet stays stuck, is one more row.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
+
+Gate = Literal["on", "off", "locked"]
+"""A locked gate is on, and cannot be turned off."""
+
+DRA_GATE = "DynamicResourceAllocation"
+MUTABLE_COUNT_GATE = "MutableCSINodeAllocatableCount"
+HEALTH_GATE = "ResourceHealthStatus"
+PROXY_GATE = "DisableNodeKubeProxyVersion"
+PORTWORX_GATE = "CSIMigrationPortworx"
+_GET_NODE_GATE = "KubeletRegistrationGetOnExistsOnly"
+_POD_RESOURCES_GATES = ("KubeletPodResourcesGet", "KubeletPodResourcesDynamicResources")
+GATE_MEANINGS = {
+    DRA_GATE: "takes DRA drivers, and wipes their slices",
+    MUTABLE_COUNT_GATE: "calls NodeGetInfo at the CSIDriver's period",
+    HEALTH_GATE: "opens DRA health streams",
+    PROXY_GATE: "leaves `kubeProxyVersion` empty",
+    PORTWORX_GATE: "lists Portworx among the migrated plugins",
+}
+
+
+def _trait(meaning: str) -> Any:
+    """A field whose meaning is its row's title in docs/releases.md."""
+    return field(metadata={"meaning": meaning})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    version: str
+    """Such as 1.34."""
+    patch: str
+    """The patch release that the row describes, such as 1.34.3."""
+    evidence: Literal["the real kubelet", "source and recordings", "source alone"]
+    gates: Mapping[str, Gate] = field(hash=False)
+
+    retries_register: bool = _trait("Tries again after a handler's register step has failed")
+    undoes_failed_notify: bool = _trait("Drops and retries a plugin whose notification fails")
+    replaces_foreign_csinode: bool = _trait("Deletes a CSINode that this Node does not own")
+    clears_device_plugins: Literal["files", "sockets"] = _trait(
+        "What a start deletes from `device-plugins`"
+    )
+    device_clients_by: Literal["name", "endpoint", "instance"] = _trait(
+        "What tells one device plugin from another. By name, either one's end cuts off the newer"
+    )
+    dra_versions: Literal["1.x", "any", "service"] = _trait(
+        "What a DRA driver's `supported_versions` must hold"
+    )
+    dra_services: tuple[str, ...] = _trait("The DRA services that it can call")
+    second_dra_socket: Literal["must be higher", "replaces", "coexists"] = _trait(
+        "A second socket with a DRA driver's name"
+    )
+    delays_slice_wipe: bool = _trait("Waits 30 s before it wipes a departed driver's slices")
+    follows_dra_endpoint: bool = _trait("Stays connected to a DRA driver, and wipes if it dies")
+    slice_version: str = _trait("Its version of `resource.k8s.io`")
+    resource_versions: tuple[str, ...] = _trait(
+        "The versions of `resource.k8s.io` that its API server can serve"
+    )
+    keeps_newer_slice_fields: bool = _trait(
+        "Its API server keeps a slice's taints, counters and other fields that were gated off"
+    )
+    skips_incomplete_pools: bool = _trait("Its scheduler leaves out a pool that lacks a slice")
+    dra_health: Literal["never", "always", "if listed"] = _trait(
+        "Opens a DRA driver's health stream, with `ResourceHealthStatus` on"
+    )
+
+    # Every kubelet has False in these. docs/differences.md describes what True changes.
+    rescans_registry: bool = False
+    dials_any_path: bool = False
+    resets_backoff: bool = False
+    keeps_other_csi_instances: bool = False
+    reconciles_objects: bool = False
+    limits_plugins: bool = False
+    serves_socket_again: bool = False
+    lifts_rate_limit: bool = False
+
+    @property
+    def has_dra(self) -> bool:
+        return self.gates[DRA_GATE] != "off"
+
+    @property
+    def refreshes_node_info(self) -> bool:
+        """Whether it calls NodeGetInfo again, at the period that the CSIDriver object gives."""
+        return self.gates.get(MUTABLE_COUNT_GATE, "off") != "off"
+
+    @property
+    def dra_health_stream(self) -> Literal["never", "always", "if listed"]:
+        return "never" if self.gates[HEALTH_GATE] == "off" else self.dra_health
+
+    @property
+    def gets_pod_resources(self) -> bool:
+        return self.gates[_POD_RESOURCES_GATES[0]] != "off"
+
+    @property
+    def lists_dynamic_resources(self) -> bool:
+        return self.gates[_POD_RESOURCES_GATES[1]] != "off"
+
+    @property
+    def sets_kube_proxy_version(self) -> bool:
+        return self.gates[PROXY_GATE] == "off"
+
+    @property
+    def migrates_portworx(self) -> bool:
+        return self.gates.get(PORTWORX_GATE) != "off"
+
+
+def _after(
+    previous: Release, patch: str, gates: Mapping[str, Gate | None], **traits: Any
+) -> Release:
+    """The next release. A gate that is None has been removed."""
+    kept = {name: state for name, state in {**previous.gates, **gates}.items() if state}
+    return replace(previous, version=patch.rpartition(".")[0], patch=patch, gates=kept, **traits)
+
+
+V1_31 = Release(
+    version="1.31",
+    patch="1.31.4",
+    evidence="the real kubelet",
+    gates={
+        DRA_GATE: "off",
+        HEALTH_GATE: "off",
+        PROXY_GATE: "off",
+        PORTWORX_GATE: "on",
+        **dict.fromkeys(_POD_RESOURCES_GATES, "off"),
+        "CSIVolumeHealth": "off",
+    },
+    retries_register=False,
+    undoes_failed_notify=False,
+    replaces_foreign_csinode=False,
+    clears_device_plugins="files",
+    device_clients_by="name",
+    dra_versions="1.x",
+    dra_services=("v1alpha3.NodeService",),
+    second_dra_socket="must be higher",
+    delays_slice_wipe=False,
+    follows_dra_endpoint=False,
+    slice_version="v1alpha3",
+    resource_versions=("v1alpha3",),
+    keeps_newer_slice_fields=False,
+    skips_incomplete_pools=False,
+    dra_health="never",
+)
+V1_32 = _after(
+    V1_31,
+    "1.32.3",
+    {_GET_NODE_GATE: "off"},
+    dra_versions="any",
+    dra_services=("v1beta1.DRAPlugin", "v1alpha3.NodeService"),
+    second_dra_socket="replaces",
+    slice_version="v1beta1",
+    resource_versions=("v1beta1",),
+)
+V1_33 = _after(
+    V1_32,
+    "1.33.4",
+    {MUTABLE_COUNT_GATE: "off", PROXY_GATE: "on", PORTWORX_GATE: "locked"},
+    clears_device_plugins="sockets",
+    second_dra_socket="coexists",
+    delays_slice_wipe=True,
+    resource_versions=("v1beta2", "v1beta1"),
+)
+V1_34 = _after(
+    V1_33,
+    "1.34.3",
+    {DRA_GATE: "on", **dict.fromkeys(_POD_RESOURCES_GATES, "on")},
+    dra_versions="service",
+    dra_services=("v1.DRAPlugin", "v1beta1.DRAPlugin"),
+    follows_dra_endpoint=True,
+    slice_version="v1",
+    resource_versions=("v1", "v1beta2", "v1beta1"),
+    dra_health="always",
+)
+V1_35 = _after(
+    V1_34,
+    "1.35.6",
+    {DRA_GATE: "locked", MUTABLE_COUNT_GATE: "on"},
+    evidence="source and recordings",
+    replaces_foreign_csinode=True,
+)
+V1_36 = _after(
+    V1_35,
+    "1.36.3",
+    {
+        MUTABLE_COUNT_GATE: "locked",
+        HEALTH_GATE: "on",
+        PROXY_GATE: "locked",
+        PORTWORX_GATE: None,
+        **dict.fromkeys(_POD_RESOURCES_GATES, "locked"),
+    },
+    retries_register=True,
+    undoes_failed_notify=True,
+    keeps_newer_slice_fields=True,
+    skips_incomplete_pools=True,
+)
+V1_37 = _after(
+    V1_36,
+    "1.37.0",
+    {},
+    evidence="source alone",
+    device_clients_by="endpoint",
+    dra_health="if listed",
+)
+
+RELEASES = {each.version: each for each in globals().values() if isinstance(each, Release)}
+"""The rows above, by version."""
+
+DEFAULT = V1_34
+"""The release by which `check` judges when it is given none."""
+
+RECOVERING = replace(
+    DEFAULT,
+    retries_register=True,
+    undoes_failed_notify=True,
+    device_clients_by="instance",
+    rescans_registry=True,
+    dials_any_path=True,
+    resets_backoff=True,
+    keeps_other_csi_instances=True,
+    reconciles_objects=True,
+    limits_plugins=True,
+    serves_socket_again=True,
+    lifts_rate_limit=True,
+)
+"""What `run`, `Kubelet` and the fixtures are when they are given no release."""
+
+
+class Consultation:
+    """Stands for a release during one run, and notes each trait that the run asks for.
+
+    A release that gives the same answers would have had the same run.
+    """
+
+    def __init__(self, release: Release) -> None:
+        self._release = release
+        self._answers: dict[str, object] = {}
+
+    def __getattr__(self, trait: str) -> object:
+        self._answers[trait] = getattr(self._release, trait)
+        return self._answers[trait]
+
+    def as_release(self) -> Release:
+        return cast(Release, self)
+
+    def holds_for(self, other: Release) -> bool:
+        return all(getattr(other, trait) == answer for trait, answer in self._answers.items())
+
+
+def unconsulted(release: Release) -> Release:
+    """The release itself, for questions whose answers have no bearing on a run."""
+    given: object = release
+    return given._release if isinstance(given, Consultation) else release
