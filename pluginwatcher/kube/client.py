@@ -1,96 +1,83 @@
-"""The only module that knows lightkube. It gives the connection; objects stay plain dicts.
-
-lightkube's typed calls are passed over because they cannot delete a collection by field, and
-they drop the fields that their models do not know.
-"""
+"""The API server's verbs, on objects that stay plain dicts, so that no field is ever lost."""
 
 import asyncio
-import json
-import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from datetime import datetime
 
-import httpx2 as httpx
-import yaml
-from lightkube import ConfigError, KubeConfig, SingleConfig
-from lightkube.config import client_adapter
-from lightkube.config.models import User
+from pluginwatcher.kube.kinds import PODS, Kind
+from pluginwatcher.kube.objects import FIELD_MANAGER, Object, at
+from pluginwatcher.kube.transport.backoff import next_pause
+from pluginwatcher.kube.transport.connection import Connection, Request, decode
+from pluginwatcher.kube.transport.connection import connect as connect
+from pluginwatcher.kube.transport.errors import ApiError as ApiError
+from pluginwatcher.model import timings
 
-from pluginwatcher.errors import SetupError
-from pluginwatcher.kube.objects import FIELD_MANAGER, Object
-from pluginwatcher.text import printable
-
-POLL_SECONDS = 3
-POLLS_PER_WATCH = 20
-"""A forbidden watch is tried again only this seldom: each try is a 403 in the audit log."""
-
-
-@dataclass(frozen=True)
-class Kind:
-    group: str
-    plural: str
-    namespace: str = ""
-
-    def url(self, *rest: str) -> str:
-        base = f"apis/{self.group}/v1" if self.group else "api/v1"
-        scope = ("namespaces", self.namespace) if self.namespace else ()
-        return "/".join((base, *scope, self.plural, *rest))
-
-
-NODES = Kind("", "nodes")
-CSINODES = Kind("storage.k8s.io", "csinodes")
-CSIDRIVERS = Kind("storage.k8s.io", "csidrivers")
-SLICES = Kind("resource.k8s.io", "resourceslices")
-LEASES = Kind("coordination.k8s.io", "leases", "kube-node-lease")
-CLAIMS = Kind("", "persistentvolumeclaims")
-VOLUMES = Kind("", "persistentvolumes")
-
-
-class ApiError(Exception):
-    """A request failed. The code is the HTTP status, or 0 if the server gave none."""
-
-    def __init__(self, code: int, message: str, *, is_misconfigured: bool = False) -> None:
-        super().__init__(printable(message))
-        self.code = code
-        # RBAC and the Node authorizer word a refusal so; admission, which judges data, does not.
-        self.is_misconfigured = (
-            is_misconfigured
-            or code == 401
-            or (code == 403 and " cannot " in message and "User " in message)
-        )
-
-    @property
-    def refuses_data(self) -> bool:
-        is_too_big = self.code == 500 and ("too large" in str(self) or "larger than" in str(self))
-        return is_too_big or (self.code in (400, 403, 413, 422) and not self.is_misconfigured)
+PAGE_SIZE = 500
+PAGE_BYTES = 4 << 20
+"""Where objects are large, pages after the first hold fewer, so as to be about this size."""
+LOG_LINES = 200
+LOG_BYTES = 1 << 20
 
 
 class Reader:
     """An API server that can only be read."""
 
-    def __init__(self, http: httpx.AsyncClient) -> None:
-        self._http = http
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @property
+    def server_time(self) -> datetime | None:
+        """The date of the last answer, by the server's own clock."""
+        return self._connection.server_time
 
     async def get(self, kind: Kind, name: str) -> Object | None:
-        try:
-            return await self._request("GET", kind.url(name))
-        except ApiError as error:
-            if error.code != 404:
-                raise
+        return await self._if_found("GET", kind.url(name))
+
+    async def served(self, kind: Kind, prefer: str = "") -> Kind | None:
+        """A kind of a named group, at a version that the server offers now. None if there is none.
+
+        That version is `prefer` if it is offered, and else the server's own first choice.
+        """
+        group = await self._if_found("GET", f"apis/{kind.group}") or {}
+        versions = [each["version"] for each in group.get("versions", ())]
+        for version in sorted(versions, key=lambda each: each != prefer):
+            listing = await self._if_found("GET", f"apis/{kind.group}/{version}") or {}
+            if any(each["name"] == kind.plural for each in listing.get("resources", ())):
+                return replace(kind, version=version)
         return None
 
-    async def items(self, kind: Kind, selector: str = "") -> AsyncIterator[Object]:
-        params = {"fieldSelector": selector, "limit": "500"}
+    async def items(
+        self, kind: Kind, selector: str = "", *, labels: str = "", first_page: int = PAGE_SIZE
+    ) -> AsyncIterator[Object]:
+        """`selector` is for fields, and `labels` for labels. Only one page is held at a time."""
+        params = {"fieldSelector": selector, "limit": str(first_page)}
+        params |= {"labelSelector": labels} if labels else {}
         while True:
-            page = await self._request("GET", kind.url(), params)
-            for item in page["items"]:
+            content = await self._connection.read(Request("GET", kind.url(), params))
+            page, size = decode(content), len(content)
+            del content
+            if count := len(page.get("items") or ()):
+                params["limit"] = str(min(PAGE_BYTES * count // size + 1, PAGE_SIZE))
+            for item in page.pop("items", None) or ():
                 yield item
-            if not (token := page["metadata"].get("continue")):
+            if not (token := at(page, "metadata", "continue")):
                 return
             params["continue"] = token
+
+    async def count(self, kind: Kind) -> int | None:
+        """How many objects there are, without reading them. None if the server does not say."""
+        page = await self._connection.request(Request("GET", kind.url(), {"limit": "1"}))
+        metadata = at(page, "metadata")
+        rest = metadata.get("remainingItemCount") if metadata.get("continue") else 0
+        return None if rest is None else len(page.get("items") or ()) + int(rest)
+
+    async def log(self, namespace: str, pod: str, container: str, *, previous: bool) -> str:
+        """The end of a container's log, or of the log of its previous run."""
+        params = {"container": container, "previous": str(previous).lower()}
+        params |= {"tailLines": str(LOG_LINES), "limitBytes": str(LOG_BYTES)}
+        url = replace(PODS, namespace=namespace).url(pod, "log")
+        return (await self._connection.read(Request("GET", url, params))).decode(errors="replace")
 
     async def watch(
         self, kind: Kind, selector: str, on_change: Callable[[Object | None], None]
@@ -100,78 +87,44 @@ class Reader:
         None means "read again": something was deleted, or a change may have been missed. Where
         watching is forbidden, as it is for a node and its CSINode, that comes every few seconds.
         """
-        params = {"watch": "true", "fieldSelector": selector, "timeoutSeconds": "300"}
+        length = str(timings.WATCH_LENGTH)
+        params = {"watch": "true", "fieldSelector": selector, "timeoutSeconds": length}
+        # Start from the server's cache as it is. Otherwise the server waits for that to catch up
+        # and, on an older etcd, gives up with a Retry-After that holds back all our requests.
+        params["resourceVersion"] = "0"
+        now = asyncio.get_running_loop().time
+        pause = 0.0
         while True:
+            started, longest = now(), timings.API_LONGEST_BACKOFF
             try:
-                async with self._send("GET", kind.url(), params, read_timeout=330) as response:
+                async with self._connection.watch(Request("GET", kind.url(), params)) as events:
                     on_change(None)
-                    async for line in _lines(response):
-                        event = json.loads(line)
-                        is_state = event["type"] in ("ADDED", "MODIFIED")
-                        on_change(event["object"] if is_state else None)
+                    async for event in events:
+                        is_state = event.get("type") in ("ADDED", "MODIFIED")
+                        on_change(event.get("object") if is_state else None)
             except ApiError as error:
                 on_change(None)
-                for _ in range(POLLS_PER_WATCH if error.code in (403, 404) else 0):
-                    await asyncio.sleep(POLL_SECONDS)
-                    on_change(None)
-            await asyncio.sleep(1)
+                if error.code in (403, 404, 405):
+                    await _poll(on_change)
+                elif error.code == 0:
+                    longest = timings.WATCH_LONGEST_RECONNECT
+            # A watch that ends at once is a refusal too, whatever its status was.
+            has_lasted = now() - started > timings.API_LONGEST_BACKOFF
+            pause = next_pause(0 if has_lasted else pause, longest)
+            await asyncio.sleep(max(pause, self._connection.backoff.told_to_wait()))
 
-    async def _request(
-        self,
-        method: str,
-        url: str,
-        params: Mapping[str, str] | None = None,
-        body: Object | None = None,
-    ) -> Object:
-        async with self._send(method, url, params, body) as response:
-            reply: Object = json.loads(await response.aread())
-            return reply
-
-    @asynccontextmanager
-    async def _send(
-        self,
-        method: str,
-        url: str,
-        params: Mapping[str, str] | None,
-        body: Object | None = None,
-        read_timeout: float = 10,
-    ) -> AsyncIterator[httpx.Response]:
-        media = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        server = self._http.base_url.netloc.decode()
+    async def _if_found(self, method: str, url: str) -> Object | None:
         try:
-            async with self._http.stream(
-                method,
-                url,
-                params=params,
-                content=None if body is None else json.dumps(body),
-                headers={"Content-Type": media, "User-Agent": FIELD_MANAGER},
-                timeout=httpx.Timeout(10, connect=3, read=read_timeout),
-            ) as response:
-                if not response.is_success:
-                    await response.aread()
-                    raise ApiError(response.status_code, _complaint(response))
-                yield response
-        except json.JSONDecodeError:
-            message = f"{server}, or the credential plugin, did not answer with JSON"
-            raise ApiError(0, message, is_misconfigured=True) from None
-        except (httpx.LocalProtocolError, UnicodeError):  # their text would quote the token
-            message = "the token has characters that no token may have"
-            raise ApiError(0, message, is_misconfigured=True) from None
-        except (httpx.HTTPError, ssl.SSLError) as error:
-            message = f"cannot reach the API server at {server}: {error or type(error).__name__}"
-            is_untrusted = "CERTIFICATE_VERIFY_FAILED" in message
-            raise ApiError(0, message, is_misconfigured=is_untrusted) from None
-        except (ConfigError, OSError, KeyError):  # their text may quote a plugin's output
-            message = (
-                "the kubeconfig's tokenFile or exec plugin gave no token. "
-                "Plugins that issue certificates or need KUBERNETES_EXEC_INFO are not supported"
-            )
-            raise ApiError(0, message, is_misconfigured=True) from None
+            return await self._connection.request(Request(method, url))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        return None
 
 
 class Writer(Reader):
     async def create(self, kind: Kind, body: Object) -> Object:
-        return await self._request("POST", kind.url(), None, body)
+        return await self._connection.request(Request("POST", kind.url(), body=body))
 
     async def patch(self, kind: Kind, live: Object, patch: Object, *subresource: str) -> Object:
         """Apply a merge patch, provided that the object is still as we saw it."""
@@ -179,10 +132,23 @@ class Writer(Reader):
             "resourceVersion": live["metadata"]["resourceVersion"]
         }
         url = kind.url(live["metadata"]["name"], *subresource)
-        return await self._request("PATCH", url, None, patch | {"metadata": metadata})
+        body = patch | {"metadata": metadata}
+        return await self._connection.request(Request("PATCH", url, body=body))
+
+    async def track_fields(self, kind: Kind, live: Object, *subresource: str) -> Object:
+        """Make the server note who writes each field, as only a server-side apply can."""
+        metadata = {key: live["metadata"][key] for key in ("name", "resourceVersion")}
+        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
+        url, params = kind.url(metadata["name"], *subresource), {"fieldManager": FIELD_MANAGER}
+        request = Request("PATCH", url, params, body, patch_type="apply-patch+yaml")
+        return await self._connection.request(request)
+
+    async def delete(self, kind: Kind, name: str) -> None:
+        """An object that is already gone is no error."""
+        await self._if_found("DELETE", kind.url(name))
 
     async def delete_all(self, kind: Kind, selector: str) -> None:
-        await self._request("DELETE", kind.url(), {"fieldSelector": selector})
+        await self._connection.request(Request("DELETE", kind.url(), {"fieldSelector": selector}))
 
     async def may(self, verb: str, kind: Kind, name: str, subresource: str = "") -> bool:
         attributes = {"verb": verb, "group": kind.group, "resource": kind.plural, "name": name}
@@ -191,71 +157,7 @@ class Writer(Reader):
         return bool((await self.create(reviews, {"spec": spec}))["status"]["allowed"])
 
 
-async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
-    """httpx's own would also split at U+0085, which may stand inside a JSON string."""
-    rest = b""
-    async for chunk in response.aiter_bytes():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            yield line
-
-
-def _complaint(response: httpx.Response) -> str:
-    if response.status_code == 401:
-        return "the API server does not accept our credentials (401 Unauthorized)"
-    try:
-        return str(response.json()["message"])
-    except (ValueError, KeyError, TypeError):
-        return f"the API server answered {response.status_code} {response.reason_phrase}"
-
-
-def connect(kubeconfig: Path | None) -> httpx.AsyncClient:
-    """A client for this file, or with None for the pod's service account. Nothing is looked up."""
-    source = f"the kubeconfig {kubeconfig}" if kubeconfig else "the pod's service account"
-    # Parsers quote what they stumble on, which may be a token: only our own words go out.
-    try:
-        config = _read(kubeconfig) if kubeconfig else _in_cluster()
-        server = urlsplit(config.cluster.server)
-        if server.scheme not in ("http", "https") or not server.hostname:
-            raise ConfigError("its server is not an https:// address")
-        # Like kubectl, never send a proxy what is meant for this machine.
-        is_remote = server.hostname not in ("localhost", "127.0.0.1", "::1")
-        return client_adapter.AsyncClient(
-            config, client_adapter.ConnectionParams(trust_env=is_remote)
-        )
-    except ConfigError as error:
-        reason = str(error)
-    except ssl.SSLError:
-        reason = "a certificate or key in it is not valid PEM"
-    except OSError as error:
-        reason = f"cannot read {error.filename or 'a file that it names'}: {error.strerror}"
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        reason = "it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")
-    except (KeyError, TypeError, AttributeError, ValueError, RecursionError, httpx.InvalidURL):
-        reason = "its clusters, contexts or users are missing or malformed"
-    raise SetupError(f"cannot use {source}: {reason}")
-
-
-def _read(path: Path) -> SingleConfig:
-    document = yaml.safe_load(path.read_bytes())
-    document["users"] = document.get("users") or []
-    config = KubeConfig.from_dict(document, path).get()
-    assert config
-    user = config.user or User()
-    if user.token:
-        user.token = user.token.strip()
-    if user.token_file:
-        user.token_file = str(config.abs_file(user.token_file))
-    if user.exec:  # lightkube refuses v1, although a token comes back in the same form
-        user.exec.apiVersion = "client.authentication.k8s.io/v1beta1"
-    return config._replace(user=user)
-
-
-def _in_cluster() -> SingleConfig:
-    try:
-        config = KubeConfig.from_service_account().get()
-    except (ConfigError, KeyError):
-        raise ConfigError("this is not a pod with a service account; use --kubeconfig") from None
-    assert config
-    return config
+async def _poll(on_change: Callable[[None], None]) -> None:
+    for _ in range(timings.WATCH_FORBIDDEN_RETRY // timings.WATCH_POLL):
+        await asyncio.sleep(timings.WATCH_POLL)
+        on_change(None)

@@ -9,8 +9,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pluginwatcher.node import Driver, Snapshot
-from pluginwatcher.validation import is_resource_name
+from pluginwatcher.model.node import Driver, Snapshot, share_of_node
+from pluginwatcher.model.release import Release
+from pluginwatcher.model.validation import is_resource_name
 
 Object = dict[str, Any]
 
@@ -84,34 +85,61 @@ def node_ids(node: Object) -> dict[str, str] | None:
     return ids if isinstance(ids, dict) and all(type(v) is str for v in ids.values()) else None
 
 
-def node_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -> Object:
+def metadata_patch(live: Object, ids: Mapping[str, str], labels: Mapping[str, str]) -> Object:
+    """Adds the labels, and makes the node ID annotation hold exactly these entries."""
+    text = json.dumps(ids, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    annotations = {NODE_ID: text.translate(_GO_ESCAPES) if ids else None}
+    return changes(live, {"metadata": {"labels": dict(labels), "annotations": annotations}})
+
+
+def uninstall_patch(live: Object, ids: Mapping[str, str], name: str) -> Object:
+    """Takes one driver out of the node ID annotation, whose entries are `ids`."""
+    if name not in ids:
+        return {}
+    return metadata_patch(live, {k: v for k, v in ids.items() if k != name}, {})
+
+
+def drivers_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -> Object:
     ids = {name: id_ for name, id_ in (node_ids(live) or {}).items() if snapshot.awaits(name)}
     ids |= {name: driver.node_id for name, driver in snapshot.drivers.items()}
-    annotation = json.dumps(ids, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    left = dict.fromkeys(_earlier_resources(live) if snapshot.awaited is not None else (), "0")
-    resources = snapshot.resources.items()
+    return metadata_patch(live, ids, labels)
+
+
+def resources_patch(live: Object, snapshot: Snapshot) -> Object:
+    """Sets our resources. One that has left is set to 0, or deleted if there is no room for it."""
+    resources, awaited = snapshot.resources, snapshot.awaited_resources
+    counts = at(live, "status", "capacity")
+    earlier = _earlier_resources(live) - resources.keys()
+    room = 1 - sum(map(share_of_node, resources))
+    left: dict[str, str | None] = {}
+    has_left = {name: awaited is not None and name not in awaited for name in earlier}
+    for name in sorted(earlier, key=lambda name: (has_left[name], counts.get(name) == "0", name)):
+        room -= share_of_node(name)
+        if room < 0:
+            left[name] = None
+        elif has_left[name]:
+            left[name] = "0"
+    ours = resources.items()
     wanted = {
-        "metadata": {
-            "labels": dict(labels),
-            "annotations": {NODE_ID: annotation.translate(_GO_ESCAPES) if ids else None},
-        },
-        "status": {
-            "capacity": left | {name: quantity(each.capacity) for name, each in resources},
-            "allocatable": left | {name: quantity(each.allocatable) for name, each in resources},
-        },
+        "capacity": left | {name: quantity(each.capacity) for name, each in ours},
+        "allocatable": left | {name: quantity(each.allocatable) for name, each in ours},
     }
-    return changes(live, wanted)
+    return changes(live, {"status": wanted})
 
 
-def _earlier_resources(node: Object) -> list[str]:
+def node_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -> Object:
+    return drivers_patch(live, snapshot, labels) | resources_patch(live, snapshot)
+
+
+def _earlier_resources(node: Object) -> set[str]:
     """The device resources that we or a kubelet wrote. The server remembers, so we need not."""
-    return [
+    return {
         name
         for entry in at(node, "metadata", "managedFields")
         if entry.get("manager") in (FIELD_MANAGER, "kubelet")
         for field in at(entry, "fieldsV1", "f:status", "f:capacity")
         if is_resource_name(name := field.removeprefix("f:"))
-    ]
+    }
 
 
 def driver_entry(driver: Driver) -> Object:
@@ -120,25 +148,38 @@ def driver_entry(driver: Driver) -> Object:
         "nodeID": driver.node_id,
         "topologyKeys": sorted(driver.topology) or None,
     }
-    if driver.max_volumes > 0:
-        entry["allocatable"] = {"count": min(driver.max_volumes, 2**31 - 1)}
+    if driver.volume_limit:
+        entry["allocatable"] = {"count": driver.volume_limit}
     return entry
 
 
-def new_csinode(node: Object) -> Object:
+def entry_changes(old: Object, new: Object) -> str:
+    return ", ".join(
+        f"{key} was {json.dumps(old.get(key))} and is now {json.dumps(new.get(key))}"
+        for key in ("nodeID", "topologyKeys", "allocatable")
+        if old.get(key) != new.get(key)
+    )
+
+
+def migrated_plugins(release: Release) -> str:
+    left_out = () if release.migrates_portworx else ("kubernetes.io/portworx-volume",)
+    return ",".join(name for name in MIGRATED_PLUGINS if name not in left_out)
+
+
+def new_csinode(node: Object, release: Release) -> Object:
     return {
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSINode",
         "metadata": {
             "name": node["metadata"]["name"],
-            "annotations": {MIGRATED: ",".join(MIGRATED_PLUGINS)},
+            "annotations": {MIGRATED: migrated_plugins(release)},
             "ownerReferences": [_owner(node)],
         },
         "spec": {"drivers": None},
     }
 
 
-def csinode_patch(live: Object, node: Object, snapshot: Snapshot) -> Object:
+def csinode_patch(live: Object, node: Object, snapshot: Snapshot, release: Release) -> Object:
     """The next step towards the wanted CSINode; empty once it is there.
 
     Entries are immutable, so a changed one takes two steps: it is removed, then added.
@@ -159,8 +200,20 @@ def csinode_patch(live: Object, node: Object, snapshot: Snapshot) -> Object:
     owners = list(at(live, "metadata", "ownerReferences"))
     if not is_owned_by(live, node):
         owners = [*(owner for owner in owners if owner["kind"] != "Node"), _owner(node)]
-    metadata = {"annotations": {MIGRATED: ",".join(MIGRATED_PLUGINS)}, "ownerReferences": owners}
+    metadata = {"annotations": {MIGRATED: migrated_plugins(release)}, "ownerReferences": owners}
     return changes(live, {"metadata": metadata, "spec": {"drivers": drivers or None}})
+
+
+def limits_patch(live: Object, snapshot: Snapshot) -> Object:
+    """Changes in one step each entry that differs only in its volume limit."""
+
+    def updated(entry: Object) -> Object:
+        driver = snapshot.drivers.get(entry["name"])
+        new = driver_entry(driver) if driver else entry
+        return new if all(new[key] == entry[key] for key in ("nodeID", "topologyKeys")) else entry
+
+    drivers = list(map(updated, at(live, "spec", "drivers")))
+    return changes(live, {"spec": {"drivers": drivers or None}})
 
 
 def is_owned_by(csinode: Object, node: Object) -> bool:

@@ -1,29 +1,24 @@
-"""Keeps the API server's Node and CSINode equal to the node's state.
+"""The store that recovers: it keeps the Node and CSINode equal to the node's state.
 
-One task does all the writing. Each pass compares the whole state with the live objects, so a
-burst costs a few requests, a failed pass is simply run again, and others' edits are undone by
-the same code. A driver waits in add_driver until it is stored, through any outage.
+One task does all the writing, so drivers that come together are stored together. A driver waits in
+add_driver until it is stored, through any outage.
 """
 
 import asyncio
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pluginwatcher.errors import Refusal, SetupError
 from pluginwatcher.kube import objects
-from pluginwatcher.kube.client import CSINODES, NODES, ApiError, Kind, Writer
+from pluginwatcher.kube.claim import NodeClaim
+from pluginwatcher.kube.client import ApiError, Writer
+from pluginwatcher.kube.kinds import CSINODES, NODES
 from pluginwatcher.kube.objects import Object, at
-from pluginwatcher.kube.preflight import preflight, refuse_live_kubelet
 from pluginwatcher.kube.settings import NodeSettings
-from pluginwatcher.kube.slices import SliceWiper
-from pluginwatcher.node import Driver, NodeState
-from pluginwatcher.rules import Finding, finding
-from pluginwatcher.validation import check_collisions
-
-QUIET_SECONDS = 0.5
-"""The least time between passes that no driver is waiting for, such as device updates."""
+from pluginwatcher.kube.store import ApiStore, refused_by_server
+from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.node import Driver, NodeState
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.validation import check_entry, check_labels, immutable_entry
 
 
 @dataclass(frozen=True)
@@ -36,30 +31,19 @@ class _Candidate:
             self.stored.set_exception(refusal)
 
 
-class Publisher:
+class Publisher(ApiStore):
+    _WATCHED = (NODES, CSINODES)
+
     def __init__(
         self,
         api: Writer,
         state: NodeState,
         settings: NodeSettings,
+        claim: NodeClaim,
         on_problem: Callable[[Finding], None],
     ) -> None:
-        self.problem: Finding | None = None
-        """Why the objects are not being kept."""
-        self.is_synced = False
-        self._api = api
-        self._state = state
-        self._settings = settings
-        self._on_problem = on_problem
-        self._wiper = SliceWiper(api, settings.name, on_problem)
+        super().__init__(api, state, settings, claim, on_problem)
         self._candidates: list[_Candidate] = []
-        self._live: dict[Kind, Object] = {}
-        """The objects as last seen. One that is absent is read again."""
-        self._stale: set[Kind] = set()
-        self._node_uid: str | None = None
-        self._is_cleared = False
-        self._lease_read_at = 0.0
-        self._dirty, self._urgent = asyncio.Event(), asyncio.Event()
 
     async def add_driver(self, driver: Driver) -> None:
         candidate = _Candidate(driver, asyncio.get_running_loop().create_future())
@@ -72,82 +56,39 @@ class Publisher:
             if candidate.stored.cancelled():  # it may be half written
                 self.changed(urgent=True)
 
-    def changed(self, *, urgent: bool) -> None:
-        self._dirty.set()
-        if urgent:
-            self._urgent.set()
+    async def remove_driver(self, name: str) -> None:
+        self._state.set_driver(name, None)
 
-    def wipe_slices(self, driver: str, *, wanted: bool) -> None:
-        self._wiper.ask(driver, wanted=wanted)
+    async def refresh_driver(self, driver: Driver) -> None:
+        """As in a kubelet, only the volume limit can change in this way."""
+        old = self._state.drivers[driver.name]
+        if (driver.node_id, driver.topology.keys()) != (old.node_id, old.topology.keys()):
+            entries = objects.driver_entry(old), objects.driver_entry(driver)
+            raise immutable_entry(driver.name, objects.entry_changes(*entries))
+        if driver.max_volumes != old.max_volumes:
+            await self.add_driver(replace(old, max_volumes=driver.max_volumes))
 
-    async def check(self) -> None:
-        """Raise SetupError if publishing cannot work. An outage is no reason: run waits it out."""
+    async def _pass(self) -> None:
+        snapshot, writes, node = self._state.snapshot(), self._writes, await self._node()
+        batch = [each for each in self._candidates if not each.stored.done()]
         try:
-            await self._clear()
+            # Resources come first, since they may make room in a Node that is full.
+            await self._patch(NODES, node, objects.resources_patch(node, snapshot))
         except ApiError as error:
-            if error.is_misconfigured:
-                raise SetupError(str(error)) from None
+            if error.refuses_data:  # which is no reason for a CSI driver to wait
+                await self._admit(batch)
+            raise
+        await self._admit(batch)
+        self._look_for_a_rival(snapshot, has_written=self._writes > writes and not batch)
 
-    async def run(self) -> None:
-        name = f"metadata.name={self._settings.name}"
-        async with asyncio.TaskGroup() as tasks:
-            await self._converge()
-            tasks.create_task(self._wiper.run())
-            tasks.create_task(self._api.watch(NODES, name, lambda new: self._saw(NODES, new)))
-            tasks.create_task(self._api.watch(CSINODES, name, lambda new: self._saw(CSINODES, new)))
-            while True:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(QUIET_SECONDS):
-                        await self._urgent.wait()
-                await self._dirty.wait()
-                await self._converge()
-
-    def _saw(self, kind: Kind, new: Object | None) -> None:
-        known = self._live.get(kind)
-        if new is None or known is None:
-            self._stale.add(kind)
-        elif _version(new) > _version(known):
-            self._live[kind] = new
-        else:
-            return  # the echo of our own write
-        self._dirty.set()
-
-    async def _clear(self) -> None:
-        if not self._is_cleared:
-            await preflight(self._api, self._settings)
-            self._is_cleared, self._lease_read_at = True, time.monotonic()
-
-    async def _converge(self) -> None:
-        """Run passes until one succeeds."""
-        pause = 0.0
-        while True:
-            self._dirty.clear()
-            self._urgent.clear()
-            while self._stale:
-                self._live.pop(self._stale.pop(), None)
-            try:
-                await self._clear()
-                await self._admit([each for each in self._candidates if not each.stored.done()])
-            except ApiError as error:
-                self._live.clear()
-                # A conflict, or a deletion that we had not heard of, needs only a fresh read.
-                if error.code != 409 and (error.code != 404 or pause):
-                    self._report(str(error))
-                await asyncio.sleep(pause)
-                pause = min(2 * pause + 0.01, 2)
-            else:
-                self.problem, self.is_synced = None, True
-                return
-
-    def _report(self, message: str) -> None:
-        problem = finding("api-unavailable", f"Node/{self._settings.name}", message)
-        if problem != self.problem:
-            self._on_problem(problem)
-        self.problem = problem
+    def _start_patch(self, node: Object) -> Object:
+        topology = {k: v for d in self._state.drivers.values() for k, v in d.topology.items()}
+        missing = {k: v for k, v in topology.items() if k not in at(node, "metadata", "labels")}
+        return self._settings.start_patch(node, missing)
 
     async def _admit(self, batch: list[_Candidate]) -> None:
         """Store a batch. If the server refuses it, halve it until the culprit stands alone."""
-        batch, labels = await self._without_collisions(batch)
+        batch, labels = await self._acceptable(batch)
         try:
             await self._write([each.driver for each in batch], labels)
         except ApiError as error:
@@ -157,9 +98,8 @@ class Publisher:
                 await self._admit(batch[: len(batch) // 2])
                 await self._admit(batch[len(batch) // 2 :])
             else:
-                # This rolls the driver back, and shows that the fault was its own.
-                await self._write([], {})
-                batch[0].refuse(Refusal(f"the API server says: {error}", rule="api-refused"))
+                await self._roll_back(batch[0].driver.name)
+                batch[0].refuse(refused_by_server(error))
             return
         for each in batch:
             if not each.stored.done():
@@ -167,10 +107,17 @@ class Publisher:
                 self._state.drivers[each.driver.name] = each.driver
                 each.stored.set_result(None)
 
-    async def _without_collisions(
-        self, batch: list[_Candidate]
-    ) -> tuple[list[_Candidate], dict[str, str]]:
-        """The candidates that fit the live labels, and the labels that they add."""
+    async def _roll_back(self, name: str) -> None:
+        """Undo what was written for a refused driver. That shows that the fault was its own."""
+        node = await self._node()
+        # Just after a start, `_write` would keep this ID as that of a driver that may return.
+        if name not in self._state.drivers:
+            ids = objects.node_ids(node) or {}
+            await self._patch(NODES, node, objects.uninstall_patch(node, ids, name))
+        await self._write([], {})
+
+    async def _acceptable(self, batch: list[_Candidate]) -> tuple[list[_Candidate], dict[str, str]]:
+        """The candidates that are valid and fit the live labels, and the labels that they add."""
         if any(each.driver.topology for each in batch):
             self._live.pop(NODES, None)  # a verdict must not rest on a watch that lags
         labels = dict(at(await self._node(), "metadata", "labels"))
@@ -178,7 +125,8 @@ class Publisher:
         added: dict[str, str] = {}
         for each in batch:
             try:
-                check_collisions(each.driver.topology, labels)
+                check_labels(each.driver.topology, labels)
+                check_entry(each.driver.name, each.driver.node_id)
             except Refusal as refusal:
                 if not added.keys() & each.driver.topology.keys():
                     each.refuse(refusal)
@@ -191,51 +139,20 @@ class Publisher:
         return fitting, added
 
     async def _write(self, new: list[Driver], labels: dict[str, str]) -> None:
-        snapshot = self._state.snapshot()
+        snapshot, release = self._state.snapshot(), self._release
         snapshot = replace(snapshot, drivers={**snapshot.drivers, **{d.name: d for d in new}})
         node = await self._node()
-        if patch := objects.node_patch(node, snapshot, labels):
-            node = await self._patch(NODES, node, patch, "status")
+        node = await self._patch(NODES, node, objects.drivers_patch(node, snapshot, labels))
         csinode = self._live.get(CSINODES) or await self._api.get(CSINODES, self._settings.name)
-        if csinode is None:
-            await self._mind_the_lease()
-            csinode = await self._api.create(CSINODES, objects.new_csinode(node))
+        csinode = csinode or await self._create(CSINODES, objects.new_csinode(node, release))
         self._live.setdefault(CSINODES, csinode)
-        for _ in range(2):  # a changed entry is removed, then added
-            if patch := objects.csinode_patch(csinode, node, snapshot):
+        if release.refreshes_node_info:
+            patch = objects.limits_patch(csinode, snapshot)
+            try:
                 csinode = await self._patch(CSINODES, csinode, patch)
-
-    async def _node(self) -> Object:
-        settings = self._settings
-        node = self._live.get(NODES) or await self._api.get(NODES, settings.name)
-        # Like a kubelet, we create the Node only at start: deleting it later is an operator's act.
-        if node is None and settings.register and self._node_uid is None:
-            node = await self._api.create(NODES, settings.new_node())
-        if node is None:
-            raise ApiError(404, f"the Node {settings.name} was deleted; waiting for a new one")
-        self._live.setdefault(NODES, node)
-        if node["metadata"]["uid"] != self._node_uid:
-            topology = {k: v for d in self._state.drivers.values() for k, v in d.topology.items()}
-            missing = {k: v for k, v in topology.items() if k not in at(node, "metadata", "labels")}
-            if patch := settings.start_patch(node, missing):
-                node = await self._patch(NODES, node, patch, "status")
-            self._node_uid = node["metadata"]["uid"]
-        return node
-
-    async def _patch(self, kind: Kind, live: Object, patch: Object, *subresource: str) -> Object:
-        await self._mind_the_lease()
-        result = await self._api.patch(kind, live, patch, *subresource)
-        # If the watch has meanwhile seen a later edit, that stands.
-        if _version(self._live[kind]) <= _version(result):
-            self._live[kind] = result
-        return result
-
-    async def _mind_the_lease(self) -> None:
-        """Stop rather than fight a kubelet that has started since we did."""
-        if time.monotonic() - self._lease_read_at > 10:
-            await refuse_live_kubelet(self._api, self._settings.name)
-            self._lease_read_at = time.monotonic()
-
-
-def _version(live: Object) -> int:
-    return int(live["metadata"]["resourceVersion"])
+            except ApiError as error:
+                if error.code != 422:  # a server without that gate needs the two steps below
+                    raise
+        for _ in range(2):  # a changed entry is removed, then added
+            patch = objects.csinode_patch(csinode, node, snapshot, release)
+            csinode = await self._patch(CSINODES, csinode, patch)

@@ -3,22 +3,23 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from pluginwatcher.errors import SetupError
 from pluginwatcher.kube.objects import Object, at, changes, merged
-from pluginwatcher.node import ARCHITECTURE, default_labels
-from pluginwatcher.rules import KUBELET_VERSION
-from pluginwatcher.text import quote
-from pluginwatcher.validation import is_label_key, is_label_value, is_restricted_label, is_subdomain
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.goflags import BOOLEANS
+from pluginwatcher.model.node import ARCHITECTURE, default_labels
+from pluginwatcher.model.release import RECOVERING, Release
+from pluginwatcher.model.text import quote
+from pluginwatcher.model.validation import (
+    is_label_key,
+    is_label_value,
+    is_restricted_label,
+    is_subdomain,
+)
 
 ATTACH = "volumes.kubernetes.io/controller-managed-attach-detach"
 CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
-PROXY_GATE = "DisableNodeKubeProxyVersion"
 
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
-_BOOLEANS = {
-    **dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True),
-    **dict.fromkeys(("0", "f", "F", "false", "False", "FALSE"), False),
-}
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,12 @@ class NodeSettings:
     schedulable: bool = True
     attach_detach: bool | None = None
     """None, when the flag is absent, is true with register and leaves the Node alone without."""
-    kube_proxy_version: bool = False
+    release: Release = RECOVERING
+
+    @property
+    def keeps_attach_annotation(self) -> bool:
+        """A kubelet looks at that annotation only while it registers the Node."""
+        return self.register or (self.attach_detach is not None and self.release.reconciles_objects)
 
     def new_node(self) -> Object:
         taints = list(self.taints)
@@ -47,7 +53,7 @@ class NodeSettings:
             "spec": changes(
                 {}, {"taints": taints or None, "unschedulable": not self.schedulable or None}
             ),
-            "status": {"nodeInfo": info | {"kubeletVersion": f"v{KUBELET_VERSION}"}},
+            "status": {"nodeInfo": info | {"kubeletVersion": f"v{self.release.patch}"}},
         }
         return merged(node, self.start_patch(node, {}))
 
@@ -58,13 +64,19 @@ class NodeSettings:
             # As in the kubelet, --node-labels can change only the default labels of an old Node.
             defaults = default_labels(self.name).items()
             metadata["labels"] |= {key: self.labels.get(key, value) for key, value in defaults}
-        if self.register or self.attach_detach is not None:
+        if self.keeps_attach_annotation:
             metadata["annotations"] = {ATTACH: None if self.attach_detach is False else "true"}
-        info = {"kubeProxyVersion": ""}
-        if self.kube_proxy_version:
-            version = at(live, "status", "nodeInfo", "kubeletVersion") or f"v{KUBELET_VERSION}"
-            info = {"kubeProxyVersion": version, "kubeletVersion": version}
-        return changes(live, {"metadata": metadata, "status": {"nodeInfo": info}})
+        return changes(live, {"metadata": metadata, "status": {"nodeInfo": self.versions(live)}})
+
+    def versions(self, live: Object) -> Object:
+        """Our fields of status.nodeInfo. Only a named release replaces another's version."""
+        version = f"v{self.release.patch}"
+        if self.release.reconciles_objects:
+            if not self.release.sets_kube_proxy_version:
+                return {"kubeProxyVersion": ""}
+            version = at(live, "status", "nodeInfo", "kubeletVersion") or version
+        proxy_version = version if self.release.sets_kube_proxy_version else ""
+        return {"kubeProxyVersion": proxy_version, "kubeletVersion": version}
 
 
 def is_cordon_taint(taint: Object) -> bool:
@@ -79,9 +91,9 @@ def parse_node_name(text: str) -> str:
 
 
 def parse_boolean(text: str, flag: str) -> bool:
-    if text not in _BOOLEANS:
+    if text not in BOOLEANS:
         raise SetupError(f"{flag} takes true or false, not {quote(text)}")
-    return _BOOLEANS[text]
+    return BOOLEANS[text]
 
 
 def _items(values: Iterable[str]) -> list[str]:
@@ -117,12 +129,8 @@ def parse_taints(values: Iterable[str]) -> tuple[Object, ...]:
 
 
 def parse_feature_gates(values: Iterable[str]) -> dict[str, bool]:
-    gates = {PROXY_GATE: True}
+    gates = {}
     for item in _items(values):
         gate, _, value = (part.strip() for part in item.partition("="))
-        if gate not in gates:
-            raise SetupError(
-                f"--feature-gates: {quote(gate)} is unknown; we have only {PROXY_GATE}"
-            )
-        gates[gate] = parse_boolean(value, f"--feature-gates={gate}")
+        gates[gate] = parse_boolean(value, f"--feature-gates: {quote(gate)}")
     return gates

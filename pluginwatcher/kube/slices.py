@@ -3,16 +3,28 @@
 import asyncio
 from collections.abc import Callable
 
-from pluginwatcher.kube.client import SLICES, ApiError, Writer
-from pluginwatcher.rules import Finding, finding
-from pluginwatcher.validation import is_subdomain
+from pluginwatcher.kube.claim import NodeClaim
+from pluginwatcher.kube.client import ApiError, Writer
+from pluginwatcher.kube.kinds import SLICES
+from pluginwatcher.kube.retries import Retries
+from pluginwatcher.kube.settings import NodeSettings
+from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.validation import is_subdomain
 
 
 class SliceWiper:
-    def __init__(self, api: Writer, node_name: str, on_problem: Callable[[Finding], None]) -> None:
+    def __init__(
+        self,
+        api: Writer,
+        settings: NodeSettings,
+        claim: NodeClaim,
+        on_problem: Callable[[Finding], None],
+    ) -> None:
         self._api = api
+        self._version = settings.release.slice_version
+        self._claim = claim
         self._on_problem = on_problem
-        self._ours = f"spec.nodeName={node_name}"
+        self._ours = f"spec.nodeName={settings.name}"
         self._selectors = {self._ours}
         self._news = asyncio.Event()
 
@@ -26,22 +38,23 @@ class SliceWiper:
             self._selectors.discard(selector)
 
     async def run(self) -> None:
-        pause = 0
         while True:
-            if not self._selectors:
-                self._news.clear()
-                await self._news.wait()
-                continue
-            selector = min(self._selectors)
-            try:
-                await self._api.delete_all(SLICES, selector)
-            except ApiError as error:
-                if error.code != 404:  # a server without DRA has nothing to wipe
-                    if not pause:
+            self._news.clear()
+            retries = Retries()
+            while self._selectors:
+                try:
+                    await self._wipe(min(self._selectors))
+                except ApiError as error:
+                    if not retries.failures:
                         message = f"cannot wipe ResourceSlices: {error}"
                         self._on_problem(finding("api-unavailable", "ResourceSlices", message))
-                    pause = min(2 * pause or 1, 300 if error.is_misconfigured else 8)
-                    await asyncio.sleep(pause)
-                    continue
-            pause = 0
-            self._selectors.discard(selector)
+                    await asyncio.sleep(retries.pause_after(error))
+            await self._news.wait()
+
+    async def _wipe(self, selector: str) -> None:
+        # A server without DRA has nothing to wipe.
+        if kind := await self._api.served(SLICES, prefer=self._version):
+            await self._claim.confirm()
+            if selector in self._selectors:  # the driver may have returned meanwhile
+                await self._api.delete_all(kind, selector)
+        self._selectors.discard(selector)

@@ -1,0 +1,153 @@
+"""A value of a manifest, which knows where it was written and checks its type when it is read."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.text import quote
+
+Type = Literal["null", "a string", "a number", "true or false", "a list", "a mapping"]
+
+_TRUE = {"y", "yes", "true", "on"}
+_NUMBER = re.compile(
+    r"[-+]?(0x[0-9a-f_]+|0o[0-7_]+|(\.[0-9]+|[0-9][0-9_]*+(\.[0-9]*)?)(e[-+]?[0-9]+)?)", re.I
+)
+_WORDS: dict[str, Type] = {
+    spelling: "null" if word in ("", "~", "null") else "true or false"
+    for word in ("", "~", "null", "n", "no", "false", "off", *_TRUE)
+    for spelling in (word, word.title(), word.upper())
+}
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """A node of a parsed document. Aliases share one."""
+
+    content: "str | list[Value] | dict[str, Value]"
+    line: int
+    type: Type = "a string"
+    is_plain: bool = False
+    """It is a scalar without quotes, so its spelling has decided its type."""
+
+    @classmethod
+    def plain(cls, spelling: str, line: int) -> "Value":
+        return cls(spelling, line, _plain_type(spelling), True)
+
+    @classmethod
+    def of(cls, data: object) -> "Value":
+        """Decoded JSON, as from an API server. It was written nowhere, so its line is 0."""
+        if isinstance(data, dict):
+            return cls({key: cls.of(each) for key, each in data.items()}, 0, "a mapping")
+        if isinstance(data, list):
+            return cls([cls.of(each) for each in data], 0, "a list")
+        return cls(data, 0) if isinstance(data, str) else cls.plain(json.dumps(data), 0)
+
+
+@lru_cache(maxsize=4096)
+def _plain_type(spelling: str) -> Type:
+    """As kubectl reads it, by YAML 1.1."""
+    return "a number" if _NUMBER.fullmatch(spelling) else _WORDS.get(spelling, "a string")
+
+
+@dataclass(slots=True, eq=False)
+class Field:
+    """A value and its place. One that is absent or null is false, and reads as its default.
+
+    It is not frozen only because each lookup makes one, and a frozen one is much slower to make.
+    """
+
+    value: Value
+    file: str
+    parent: "Field | None" = None
+    key: str | int = ""
+
+    @property
+    def path(self) -> str:
+        if self.parent is None:
+            return ""
+        step = f"[{self.key}]" if isinstance(self.key, int) else f".{self.key}"
+        return f"{self.parent.path}{step}".removeprefix(".")
+
+    @property
+    def line(self) -> int:
+        """An absent field has the line of its parent."""
+        return self.value.line
+
+    @property
+    def where(self) -> str:
+        """Its line, or its path if it comes from no file."""
+        return f"line {self.line}" if self.line else self.path.removeprefix("spec.template.spec.")
+
+    @property
+    def type(self) -> Type:
+        return self.value.type
+
+    def __bool__(self) -> bool:
+        return self.value.type != "null"
+
+    def __getitem__(self, key: str) -> "Field":
+        value = self._mapping().get(key) or Value("", self.value.line, "null")
+        return Field(value, self.file, self, key)
+
+    def entries(self) -> dict[str, "Field"]:
+        return {key: self[key] for key in self._mapping()}
+
+    def items(self) -> list["Field"]:
+        self._expect("a list")
+        values = self.value.content if isinstance(self.value.content, list) else []
+        return [Field(each, self.file, self, n) for n, each in enumerate(values)]
+
+    def text(self, default: str = "") -> str:
+        if self.value.type == "a string":
+            return str(self.value.content) or default
+        self._expect("a string")
+        return default
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self.items())
+
+    def text_entries(self) -> dict[str, str]:
+        return {key: value.text() for key, value in self.entries().items()}
+
+    def scalar(self) -> str:
+        """What was typed, be it a string, a number or a boolean."""
+        if not isinstance(self.value.content, str):
+            raise self.error(f"should be a single value, not {self.type}")
+        return self.value.content if self else ""
+
+    def integer(self, default: int = 0) -> int:
+        self._expect("a number")
+        spelling = self.scalar().replace("_", "").removesuffix(".0") or str(default)
+        with suppress(ValueError):
+            number = int(spelling, 8 if spelling.startswith("0") and spelling.isdigit() else 0)
+            if abs(number) < 2**63:
+                return number
+        raise self.error(f"should be a whole number, not {quote(self.scalar())}")
+
+    def boolean(self) -> bool:
+        self._expect("true or false")
+        return self.scalar().lower() in _TRUE
+
+    def error(self, problem: str) -> SetupError:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return SetupError(f"{place}: {self.path or 'the document'} {problem}")
+
+    def _mapping(self) -> dict[str, Value]:
+        if isinstance(self.value.content, dict):
+            return self.value.content
+        self._expect("a mapping")
+        return {}
+
+    def _expect(self, wanted: Type) -> None:
+        found = self.value.type
+        if found in (wanted, "null"):
+            return
+        hint = ""
+        if isinstance(self.value.content, str):
+            hint = f" ({quote(self.value.content)})"
+        hint += ": put it in quotes" if wanted == "a string" else ""
+        raise self.error(f"should be {wanted}, not {found}{hint}")

@@ -1,0 +1,113 @@
+"""Healthy manifests of each kind of plugin, for tests to spoil."""
+
+from pluginwatcher.kube.manifest import Manifests
+from pluginwatcher.kube.manifest.files import parse_documents
+
+CSI = """\
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: disk-node
+spec:
+  selector: {matchLabels: {app: disk}}
+  updateStrategy: {rollingUpdate: {maxSurge: 0}}
+  template:
+    metadata: {labels: {app: disk}}
+    spec:
+      hostNetwork: false
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations: [{operator: Exists}]
+      containers:
+        - name: driver
+          image: example.com/disk:1.0
+          args:
+            - --endpoint=$(CSI_ENDPOINT)
+            - --drivername=disk.example.com
+          env:
+            - {name: CSI_ENDPOINT, value: "unix:///csi/csi.sock"}
+          ports: [{name: health, containerPort: 9808}]
+          livenessProbe: {httpGet: {path: /healthz, port: health}}
+          volumeMounts:
+            - {mountPath: /csi, name: socket}
+            - {mountPath: /var/lib/kubelet/pods, name: pods, mountPropagation: Bidirectional}
+        - name: registrar
+          image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
+          args:
+            - --csi-address=/plugin/csi.sock
+            - --kubelet-registration-path=/var/lib/kubelet/plugins/disk.example.com/csi.sock
+            - --http-endpoint=:9809
+          livenessProbe: {httpGet: {path: /healthz, port: 9809}}
+          volumeMounts:
+            - {mountPath: /plugin, name: socket}
+            - {mountPath: /registration, name: registry}
+        - name: liveness
+          image: registry.k8s.io/sig-storage/livenessprobe:v2.19.0
+          volumeMounts:
+            - {mountPath: /probe, name: socket}
+          args:
+            - --csi-address=/probe/csi.sock
+      volumes:
+        - {name: socket, hostPath: {path: /var/lib/kubelet/plugins/disk.example.com}}
+        - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry}}
+        - {name: pods, hostPath: {path: /var/lib/kubelet/pods}}
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata: {name: disk.example.com}
+"""
+
+DEVICE = """\
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: widgets
+spec:
+  selector: {matchLabels: {app: widgets}}
+  template:
+    metadata: {labels: {app: widgets}}
+    spec:
+      tolerations: [{operator: Exists}]
+      containers:
+        - name: main
+          image: example.com/widget-device-plugin:1.0
+          volumeMounts:
+            - {name: sockets, mountPath: /var/lib/kubelet/device-plugins}
+      volumes:
+        - {name: sockets, hostPath: {path: /var/lib/kubelet/device-plugins}}
+"""
+
+DRA = """\
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpu-dra
+spec:
+  selector: {matchLabels: {app: gpu}}
+  updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  template:
+    metadata: {labels: {app: gpu}}
+    spec:
+      tolerations: [{operator: Exists}]
+      containers:
+        - name: main
+          image: example.com/gpu:1.0
+          args: []
+          volumeMounts:
+            - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
+            - {name: plugins, mountPath: /var/lib/kubelet/plugins}
+      volumes:
+        - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry}}
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/plugins}}
+"""
+
+
+def edited(text, *changes):
+    """Each pair of changes is a text that must be there, and what to put everywhere instead."""
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text, old
+        text = text.replace(old, new)
+    return text
+
+
+def parsed(text, file="m.yaml"):
+    return Manifests.of(parse_documents(text, file))
