@@ -1,5 +1,6 @@
 """The `fakeplugin` command. It prints each call that it receives as a line of JSON."""
 
+import gc
 import json
 import os
 import signal
@@ -10,8 +11,10 @@ import click
 
 from fakeplugin import FAULTS, Call, FakePlugin
 from fakeplugin.faults import EFFECTS
-from fakeplugin.spec import DEFAULTS, ROUTES
+from fakeplugin.spec import DEFAULTS, DRA_SETTINGS, IN_CLUSTER, ROUTES
 
+_PATH = click.Path(readable=False)
+"""For completion alone. click would ask as the real user, who need not be the effective one."""
 _FAULT_HELP = "\n".join(
     [
         "\b",
@@ -28,36 +31,82 @@ def _pairs(values: tuple[str, ...], default: str = "") -> list[tuple[str, str]]:
     return [(key, value if equals else default) for key, equals, value in parts]
 
 
+def _dra_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """What no flag gives comes from a harness that has made an API server, or from the pod.
+
+    KUBECONFIG is never read, so the fake publishes to no cluster that it was not pointed at.
+    """
+    variables = ("PLUGINWATCHER_KUBECONFIG", "PLUGINWATCHER_CDI", "PLUGINWATCHER_NODE_NAME")
+    found = dict(zip(DRA_SETTINGS, map(os.environ.get, variables), strict=True))
+    if not all(found.values()):
+        is_in_pod = given["cdi_root"] and "KUBERNETES_SERVICE_HOST" in os.environ
+        found = {"kubeconfig": IN_CLUSTER if is_in_pod else None}
+    return {name: given[name] or value for name, value in found.items()}
+
+
 def _print(call: Call) -> None:
     sys.stdout.write(json.dumps({"call": call, **call.request}) + "\n")
     sys.stdout.flush()
 
 
+def _print_or_crash(plugin: FakePlugin, call: Call) -> None:
+    _print(call)
+    if call in ("ListAndWatch", "GetInfo") and plugin.calls.count(call) > 1:
+        os.write(2, b"panic: crashing on purpose\n")
+        os._exit(2)
+
+
 @click.command(epilog=_FAULT_HELP, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("kind", type=click.Choice(list(DEFAULTS)))
-@click.option("--root-dir", required=True, metavar="DIR", help="The kubelet's root.")
+@click.option("--root-dir", required=True, type=_PATH, metavar="DIR", help="The kubelet's root.")
 @click.option("--name", help="The driver's or resource's name.")
-@click.option("--fault", "faults", multiple=True, metavar="FAULT", help="See below. Repeats.")
+@click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar="FAULT",
+    shell_complete=lambda _, __, typed: [name for name in FAULTS if name.startswith(typed)],
+    help="One of the faults below. Repeats.",
+)
 @click.option("--version", "versions", multiple=True, help="A supported version. Repeats.")
 @click.option("--route", type=click.Choice(ROUTES), help="How to register.  [default: registry]")
 @click.option("--file", metavar="NAME", help="The registration socket's name.")
 @click.option("--endpoint", metavar="PATH", help="Where the service listens.")
 @click.option("--shared", is_flag=True, help="Serve everything on the registration socket.")
 @click.option("--device-plugin-dir", metavar="DIR", help="Where kubelet.sock is.")
-@click.option("--node-id", help="CSI.  [default: node-1]")
-@click.option("--max-volumes", type=int, metavar="N", help="CSI.")
-@click.option("--topology", multiple=True, metavar="KEY=VALUE", help="CSI. Repeats.")
-@click.option("--device", "devices", multiple=True, metavar="ID[=HEALTH]", help="Repeats.")
-@click.option("--settings", "extra", metavar="JSON", default="{}", help="The library's settings.")
+@click.option("--node-id", help="CSI: the node's ID.  [default: node-1]")
+@click.option("--max-volumes", type=int, metavar="N", help="CSI: the volume limit.")
+@click.option(
+    "--topology", multiple=True, metavar="KEY=VALUE", help="CSI: a topology segment. Repeats."
+)
+@click.option(
+    "--device", "devices", multiple=True, metavar="ID[=HEALTH]", help="A device to offer. Repeats."
+)
+@click.option("--kubeconfig", type=_PATH, metavar="FILE", help="DRA: the API server to use.")
+@click.option("--cdi-root", metavar="DIR", help="DRA: where to write CDI specs.")
+@click.option("--node-name", metavar="NAME", help="DRA: the node of its ResourceSlice.")
+@click.option("--pod-uid", metavar="UID", help="DRA: put this in its sockets' names.")
+@click.option(
+    "--settings", "extra", metavar="JSON", default="{}", help="Any setting of FakePlugin."
+)
 def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given: Any) -> None:
-    """Run a fake plugin until SIGTERM. SIGUSR1 flips the health of the first device."""
+    """Run a fake plugin until SIGTERM. SIGUSR1 flips the health of the first device.
+
+    \b
+    Examples:
+      fakeplugin csi --root-dir /tmp/node --topology example.com/zone=a
+      fakeplugin device --root-dir /tmp/node --route kubelet.sock
+      pluginwatcher check -- fakeplugin csi --root-dir={root} --fault bad-name
+    """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    gc.freeze()  # or Python would search all its modules for garbage as it exits
     # Blocked before any thread starts, so that only sigwait below receives them.
     signals = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     given["versions"] = given["versions"] or None
     given["topology"] = dict(_pairs(given["topology"]))
     given["devices"] = _pairs(given["devices"], "Healthy") or None
+    given |= _dra_settings(given) if kind == "dra" else {}
     try:
         plugin = FakePlugin(kind, root_dir, faults=faults, **given | dict(json.loads(extra)))
     except (ValueError, TypeError) as error:
@@ -65,6 +114,8 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
     if "crash" in faults:
         raise click.ClickException("crashing on purpose")
     plugin.on_call = _print
+    if "crash-on-restart" in faults:
+        plugin.on_call = lambda call: _print_or_crash(plugin, call)
     plugin.on_exit = lambda: os._exit(1)
     try:
         plugin.start()

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from fakeplugin.spec import DEFAULTS, ROUTES, Spec
+from fakeplugin.spec import DEFAULTS, DRA_SETTINGS, ROUTES, Spec
 
 Faults = str | Iterable[str] | Mapping[str, object]
 
@@ -15,7 +15,7 @@ METHODS = (
     *("GetInfo", "NotifyRegistrationStatus"),
     *("GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities"),
     *("GetDevicePluginOptions", "ListAndWatch", "GetPreferredAllocation", "Allocate"),
-    *("PreStartContainer", "NodePrepareResources", "NodeUnprepareResources"),
+    *("PreStartContainer", "NodePrepareResources", "NodeUnprepareResources", "NodeWatchResources"),
 )
 EFFECTS = ("hang", "garbage", "invalid-utf8", "oversized", "no-reply", "fail-once")
 
@@ -29,6 +29,7 @@ class Fault:
 
 _ZONE = "example.com/zone"
 _PID = os.getpid()
+_WITH_HEALTH = {"versions": ["v1.DRAPlugin", "v1alpha1.DRAResourceHealth"]}
 
 FAULTS = {
     # Replies
@@ -69,14 +70,20 @@ FAULTS = {
     "dead-endpoint": Fault("Nobody listens on its service socket"),
     "escaping-endpoint": Fault(
         "Gives Register an endpoint outside the directory",
-        {"route": "kubelet.sock", "advertise": "../fake.sock"},
+        {"route": "kubelet.sock", "file": "../fake.sock", "advertise": "../fake.sock"},
     ),
+    "abstract-endpoint": Fault(
+        "Its service is in the abstract namespace", {"endpoint": f"@fakeplugin-{_PID}"}
+    ),
+    "link-first": Fault("Links to its socket from the registry 0.3 s before it makes it"),
+    "many-versions": Fault("Lists 101 versions more than it needs"),
     "twin": Fault("Has a second registration socket"),
     # CSI
     "failing-nodegetinfo": Fault("NodeGetInfo fails", call="NodeGetInfo=INTERNAL"),
     "flaky-nodegetinfo": Fault("NodeGetInfo fails the first time", call="NodeGetInfo=fail-once"),
     "failing-getplugininfo": Fault("GetPluginInfo fails", call="GetPluginInfo=INTERNAL"),
     "failing-probe": Fault("Probe fails", call="Probe=INTERNAL"),
+    "csi-v0": Fault("Serves only CSI 0.3"),
     "empty-node-id": Fault("The node ID is empty", {"node_id": ""}),
     "long-node-id": Fault("The node ID has 257 bytes", {"node_id": "n" * 257}),
     "longish-node-id": Fault("The node ID has 200 bytes", {"node_id": "n" * 200}),
@@ -111,7 +118,67 @@ FAULTS = {
     ),
     "unhealthy-devices": Fault("No device is healthy", {"devices": [("a", "Unhealthy")]}),
     "unserved-dra": Fault("Does not serve DRA", call="NodePrepareResources=UNIMPLEMENTED"),
+    "other-options": Fault("Register has other options", {"route": "kubelet.sock"}),
+    "alpha-register": Fault("Calls the Register of v1alpha", {"route": "kubelet.sock"}),
+    # Allocation by a device plugin
+    "failing-preference": Fault(
+        "Offers GetPreferredAllocation, and lacks it",
+        {"preferred_allocation": True},
+        "GetPreferredAllocation=UNIMPLEMENTED",
+    ),
+    "unknown-preference": Fault("Prefers a device that it lacks", {"preferred_allocation": True}),
+    "forgetful-preference": Fault(
+        "Leaves out the devices that it must include", {"preferred_allocation": True}
+    ),
+    "failing-allocate": Fault("Allocate fails", call="Allocate=INTERNAL"),
+    "empty-allocation": Fault("Allocate returns no response for the container"),
+    "response-per-device": Fault("Allocate returns a response for each device"),
+    "allocate-once": Fault("Allocate refuses a device that it has allocated before"),
+    "one-device-only": Fault("Allocate refuses a container more than one device"),
+    "failing-pre-start": Fault(
+        "Requires PreStartContainer, and lacks it",
+        {"pre_start": True},
+        "PreStartContainer=UNIMPLEMENTED",
+    ),
+    "missing-device-path": Fault("Allocate names a device that the host lacks"),
+    "missing-mount-source": Fault("Allocate names a mount source that the host lacks"),
+    "undefined-cdi-device": Fault("Allocate names a CDI id that no spec defines"),
+    # A DRA driver that has an API server
+    "no-slices": Fault("Publishes no ResourceSlice"),
+    "misnamed-slices": Fault("Its slice has another driver", {"driver_name": "other.example.com"}),
+    "invalid-slice": Fault("An attribute's name has a dash"),
+    "duplicate-in-pool": Fault("Two slices of its pool list the same devices"),
+    "incomplete-pool": Fault("Publishes one of its pool's two slices"),
+    "publish-once": Fault("Does not publish again after its slices are wiped"),
+    "failing-prepare": Fault("NodePrepareResources fails", call="NodePrepareResources=INTERNAL"),
+    "failing-claim": Fault("Prepare gives each claim an error"),
+    "omit-claim": Fault("Prepare leaves the claims out of its reply"),
+    "extra-claim": Fault("Prepare answers for a claim that it was not asked about"),
+    "first-claim-only": Fault("Prepare answers only for the first claim of a call"),
+    "one-claim-at-a-time": Fault("Refuses a claim while another is prepared"),
+    "one-spec-file": Fault("Writes each claim's CDI spec over the last"),
+    "remove-all-specs": Fault("Unprepare removes the CDI specs of other claims too"),
+    "unreadable-checkpoint": Fault("Cannot start once it has prepared a claim"),
+    "wrong-pool": Fault("Prepare names another pool than the claim does"),
+    "no-cdi-ids": Fault("Prepare gives no CDI ids"),
+    "malformed-id": Fault("Its CDI ids have no vendor and class"),
+    "invalid-spec": Fault("Its CDI specs state too early a version"),
+    "missing-device-node": Fault("Its CDI specs name a device node that the host lacks"),
+    "missing-cdi-mount": Fault("Its CDI specs mount a path that the host lacks"),
+    "prepare-once": Fault("Refuses to prepare a claim a second time"),
+    "unstable-ids": Fault("Each prepare replaces the claim's CDI ids"),
+    "trust-checkpoint": Fault("Writes no CDI spec for a claim that its checkpoint has"),
+    "failing-unprepare": Fault("Unprepare fails", call="NodeUnprepareResources=INTERNAL"),
+    "strict-unprepare": Fault("Unprepare fails for a claim that this process does not hold"),
+    "leave-spec": Fault("Unprepare leaves the CDI spec"),
+    "keep-devices": Fault("Unprepare does not free the devices"),
+    "accept-unknown-claim": Fault("Prepares a claim that the API server lacks"),
+    "crash-on-unknown-claim": Fault("Exits on a claim that the API server lacks"),
+    "failing-health": Fault("Its health stream fails", _WITH_HEALTH, "NodeWatchResources=INTERNAL"),
+    "silent-health": Fault("Its health stream is silent", _WITH_HEALTH, "NodeWatchResources=hang"),
+    "health-of-strangers": Fault("Reports the health of devices in another pool", _WITH_HEALTH),
     # Lifecycle
+    "crash-on-restart": Fault("Exits with 2 when a second kubelet calls it (as a command)"),
     "crash": Fault("Exits at once (as a command)"),
     "ignore-sigterm": Fault("Ignores SIGTERM (as a command)"),
     "exit-when-refused": Fault("Exits inside a refusal, as node-driver-registrar does"),
@@ -120,6 +187,7 @@ FAULTS = {
     "no-recreate": Fault("Never makes a deleted socket again, like node-driver-registrar"),
     "unlink-successor": Fault("On stopping, deletes whichever socket has its path"),
     "no-unlink": Fault("Cannot start over a dead socket"),
+    "ignore-stream-end": Fault("Does not register again when the kubelet closes its stream"),
     "register-once": Fault("Never calls Register a second time", {"route": "kubelet.sock"}),
     "no-wait-for-kubelet": Fault("Gives up if kubelet.sock is missing", {"route": "kubelet.sock"}),
 }
@@ -139,6 +207,13 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
         if value is not None
     }
     _check_settings(given)
+    if missing := [name for name in DRA_SETTINGS if not given.get(name)]:
+        if len(missing) < len(DRA_SETTINGS):
+            raise ValueError(f"{', '.join(DRA_SETTINGS)} go together, but {missing[0]} is missing")
+    elif kind != "dra":
+        raise ValueError(f"{', '.join(DRA_SETTINGS)} are for the kind dra")
+    elif settings.get("versions") is None:
+        given |= _WITH_HEALTH
     spec = Spec(kind=kind, habits=frozenset(names), **given)
     for name in names:
         if name not in FAULTS and "=" not in name:
@@ -148,6 +223,8 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
         fault = FAULTS.get(name, Fault("", call=name))
         calls = {**spec.call_faults, **(_call_fault(fault.call) if fault.call else {})}
         spec = replace(spec, call_faults=calls, **fault.settings)
+    if "many-versions" in spec.habits:
+        spec = replace(spec, versions=[*spec.versions, *(f"0.{minor}" for minor in range(101))])
     if spec.route not in ROUTES or (spec.route == "kubelet.sock" and kind != "device"):
         raise ValueError(f"the route is one of {', '.join(ROUTES)}; kubelet.sock is for devices")
     return spec
@@ -155,6 +232,7 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
 
 def _check_settings(given: Mapping[str, Any]) -> None:
     kinds: dict[str, Any] = {"versions": list | tuple, "devices": list | tuple, "topology": Mapping}
+    kinds["numa_nodes"] = Mapping
     kinds |= dict.fromkeys(("max_volumes", "shared", "preferred_allocation", "pre_start"), int)
     known = {each.name for each in fields(Spec)} - {"kind", "habits", "call_faults"}
     for name, value in given.items():

@@ -14,8 +14,12 @@ import grpc
 SOCKET_FAULTS = frozenset(
     ("bind-before-listen", "never-listens", "never-answers", "not-grpc", "strict-authority")
 )
-# The start of "%2Fvar", plainly or in the Huffman code of HTTP/2, which Go clients use.
-_ENCODED_PATH = re.compile(rb"%2Fv|\x54\x58\x7b")
+# An encoded slash, or the start of "%2Fvar" in the Huffman code of HTTP/2, which Go clients use.
+_ENCODED_PATH = re.compile(rb"%2F|\x54\x58\x7b")
+
+
+def is_abstract(path: Path) -> bool:
+    return str(path).startswith("@")
 
 
 class Listener:
@@ -27,10 +31,17 @@ class Listener:
         self.path = path
         self._habits = habits
         self._closing = threading.Event()
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._inode: int | None = None
         with ExitStack() as stack:
             self._pool = stack.enter_context(ThreadPoolExecutor(32, "fakeplugin"))
             server = grpc.server(self._pool, services)
+            if is_abstract(path):
+                server.add_insecure_port(f"unix-abstract:{str(path)[1:]}")
+                server.start()
+                stack.callback(lambda: server.stop(0).wait())
+                self.close = stack.pop_all().close
+                return
+            path.parent.mkdir(parents=True, exist_ok=True)
             # gRPC deletes the path that it bound when it stops, even from under a successor.
             # So it binds a hidden name, which is then renamed.
             hidden = self._hidden_name(stack)
@@ -53,9 +64,16 @@ class Listener:
                 os.rename(hidden, path)
             self.close = stack.pop_all().close
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the file at its path is still its own."""
+        with suppress(FileNotFoundError):
+            return self.path.stat().st_ino == self._inode
+        return False
+
     def unlink(self) -> None:
         with suppress(FileNotFoundError):
-            if "unlink-successor" in self._habits or self.path.stat().st_ino == self._inode:
+            if "unlink-successor" in self._habits or self.is_in_place:
                 self.path.unlink()
 
     def _hidden_name(self, stack: ExitStack) -> str:

@@ -9,12 +9,11 @@ from typing import Any, Self
 
 import grpc
 
+from fakeplugin.dra import Driver
 from fakeplugin.faults import Faults, build_spec
-from fakeplugin.listener import SOCKET_FAULTS, Listener
+from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract
 from fakeplugin.services import Call, Services
-from pluginwatcher._proto.deviceplugin import RegisterRequest
-
-_SERVICE_FILES = {"csi": "csi.sock", "device": "device.sock", "dra": "dra.sock"}
+from pluginwatcher.rpc.messages.deviceplugin import RegisterRequest
 
 
 class FakePlugin:
@@ -30,24 +29,31 @@ class FakePlugin:
         """What it was told, by either route: whether it is registered, and the error."""
         self.on_call: Callable[[Call], None] = lambda _: None
         self.on_exit: Callable[[], None] = self._die
-        self._services = Services(spec, self._record, self._hear, self._count_answer)
         self._listeners: dict[Path, Listener] = {}
         self._news = threading.Condition()
         self._stopping = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="fakeplugin", daemon=True)
+        self._publisher = threading.Thread(target=self._publish, name="fakeplugin", daemon=True)
         self._is_dead = False
         self._answered = 0
 
         root = Path(root_dir).absolute()
         stem = spec.name.replace("/", "_").replace("\0", "")[:64].lstrip(".") or "unnamed"
+        self._driver = Driver(spec, root / "plugins" / stem / "claims", lambda: self.on_exit())
+        self._services = Services(spec, self._driver, self._record, self._hear, self._count_answer)
+        uid = f"-{spec.pod_uid}" if spec.pod_uid and kind == "dra" else ""
         self._kubelet_socket = root / (spec.device_plugin_dir or "device-plugins") / "kubelet.sock"
-        self.socket = root / "plugins_registry" / (spec.file or f"{stem}-reg.sock")
-        self.endpoint = root / "plugins" / stem / _SERVICE_FILES[kind]
+        self.socket = root / "plugins_registry" / (spec.file or f"{stem}{uid}-reg.sock")
+        self._link = self.socket if "link-first" in spec.habits else None
+        if self._link:
+            self.socket = root / "plugins" / stem / "registration.sock"
+        self.endpoint = root / "plugins" / stem / f"{kind}{uid}.sock"
         if spec.route == "kubelet.sock":
             self.socket = self._kubelet_socket.parent / (spec.file or f"{stem}.sock")
             self.endpoint = self.socket
         elif spec.endpoint:
-            self.endpoint = root / spec.endpoint.removeprefix("unix://")
+            given = Path(spec.endpoint.removeprefix("unix://"))
+            self.endpoint = given if is_abstract(given) else root / given
         elif spec.shared or kind == "device":
             self.endpoint = self.socket
 
@@ -59,13 +65,26 @@ class FakePlugin:
 
     def start(self) -> Self:
         try:
+            if self._link:
+                self._link.parent.mkdir(parents=True, exist_ok=True)
+                self._link.unlink(missing_ok=True)
+                self._link.symlink_to(self.socket)
+                self._stopping.wait(0.3)
             for path in self._plan():
                 self._listen(path)
         except BaseException:
             self.stop()
             raise
         self._keeper.start()
+        if self._driver.is_connected:
+            self._publisher.start()
         return self
+
+    def publish(self, kubeconfig: str, cdi_root: str, node_name: str) -> None:
+        """Give these settings to a running DRA driver that has none. Other plugins ignore it."""
+        if self._spec.kind == "dra" and not (self._driver.is_connected or self._stopping.is_set()):
+            self._driver.connect(kubeconfig, cdi_root, node_name)
+            self._publisher.start()
 
     def stop(self) -> None:
         """Stop as on SIGTERM: remove the sockets."""
@@ -124,10 +143,14 @@ class FakePlugin:
         self._listeners[path] = Listener(path, self._plan()[path], habits)
 
     def _recreate_lost_sockets(self) -> bool:
-        lost = [path for path in self._listeners if path.parent.is_dir() and not path.exists()]
+        files = (path for path in self._listeners if not is_abstract(path))
+        lost = [path for path in files if path.parent.is_dir() and not path.exists()]
         for path in lost:
             self._listen(path)
         return bool(lost)
+
+    def _publish(self) -> None:
+        self._driver.keep_published(lambda: self.devices, self._stopping)
 
     def _keep(self) -> None:
         with suppress(OSError, RuntimeError):  # its directory went while it was binding
@@ -135,18 +158,33 @@ class FakePlugin:
                 self._keep_registering()
             elif "no-recreate" not in self._spec.habits:
                 while not self._stopping.wait(0.5):
-                    self._recreate_lost_sockets()
+                    if not self._recreate_lost_sockets():
+                        self._replace_socket_of_lost_stream()
         self._stopping.wait()
         for listener in self._listeners.values() if self._is_dead else ():
             listener.close()
 
+    def _replace_socket_of_lost_stream(self) -> None:
+        """In the registry, only a new socket makes a kubelet open the stream again.
+
+        A kubelet that is restarting comes back by itself, so the stream must stay lost a while.
+        """
+        streams = self._services.streams
+        if self._has_lost_stream() and not self._stopping.wait(0.5):
+            is_running = self._kubelet_socket.exists()
+            if is_running and self._services.streams == streams and self._has_lost_stream():
+                self._listen(self.socket)
+                self._services.is_stream_lost = False
+
     def _keep_registering(self) -> None:
-        """Register, and again whenever our socket is deleted: that is how a restart shows."""
+        """Register, and again whenever the kubelet deletes our socket or closes our stream."""
         habits, is_due = self._spec.habits, True
         if "no-wait-for-kubelet" in habits and not self._kubelet_socket.exists():
             return
         while not self._stopping.is_set():
-            # In this order: a starting kubelet deletes our socket before it makes its own.
+            # In this order, or we might offer a deleted socket. A kubelet that stops removes its
+            # socket and then ends the stream. One that starts deletes ours and then makes its own.
+            is_due = self._has_lost_stream() or is_due
             has_kubelet = self._kubelet_socket.exists()
             is_due = self._recreate_lost_sockets() or is_due
             if is_due and has_kubelet:
@@ -155,17 +193,27 @@ class FakePlugin:
                     return
             self._stopping.wait(0.02)
 
+    def _has_lost_stream(self) -> bool:
+        """An instance whose socket a successor has taken over stays quiet."""
+        listener = self._listeners.get(self.socket)
+        minds = listener and listener.is_in_place and "ignore-stream-end" not in self._spec.habits
+        return bool(minds) and self._services.is_stream_lost
+
     def _register(self) -> bool:
         spec = self._spec
+        self._services.is_stream_lost = False
         request = RegisterRequest(
             version=next(iter(spec.versions), ""),
             endpoint=self._advertised(self.socket.name),
             resource_name=spec.name,
         )
+        if "other-options" in spec.habits:
+            request.options.get_preferred_allocation_available = not spec.preferred_allocation
+        package = "deviceplugin" if "alpha-register" in spec.habits else "v1beta1"
         fresh = [("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(f"unix:{self._kubelet_socket}", fresh) as channel:
             method: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-            method = channel.unary_unary("/v1beta1.Registration/Register")
+            method = channel.unary_unary(f"/{package}.Registration/Register")
             call = method.future(request.SerializeToString(), timeout=60)
             while not call.done():
                 if self._stopping.wait(0.002):
@@ -174,7 +222,7 @@ class FakePlugin:
         if code in (grpc.StatusCode.OK, grpc.StatusCode.UNKNOWN):
             self._hear(code is grpc.StatusCode.OK, details or "")
             self._count_answer()
-        if code is grpc.StatusCode.UNKNOWN:
+        if code in (grpc.StatusCode.UNKNOWN, grpc.StatusCode.UNIMPLEMENTED):
             self._stopping.wait(1)
         return code is grpc.StatusCode.OK
 
@@ -203,8 +251,9 @@ class FakePlugin:
 
     def _end(self, *, unlink: bool) -> None:
         self._stopping.set()
-        if self._keeper.is_alive():
-            self._keeper.join()
+        for thread in (self._keeper, self._publisher):
+            if thread.is_alive():
+                thread.join()
         while self._listeners:
             _, listener = self._listeners.popitem()
             if unlink and not self._is_dead:

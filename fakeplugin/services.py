@@ -9,16 +9,21 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from fakeplugin.allocation import Allocator, Refused
+from fakeplugin.dra import Driver
 from fakeplugin.faults import is_delay
 from fakeplugin.spec import Spec
-from pluginwatcher._proto import csi, dra, registration
-from pluginwatcher._proto import deviceplugin as device
+from pluginwatcher.rpc.messages import csi, dra, registration
+from pluginwatcher.rpc.messages import deviceplugin as device
 
 _BAD_REPLIES: dict[str, Callable[[], bytes]] = {
     "garbage": lambda: b"\xff\xff\xff no protobuf",
     "invalid-utf8": lambda: b"\x0a\x02\xff\xfe",
     "oversized": lambda: registration.PluginInfo(name="x" * 5 * 2**20).SerializeToString(),
 }
+_HEALTH_SERVICES = ("v1alpha1.DRAResourceHealth", "v1.DRAResourceHealth")
+_HEALTH_PERIOD = 10
+"""A kubelet forgets a report after 30 s."""
 
 
 class Call(str):
@@ -41,12 +46,19 @@ class Services:
     def __init__(
         self,
         spec: Spec,
+        driver: Driver,
         record: Callable[[Call], None],
         on_verdict: Callable[[bool, str], None],
         on_answered: Callable[[], None],
     ) -> None:
         self.devices = spec.devices
+        self.streams = 0
+        """How many ListAndWatch calls there have been."""
+        self.is_stream_lost = False
+        """The caller has closed the latest one."""
         self._spec = spec
+        self._driver = driver
+        self._allocator = Allocator(spec)
         self._record = record
         self._on_verdict = on_verdict
         self._on_answered = on_answered
@@ -78,6 +90,7 @@ class Services:
 
     def _csi(self) -> list[grpc.GenericRpcHandler]:
         spec = self._spec
+        package = "csi.v0" if "csi-v0" in spec.habits else "csi.v1"
         name = spec.driver_name or spec.name
         identity = csi.GetPluginInfoResponse(name=name, vendor_version=spec.vendor_version)
         capabilities = csi.GetPluginCapabilitiesResponse()
@@ -88,12 +101,12 @@ class Services:
         if spec.topology:
             node.accessible_topology.segments.update(spec.topology)
         return self._service(
-            "csi.v1.Identity",
+            f"{package}.Identity",
             GetPluginInfo=(csi.GetPluginInfoRequest, lambda _: identity),
             GetPluginCapabilities=(csi.GetPluginCapabilitiesRequest, lambda _: capabilities),
             Probe=(csi.ProbeRequest, lambda _: csi.ProbeResponse()),
         ) + self._service(
-            "csi.v1.Node",
+            f"{package}.Node",
             NodeGetInfo=(csi.NodeGetInfoRequest, lambda _: node),
             NodeGetCapabilities=(
                 csi.NodeGetCapabilitiesRequest,
@@ -113,28 +126,27 @@ class Services:
             *self._service(
                 "v1beta1.DevicePlugin",
                 GetDevicePluginOptions=(device.Empty, lambda _: options),
-                GetPreferredAllocation=(device.PreferredAllocationRequest, _prefer_the_last),
-                Allocate=(device.AllocateRequest, _allocate),
+                GetPreferredAllocation=(device.PreferredAllocationRequest, self._allocator.prefer),
+                Allocate=(device.AllocateRequest, self._allocator.allocate),
                 PreStartContainer=(device.PreStartContainerRequest, lambda _: device.Empty()),
             ),
         ]
 
     def _dra(self) -> list[grpc.GenericRpcHandler]:
-        def prepare(request: dra.NodePrepareResourcesRequest) -> Message:
-            claims = {claim.uid: dra.NodePrepareResourceResponse() for claim in request.claims}
-            return dra.NodePrepareResourcesResponse(claims=claims)
-
-        def unprepare(request: dra.NodeUnprepareResourcesRequest) -> Message:
-            claims = {claim.uid: dra.NodeUnprepareResourceResponse() for claim in request.claims}
-            return dra.NodeUnprepareResourcesResponse(claims=claims)
-
-        return [
-            handler
+        services = (
+            f"k8s.io.kubelet.pkg.apis.dra.{version}"
+            if version.endswith(".DRAPlugin")
+            else "v1alpha3.Node"
             for version in self._spec.versions
+            if version not in _HEALTH_SERVICES
+        )
+        return [*map(self._watch_health, _HEALTH_SERVICES)] + [
+            handler
+            for service in dict.fromkeys(services)
             for handler in self._service(
-                f"k8s.io.kubelet.pkg.apis.dra.{version}",
-                NodePrepareResources=(dra.NodePrepareResourcesRequest, prepare),
-                NodeUnprepareResources=(dra.NodeUnprepareResourcesRequest, unprepare),
+                service,
+                NodePrepareResources=(dra.NodePrepareResourcesRequest, self._driver.prepare),
+                NodeUnprepareResources=(dra.NodeUnprepareResourcesRequest, self._driver.unprepare),
             )
         ]
 
@@ -149,7 +161,10 @@ class Services:
                     Call.of(name, MessageToDict(request, preserving_proto_field_name=True))
                 )
                 # A plugin hears its verdict even if it then fails the call.
-                reply = answer(request).SerializeToString()
+                try:
+                    reply = answer(request).SerializeToString()
+                except Refused as refusal:
+                    context.abort(grpc.StatusCode.UNKNOWN, str(refusal))
                 if name == "NotifyRegistrationStatus" and not context.add_callback(
                     self._on_answered
                 ):
@@ -163,20 +178,59 @@ class Services:
         return [grpc.method_handlers_generic_handler(service, {n: handler(n) for n in methods})]
 
     def _list_and_watch(self, _: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+        with self._news:
+            self.streams, self.is_stream_lost = self.streams + 1, False
+            number = self.streams
         self._record(Call.of("ListAndWatch", {}))
         if bad_reply := self._fault("ListAndWatch", context):
             yield bad_reply
         if "flooding-stream" in self._spec.habits:
-            yield from itertools.cycle([_listing(self.devices), _listing(self.devices[1:])])
-        context.add_callback(self._wake)
+            yield from itertools.cycle(
+                [self._listing(self.devices), self._listing(self.devices[1:])]
+            )
+        if "ending-stream" in self._spec.habits:
+            yield self._listing(self.devices)
+            return
+        context.add_callback(lambda: self._on_stream_closed(number))
         while context.is_active():
             sent = self.devices
-            yield _listing(sent)
-            if "ending-stream" in self._spec.habits:
-                return
+            yield self._listing(sent)
             with self._news:
                 while self.devices is sent and context.is_active():
                     self._news.wait()
+
+    def _listing(self, devices: Sequence[Sequence[str]]) -> bytes:
+        listed = [device.Device(ID=id_, health=health) for id_, health in devices]
+        for each in (each for each in listed if each.ID in self._spec.numa_nodes):
+            nodes = [device.NUMANode(ID=node) for node in self._spec.numa_nodes[each.ID]]
+            each.topology.CopyFrom(device.TopologyInfo(nodes=nodes))
+        return device.ListAndWatchResponse(devices=listed).SerializeToString()
+
+    def _on_stream_closed(self, number: int) -> None:
+        with self._news:
+            self.is_stream_lost = self.is_stream_lost or number == self.streams
+            self._news.notify_all()
+
+    def _watch_health(self, service: str) -> grpc.GenericRpcHandler:
+        """It serves only a health service that it lists."""
+
+        def watch(_: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+            self._record(Call.of("NodeWatchResources", {"service": service}))
+            if service not in self._spec.versions:
+                context.abort(grpc.StatusCode.UNIMPLEMENTED, f"{service} is not served")
+            if bad_reply := self._fault("NodeWatchResources", context):
+                yield bad_reply
+            context.add_callback(self._wake)
+            while context.is_active():
+                sent = self.devices
+                yield self._driver.health(sent).SerializeToString()
+                with self._news:
+                    if self.devices is sent and context.is_active():
+                        self._news.wait(_HEALTH_PERIOD)
+
+        stream: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
+        stream = {"NodeWatchResources": grpc.unary_stream_rpc_method_handler(watch)}
+        return grpc.method_handlers_generic_handler(service, stream)
 
     def _wake(self) -> None:
         with self._news:
@@ -198,28 +252,3 @@ class Services:
         elif effect in grpc.StatusCode.__members__:
             context.abort(grpc.StatusCode[effect], f"{method} fails on purpose")
         return None
-
-
-def _listing(devices: Sequence[Sequence[str]]) -> bytes:
-    listed = [device.Device(ID=id_, health=health) for id_, health in devices]
-    return device.ListAndWatchResponse(devices=listed).SerializeToString()
-
-
-def _prefer_the_last(request: device.PreferredAllocationRequest) -> Message:
-    reply = device.PreferredAllocationResponse()
-    for wish in request.container_requests:
-        ranked = [*wish.must_include_deviceIDs, *sorted(wish.available_deviceIDs, reverse=True)]
-        reply.container_responses.add(deviceIDs=list(dict.fromkeys(ranked))[: wish.allocation_size])
-    return reply
-
-
-def _allocate(request: device.AllocateRequest) -> Message:
-    reply = device.AllocateResponse()
-    for wish in request.container_requests:
-        granted = reply.container_responses.add(envs={"FAKE_DEVICES": ",".join(wish.devices_ids)})
-        granted.mounts.add(container_path="/opt/fake", host_path="/tmp", read_only=True)
-        for id_ in wish.devices_ids:
-            granted.devices.add(
-                container_path=f"/dev/{id_}", host_path="/dev/null", permissions="rw"
-            )
-    return reply

@@ -8,6 +8,8 @@ DEFAULTS: dict[str, dict[str, object]] = {
     "device": {"type": "DevicePlugin", "name": "example.com/fake", "versions": ["v1beta1"]},
     "dra": {"type": "DRAPlugin", "name": "fake.dra.example.com", "versions": ["v1.DRAPlugin"]},
 }
+IN_CLUSTER = "in-cluster"
+DRA_SETTINGS = ("kubeconfig", "cdi_root", "node_name")
 ROUTES = ("registry", "kubelet.sock", "none")
 
 
@@ -34,12 +36,21 @@ class Spec:
     max_volumes: int = 0
     topology: Mapping[str, str] = field(default_factory=dict)
     driver_name: str | None = None
-    """What GetPluginInfo reports, if not the name."""
+    """What GetPluginInfo or a ResourceSlice reports, if not the name."""
     vendor_version: str = "1.0.0"
 
     devices: Sequence[Sequence[str]] = (("dev-0", "Healthy"), ("dev-1", "Healthy"))
+    numa_nodes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The topology of some devices, by ID."""
     preferred_allocation: bool = False
     pre_start: bool = False
+
+    kubeconfig: str | None = None
+    """With this, cdi_root and node_name, a DRA driver publishes slices and writes CDI specs."""
+    cdi_root: str | None = None
+    node_name: str | None = None
+    pod_uid: str | None = None
+    """It goes into the names of a DRA driver's sockets, so that two instances can run."""
 
     call_faults: Mapping[str, str] = field(default_factory=dict)
     habits: frozenset[str] = frozenset()
