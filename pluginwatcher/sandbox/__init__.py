@@ -1,0 +1,1 @@
+"""One throwaway node: a root, a plugin manager, and pods that run on it."""

@@ -1,0 +1,153 @@
+"""Carries out one probe or hook in a running container, as a kubelet would."""
+
+import asyncio
+import os
+import socket
+import ssl
+from contextlib import ExitStack, closing, suppress
+from urllib.parse import quote as quote_url
+
+import grpc
+from google.protobuf.wrappers_pb2 import Int32Value, StringValue
+
+from pluginwatcher.host.process import Process
+from pluginwatcher.host.runtime.launch import Launch
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.podspec import LOCALHOST, POD_IP, Action, Container
+from pluginwatcher.model.text import printable, quote, quote_all
+from pluginwatcher.sandbox.runtime import Runtime
+
+_HEALTH, _SERVING = "/grpc.health.v1.Health/Check", 1
+
+
+async def perform(
+    action: Action, runtime: Runtime, container: Container, pid: int, timeout: float | None
+) -> str | None:
+    """Why it failed, or None. It may raise TimeoutError, or SetupError if it cannot be tried."""
+    if action.kind == "exec":
+        if container.is_stand_in and action.command[:1] != container.command[:1]:
+            # The upstream images hold nothing but their own program.
+            program = quote("".join(action.command[:1]))
+            raise SetupError(f"exec: {program}: executable file not found in $PATH")
+        return await _exec(runtime.launch_in(container, pid, action.command), timeout)
+    async with asyncio.timeout(timeout):
+        if action.kind == "sleep":
+            await asyncio.sleep(min(action.seconds, timings.LONGEST_SLEEP_HOOK))
+            return None
+        return await _connect(action, runtime)
+
+
+async def _connect(action: Action, runtime: Runtime) -> str | None:
+    is_local = action.host in (*LOCALHOST, "0.0.0.0")
+    address = "127.0.0.1" if is_local else POD_IP
+    dial = f"dial tcp {address}:{action.port}: connect"
+    if is_local and not runtime.has_host_network:
+        return f"{dial}: connection refused; without hostNetwork, {action.host} is not the pod"
+    try:
+        connection = await _dial(runtime, address, action.port)
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno or 0) if isinstance(error, OSError) else "invalid port"
+        with suppress(OSError, OverflowError), await _dial(runtime, "127.0.0.1", action.port):
+            reason += "; it listens only on 127.0.0.1, but a kubelet dials the pod's address"
+        return f"{dial}: {reason.lower()}"
+    with connection:
+        if action.kind == "tcpSocket":
+            return None
+        try:
+            return await (_http_get if action.kind == "httpGet" else _grpc)(action, connection)
+        except (OSError, ValueError) as error:
+            return printable(f"no valid answer from port {action.port}: {error}")
+
+
+async def _dial(runtime: Runtime, address: str, port: int) -> socket.socket:
+    try:
+        connection = await runtime.tcp_socket()
+    except OSError as error:
+        raise SetupError(f"cannot make a socket: {error.strerror}") from None
+    with ExitStack() as undo:
+        undo.enter_context(connection).setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, (address, port))
+        undo.pop_all()
+    return connection
+
+
+async def _exec(launch: Launch, timeout: float | None) -> str | None:
+    process = Process(launch)
+    try:
+        await process.started()  # the time that we take to start it is not the pod's
+        if code := await asyncio.wait_for(process.ended(), timeout):
+            output = " ".join(process.last_lines(3))
+            return f"command {quote_all(launch.command)} exited with {code}: {output}".rstrip(": ")
+        return None
+    finally:
+        await process.end()
+
+
+async def _http_get(action: Action, connection: socket.socket) -> str | None:
+    context = None
+    if action.scheme == "HTTPS":  # a kubelet checks no certificate
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    usual = {
+        "Host": f"{action.host or POD_IP}:{action.port}",
+        "User-Agent": "kube-probe",
+        "Accept": "*/*",
+    }
+    given = {name.title() for name, _ in action.headers}
+    headers = [*(each for each in usual.items() if each[0] not in given), *action.headers]
+    path = quote_url(f"/{action.path.removeprefix('/')}", safe="/?&=%:,+@")
+    lines = [f"GET {path} HTTP/1.1", *map(": ".join, headers), "Connection: close", "", ""]
+    reader, writer = await asyncio.open_connection(
+        sock=connection.dup(), ssl=context, server_hostname="" if context else None
+    )
+    try:
+        writer.write("\r\n".join(lines).encode())
+        version, _, rest = (await reader.readline()).partition(b" ")
+        if not version.startswith(b"HTTP/"):
+            raise ValueError("it is not HTTP")
+        status = int(rest[:3])
+        # A server may log an error if we hang up while it writes.
+        while (await reader.readline()).strip():
+            pass
+    finally:
+        writer.transport.abort()
+    return None if 200 <= status < 400 else f"HTTP probe failed with statuscode: {status}"
+
+
+async def _grpc(action: Action, connection: socket.socket) -> str | None:
+    """Call Health.Check. grpcio cannot take over a socket, so it dials a relay to this one."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("")  # an abstract name that the kernel chooses
+        listener.listen()
+        listener.setblocking(False)
+        address = f"unix-abstract:{listener.getsockname()[1:].decode()}"
+        options = [("grpc.default_authority", f"{POD_IP}:{action.port}")]
+        async with asyncio.TaskGroup() as tasks, grpc.aio.insecure_channel(address, options) as to:
+            relay = tasks.create_task(_relay(listener, connection))
+            # The health messages have the same encoding as these two wrappers.
+            check = to.unary_unary(_HEALTH, StringValue.SerializeToString, Int32Value.FromString)
+            try:
+                reply = await check(StringValue(value=action.path))
+            except grpc.aio.AioRpcError as error:
+                return printable(f"health rpc probe failed: {error.code().name}: {error.details()}")
+            finally:
+                relay.cancel()
+    status = reply.value if reply else 0  # grpcio gives None for what it cannot decode
+    return None if status == _SERVING else f"service unhealthy (responded with status {status})"
+
+
+async def _relay(listener: socket.socket, server: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def copy(source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError):
+            while data := await loop.sock_recv(source, 65536):
+                await loop.sock_sendall(sink, data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    with suppress(OSError), closing((await loop.sock_accept(listener))[0]) as client:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(copy(client, server))
+            tasks.create_task(copy(server, client))

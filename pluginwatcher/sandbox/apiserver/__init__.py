@@ -1,0 +1,1 @@
+"""The sandbox's API server: a small test double, or a way through to a real one."""

@@ -1,0 +1,65 @@
+"""Makes a pod of a bare command and its sidecars."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from pluginwatcher.host.command import Command, Placeholders, asks_for_api, kubelet_directories
+from pluginwatcher.host.layout import CDI_DIRECTORIES, Layout
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.podspec import Container, Isolation, PodSpec, Volume, VolumeMount
+from pluginwatcher.model.text import quote
+
+
+def bare_pod(
+    command: Command,
+    layout: Layout,
+    *,
+    sidecars: Iterable[Command] = (),
+    env: Mapping[str, str] | None = None,
+    isolation: Isolation = "none",
+    node_name: str = "node-1",
+    gives_api: bool = False,
+) -> PodSpec:
+    """A new pod, with a UID of its own. Its first container is named after the program.
+
+    It gets the API server if it uses {kubeconfig}, or with `gives_api`.
+    """
+    given = (command, *sidecars)
+    has_api = gives_api or asks_for_api(given, env)
+    values = Placeholders.of(layout, node_name, on_node=isolation != "none", has_api=has_api)
+    commands = [values.words(each) for each in given]
+    containers = [
+        Container(
+            name=f"sidecar {index}" if index else os.path.basename(words[0]),
+            command=tuple(words),
+            env=values.environment(env),
+        )
+        for index, words in enumerate(commands)
+    ]
+    if isolation == "containers":
+        containers = [_isolated(container, layout) for container in containers]
+    return PodSpec(
+        is_bare_command=True,
+        containers=tuple(containers),
+        uid=values.values["pod_uid"],
+        isolation=isolation,
+        api="kubeconfig" if has_api else "none",
+    )
+
+
+def _isolated(container: Container, layout: Layout) -> Container:
+    """The same program in the same directory, with the node's directories as its volumes."""
+    program = container.command[0]
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise SetupError(f"cannot run {quote(program)}: the working directory is gone") from None
+    paths = [*(path for _, path, _ in kubelet_directories(layout)), *CDI_DIRECTORIES]
+    mounts = (VolumeMount(volume=Volume(name=path, host_path=path), path=path) for path in paths)
+    return replace(
+        container,
+        env={"PYTHONUNBUFFERED": "1", "PATH": os.pathsep.join(os.get_exec_path()), **container.env},
+        working_dir=cwd,
+        mounts=tuple(mounts),
+    )

@@ -1,0 +1,1 @@
+"""Container images: from an archive to a directory in the user's cache."""

@@ -1,0 +1,196 @@
+"""Applies an image's layers one over another, and writes the result as a directory.
+
+The tree is built in memory, and a file's content waits under a number until the last layer is in.
+So no name or link from a layer is ever resolved by the kernel, and none can lead outside.
+"""
+
+import hashlib
+import io
+import os
+import posixpath
+import shutil
+import tarfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO
+
+from pluginwatcher.host.layout import MAX_LINKS
+from pluginwatcher.model.text import quote
+
+MAX_BYTES = 16 * 2**30
+MAX_ENTRIES = 500_000
+MAX_DEPTH = 200
+MAX_HEADER_BYTES = 4 * 2**20
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+
+
+class ImageError(Exception):
+    """What is wrong with an archive, worded to follow its name."""
+
+
+def require_room(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ImageError(f"it unpacks to more than the limit of {MAX_BYTES / 2**30:g} GiB")
+
+
+def require_few(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise ImageError(f"it has more than the limit of {MAX_ENTRIES:,} files")
+
+
+@dataclass
+class _Entry:
+    """A directory, unless it has content or a link."""
+
+    layer: int
+    """The last layer that wrote it or, for a directory, anything under it."""
+    mode: int = 0o755
+    children: dict[str, "_Entry"] = field(default_factory=dict)
+    content: Path | None = None
+    link: str | None = None
+
+    @property
+    def is_directory(self) -> bool:
+        return self.content is None and self.link is None
+
+
+class _Reader(io.RawIOBase):
+    """Digests a layer as it is read, and keeps tarfile from reading a huge header into memory."""
+
+    def __init__(self, stream: IO[bytes], algorithm: str) -> None:
+        self.hash = hashlib.new(algorithm)
+        self.size = 0
+        self._stream = stream
+        self._end = MAX_HEADER_BYTES
+        # Go reads a layer that lacks its closing blocks, so some builders leave them out.
+        self._padding = io.BytesIO(bytes(3 * tarfile.BLOCKSIZE))
+
+    def expect(self, size: int) -> None:
+        self._end = self.size + size + MAX_HEADER_BYTES
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._stream.read(size)
+        self.hash.update(data)
+        self.size += len(data)
+        if self.size > self._end:
+            limit = f"{MAX_HEADER_BYTES // 2**20} MiB"
+            raise ImageError(f"a layer is no tar file, or has a header over the limit of {limit}")
+        return data or self._padding.read(size)
+
+
+class Tree:
+    def __init__(self, scratch: Path) -> None:
+        """`scratch` is an empty directory, on the file system that the tree will be written to."""
+        self._scratch = scratch
+        self._root = _Entry(0)
+        self._layer = self._entries = self._read = self._written = 0
+
+    def apply(self, layer: IO[bytes], digest: str) -> None:
+        """Add an uncompressed layer, which must have this digest."""
+        self._layer += 1
+        algorithm, _, expected = digest.partition(":")
+        reader = _Reader(layer, algorithm)
+        with tarfile.open(fileobj=reader, mode="r|", bufsize=2**16) as tar:
+            for member in tar:
+                self._count()
+                self._written += max(member.size, 0)
+                require_room(max(self._written, self._read + reader.size))
+                reader.expect(member.size)
+                self._add(tar, member)
+        while reader.read(2**16):
+            pass
+        self._read += reader.size
+        if reader.hash.hexdigest() != expected:
+            raise ImageError(f"it is damaged: layer {self._layer} does not match its digest")
+
+    def write(self, path: Path) -> None:
+        _write(self._root, path)
+
+    def _count(self) -> None:
+        self._entries += 1
+        require_few(self._entries)
+
+    def _add(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> None:
+        parent, name = self._locate(member.name)
+        if not name:
+            return
+        if name.startswith(_WHITEOUT):
+            for hidden in [*parent.children] if name == _OPAQUE else [name.removeprefix(_WHITEOUT)]:
+                self._hide(parent, hidden)
+        elif member.isdir():
+            # A container's root may enter any directory, and the cache must be easy to delete.
+            self._directory(parent, name).mode = member.mode & 0o1777 | 0o700
+        elif member.issym():
+            parent.children[name] = _Entry(self._layer, link=member.linkname)
+        elif member.islnk():
+            directory, target = self._locate(member.linkname)
+            if not (original := directory.children.get(target)) or original.is_directory:
+                link = f"{quote(member.name)} is a hard link to {quote(member.linkname)}"
+                raise ImageError(f"{link}, which is no file of the image")
+            parent.children[name] = replace(original, layer=self._layer)
+        elif source := tar.extractfile(member):
+            content = self._scratch / str(self._entries)
+            with source, content.open("xb") as copy:
+                shutil.copyfileobj(source, copy)
+            content.chmod(member.mode & 0o777 | 0o400)
+            # Python trusts a compiled module only if its source has the time that it remembers.
+            os.utime(content, (member.mtime, member.mtime))
+            parent.children[name] = _Entry(self._layer, content=content)
+        else:
+            # Only root can make a device node, and a container gets its own /dev in any case.
+            parent.children.pop(name, None)
+
+    def _locate(self, path: str) -> tuple[_Entry, str]:
+        """A path's directory, made if missing, and its last part. Links stay inside the tree."""
+        *parts, name = posixpath.normpath(f"/{path}").split("/")
+        ahead, trail, links = parts[::-1], [self._root], 0
+        while ahead:
+            part = ahead.pop()
+            entry = trail[-1].children.get(part)
+            is_new_file = entry and entry.layer == self._layer and not entry.is_directory
+            if is_new_file and name.startswith(_WHITEOUT):
+                # Some builders replace a directory, and then white out what it used to hold.
+                return self._root, ""
+            if part == "..":
+                trail = trail[:-1] or trail
+            elif entry and entry.link is not None:
+                if (links := links + 1) > MAX_LINKS:
+                    raise ImageError(f"{quote(path)} lies behind a loop of links")
+                trail = trail[:1] if entry.link.startswith("/") else trail
+                ahead += reversed(entry.link.split("/"))
+            elif part not in ("", "."):
+                if entry is None:
+                    self._count()
+                trail.append(self._directory(trail[-1], part))
+                if len(trail) > MAX_DEPTH:
+                    raise ImageError(f"{quote(path)} is past the limit of {MAX_DEPTH} levels")
+        return trail[-1], name
+
+    def _directory(self, parent: _Entry, name: str) -> _Entry:
+        entry = parent.children.get(name)
+        if entry is None or not entry.is_directory:
+            entry = parent.children[name] = _Entry(self._layer)
+        entry.layer = self._layer
+        return entry
+
+    def _hide(self, parent: _Entry, name: str) -> None:
+        """Remove what earlier layers put there. A whiteout spares its own layer, in any order."""
+        if entry := parent.children.get(name):
+            if entry.layer < self._layer:
+                del parent.children[name]
+            else:
+                for child in [*entry.children]:
+                    self._hide(entry, child)
+
+
+def _write(entry: _Entry, path: Path) -> None:
+    # Each of these calls fails if the path exists, so none follows a link.
+    if entry.link is not None:
+        os.symlink(entry.link, path)
+    elif entry.content:
+        os.link(entry.content, path)
+    else:
+        path.mkdir()
+        path.chmod(entry.mode)
+        for name, child in entry.children.items():
+            _write(child, path / name)

@@ -1,0 +1,144 @@
+"""Gives each container of a manifest's pod a program, or leaves it out.
+
+A program comes from this machine, from an image archive, or is a stand-in for a stock sidecar.
+In the pod that results, `command` and `args` together are all of a container's command line.
+"""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.podspec import Action, Container, PodSpec
+from pluginwatcher.model.sidecars import Sidecar
+from pluginwatcher.model.text import printable, quote, quote_all
+from pluginwatcher.sandbox.manifest_pod import needed_containers
+from pluginwatcher.sandbox.manifest_pod.assignment import Assignment, map_actions
+from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
+
+if TYPE_CHECKING:
+    from pluginwatcher.sandbox.images.cache import Image
+
+Loader = Callable[[File, str], "Image"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Programs:
+    pod: PodSpec
+    stand_ins: Mapping[str, Sidecar]
+    """By the name of the container that each one plays."""
+    left_out: tuple[str, ...]
+    dialled_sockets: tuple[str, ...]
+    """Where each registrar expects its driver, unless that differs from pod to pod."""
+    notes: tuple[str, ...]
+    """A sentence for each hook or probe that is left out, and for each guess."""
+
+
+def load_image(archive: File, name: str) -> "Image":
+    # Imported only here, as it needs compression modules that some builds of Python lack.
+    from pluginwatcher.sandbox.images import cache
+
+    return cache.load_image(archive, name)
+
+
+def assign_programs(
+    pod: PodSpec,
+    *,
+    exec: Mapping[str, Program] | None = None,
+    images: Mapping[str, File] | None = None,
+    without: Iterable[str] = (),
+    load: Loader = load_image,
+) -> Programs:
+    """The pod as it can run here. It may have to unpack images, so it can take a while."""
+    exec, images = exec or {}, images or {}
+    unwanted = {without} if isinstance(without, str) else set(without)
+    _require_known(pod, {"--exec": exec, "--image": images, "--without": unwanted})
+    given = {*exec, *images}
+    if both := given & unwanted:
+        raise SetupError(f"the container {quote(min(both))} has a program, and is in --without")
+    stand_ins = {
+        each.name: sidecar
+        for each in pod.containers
+        if each.name not in given | unwanted and (sidecar := needed_containers.stock_sidecar(each))
+    }
+    kept = [each for each in pod.containers if each.name in given or each.name in stand_ins]
+    left_out = [each for each in pod.containers if each not in kept]
+    _require_needed(pod, kept, given, unwanted)
+
+    notes: list[str] = []
+    containers = []
+    for container in kept:
+        assignment = Assignment(_without_unanswered(container, kept, left_out, notes), notes)
+        if sidecar := stand_ins.get(container.name):
+            containers.append(assignment.stand_in(sidecar))
+        else:
+            archive = images.get(container.name)
+            image = None if archive is None else load(archive, container.image)
+            containers.append(assignment.given(exec.get(container.name), image))
+    return Programs(
+        pod=replace(pod, containers=tuple(containers)),
+        stand_ins=stand_ins,
+        left_out=tuple(each.name for each in left_out),
+        dialled_sockets=tuple(
+            each for each in needed_containers.dialled_sockets(pod) if pod.uid not in each
+        ),
+        notes=tuple(notes),
+    )
+
+
+def _require_known(pod: PodSpec, flags: Mapping[str, Iterable[str]]) -> None:
+    names = [each.name for each in pod.containers]
+    for flag, given in flags.items():
+        if unknown := sorted(set(given) - set(names)):
+            raise SetupError(
+                f"{flag} names the container {quote(unknown[0])}, "
+                f"but the pod has only {printable(', '.join(names))}"
+            )
+
+
+def _require_needed(
+    pod: PodSpec, kept: Sequence[Container], given: set[str], unwanted: set[str]
+) -> None:
+    """The user may leave out a container that seems needed, so long as some program is left."""
+    settled = given | unwanted
+    lacking = {
+        need.containers[0].name: need.role
+        for need in (*needed_containers.plugin_needs(pod), *needed_containers.init_needs(pod, kept))
+        if need.containers and not any(each.name in settled for each in need.containers)
+    }
+    if lacking:
+        names = [shlex.quote(printable(name)) for name in lacking]
+        said = "; ".join(f"{quote(name)} {printable(role)}" for name, role in lacking.items())
+        way_out = (
+            ". To try the pod without one, use --without CONTAINER"
+            if given or len(names) > 1
+            else ""
+        )
+        raise SetupError(
+            f"a container that is needed has no program: {said}. Add "
+            f"{' '.join(f'--exec {name}=PROGRAM' for name in names)} or "
+            f"{' '.join(f'--image {name}=ARCHIVE' for name in names)}{way_out}"
+        )
+    if not any(each.name in given and each.role != "init" for each in kept):
+        raise SetupError(
+            "no container that could be the plugin has a program. Add --exec CONTAINER=PROGRAM or "
+            f"--image CONTAINER=ARCHIVE for one of {quote_all(c.name for c in pod.containers)}"
+        )
+
+
+def _without_unanswered(
+    container: Container, kept: Sequence[Container], left_out: Sequence[Container], notes: list[str]
+) -> Container:
+    """Containers share their ports, so a probe may be answered by one that is left out."""
+
+    def answered(action: Action, what: str) -> Action | None:
+        if not action.port or any(needed_containers.may_serve(each, action.port) for each in kept):
+            return action
+        for other in left_out:
+            if other.role != "init" and needed_containers.is_likely_to_serve(other, action.port):
+                notes.append(f"{what} is left out with {other.name}, which would answer it.")
+                return None
+        return action
+
+    return map_actions(container, answered)

@@ -1,0 +1,85 @@
+"""A manifest's workload with a program for each container, from which any number of pods come."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import cast
+
+from pluginwatcher.host.layout import DEFAULT_ROOT
+from pluginwatcher.kube.manifest import Manifests
+from pluginwatcher.kube.manifest.objects import automounts_token, objects_for
+from pluginwatcher.kube.manifest.pod import pod_spec
+from pluginwatcher.kube.manifest.workloads import Workload
+from pluginwatcher.model.podspec import API_HOST, API_PORT, Container, Placement, PodSpec
+from pluginwatcher.model.text import printable
+from pluginwatcher.sandbox.apiserver.access import is_provided
+from pluginwatcher.sandbox.manifest_pod.local_program import File, Program, split_program
+from pluginwatcher.sandbox.manifest_pod.placeholders import PodPlaceholders
+from pluginwatcher.sandbox.manifest_pod.programs import (
+    Loader,
+    Programs,
+    assign_programs,
+    load_image,
+)
+
+_SERVICE_ENV = {"KUBERNETES_SERVICE_HOST": API_HOST, "KUBERNETES_SERVICE_PORT": str(API_PORT)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class PodTemplate:
+    manifests: Manifests
+    workload: Workload
+    placement: Placement
+    kubelet_root: str = DEFAULT_ROOT
+    exec: Mapping[str, Program] = field(default_factory=dict)
+    images: Mapping[str, File] = field(default_factory=dict)
+    without: Iterable[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Added to each container that is not a stand-in."""
+    load: Loader = field(default_factory=lambda: cast(Loader, cache(load_image)))
+    """Reads each archive once, since it may be compressed, or a pipe."""
+
+    def programs(self) -> Programs:
+        """A new pod, with a UID of its own. The first call may have to unpack images."""
+        placement = replace(self.placement, uid=str(uuid.uuid4()), service_env=_SERVICE_ENV)
+        pod = pod_spec(self.workload, self.manifests, placement)
+        fill = PodPlaceholders(pod, placement.node_name, self.kubelet_root).fill
+        exec = dict(self.exec)
+        for each in (each for each in pod.containers if each.name in exec):
+            exec[each.name] = [fill(word, each) for word in split_program(exec[each.name])]
+        programs = assign_programs(
+            pod, exec=exec, images=self.images, without=self.without, load=self.load
+        )
+
+        def with_env(container: Container) -> Container:
+            added = {name: fill(str(value), container) for name, value in self.env.items()}
+            return replace(container, env={**container.env, **added})
+
+        containers = tuple(c if c.is_stand_in else with_env(c) for c in programs.pod.containers)
+        return replace(programs, pod=replace(programs.pod, containers=containers))
+
+    def new_pod(self) -> PodSpec:
+        pod = self.programs().pod
+        return replace(
+            pod,
+            api="in-cluster",
+            automounts_token=automounts_token(self.workload, self.manifests),
+            objects=lambda: objects_for(pod, self.workload, self.manifests, self.placement),
+        )
+
+
+def notes_on(programs: Programs) -> tuple[str, ...]:
+    """A sentence for each way in which the pod is not what a node would run."""
+    notes = [
+        f"The container {name} is played by our stand-in for {sidecar.program}."
+        for name, sidecar in programs.stand_ins.items()
+    ]
+    notes += [f"The container {name} is left out." for name in programs.left_out]
+    notes += [
+        f"The container {container.name} runs without {absent}, which the input does not hold."
+        for container in programs.pod.containers
+        for absent in container.absent
+        if not (absent.optional or absent.refusal or is_provided(absent))
+    ]
+    return tuple(map(printable, [*notes, *programs.notes]))

@@ -1,0 +1,218 @@
+"""Runs a PodSpec as a kubelet would: volumes, init containers in order, then all the others."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import TypeVar
+
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.tasks import cancel, uninterrupted
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.podspec import PodSpec
+from pluginwatcher.model.text import printable
+from pluginwatcher.sandbox.container import ContainerRunner, Exit, PodEvent, Reason
+from pluginwatcher.sandbox.runtime import ContainerRuntime, Runtime
+from pluginwatcher.sandbox.volumes import FailedMount
+
+__all__ = ["Exit", "Pod", "PodEvent"]
+
+T = TypeVar("T")
+Listen = Callable[[socket.socket], AbstractAsyncContextManager[None]]
+
+
+class Pod:
+    """`on_change` is called on the loop whenever one of the public attributes has changed."""
+
+    def __init__(
+        self,
+        spec: PodSpec,
+        layout: Layout,
+        on_change: Callable[[], None],
+        listen: Listen | None = None,
+    ) -> None:
+        """`listen` serves the API on a socket of the pod's network, for as long as it runs."""
+        self._listen, self._listening = listen, AsyncExitStack()
+        self.spec = spec
+        self.is_running = False
+        self.started_at = 0.0
+        self.exits: list[Exit] = []
+        """Since start(), those that we did not ask for."""
+        self.events: list[PodEvent] = []
+        """Since start(), without repeats."""
+        self.failure: SetupError | None = None
+        """Why we could not go on after start() had returned. Nothing is restarted after it."""
+        self._on_change = on_change
+        has_containers = spec.isolation == "containers"
+        self._runtime = (ContainerRuntime if has_containers else Runtime)(spec, layout)
+        self._runners = [
+            ContainerRunner(container, self._runtime, spec.grace_period, self._note, on_change)
+            for container in spec.containers
+        ]
+        self._main = [runner for runner in self._runners if runner.container.role == "main"]
+        self._task: asyncio.Task[None] | None = None
+        self._is_under_way = asyncio.Event()
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether every container runs, and has passed each of its probes once."""
+        lasting = (runner for runner in self._runners if runner.container.role != "init")
+        return self.is_running and all(runner.is_ready for runner in lasting)
+
+    @property
+    def is_failing_a_probe(self) -> bool:
+        return any(runner.failed_probes for runner in self._runners)
+
+    @property
+    def last_exits(self) -> list[Exit]:
+        """How its containers ended on SIGTERM."""
+        return [runner.last_exit for runner in self._runners if runner.last_exit]
+
+    @property
+    def waiting_for(self) -> str | None:
+        """The init container or native sidecar that keeps the others from starting."""
+        started = [runner for runner in self._runners if runner.process]
+        return started[-1].container.name if started and started[-1] not in self._main else None
+
+    def why_not_ready(self) -> dict[str, str]:
+        lasting = (runner for runner in self._runners if runner.container.role != "init")
+        return {r.container.name: r.evidence or "no answer yet" for r in lasting if not r.is_ready}
+
+    async def start(self) -> None:
+        """Return once the first programs run, or a volume has failed and is being retried."""
+        await self.kill()
+        self.started_at = asyncio.get_running_loop().time()
+        self.exits.clear()
+        self.events.clear()
+        self.failure, self.is_running = None, True
+        self._is_under_way.clear()
+        self._task = asyncio.create_task(self._run())
+        await self._is_under_way.wait()
+        if self.failure:
+            await self.kill()
+            raise self.failure
+
+    async def terminate(self, grace: float) -> list[str]:
+        """Run preStop, send SIGTERM, then SIGKILL. Return the containers that needed SIGKILL."""
+        await self._stop_restarting()
+        stops = {}
+        async with asyncio.TaskGroup() as tasks:
+            for runner in self._main:
+                stops[runner.container.name] = tasks.create_task(runner.terminate(grace))
+        stubborn = [name for name, stop in stops.items() if stop.result()]
+        # Native sidecars outlive the others, and end in the reverse of their order.
+        for runner in reversed(self._runners):
+            if runner not in self._main and await runner.terminate(grace):
+                stubborn.append(runner.container.name)
+        await self.kill()
+        return stubborn
+
+    async def kill(self) -> None:
+        await uninterrupted(self._kill())
+
+    async def close(self) -> None:
+        await self.kill()
+        self._runtime.remove()
+
+    def last_output(self) -> list[str]:
+        # In a manifest's pod, the first container need not be the plugin.
+        unnamed = [runner for runner in self._main[:1] if not runner.container.image]
+        return [
+            line if runner in unnamed else f"[{printable(runner.container.name)}] {line}"
+            for runner in self._runners
+            for line in runner.last_output()
+        ]
+
+    def process_ids(self) -> list[int]:
+        return [
+            pid for runner in self._runners if runner.process and (pid := runner.process.pid_now)
+        ]
+
+    def tcp_ports(self) -> set[int]:
+        """The ports on which its processes listen."""
+        processes = filter(None, (runner.process for runner in self._runners))
+        return {port for process in processes for port in process.tcp_ports()}
+
+    async def _stop_restarting(self) -> None:
+        self.is_running = False
+        await cancel(task := self._task)
+        self._task = None
+        if task and not task.cancelled():
+            task.result()
+
+    async def _kill(self) -> None:
+        await self._stop_restarting()
+        await asyncio.gather(*(runner.kill() for runner in self._runners))
+        await self._listening.aclose()
+        await self._runtime.stop()
+
+    async def _run(self) -> None:
+        try:
+            await self._despite_failed_mounts(self._runtime.start)
+            if self._listen:
+                await self._serve_api(self._listen)
+            async with asyncio.TaskGroup() as tasks:
+                for runner in self._runners:
+                    runner.has_started.clear()
+                    if runner.container.role == "init":
+                        await self._spawn([runner])
+                        await self._restart_at_exit(runner)
+                    elif runner.container.role == "native sidecar":
+                        await self._spawn([runner])
+                        tasks.create_task(self._restart_at_exit(runner))
+                        await runner.has_started.wait()
+                await self._spawn(self._main)
+                for runner in self._main:
+                    tasks.create_task(self._restart_at_exit(runner))
+        except* SetupError as errors:
+            self.failure = next(each for each in errors.exceptions if isinstance(each, SetupError))
+            self._on_change()
+        finally:
+            self._is_under_way.set()
+
+    async def _serve_api(self, listen: Listen) -> None:
+        try:
+            await self._listening.enter_async_context(listen(await self._runtime.tcp_socket()))
+        except OSError as error:
+            raise SetupError(f"cannot serve the API in the pod: {error.strerror}") from None
+
+    async def _spawn(self, runners: list[ContainerRunner]) -> None:
+        """Start these side by side. What a kubelet would never create keeps the pod waiting."""
+        for container in (runner.container for runner in runners):
+            if refusal := next((each.refusal for each in container.absent if each.refusal), ""):
+                self._note("Failed", container.name, refusal)
+                self._is_under_way.set()
+                await asyncio.Future()
+        # The stand-ins wait for the driver anyway, and their imports would hold it up.
+        runners = sorted(runners, key=lambda each: each.container.is_stand_in)
+        processes = [await self._despite_failed_mounts(runner.spawn) for runner in runners]
+        for process in processes:
+            await process.started()
+        self._is_under_way.set()
+
+    async def _despite_failed_mounts(self, attempt: Callable[[], T]) -> T:
+        while True:
+            try:
+                return attempt()
+            except FailedMount as failure:
+                self._note("FailedMount", "", str(failure))
+            except OSError as error:
+                raise SetupError(f"cannot start the pod: {error.strerror}") from None
+            self._is_under_way.set()
+            await asyncio.sleep(timings.RESTART_STEP)
+
+    async def _restart_at_exit(self, runner: ContainerRunner) -> None:
+        """Keep a container running, or an init container until it has succeeded."""
+        while (ended := await runner.watch()).code or runner.container.role != "init":
+            self.exits.append(ended)
+            self._on_change()
+            pause = timings.RESTART_STEP * len(self.exits)
+            await asyncio.sleep(min(pause, timings.LONGEST_RESTART_PAUSE))
+            await self._spawn([runner])
+
+    def _note(self, reason: Reason, container: str, message: str) -> None:
+        what = (reason, container, printable(message))
+        if all(what != (each.reason, each.container, each.message) for each in self.events):
+            self.events.append(PodEvent(*what, asyncio.get_running_loop().time()))
+            self._on_change()

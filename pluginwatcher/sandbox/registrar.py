@@ -1,0 +1,169 @@
+"""Plays node-driver-registrar for a CSI driver that comes with no manifest and no registrar.
+
+Like the real one, it asks the driver's name once, offers the version 1.0.0, and starts afresh
+with a new socket after a refusal. It gives way to a driver that turns out to register itself.
+"""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from pluginwatcher.host.sockets import Identity, identify, knock
+from pluginwatcher.host.tasks import cancel
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import Refusal, SetupError, Shortage
+from pluginwatcher.model.events import Call, Event
+from pluginwatcher.model.plugin import CSI
+from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.rpc.connection import CallError, Connection, Method
+from pluginwatcher.rpc.dialing import dial_path
+from pluginwatcher.rpc.messages.csi import GetPluginInfoResponse
+from pluginwatcher.rpc.messages.registration import PluginInfo, RegistrationStatus
+from pluginwatcher.rpc.serving import serve
+from pluginwatcher.sandbox.sandbox import Sandbox
+
+GET_PLUGIN_INFO = Method(
+    "/csi.v1.Identity/GetPluginInfo", GetPluginInfoResponse, "getplugininfo-failed"
+)
+
+
+class StandIn:
+    def __init__(
+        self, sandbox: Sandbox, candidates: Callable[[], list[str]], *, grace: float, in_pod: bool
+    ) -> None:
+        """A driver at one of the candidate sockets has `grace` seconds to register by itself.
+
+        With in_pod, the sandbox has only one plugin. Any other socket is then the driver's own
+        registrar, and we outlive a driver that dies, as a container of its pod would.
+        """
+        self.socket: str | None = None
+        """Our registration socket, once there has been one."""
+        self.problem: Finding | None = None
+        """Why the real registrar would exit without making a socket."""
+        self.has_met_other_service = False
+        self.calls: list[Call] = []
+        self.is_displaced = False
+        self._sandbox = sandbox
+        self._candidates = candidates
+        self.grace = grace
+        self._in_pod = in_pod
+        self._task: asyncio.Task[None] | None = None
+        self._ours: Identity | None = None
+        self._claimed: set[str] = set()
+        """The endpoints and CSI names that others have registered."""
+        self._driver: set[str] = set()
+        self._leave = asyncio.Event()
+        sandbox.kubelet.subscribe(self._on_event)
+
+    @property
+    def is_playing(self) -> bool:
+        return self.socket is not None and not self.is_displaced
+
+    def start(self) -> Self:
+        self._task = self._task or asyncio.create_task(self._run())
+        return self
+
+    async def stop(self) -> None:
+        task, self._task = self._task, None
+        await cancel(task)
+        if task and not task.cancelled():
+            task.result()
+
+    async def _run(self) -> None:
+        pause = timings.RESTART_STEP
+        while not self.is_displaced:
+            if not self._endpoints():
+                await asyncio.sleep(timings.SANDBOX_POLL)
+                continue
+            await asyncio.sleep(0 if self.socket or self.problem else self.grace)
+            # A guess must not keep the socket that we asked for waiting.
+            for endpoint in sorted(self._endpoints(), key=self._is_guess):
+                await self._stand_in(endpoint)
+            await asyncio.sleep(pause if self._endpoints() else 0)
+            pause = min(2 * pause, timings.LONGEST_RESTART_PAUSE)
+
+    def _is_guess(self, endpoint: str) -> bool:
+        layout = self._sandbox.layout
+        places = filter(None, (layout.root, layout.other_host_paths))
+        is_in_sandbox = any(endpoint.startswith(f"{place}/") for place in places)
+        return is_in_sandbox and endpoint != str(layout.csi_socket)
+
+    def _endpoints(self) -> list[str]:
+        # A socket that has not said what it is may be the driver's own, broken, registrar.
+        instances = self._sandbox.kubelet.instances
+        if self.is_displaced or any(not i.plugin and i.socket != self.socket for i in instances):
+            return []
+        unclaimed = (path for path in self._candidates() if path not in self._claimed)
+        return [path for path in unclaimed if knock(path).reach == "listening"]
+
+    def _on_event(self, event: Event) -> None:
+        if event.kind not in ("discovered", "identified"):
+            return
+        if event.socket == self.socket and identify(event.socket) in (self._ours, None):
+            return
+        if event.plugin:
+            self._claimed.add(self._sandbox.layout.locate(event.plugin.endpoint))
+            if event.plugin.type == CSI:
+                self._claimed.add(event.plugin.name)
+        if self._in_pod or self._claimed & self._driver:
+            self.is_displaced, self.problem = True, None
+            self._leave.set()
+            # At once, so that the newcomer is not refused as our duplicate.
+            if self.socket and self._ours and identify(self.socket) == self._ours:
+                os.unlink(self.socket)
+
+    async def _stand_in(self, endpoint: str) -> None:
+        deadline = timings.GET_PLUGIN_INFO
+        try:
+            async with dial_path(endpoint, timings.Deadlines.dial, wait=False) as driver:
+                name = (await driver.call(GET_PLUGIN_INFO, None, deadline, self.calls.append)).name
+                if not name:
+                    raise Refusal("GetPluginInfo returned no name", rule="getplugininfo-failed")
+                self.problem, self._driver = None, {endpoint, name}
+                if self._claimed & self._driver:
+                    self._claimed.add(endpoint)
+                elif not self.is_displaced:
+                    await self._serve(name, driver)
+        except Shortage:
+            pass
+        except Refusal as refusal:
+            is_unserved = isinstance(refusal, CallError) and refusal.code == "UNIMPLEMENTED"
+            self.has_met_other_service |= is_unserved
+            if is_unserved and self._is_guess(endpoint):
+                self._claimed.add(endpoint)
+                self.calls.pop()
+            elif not self.is_displaced:
+                self.problem = finding(refusal.rule, endpoint, str(refusal), "error")
+                self._sandbox.wake()
+
+    async def _serve(self, name: str, driver: Connection) -> None:
+        info = PluginInfo(type=CSI, name=name, endpoint=driver.path, supported_versions=["1.0.0"])
+        is_refused = asyncio.Event()
+
+        async def get_info(_: bytes) -> bytes:
+            return info.SerializeToString()
+
+        async def notify(data: bytes) -> bytes:
+            if not RegistrationStatus.FromString(data).plugin_registered:
+                is_refused.set()
+            return b""
+
+        file = f"{re.sub(r'^[.]|[^-.0-9A-Za-z]', '_', name[:63])}-reg.sock"
+        path = self._sandbox.layout.registry / file
+        methods = {"GetInfo": get_info, "NotifyRegistrationStatus": notify}
+        self.socket = str(path)
+        with suppress(SetupError):  # the driver's own registrar has just taken the name
+            async with serve(path, "pluginregistration.Registration", methods):
+                self._ours = identify(self.socket)
+                async with asyncio.TaskGroup() as tasks:
+                    ends = [is_refused.wait(), self._leave.wait()]
+                    waits: list[asyncio.Task[object]] = [tasks.create_task(end) for end in ends]
+                    if not self._in_pod:
+                        waits.append(tasks.create_task(driver.until_dead()))
+                    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+                    for wait in waits:
+                        wait.cancel()
+        self._ours = None

@@ -1,0 +1,182 @@
+"""What a pod's containers share, and how each is launched: the part of a container runtime."""
+
+import asyncio
+import os
+import shutil
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pluginwatcher
+from pluginwatcher.host.command import bare_launch, directories_to_hide
+from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
+from pluginwatcher.host.process import Process
+from pluginwatcher.host.runtime.launch import Bind, Launch, Root
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.podspec import API_NAMES, POD_IP, Container, PodSpec
+from pluginwatcher.sandbox import stock
+from pluginwatcher.sandbox.volumes import Volumes
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PURPOSE = "a container"
+_NOT_FOR_CONTAINERS = (
+    *KNOWN_ROOTS.values(),
+    *(f"/var/lib/{name}" for name in ("containerd", "containers", "docker", "rancher")),
+    "/root/.kube",
+)
+
+
+class Runtime:
+    """For a bare command, whose processes have this machine's network and files."""
+
+    def __init__(self, spec: PodSpec, layout: Layout) -> None:
+        self._spec, self._layout = spec, layout
+        self.has_host_network = spec.host_network
+
+    def start(self) -> None:
+        """Make what the containers share. It may raise FailedMount, and be called again."""
+
+    async def stop(self) -> None:
+        """End what start() began. The volumes stay."""
+
+    def remove(self) -> None:
+        """Delete the pod's own volumes."""
+
+    def spawn(self, container: Container) -> Process:
+        return Process(self.launch_in(container, 0, (*container.command, *container.args)))
+
+    def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
+        """Another command for the container whose first process this is."""
+        on_node = self._spec.isolation == "kubelet root"
+        launch = bare_launch(command, container.env, self._layout, on_node=on_node)
+        return launch._replace(cwd=container.working_dir or None)
+
+    async def tcp_socket(self) -> socket.socket:
+        """A new socket in the pod's network."""
+        return socket.socket()
+
+
+class ContainerRuntime(Runtime):
+    """For a pod with a network of its own, whose containers have their own mounts and PID 1."""
+
+    def __init__(self, spec: PodSpec, layout: Layout) -> None:
+        super().__init__(spec, layout)
+        self._volumes = Volumes(spec, layout)
+        self._hostname = (spec.hostname or spec.name)[:63]
+        self._shared = ["net", "uts", "ipc"]
+        # With hostPID, the pod stands for the whole node: it never sees the machine's processes.
+        if spec.host_pid or spec.share_process_namespace:
+            self._shared.append("pid")
+        self._pause: Process | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    def start(self) -> None:
+        self._volumes.set_up()
+        self._hidden = [os.path.realpath(path) for path in _NOT_FOR_CONTAINERS]
+        self._hidden += directories_to_hide(self._layout)
+        ours, theirs = socket.socketpair()
+        launch = Launch(
+            (), {}, purpose=_PURPOSE, unshare=self._shared, is_root=True, hostname=self._hostname
+        )
+        try:
+            self._pause = Process(launch, pause_socket=theirs.fileno())
+        except SetupError:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+        self._channel = ours
+
+    async def stop(self) -> None:
+        if pause := self._pause:
+            self._channel.close()
+            await pause.end()
+            self._pause = None
+
+    def remove(self) -> None:
+        # What a container has made unreadable goes with the root.
+        with suppress(OSError, RecursionError):
+            shutil.rmtree(self._volumes.own(""), ignore_errors=True)
+
+    def spawn(self, container: Container) -> Process:
+        assert self._pause
+        # The container's own /proc stands for the node's, and has no room for mount points.
+        binds = self._volumes.binds(container)
+        volumes = [bind for bind in binds if not Path(bind.target).is_relative_to("/proc")]
+        stage = self._volumes.own("containers")
+        stage.mkdir(parents=True, exist_ok=True)
+        host_files = container.host_files if container.image_root else _covered_programs(container)
+        devices = self._volumes.device_directories(volumes)
+        command = (*container.command, *container.args)
+        launch = self._plain(container, command)._replace(
+            call=stock.as_call(command),
+            join=["user", *self._shared],
+            unshare=["mnt"] if "pid" in self._shared else ["mnt", "pid"],
+            hidden=self._hidden,
+            binds=[*self._pod_files(), *volumes],
+            root=Root(str(stage), container.image_root, host_files, devices),
+        )
+        return Process(launch, pause=self._pause)
+
+    def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
+        namespaces = ["user", "net", "uts", "ipc", "pid", "mnt"]
+        return self._plain(container, command)._replace(join=namespaces, join_pid=pid)
+
+    async def tcp_socket(self) -> socket.socket:
+        loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+        assert self._pause
+        await self._pause.started()
+        async with self._one_at_a_time:
+            self._channel.send(b".", socket.MSG_NOSIGNAL)
+            loop.add_reader(self._channel, is_readable.set)
+            try:
+                await is_readable.wait()
+            finally:
+                loop.remove_reader(self._channel)
+            for fd in socket.recv_fds(self._channel, 1, 1)[1]:
+                return socket.socket(fileno=fd)
+        raise SetupError("cannot make a socket in the pod's network")
+
+    def _plain(self, container: Container, command: Sequence[str]) -> Launch:
+        if not command:
+            raise SetupError(f"the container {container.name} has no command")
+        env = {"PATH": DEFAULT_PATH, "HOSTNAME": self._hostname, "HOME": "/root", **container.env}
+        cwd = os.path.join("/", container.working_dir)
+        return Launch(command, env, cwd, _PURPOSE, is_confined=True)
+
+    def _pod_files(self) -> Iterator[Bind]:
+        """What a runtime gives to every container. A volume may cover any of it."""
+        self._volumes.own("shm").mkdir(exist_ok=True)
+        yield Bind(str(self._volumes.own("shm")), "/dev/shm")
+        names = " ".join(("localhost", *API_NAMES))
+        for name, text in {
+            "hosts": f"127.0.0.1\t{names}\n::1\tlocalhost\n{POD_IP}\t{self._hostname}\n",
+            "hostname": f"{self._hostname}\n",
+            "resolv.conf": "",
+        }.items():
+            if not (file := self._volumes.own(f"etc-{name}")).exists():
+                file.write_text(text, encoding="utf-8")
+            yield Bind(str(file), f"/etc/{name}")
+
+
+def _covered_programs(container: Container) -> list[str]:
+    """What to show again where a volume, such as an emptyDir at /tmp, would hide the program."""
+    programs = [*container.command[:1], *container.host_files]
+    if container.is_stand_in:
+        programs.append(pluginwatcher.__file__)
+    own, mentioned = _files_among(programs), _files_among(container.command)
+    covered = set()
+    for mount in container.mounts:
+        # A later word may be a script, but under any other volume it means the volume's file.
+        is_empty = mount.volume.host_path is None and not mount.volume.files
+        for file in own | mentioned if is_empty else own:
+            if Path(mount.path) in file.parents:
+                covered.add(os.path.join(mount.path, file.relative_to(mount.path).parts[0]))
+    return sorted(covered)
+
+
+def _files_among(words: Sequence[str]) -> set[Path]:
+    """Each as it is named, and where its links lead."""
+    files = [Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
+    return {*files, *map(Path.resolve, files)}

@@ -1,0 +1,162 @@
+"""One throwaway node: a private root, a plugin manager on it, and the pods that run there.
+
+The manager runs in this process, and only pods enter namespaces. Nothing is left on exit.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS, Layout, private_root
+from pluginwatcher.host.sockets import sockets_under
+from pluginwatcher.host.tasks import uninterrupted
+from pluginwatcher.kube.objects import Object
+from pluginwatcher.manager.kubelet import Kubelet
+from pluginwatcher.model import timings
+from pluginwatcher.model.events import Event
+from pluginwatcher.model.podspec import Isolation, PodSpec
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.sandbox.apiserver.api import Api
+from pluginwatcher.sandbox.pod import Pod
+
+if TYPE_CHECKING:
+    from pluginwatcher.sandbox.apiserver.real import Cluster
+
+
+class Sandbox:
+    def __init__(
+        self, *, node: Object | None = None, cluster: "Cluster | None" = None, **settings: Any
+    ) -> None:
+        """The settings are those of a Kubelet, which is started on entry. The rest are Api's."""
+        self._node, self._cluster = node, cluster
+        self.events: list[Event] = []
+        """Everything that has happened, across restarts."""
+        self.pods: list[Pod] = []
+        self._settings = settings
+        self._failure: BaseException | None = None
+        self._is_kubelet_running = False
+        self._news = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            self.kubelet = Kubelet(stack.enter_context(private_root()), **self._settings)
+            self.kubelet.history = deque()
+            self.kubelet.subscribe(self._on_event)
+            self._directories = stack.enter_context(ExitStack())
+            self.layout.cdi.mkdir()
+            self.api = Api(self.kubelet, self.wake, self.fail, self._node, self._cluster)
+            stack.push_async_callback(self.api.close)
+            stack.push_async_callback(self.stop_kubelet)
+            stack.push_async_callback(self._close_pods)
+            await self.start_kubelet()
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await uninterrupted(self._stack.aclose())
+
+    @property
+    def layout(self) -> Layout:
+        return self.kubelet.layout
+
+    @property
+    def cdi_dirs(self) -> list[Path]:
+        """Where CDI specs are read, in a runtime's order: the later wins. Some may not exist."""
+        layout = self.layout
+        # On the node, /var/run is a link to /run, which is made with the first pod.
+        on_node = ("/etc/cdi", "/run/cdi") if layout.other_host_paths else ()
+        return [layout.cdi, *(Path(layout.locate(each)) for each in on_node)]
+
+    @property
+    def cdi_dir(self) -> Path:
+        """{cdi} on this machine. A reboot empties it."""
+        return self.cdi_dirs[-1]
+
+    async def kubeconfig(self) -> Path:
+        return await self.api.kubeconfig()
+
+    @property
+    def problems(self) -> list[Finding]:
+        """What the manager has reported that concerns no instance."""
+        return [
+            e.finding for e in self.events if e.kind == "problem" and e.finding and not e.socket
+        ]
+
+    def isolate(self, isolation: Isolation, kubelet_root: str = DEFAULT_ROOT) -> None:
+        """Take the paths that plugins give as those of a node on which such pods run."""
+        layout = self.layout
+        if isolation != "none":
+            layout = replace(layout, pod_root=kubelet_root)
+        if isolation == "containers" and not layout.other_host_paths:
+            directory = Path(self._directories.enter_context(private_root()))
+            layout = replace(layout, other_host_paths=directory)
+            if kubelet_root == KNOWN_ROOTS["MicroK8s"]:  # whose nodes have this link
+                link = directory / DEFAULT_ROOT.lstrip("/")
+                link.parent.mkdir(parents=True)
+                link.symlink_to(kubelet_root)
+        self.kubelet.set_layout(layout)
+
+    async def start_kubelet(self) -> None:
+        await self.api.kubelet_starts()
+        await self.kubelet.__aenter__()
+        self._is_kubelet_running = True
+
+    async def stop_kubelet(self) -> None:
+        if self._is_kubelet_running:
+            self._is_kubelet_running = False
+            await self.kubelet.__aexit__()
+
+    async def run(self, spec: PodSpec) -> Pod:
+        spec = await self.api.admit(spec)
+        needs_listener = spec.api != "none" and spec.isolation == "containers"
+        listen = partial(self.api.listening, spec) if needs_listener else None
+        self.pods.append(pod := Pod(spec, self.layout, self.wake, listen))
+        await pod.start()
+        return pod
+
+    def sockets(self) -> list[str]:
+        """Every socket on the node but the kubelet's own."""
+        places = filter(None, (self.layout.root, self.layout.other_host_paths))
+        found = (path for place in places for path in sockets_under(place, self.layout.locate))
+        ours = (str(self.layout.kubelet_socket), str(self.layout.pod_resources_socket))
+        return [path for path in found if path not in ours]
+
+    def wake(self) -> None:
+        """Make every wait look at its condition again."""
+        self._news.set()
+        self._news = asyncio.Event()
+
+    def fail(self, error: BaseException) -> None:
+        """Make every wait raise this, since what it would see can no longer be trusted."""
+        self._failure = self._failure or error
+        self.wake()
+
+    async def until(
+        self, condition: Callable[[], object], seconds: float | None, *, polls: bool = False
+    ) -> bool:
+        """Wait for a condition on the manager or the pods; with `polls`, on files or time too."""
+        loop = asyncio.get_running_loop()
+        give_up = None if seconds is None else loop.time() + seconds
+        while True:
+            if failure := self._failure or next(filter(None, (p.failure for p in self.pods)), None):
+                raise failure
+            if condition():
+                return True
+            if give_up is not None and loop.time() >= give_up:
+                return False
+            wakes = [give_up, loop.time() + timings.SANDBOX_POLL if polls else None]
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(min(filter(None, wakes), default=None)):
+                    await self._news.wait()
+
+    def _on_event(self, event: Event) -> None:
+        self.events.append(event)
+        self.wake()
+
+    async def _close_pods(self) -> None:
+        await asyncio.gather(*(pod.close() for pod in self.pods))

@@ -1,0 +1,123 @@
+"""Plays node-driver-registrar: it asks the driver's name once, and then serves registration.
+
+Like the real one, it never looks at the driver again, and never makes its socket a second time.
+"""
+
+import asyncio
+import os
+import signal
+import stat
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pluginwatcher.model.errors import Refusal, SetupError
+from pluginwatcher.model.goflags import Flags
+from pluginwatcher.model.plugin import CSI
+from pluginwatcher.model.sidecars import Sidecar
+from pluginwatcher.model.timings import REGISTRAR_PATIENCE
+from pluginwatcher.rpc.connection import GET_INFO
+from pluginwatcher.rpc.messages.registration import PluginInfo, RegistrationStatus
+from pluginwatcher.rpc.serving import serve
+from pluginwatcher.sandbox.stock.driver import FOREVER, MAX_PATH_BYTES, connect, driver_name
+from pluginwatcher.sandbox.stock.health import serve_http
+from pluginwatcher.sandbox.stock.startup import leave, log, probe_file
+
+
+async def run(sidecar: Sidecar, flags: Flags) -> None:
+    if file := probe_file(sidecar, flags):
+        with suppress(OSError):
+            os.unlink(file)
+    # Older versions have no flag for these two, and always use today's defaults.
+    timeout = float(flags.values.get("timeout", 1))
+    directory = flags.values.get("plugin-registration-path", "/registration")
+    patience = REGISTRAR_PATIENCE if sidecar.is_at_least((2, 9)) else FOREVER
+    name = await driver_name(flags.text("csi-address"), patience, timeout)
+    await _Registrar(sidecar, flags, name, f"{directory}/{name}-reg.sock", timeout).run()
+
+
+@dataclass(frozen=True)
+class _Registrar:
+    sidecar: Sidecar
+    flags: Flags
+    name: str
+    socket: str
+    timeout: float
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        if self.sidecar.is_at_least((2, 0)):
+            loop.add_signal_handler(signal.SIGTERM, self._terminate)
+        async with AsyncExitStack() as stack:
+            await self._listen(stack)
+            log(f"Registration Server started at {self.socket}")
+            if address := self.sidecar.health_address(self.flags):
+                await serve_http(address, {"/healthz": self._healthz}, status_on_failure=1)
+            await loop.create_future()
+
+    async def _listen(self, stack: AsyncExitStack) -> None:
+        failed = f"Failed to listen on socket {self.socket}: bind"
+        if len(os.fsencode(self.socket)) > MAX_PATH_BYTES or "\0" in self.socket:
+            leave(1, f"{failed}: invalid argument: a path may have {MAX_PATH_BYTES} bytes")
+        methods = {"GetInfo": self._get_info, "NotifyRegistrationStatus": self._notify}
+        usual = os.umask(0o077)
+        try:
+            if self._has_socket():
+                os.unlink(self.socket)
+            await stack.enter_async_context(
+                serve(Path(self.socket), "pluginregistration.Registration", methods)
+            )
+        except OSError as error:
+            leave(1, f"{failed}: {str(error.strerror).lower()}")
+        except (Refusal, SetupError) as error:
+            leave(1, f"Failed to listen on socket: {error}")
+        os.umask(usual)
+
+    def _has_socket(self) -> bool:
+        try:
+            mode = os.stat(self.socket).st_mode
+        except FileNotFoundError:
+            return False
+        if not stat.S_ISSOCK(mode):
+            raise Refusal(f"the file {self.socket} exists, but is not a socket")
+        return True
+
+    async def _get_info(self, _: bytes) -> bytes:
+        endpoint = self.flags.text("kubelet-registration-path")
+        log(f"Received GetInfo call: advertising {endpoint}")
+        if file := probe_file(self.sidecar, self.flags):
+            try:
+                Path(file).parent.mkdir(parents=True, exist_ok=True)
+                Path(file).touch()
+            except OSError as error:
+                log(f"Failed to create registration probe file {file}: {error.strerror}")
+        info = PluginInfo(type=CSI, name=self.name, endpoint=endpoint, supported_versions=["1.0.0"])
+        return info.SerializeToString()
+
+    async def _notify(self, request: bytes) -> bytes:
+        status = RegistrationStatus.FromString(request)
+        if not status.plugin_registered:
+            leave(1, f"Registration process failed with error: {status.error}")
+        log("Received NotifyRegistrationStatus call: registered")
+        return b""
+
+    async def _healthz(self) -> tuple[int, str]:
+        try:
+            if not self._has_socket():
+                return 404, "registration socket does not exist"
+            if self.sidecar.is_at_least((2, 9)):
+                async with connect(f"unix:{self.socket}", REGISTRAR_PATIENCE) as connection:
+                    name = (await connection.call(GET_INFO, None, self.timeout)).name
+                if name != self.name:
+                    return 500, f"invalid driver name {name}"
+        except (Refusal, OSError) as error:
+            return 500, str(error)
+        return 200, "ok"
+
+    def _terminate(self) -> None:
+        # Whatever is there goes, even the socket of a successor.
+        try:
+            Path(self.socket).unlink(missing_ok=True)
+        except OSError as error:
+            leave(1, f"Failed to remove socket {self.socket}: {error.strerror}")
+        leave(0, f"Removed {self.socket} on SIGTERM")

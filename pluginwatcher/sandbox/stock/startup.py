@@ -1,0 +1,48 @@
+"""What a stock sidecar does before it dials anything, and how it logs and exits."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import NoReturn
+
+from pluginwatcher.model.goflags import Flags
+from pluginwatcher.model.sidecars import REGISTRAR, Sidecar
+from pluginwatcher.model.text import printable
+
+
+def log(message: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"{printable(message)}\n".encode())
+
+
+def leave(status: int, message: str) -> NoReturn:
+    """Exit as Go's os.Exit does: at once, leaving any socket file and answering no call."""
+    log(message)
+    os._exit(status)
+
+
+def read_flags(sidecar: Sidecar) -> Flags:
+    """Exits wherever the flags alone make the real one exit."""
+    flags = sidecar.parse()
+    if flags.errors:
+        leave(0 if flags.errors[0].unknown in ("h", "help") else 2, flags.errors[0].message)
+    if flags.values.get("version"):
+        leave(0, f"pluginwatcher's stand-in for {sidecar.program}")
+    is_probe = flags.text("mode") == "kubelet-registration-probe"
+    # A probe exits before the flags of the HTTP server are looked at.
+    checked = replace(flags, values=flags.values | {"http-endpoint": ""}) if is_probe else flags
+    if refusal := sidecar.refusal(checked):
+        leave(1, refusal)
+    if is_probe:
+        if (file := probe_file(sidecar, flags)) and not os.path.exists(file):
+            leave(255, f"Kubelet plugin registration hasn't succeeded yet: {file} does not exist")
+        leave(0, "Kubelet plugin registration succeeded")
+    return flags
+
+
+def probe_file(sidecar: Sidecar, flags: Flags) -> str | None:
+    """The file by which the registrar's exec probe knows of a GetInfo, in versions that have it."""
+    if sidecar.program != REGISTRAR or not sidecar.is_at_least((2, 3)):
+        return None
+    directory = os.path.dirname(flags.text("kubelet-registration-path"))
+    return None if sidecar.is_at_least((2, 9)) else os.path.join(directory, "registration")

@@ -1,0 +1,75 @@
+"""Containers as root, as an ordinary user, and where user namespaces are forbidden."""
+
+import os
+import shlex
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import CHECKOUT
+
+ONE_POD = """
+import asyncio
+from pluginwatcher import SetupError
+from tests.sandbox.pods import new_node, sh
+async def main():
+    async with new_node() as node:
+        try:
+            print(*await node.output(sh("echo I am $$")))
+        except SetupError as error:
+            print(error)
+asyncio.run(main())
+"""
+NO_USER_NAMESPACES = "echo 0 > /proc/sys/user/max_user_namespaces && exec"
+
+
+def one_pod(*prefix):
+    return subprocess.check_output(
+        [*prefix, sys.executable, "-c", ONE_POD], text=True, cwd=CHECKOUT
+    )
+
+
+def as_nobody():
+    """A prefix for root. In its own mounts, it opens the way to a Python that lies in /root."""
+    steps = []
+    needed = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix, CHECKOUT)]
+    closed = {d for path in needed for d in path.parents if not d.stat().st_mode & stat.S_IXOTH}
+    for fd, path in enumerate(needed, 3):
+        steps.append(f"exec {fd}< {shlex.quote(str(path))}")
+    steps += [f"mount -t tmpfs -o mode=755 none {shlex.quote(str(d))}" for d in sorted(closed)]
+    for fd, path in enumerate(needed, 3):
+        if closed.intersection(path.parents):
+            steps.append(f"mount -c --bind -o X-mount.mkdir /proc/self/fd/{fd} '{path}'")
+    steps.append(
+        'exec setpriv --reuid=65534 --regid=65534 --clear-groups env -u LOGNAME USER=nobody "$@"'
+    )
+    return ["unshare", "--mount", "sh", "-ec", "; ".join(steps), "sh"]
+
+
+@pytest.mark.slow
+def test_everything_holds_with_the_other_privileges_too():
+    """Root makes no user namespace, and everybody else does."""
+    prefix = as_nobody() if os.getuid() == 0 else ["unshare", "--map-root-user"]
+    tests = [f"tests/sandbox/test_{name}.py" for name in ("containers", "lifecycle", "pod")]
+    chosen = "test_containers or order or hook_runs or HTTPS or placeholders or relative or var_lib"
+    done = subprocess.run(
+        [*prefix, sys.executable, "-m", "pytest", "-pno:cacheprovider", "-k", chosen, *tests],
+        capture_output=True,
+        text=True,
+        cwd=CHECKOUT,
+        env={name: value for name, value in os.environ.items() if not name.startswith("PYTEST")},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_root_needs_no_user_namespace():
+    assert one_pod("unshare", "-Ur", "sh", "-c", f'{NO_USER_NAMESPACES} "$@"', "sh") == "I am 1\n"
+
+
+def test_anybody_else_is_told_what_to_run():
+    script = f'{NO_USER_NAMESPACES} setpriv --bounding-set=-all "$@"'
+    said = one_pod("unshare", "-Ur", "sh", "-c", script, "sh")
+    assert "`sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`" in said
