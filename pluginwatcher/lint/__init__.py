@@ -1,0 +1,51 @@
+"""Findings from manifests alone. Nothing here runs a program, or guesses what one does.
+
+A rule is a function under `@rule` or `@rule_across_pods`, in one of the modules named below.
+"""
+
+from collections.abc import Iterable
+
+from pluginwatcher.kube.manifest import Manifests
+from pluginwatcher.kube.manifest.workloads import Workload
+from pluginwatcher.lint import csi, devices, lifecycle, neighbours, ports, sidecars
+from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.roots import likely_root
+from pluginwatcher.lint.rule import LintRule
+from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.plugin_pod import clean_path
+from pluginwatcher.model.text import printable
+
+LINT_RULES = [
+    each
+    for module in (sidecars, csi, devices, ports, lifecycle, neighbours)
+    for each in vars(module).values()
+    if isinstance(each, LintRule)
+]
+RULE_IDS = tuple(sorted({id_ for each in LINT_RULES for id_ in each.ids}))
+
+
+def lint(manifests: Manifests, kubelet_root: str | None = None) -> list[ManifestFinding]:
+    """In the order of files and lines. With no root named, any one root is right."""
+    root = clean_path(kubelet_root) if kubelet_root else None
+    if not manifests.plugins:
+        return []
+    pods = [Pod(each, manifests, root) for each in manifests.workloads if _touches_node(each)]
+    findings = [each for rule in LINT_RULES for each in rule.function(pods)]
+    return sorted(dict.fromkeys(findings), key=lambda each: (each.file, each.line))
+
+
+def concerning(findings: Iterable[ManifestFinding], workload: Workload) -> list[ManifestFinding]:
+    """Those about this workload, alone or together with another."""
+    return [each for each in findings if printable(workload.key) in each.workloads]
+
+
+def root_of(workload: Workload, manifests: Manifests, kubelet_root: str | None) -> str:
+    """The root that was named, or else the one that the workload is written for."""
+    return likely_root(Pod(workload, manifests, kubelet_root))
+
+
+def _touches_node(workload: Workload) -> bool:
+    """Only such a pod can be in a plugin's way."""
+    declared = (port for each in workload.containers for port in each["ports"].items())
+    is_on_node = workload.pod["hostNetwork"].boolean() or any(port["hostPort"] for port in declared)
+    return workload.is_plugin or bool(workload.containers and (is_on_node or workload.host_paths))

@@ -1,0 +1,135 @@
+"""The rules for how a plugin's pod is admitted, placed, stopped and replaced."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from pluginwatcher.host.layout import DEVICE_PLUGINS
+from pluginwatcher.kube.manifest.env import SUB_PATH_VARIABLE
+from pluginwatcher.kube.manifest.fields import Field
+from pluginwatcher.kube.manifest.pod import UNDECLARED
+from pluginwatcher.lint.csi import registration_directory
+from pluginwatcher.lint.driver import csi_address, driver_name
+from pluginwatcher.lint.pod import PLACEMENT, Member, Pod
+from pluginwatcher.lint.roots import registry_root
+from pluginwatcher.lint.rule import Findings, rule
+from pluginwatcher.model.plugin_pod import is_within, place_of
+from pluginwatcher.model.podspec import Absent
+from pluginwatcher.model.sidecars import program_of
+
+_MAX_SCRIPT = 10_000
+
+
+@rule("pod-invalid")
+def valid_pod(pod: Pod) -> Findings:
+    names: set[str] = set()
+    for member in pod.members:
+        if member.name in names:
+            message = f"two containers are named {member.name}"
+            yield pod.finding("pod-invalid", member.source["name"], message, "Rename one.")
+        names.add(member.name)
+        paths: set[str] = set()
+        for mount, source in member.mounts:
+            if mount.volume.kind == UNDECLARED:
+                message = (
+                    f"{member.name} mounts the volume {mount.volume.name}, which the pod lacks"
+                )
+                known = ", ".join(pod.workload.volumes) or "none"
+                fix = f"Add it to volumes, or name one of those that are there: {known}."
+                yield pod.finding("pod-invalid", source["name"], message, fix)
+            if mount.path in paths:
+                message = f"{member.name} has two mounts at {mount.path}"
+                yield pod.finding("pod-invalid", source["mountPath"], message, "Remove one.")
+            paths.add(mount.path)
+
+
+@rule("container-not-created")
+def creatable(pod: Pod) -> Findings:
+    for member in pod.members:
+        for absent in (each for each in member.container.absent if each.refusal):
+            fix = f"Add {absent.key} to the {absent.kind} {absent.name}, or set optional: true."
+            if absent.kind == SUB_PATH_VARIABLE:
+                fix = f"Give {absent.name} a value in the env of {member.name}."
+            message = f"a kubelet does not create the container {member.name}: {absent.refusal}"
+            yield pod.finding("container-not-created", _user_of(pod, member, absent), message, fix)
+
+
+def _user_of(pod: Pod, member: Member, absent: Absent) -> Field:
+    for mount, source in member.mounts:
+        if absent in mount.volume.absent:
+            return pod.workload.volumes[mount.volume.name]
+        if not absent.key and f"$({absent.name})" in source["subPathExpr"].text():
+            return source["subPathExpr"]
+    entries = member.source["env"].items()
+    return next((e for e in entries if e["name"].text() == absent.variable), member.source)
+
+
+@rule("tolerations-missing")
+def tolerations(pod: Pod) -> Findings:
+    if pod.workload.kind == "DaemonSet" and not pod.workload.pod["tolerations"].items():
+        message = "the pod has no tolerations, so no tainted node gets the plugin"
+        yield pod.finding("tolerations-missing", pod.workload.pod["tolerations"], message)
+
+
+@rule("upgrade-loses-socket")
+def surge(pod: Pod) -> Findings:
+    if pod.workload.strategy != "surge":
+        return
+    for registrar in pod.registrars[:1]:
+        place = registration_directory(pod, registrar).place
+        if PLACEMENT.uid not in place and pod.spec.name not in place:
+            message = (
+                "an update starts the new pod beside the old one, "
+                "whose registrar then deletes the new one's socket as it stops"
+            )
+            fix = "Set maxSurge: 0 and maxUnavailable: 1."
+            yield pod.finding("upgrade-loses-socket", pod.workload.max_surge, message, fix)
+
+
+@rule("prestop-cannot-run prestop-deletes-socket")
+def pre_stop(pod: Pod) -> Findings:
+    for member in pod.running:
+        hook = member.container.pre_stop
+        if not (hook and hook.command):
+            continue
+        words = member.source["lifecycle"]["preStop"]["exec"]["command"].items()
+        if member.is_upstream and not program_of("", hook.command):
+            message = f"the preStop hook runs {hook.command[0]}, which this image does not have"
+            yield pod.finding("prestop-cannot-run", words[0], message)
+        elif lost := [path for path in _removed(hook.command) if _is_socket(pod, member, path)]:
+            message = f"the preStop hook of {member.name} deletes {' and '.join(lost)}"
+            at = next((word for word in words if lost[0] in word.text()), words[0])
+            yield pod.finding("prestop-deletes-socket", at, message)
+
+
+def _removed(command: Sequence[str]) -> list[str]:
+    """The absolute paths and patterns that rm or unlink is given, also in a shell's script."""
+    if posixpath.basename(command[0]) in ("rm", "unlink"):
+        return [word for word in command[1:] if word.startswith("/")]
+    found = []
+    script = "\n".join(command)[:_MAX_SCRIPT]
+    for arguments in re.findall(r"(?<![-\w.])(?:rm|unlink)[ \t]+([^;&|>\n]*)", script):
+        try:
+            found += [word for word in shlex.split(arguments) if word.startswith("/")]
+        except ValueError:
+            continue  # a quote that ends in another command
+    return found
+
+
+def _is_socket(pod: Pod, member: Member, path: str) -> bool:
+    """Whether deleting this takes a socket that the kubelet uses."""
+    place = place_of(member.container, path)
+    flag = driver_name(pod)
+    names = [flag.value] if flag else list(pod.manifests.csi_drivers)
+    sockets = []
+    for registrar in pod.registrars:
+        directory = registration_directory(pod, registrar).place
+        sockets += [csi_address(pod, registrar).place]
+        sockets += [f"{directory}/{name}-reg.sock" for name in names or ["NAME"]]
+    if not (pod.registrars and names) and place.endswith(".sock"):
+        return (
+            registry_root(place) is not None or is_within(place, DEVICE_PLUGINS) or place in sockets
+        )
+    return any(is_within(socket, place) or fnmatchcase(socket, place) for socket in sockets)

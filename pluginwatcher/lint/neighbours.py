@@ -1,0 +1,158 @@
+"""The rules that compare a plugin's pod with the other objects of the input."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from pluginwatcher.kube.manifest.fields import Field
+from pluginwatcher.kube.manifest.workloads import OS_LABELS, Requirement
+from pluginwatcher.lint.csi import is_same, registration_directory
+from pluginwatcher.lint.driver import csi_address, driver_name, stated_endpoint
+from pluginwatcher.lint.pod import PLACEMENT, Pod
+from pluginwatcher.lint.ports import Port, free_port, ports_of
+from pluginwatcher.lint.rule import Findings, rule_across_pods
+from pluginwatcher.model.rules import Severity
+
+T = TypeVar("T")
+
+MAX_COMPARED = 50
+"""Each use of a socket or a port is compared with this many earlier ones."""
+
+
+@rule_across_pods("socket-shared")
+def shared_sockets(pods: Sequence[Pod]) -> Findings:
+    uses: list[tuple[str, Pod, Field]] = []
+    for pod in pods:
+        for registrar in pod.registrars:
+            address, name = csi_address(pod, registrar), driver_name(pod)
+            advertised = registrar.flags.text("kubelet-registration-path")
+            if address.is_known and address.is_on_node and is_same(address, advertised):
+                uses.append((address.place, pod, address.volume_source))
+            if name and (registry := registration_directory(pod, registrar)).is_on_node:
+                uses.append((f"{registry.place}/{name.value}-reg.sock", pod, name.source))
+        # A controller that listens on the node plugin's socket replaces it.
+        for member in () if pod.registrars else pod.others:
+            chain = stated_endpoint(pod, member)
+            if chain and chain.is_known and chain.is_on_node:
+                uses.append((chain.place, pod, chain.volume_source))
+    fixed = ((place, pod, (place, at)) for place, pod, at in uses if PLACEMENT.uid not in place)
+    reported = set()
+    for (first, (_, theirs)), (pod, (place, ours)), severity in _pairs(fixed):
+        if (pod, place) not in reported and (first.registrars or pod.registrars):
+            reported.add((pod, place))
+            severity = severity if first.registrars and pod.registrars else "warning"
+            message = f"{_other(first, theirs, ours)} also has its socket at {place}{_if(severity)}"
+            fix = "Give each driver its own name, and its own directory under plugins/, "
+            fix += "in both the hostPath and --kubelet-registration-path."
+            yield pod.finding("socket-shared", ours, message, fix, severity=severity, also=[first])
+
+
+@rule_across_pods("port-conflict")
+def shared_ports(pods: Sequence[Pod]) -> Findings:
+    def on_node(pod: Pod) -> Iterator[tuple[int, Pod, Port]]:
+        for port in ports_of(pod):
+            if number := port.host_port or port.number * pod.spec.host_network:
+                yield number, pod, port
+
+    reported = set()
+    for (first, theirs), (pod, ours), severity in _pairs(use for p in pods for use in on_node(p)):
+        number = ours.host_port or ours.number
+        is_reserved = ours.host_port and theirs.host_port
+        is_bound = first.spec.host_network and pod.spec.host_network
+        if first is pod or not (ours.overlaps(theirs) and (is_reserved or is_bound)):
+            continue
+        if (pod, number) in reported or not (first.workload.is_plugin or pod.workload.is_plugin):
+            continue
+        reported.add((pod, number))
+        if {first.workload.kind, pod.workload.kind} != {"DaemonSet"}:
+            severity = "warning"
+        outcome = "the later pod stays Pending" if is_reserved else "one of them cannot start"
+        message = f"{_other(first, theirs.source, ours.source)} also takes the node's port {number}"
+        message += f", so {outcome}{_if(severity)}"
+        fix = f"Give {ours.member.name} another port, such as {free_port(number, first, pod)}."
+        yield pod.finding(
+            "port-conflict", ours.source, message, fix, severity=severity, also=[first]
+        )
+
+
+@rule_across_pods("csidriver-name-mismatch")
+def csi_driver_names(pods: Sequence[Pod]) -> Findings:
+    names = {pod: driver_name(pod) for pod in pods if pod.registrars}
+    claimed = {name.value for name in names.values() if name}
+    for pod, name in names.items():
+        objects = pod.manifests.csi_drivers
+        if name is None or name.value in objects:
+            continue
+        spare = [each for key, each in objects.items() if key not in claimed]
+        beside = [each for each in spare if each.file == name.source.file]
+        # A spare one in another file may belong to a driver whose name no flag gives.
+        for other in (beside or (spare if all(names.values()) else []))[:1]:
+            at = other["metadata"]["name"]
+            message = f"the CSIDriver is named {at.text()}, but {name.name} "
+            message += f"({name.source.where}) names the driver {name.value}"
+            fix = f"Name the CSIDriver {name.value}. Or: {name.change_to(at.text())}."
+            yield pod.finding("csidriver-name-mismatch", at, message, fix)
+
+
+def _pairs(
+    uses: Iterable[tuple[Hashable, Pod, T]],
+) -> Iterator[tuple[tuple[Pod, T], tuple[Pod, T], Severity]]:
+    """The uses of one thing by pods that can be on one node, the earlier one first."""
+    earlier: dict[Hashable, list[tuple[Pod, T]]] = defaultdict(list)
+    for key, pod, use in uses:
+        for other, other_use in earlier[key][:MAX_COMPARED]:
+            if severity := _meeting(other, pod):
+                yield (other, other_use), (pod, use), severity
+        earlier[key].append((pod, use))
+
+
+def _meeting(one: Pod, other: Pod) -> Severity | None:
+    """An error if some node is sure to run both, and a warning if the nodes' labels decide."""
+    if one is other:
+        return "error"
+    ours, theirs = one.workload.node_terms, other.workload.node_terms
+    if one.workload.key == other.workload.key:
+        return None  # two copies of one object
+    if all(_is_contradictory(a + b) for a in ours[:20] for b in theirs[:20]):
+        return None
+    return "error" if _covers(one, other) or _covers(other, one) else "warning"
+
+
+def _covers(wide: Pod, narrow: Pod) -> bool:
+    """Whether `wide` runs on the nodes that run `narrow`."""
+
+    def terms(pod: Pod) -> list[set[Requirement]]:
+        every = pod.workload.node_terms[:20]
+        return [{each for each in term if each[0] not in OS_LABELS} for term in every]
+
+    def tolerated(pod: Pod) -> set[str]:
+        return {each["key"].text() for each in pod.workload.pod["tolerations"].items()}
+
+    # The narrow one's nodes may have a taint that keeps the wide one away.
+    is_let_in = "" in tolerated(wide) or tolerated(narrow) <= tolerated(wide)
+    return wide.workload.kind == "DaemonSet" and any(
+        a == b or (a < b and is_let_in) for a in terms(wide) for b in terms(narrow)
+    )
+
+
+def _is_contradictory(requirements: list[Requirement]) -> bool:
+    allowed: dict[str, frozenset[str]] = {}
+    for key, operator, values in requirements:
+        if operator == "In":
+            allowed[key] = allowed.get(key, values) & values
+    present = {key for key, operator, _ in requirements if operator in ("In", "Exists", "Gt", "Lt")}
+    for key, operator, values in requirements:
+        if operator == "NotIn" and key in allowed:
+            allowed[key] -= values
+        if operator == "DoesNotExist" and key in present:
+            return True
+    return not all(allowed.values())
+
+
+def _other(pod: Pod, theirs: Field, ours: Field) -> str:
+    is_elsewhere = theirs.line and theirs.file != ours.file
+    return f"{pod.workload} ({f'{theirs.file}:{theirs.line}' if is_elsewhere else theirs.where})"
+
+
+def _if(severity: Severity) -> str:
+    return "" if severity == "error" else ", on any node that runs both"

@@ -1,0 +1,210 @@
+"""A workload as the rules see it: each resolved value beside the field that it came from."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+from pluginwatcher.kube.manifest import Manifests
+from pluginwatcher.kube.manifest.fields import Field
+from pluginwatcher.kube.manifest.pod import pod_spec
+from pluginwatcher.kube.manifest.workloads import Workload
+from pluginwatcher.model.goflags import Flags
+from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.plugin_pod import may_be_plugin, paths_named_by, place_of
+from pluginwatcher.model.podspec import Container, Placement, PodSpec, VolumeMount
+from pluginwatcher.model.rules import Severity, finding
+from pluginwatcher.model.sidecars import REGISTRAR, Sidecar, is_upstream, recognise
+from pluginwatcher.model.text import printable
+
+PLACEMENT = Placement(
+    service_env={"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "443"}
+)
+"""Stands for any node and any pod."""
+
+_REFERENCE = re.compile(r"\$\(([^()]{1,253})\)")
+_WRAPPERS = {"sh", "bash", "ash", "dash", "chroot", "nsenter"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A flag's or a variable's value, and the field to edit in order to change it."""
+
+    name: str
+    value: str
+    source: Field
+    is_default: bool = False
+
+    def change_to(self, value: str) -> str:
+        return f"Add {self.name}={value}" if self.is_default else f"Set {self.name} to {value}"
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One container of the pod."""
+
+    container: Container
+    source: Field
+
+    @property
+    def name(self) -> str:
+        return self.container.name
+
+    @cached_property
+    def words(self) -> list[tuple[str, Field]]:
+        fields = self.source["command"].items() + self.source["args"].items()
+        return list(zip(self.container.command + self.container.args, fields, strict=True))
+
+    @cached_property
+    def mounts(self) -> list[tuple[VolumeMount, Field]]:
+        return list(zip(self.container.mounts, self.source["volumeMounts"].items(), strict=True))
+
+    @cached_property
+    def sidecar(self) -> Sidecar | None:
+        container = self.container
+        if container.role == "init":
+            return None
+        return recognise(container.image, container.command, container.args)
+
+    @cached_property
+    def registrar(self) -> Sidecar | None:
+        """Also one under an unknown image name, if its name and its flags give it away."""
+        if self.sidecar:
+            return self.sidecar if self.sidecar.program == REGISTRAR else None
+        names = {setting.name.lstrip("-") for setting in self.options}
+        if (
+            "registrar" in self.name
+            and "kubelet-registration-path" in names
+            and not self.is_wrapped
+        ):
+            return Sidecar(REGISTRAR, None, self.container.command[1:] + self.container.args)
+        return None
+
+    @cached_property
+    def flags(self) -> Flags:
+        sidecar = self.sidecar or self.registrar
+        return sidecar.parse() if sidecar else Flags({})
+
+    @property
+    def is_upstream(self) -> bool:
+        return is_upstream(self.container.image)
+
+    @property
+    def is_wrapped(self) -> bool:
+        """A shell or the like decides what really runs, and what its paths mean."""
+        return any(word.rpartition("/")[2] in _WRAPPERS for word, _ in self.words[:3])
+
+    @cached_property
+    def named_places(self) -> set[str]:
+        return {place_of(self.container, path) for path in paths_named_by(self.container)}
+
+    def argument(self, index: int) -> tuple[str, Field]:
+        """One of a sidecar's arguments, as its flags count them."""
+        sidecar = self.sidecar or self.registrar
+        return self.words[index - len(sidecar.arguments) if sidecar else index]
+
+    def flag(self, name: str) -> Setting:
+        """One of a stock sidecar's flags."""
+        if name not in self.flags.given:
+            return Setting(f"--{name}", self.flags.text(name), self.source, is_default=True)
+        field = self.argument(self.flags.given[name])[1]
+        return self._setting(f"--{name}", self.flags.text(name), field)
+
+    @cached_property
+    def options(self) -> list[Setting]:
+        """Whatever looks like a flag with a value, for a program whose flags we do not know."""
+        found = []
+        for index, (word, field) in enumerate(self.words):
+            name, has_value, value = word.partition("=")
+            if name.startswith("-") and not has_value and index + 1 < len(self.words):
+                value, field = self.words[index + 1]
+            if name.startswith("-") and value and not value.startswith("-"):
+                found.append(Setting(name, value, field))
+        return found
+
+    def given(self, flags: str, *, variables: str) -> Setting | None:
+        """The last flag whose name matches, or else a variable. Case, - and _ do not count."""
+
+        def fits(pattern: str, name: str) -> bool:
+            return bool(re.fullmatch(pattern, re.sub("[-_]", "", name).lower()))
+
+        for option in reversed(self.options):
+            if fits(flags, option.name):
+                return self._setting(option.name, option.value, option.source)
+        for name, value in self.container.env.items():
+            if fits(variables, name):
+                return Setting(name, value, self._variables.get(name, self.source["envFrom"]))
+        return None
+
+    def is_hidden(self, text: str) -> bool:
+        """It needs a variable from a ConfigMap or a Secret that is not in the input."""
+        return bool(_REFERENCE.search(text)) and not self.undefined_in(text)
+
+    def undefined_in(self, text: str) -> list[str]:
+        absent = self.container.absent
+        return [name for name in _REFERENCE.findall(text) if not any(a.hides(name) for a in absent)]
+
+    @cached_property
+    def _variables(self) -> dict[str, Field]:
+        entries = self.source["env"].items()
+        return {each["name"].text(): each["value"] or each for each in entries}
+
+    def _setting(self, name: str, value: str, field: Field) -> Setting:
+        """A flag that is only $(VAR) is changed where the variable is."""
+        reference = _REFERENCE.fullmatch(field.text().rpartition("=")[2])
+        if reference and reference[1] in self._variables:
+            return Setting(reference[1], value, self._variables[reference[1]])
+        return Setting(name, value, field)
+
+
+@dataclass(frozen=True, eq=False)
+class Pod:
+    workload: Workload
+    manifests: Manifests
+    kubelet_root: str | None
+    """The root that the user named, if any."""
+
+    @cached_property
+    def spec(self) -> PodSpec:
+        return pod_spec(self.workload, self.manifests, PLACEMENT)
+
+    @cached_property
+    def members(self) -> list[Member]:
+        pairs = zip(self.spec.containers, self.workload.containers, strict=True)
+        return [Member(container, source) for container, source in pairs]
+
+    @cached_property
+    def running(self) -> list[Member]:
+        return [each for each in self.members if each.container.role != "init"]
+
+    @cached_property
+    def registrars(self) -> list[Member]:
+        return [each for each in self.running if each.registrar]
+
+    @cached_property
+    def others(self) -> list[Member]:
+        """The containers of which one is the plugin."""
+        return [
+            each for each in self.running if may_be_plugin(each.container) and not each.registrar
+        ]
+
+    def finding(
+        self,
+        rule: str,
+        at: Field,
+        message: str,
+        fix: str = "",
+        *,
+        severity: Severity | None = None,
+        chain: Sequence[str] = (),
+        also: Iterable["Pod"] = (),
+    ) -> ManifestFinding:
+        """`fix` has the value to write, and replaces the catalogue's general advice."""
+        found = finding(rule, str(self.workload), message, severity)
+        return ManifestFinding(
+            **asdict(replace(found, fix=printable(fix) or found.fix)),
+            file=printable(at.file),
+            line=at.line,
+            workloads=tuple(dict.fromkeys(printable(each.workload.key) for each in (self, *also))),
+            chain=tuple(map(printable, chain)),
+        )

@@ -1,0 +1,93 @@
+"""The kubelet's root as a pod's volumes imply it, and whether a directory is its registry."""
+
+import re
+from collections.abc import Iterator
+
+from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS
+from pluginwatcher.kube.manifest.fields import Field
+from pluginwatcher.lint.chain import Chain, draw
+from pluginwatcher.lint.pod import Pod
+from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.plugin_pod import clean_path, is_within, path_to
+from pluginwatcher.model.rules import Severity
+
+MICROK8S = KNOWN_ROOTS["MicroK8s"]
+"""Its nodes link the default root to this one, so both spellings lead to the same place."""
+
+_UNDER_ROOT = re.compile(r"(.*/kubelet)(/pods|/plugins(?:/.*)?|)")
+
+
+def registry_root(place: str) -> str | None:
+    """The root of the kubelet that would watch this place."""
+    root, found, _ = f"{place}/".partition("/plugins_registry/")
+    return root if found and place.startswith("/") else None
+
+
+def likely_root(pod: Pod) -> str:
+    paths = [clean_path(path.text()) for path in pod.workload.host_paths]
+    roots = [root for root, _, _ in _rooted(pod)] + [registry_root(path) or "" for path in paths]
+    return pod.kubelet_root or max(filter(None, roots), key=roots.count, default=DEFAULT_ROOT)
+
+
+def followed(pod: Pod, path: str) -> str:
+    """A path on the node, with the link of MicroK8s followed if the pod is meant for it."""
+    paths = (clean_path(each.text()) for each in pod.workload.host_paths)
+    is_meant = pod.kubelet_root == MICROK8S or (
+        not pod.kubelet_root and any(registry_root(each) == MICROK8S for each in paths)
+    )
+    if is_meant and is_within(path, DEFAULT_ROOT):
+        return MICROK8S + path.removeprefix(DEFAULT_ROOT)
+    return path
+
+
+def registry_findings(chain: Chain) -> Iterator[ManifestFinding]:
+    """The chain is that of a directory in which a registration socket is made."""
+    pod, root = chain.pod, registry_root(chain.place)
+
+    def found(rule: str, right: str, why: str, severity: Severity = "error") -> ManifestFinding:
+        registry = f"{right}/plugins_registry"
+        fix = chain.move_to(registry, is_directory=True) or f"Make {chain.path} lead to {registry}"
+        message = f"the registration socket's directory is {chain.where}, {why}"
+        drawing = draw(chain, f"the kubelet watches {registry}")
+        at = chain.volume_source
+        if not chain.is_on_node and (path := path_to(chain.member.container, registry)):
+            at, fix = chain.setting.source, f"Mount the registry at {chain.path}, not at {path}"
+            fix += f". Or: {chain.setting.change_to(path)}" * chain.setting.name.startswith("-")
+        return pod.finding(rule, at, message, f"{fix}.", severity=severity, chain=drawing)
+
+    if root is None:
+        yield found("socket-ignored", likely_root(pod), "which no kubelet watches")
+    elif "/." in chain.place.removeprefix(root):
+        yield found("socket-ignored", root, "and a kubelet ignores names that start with a dot")
+    elif pod.kubelet_root and root != pod.kubelet_root:
+        why = f"but the kubelet's root is {pod.kubelet_root}"
+        if followed(pod, root) == pod.kubelet_root:
+            why += ". MicroK8s links the two, so it registers, but mounts can fail"
+            yield found("wrong-root", pod.kubelet_root, why, "warning")
+        else:
+            yield found("wrong-root", pod.kubelet_root, why)
+    else:
+        rooted = _rooted(pod)
+        own = [rest for other, rest, _ in rooted if followed(pod, other) == followed(pod, root)]
+        for other, rest, source in rooted:
+            # A socket may be anywhere. The pods' volumes are always under the kubelet's root.
+            if "" in own or "/pods" in own or rest not in ("", "/pods"):
+                continue
+            if own or pod.kubelet_root:
+                message = f"{source.text()} is not under {root}, the root that has the registry"
+                fix = f"Set this hostPath, and its mountPath, to {root}{rest}."
+                yield pod.finding("wrong-root", source, message, fix, severity="warning")
+            else:
+                yield found("wrong-root", other, f"but {source.where} has the root {other}")
+            break
+
+
+def _rooted(pod: Pod) -> list[tuple[str, str, Field]]:
+    """The hostPaths that are plainly a kubelet's: each root, the rest, and the field."""
+    found = []
+    for source in pod.workload.host_paths:
+        path = clean_path(source.text())
+        match = _UNDER_ROOT.fullmatch(path)
+        if match and not match[1].startswith(("/etc/", "/var/log/", "/run/", "/usr/")):
+            found.append((match[1], match[2], source))
+    return found

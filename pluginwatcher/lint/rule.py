@@ -1,0 +1,28 @@
+"""What a lint rule is: the ids that it can cite, and one function that yields findings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pluginwatcher.lint.pod import Pod
+from pluginwatcher.model.manifest_finding import ManifestFinding
+
+Findings = Iterator[ManifestFinding]
+AcrossPods = Callable[[Sequence[Pod]], Findings]
+
+
+@dataclass(frozen=True)
+class LintRule:
+    ids: tuple[str, ...]
+    function: AcrossPods
+
+
+def rule(ids: str) -> Callable[[Callable[[Pod], Findings]], LintRule]:
+    """Make a rule of a function that is given each plugin's pod in turn."""
+    return lambda function: rule_across_pods(ids)(
+        lambda pods: (each for pod in pods if pod.workload.is_plugin for each in function(pod))
+    )
+
+
+def rule_across_pods(ids: str) -> Callable[[AcrossPods], LintRule]:
+    """The same for one that is given, at once, all the pods that use a node's paths or ports."""
+    return lambda function: LintRule(tuple(ids.split()), function)

@@ -1,0 +1,176 @@
+"""The rules for the stock sidecars' flags, and for the probes that rely on them."""
+
+import difflib
+
+from pluginwatcher.kube.manifest.fields import Field
+from pluginwatcher.kube.manifest.pod import port_number
+from pluginwatcher.lint.pod import Member, Pod
+from pluginwatcher.lint.rule import Findings, rule
+from pluginwatcher.model.goflags import FlagError
+from pluginwatcher.model.plugin_pod import place_of
+from pluginwatcher.model.podspec import LOCALHOST
+from pluginwatcher.model.rules import Severity
+from pluginwatcher.model.sidecars import NEWEST, Sidecar, recognise, socket_path
+
+_PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+_PROBE_MODE = "kubelet-registration-probe"
+
+
+def flags_are_read(member: Member) -> bool:
+    """Its flags' values are known: none is misspelt, or after a word that we cannot see."""
+    flags = member.flags
+    if flags.ignored_from is not None and member.is_hidden(member.argument(flags.ignored_from)[0]):
+        return False
+    return not any(_meant(member, error) for error in flags.errors)
+
+
+def served_port(member: Member) -> int | None:
+    """The port of a stock sidecar's /healthz."""
+    sidecar = member.sidecar or member.registrar
+    port = sidecar.health_address(member.flags).rpartition(":")[2] if sidecar else ""
+    is_known = port.isdecimal() and len(port) <= 5 and flags_are_read(member)
+    return int(port) or None if is_known else None
+
+
+def probed_ports(member: Member) -> set[int]:
+    numbers = (port_number(port, member.source) for port in _probe_ports(member))
+    return {number for number in numbers if number}
+
+
+@rule("sidecar-flags-invalid")
+def flags(pod: Pod) -> Findings:
+    for member in pod.running:
+        if sidecar := member.sidecar:
+            yield from _malformed(pod, member, sidecar)
+            if flags_are_read(member):
+                yield from _refused(pod, member, sidecar)
+
+
+@rule("probe-always-passes socket-not-recreated")
+def registrar_probe(pod: Pod) -> Findings:
+    for registrar in pod.registrars:
+        probe, source = registrar.container.liveness_probe, registrar.source["livenessProbe"]
+        action = probe and probe.action
+        port = served_port(registrar)
+        fix = "Give the registrar a livenessProbe with httpGet, the path /healthz and "
+        fix += (
+            f"the port {port}." if port else "a free port, such as 9809 with --http-endpoint=:9809."
+        )
+        command = action.command if action else ()
+        run = recognise(registrar.container.image, command[:1], command[1:]) if command else None
+        if run and (run.version or (0, 0)) >= (2, 9) and run.parse().text("mode") == _PROBE_MODE:
+            message = f"from v2.9.0, --mode={_PROBE_MODE} exits 0 without looking at anything"
+            words = source["exec"]["command"].items()
+            at = next((word for word in words if _PROBE_MODE in word.text()), source)
+            yield pod.finding("probe-always-passes", at, message, fix)
+        if not (action and action.kind == "httpGet" and action.port == port):
+            message = "no probe asks the registrar's /healthz, so a lost socket stays lost"
+            yield pod.finding("socket-not-recreated", source, message, fix, severity="info")
+
+
+@rule("probe-port-unserved")
+def probe_ports(pod: Pod) -> Findings:
+    served = {served_port(member) for member in pod.running}
+    for member in pod.running:
+        for port in _probe_ports(member):
+            number = port_number(port, member.source)
+            if number is None:
+                message = f"the container {member.name} has no port named {port.scalar()}"
+                fix = "Give the port's number, or add that name to this container's own ports."
+                yield pod.finding("probe-port-unserved", port, message, fix)
+            elif member.sidecar and number not in served and not _may_serve(pod, number):
+                message = f"a probe of {member.name} asks the port {number}, which no flag opens"
+                own = served_port(member)
+                fix = f"Probe the port {own}." if own else f"Add --http-endpoint=:{number}."
+                yield pod.finding("probe-port-unserved", port, message, fix)
+
+
+@rule("probe-port-unserved")
+def probe_hosts(pod: Pod) -> Findings:
+    """A kubelet dials from the node: the probe's host, or else the pod's address."""
+    for server in pod.running:
+        address = server.sidecar.health_address(server.flags) if server.sidecar else ""
+        if address.rpartition(":")[0] not in LOCALHOST:
+            continue
+        for member, probe in ((each, each.container.liveness_probe) for each in pod.running):
+            if not probe or probe.action.port != served_port(server):
+                continue
+            if not (pod.spec.host_network and probe.action.host):
+                message = (
+                    f"{server.name} listens only on {address}, "
+                    f"where the liveness probe of {member.name} does not reach it"
+                )
+                fix = f"Listen on :{probe.action.port}, and give the probe no host."
+                fix = "Give the probe host: localhost." if pod.spec.host_network else fix
+                at = member.source["livenessProbe"]
+                yield pod.finding("probe-port-unserved", at, message, fix, severity="error")
+
+
+def _may_serve(pod: Pod, port: int) -> bool:
+    for member in pod.running:
+        texts = [word for word, _ in member.words] + list(member.container.env.values())
+        if any(member.is_hidden(text) for text in texts) or not flags_are_read(member):
+            return True
+        texts += [each["containerPort"].scalar() for each in member.source["ports"].items()]
+        if not member.sidecar and any(str(port) in text for text in texts):
+            return True
+    return False
+
+
+def _probe_ports(member: Member) -> list[Field]:
+    handlers = (
+        member.source[probe][kind] for probe in _PROBES for kind in ("httpGet", "tcpSocket")
+    )
+    return [handler["port"] for handler in handlers if handler]
+
+
+def _meant(member: Member, error: FlagError) -> str:
+    """The flag that an unknown one is probably a misspelling of."""
+    close = difflib.get_close_matches(error.unknown[:100], member.flags.values, 1, 0.8)
+    return close[0] if close else ""
+
+
+def _malformed(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
+    version = "v{}.{}".format(*sidecar.version) if sidecar.version else ""
+    program = f"{sidecar.program} {version}".strip()
+    for error in member.flags.errors[:10]:
+        word, source = member.argument(error.index)
+        if member.is_hidden(word):
+            continue
+        message, meant = f"{program} exits 2: {error.message}", _meant(member, error)
+        severity: Severity = "error"
+        if error.unknown and sidecar.version and sidecar.version > NEWEST[sidecar.program]:
+            message = f"{program} is newer than any that we know, and none has -{error.unknown}"
+            severity = "warning"
+        fix = (
+            f"Write --{meant}." if meant else f"{'Remove' if error.unknown else 'Correct'} {word}."
+        )
+        if " " in error.unknown:
+            fix = f"Write --{error.unknown.replace(' ', '=', 1)}: each entry is one word."
+        yield pod.finding("sidecar-flags-invalid", source, message, fix, severity=severity)
+
+
+def _refused(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
+    parsed = member.flags
+    if parsed.ignored_from is not None:
+        word, source = member.argument(parsed.ignored_from)
+        if any(each.startswith("-") for each in sidecar.arguments[parsed.ignored_from + 1 :]):
+            message = f'{sidecar.program} reads no flag after "{word}", which is not one'
+            fix = f'Remove "{word}", or join it to its flag with =.'
+            yield pod.finding("sidecar-flags-invalid", source, message, fix, severity="warning")
+    for name, value in (("mode", _PROBE_MODE), ("version", "True")):
+        if parsed.text(name) == value:
+            message = f"with this --{name}, {sidecar.program} exits at once"
+            at = member.flag(name).source
+            yield pod.finding("sidecar-flags-invalid", at, message, f"Remove --{name}.")
+    if not (refusal := sidecar.refusal(parsed)) or member.is_hidden(parsed.text("health-port")):
+        return
+    path = member.flag("kubelet-registration-path")
+    if member.registrar and not path.value:
+        place = place_of(member.container, socket_path(parsed.text("csi-address")))
+        at, fix = path.source, path.change_to(place if place.startswith("/") else "HOST_PATH")
+    else:
+        at, fix = member.flag("http-endpoint").source, "Keep only --http-endpoint"
+    yield pod.finding(
+        "sidecar-flags-invalid", at, f"{sidecar.program} exits 1: {refusal}", f"{fix}."
+    )

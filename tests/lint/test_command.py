@@ -1,0 +1,136 @@
+"""`pluginwatcher lint`, as a shell, a CI job and pre-commit run it."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from tests.manifests import CSI, DEVICE, edited
+from tests.support import CHECKOUT, PLUGINWATCHER, cli, cli_json, rules_in
+
+BROKEN = edited(CSI, "path=/var/lib/kubelet/plugins/disk.example.com", "path=/plugin")
+SURGING = edited(CSI, "maxSurge: 0", "maxSurge: 1")
+TEMPLATE = edited(CSI, "name: disk-node", "name: {{ .Release.Name }}")
+
+
+def test_the_guide_shows_the_real_output(tmp_path):
+    (tmp_path / "node.yaml").write_text(BROKEN)
+    done = cli("lint", "node.yaml", cwd=tmp_path)
+    assert done.returncode == 1
+    assert f"```text\n{done.stdout}```" in (CHECKOUT / "docs/lint.md").read_text()
+
+
+def test_json_and_sarif_point_at_the_line(tmp_path):
+    (tmp_path / "deploy").mkdir()
+    (tmp_path / "deploy/a b.yml").write_text(BROKEN)
+    (tmp_path / "deploy/README.md").write_text("kind: [")
+    code, report = cli_json("lint", "deploy", "-", input=DEVICE, cwd=tmp_path)
+    [found] = report["findings"]
+    assert (code, report["schema"], found["file"], found["line"]) == (1, 1, "deploy/a b.yml", 31)
+    [run] = json.loads(cli("lint", "deploy", "--format=sarif", cwd=tmp_path).stdout)["runs"]
+    [result] = run["results"]
+    assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == "endpoint-missing"
+    assert result["locations"][0]["physicalLocation"] == {
+        "artifactLocation": {"uri": "deploy/a%20b.yml"},
+        "region": {"startLine": 31},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "code", "rules"),
+    [
+        (SURGING, [], 0, {"upgrade-loses-socket"}),
+        (SURGING, ["--strict"], 1, {"upgrade-loses-socket"}),
+        (BROKEN, ["--skip=wrong-root,endpoint-missing"], 0, set()),
+        (BROKEN, ["--only=wrong-root", "--kubelet-root=/k"], 1, {"wrong-root"}),
+    ],
+    ids=["warning", "strict", "skip", "only"],
+)
+def test_options(text, words, code, rules):
+    status, report = cli_json("lint", "-", *words, input=text)
+    assert (status, rules_in(report)) == (code, rules)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "cause"),
+    [
+        ("", ["-"], "no plugin pod"),
+        (TEMPLATE, ["-"], "<stdin>:4: this is an unrendered template"),
+        (CSI, ["absent.yaml"], "cannot read absent.yaml"),
+        (CSI, ["-", "--only=wrong-rot"], "did you mean wrong-root"),
+        (CSI, ["-", "--only=slow-call"], "lint never finds"),
+        (CSI, ["-", "--kubelet-root=k"], "absolute path"),
+        (CSI, ["--unknown", "-"], "No such option"),
+    ],
+    ids=["empty", "template", "absent", "misspelt id", "other id", "root", "usage"],
+)
+def test_a_run_that_cannot_judge_exits_2_and_leaves_no_report(tmp_path, text, words, cause):
+    (tmp_path / "r.xml").write_text("<testsuites/>")
+    done = cli("lint", *words, "--junit", "r.xml", input=text, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+    assert not (tmp_path / "r.xml").exists()
+
+
+def test_junit_has_a_case_for_each_pod_and_text_stays_text(tmp_path):
+    hostile = edited(BROKEN, "name: disk-node", r'name: "<a>\e[31m[bold]\0"')
+    done = cli("lint", "-", "--junit", tmp_path / "new/r.xml", input=f"{hostile}---\n{DEVICE}")
+    name = r"DaemonSet/<a>\x1b[31m[bold]\x00"
+    assert name in done.stdout
+    cases = ElementTree.parse(tmp_path / "new/r.xml").iter("testcase")
+    assert [(case.get("name"), [each.get("type") for each in case]) for case in cases] == [
+        (name, ["endpoint-missing"]),
+        ("DaemonSet/widgets", []),
+    ]
+
+
+def test_a_report_to_standard_output_follows_what_is_already_there(tmp_path):
+    (tmp_path / "log").write_text("earlier\n")
+    with (tmp_path / "log").open("a") as log:
+        words = [*PLUGINWATCHER, "lint", "-", "--junit=/dev/stdout"]
+        subprocess.run(words, input=CSI.encode(), stdout=log, check=True)
+    logged = (tmp_path / "log").read_text()
+    assert logged.startswith("earlier\n<?xml")
+    assert logged.endswith("</testsuites>\n1 plugin pod: 0 errors, 0 warnings\n")
+
+
+def test_the_hook_takes_any_yaml_and_each_file_alone(tmp_path):
+    [hook] = yaml.safe_load((CHECKOUT / ".pre-commit-hooks.yaml").read_text())
+    files = {
+        "template": TEMPLATE,
+        "quoted": edited(BROKEN, "example.com/disk:1.0", '"{{ .Values.image }}"'),
+        "values": "kind: {a: b}\nimage: x\n",
+        "playbook": "- hosts: all\n  vars: !vault x\n",
+        "deep": "[" * 200 + "]" * 200,
+        "patch": BROKEN.partition("      volumes:")[0].replace("selector", "unused"),
+        "one": CSI,
+        "alternative": edited(CSI, "disk-node", "other"),
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    command = [*shlex.split(hook["entry"])[1:], *files]
+    assert cli(*command, cwd=tmp_path).stdout == "2 plugin pods: 0 errors, 0 warnings\n"
+    assert cli(*command[:-2], cwd=tmp_path).returncode == 0
+    (tmp_path / "one").write_text(BROKEN)
+    assert cli(*command, cwd=tmp_path).returncode == 1
+
+
+def test_colour_adds_nothing_else():
+    env = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    env.pop("NO_COLOR", None)
+    coloured = cli("lint", "-", input=BROKEN, env=env).stdout
+    assert "\x1b[1;31merror" in coloured
+    assert re.sub(r"\x1b\[[0-9;]*m", "", coloured) == cli("lint", "-", input=BROKEN).stdout
+
+
+def test_it_imports_nothing_slow_that_it_has_no_use_for():
+    done = cli("lint", "-", input=CSI, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "yaml" in imported) == (0, True)
+    assert not imported & {"grpc", "google.protobuf", "aiohttp", "prometheus_client", "watchdog"}
+    assert not imported & {"asyncio", "rich"}
