@@ -1,10 +1,17 @@
 """Runs `check` on a fake plugin."""
 
-from tests.support import FAKEPLUGIN, cli_json, rules_in
+import pytest
+
+from pluginwatcher.model.timings import PATIENCE
+from tests.support import FAKEPLUGIN, SOAK, cli_json, rules_in
 
 LEGACY = "device --route=kubelet.sock"
 DRIVER_ONLY = "csi --route=none --endpoint={csi_socket}"
 NOT_FOR_SPEED = "--skip=slow-call"  # a busy test machine trips it by itself
+# This cuts only the long deadlines. A shorter one would time the start of the plugin.
+NO_LONG_CALLS = f"--timeout={PATIENCE}"
+
+every_round = pytest.mark.parametrize("round_", [f"round{n}" for n in range(20 if SOAK else 1)])
 
 
 def fake_command(arguments):

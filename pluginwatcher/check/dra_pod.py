@@ -1,0 +1,249 @@
+"""The way from a registered DRA driver to a pod and back. These checks share the first run.
+
+Most follow one claim, in the order in which they stand here, and any of them can be left out.
+"""
+
+import uuid
+
+from pluginwatcher.check.definition import Skipped
+from pluginwatcher.check.dra_claim import (
+    Claim,
+    allocate,
+    driver_check,
+    first_claim,
+    lacking,
+    prepared_claim,
+    published,
+    reuse,
+    unprepared,
+)
+from pluginwatcher.check.evidence import exit_finding
+from pluginwatcher.check.run import Run
+from pluginwatcher.check.standing import settle
+from pluginwatcher.host.cdi import defined_ids
+from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
+from pluginwatcher.manager.claims import WrongClaims
+from pluginwatcher.manager.dra import HEALTH_SERVICES
+from pluginwatcher.model import timings
+from pluginwatcher.model.cdi import is_id
+from pluginwatcher.model.claims import PreparedClaim
+from pluginwatcher.model.errors import Refusal, Shortage
+from pluginwatcher.model.pools import REQUEST
+from pluginwatcher.model.rules import Finding, Severity, finding
+from pluginwatcher.model.text import quote_all
+from pluginwatcher.rpc.connection import CallError
+from pluginwatcher.sandbox.claims import granted, offer_of, refused_slices, resolve
+
+
+@driver_check(
+    "dra-slices",
+    "It publishes valid ResourceSlices",
+    "dra-slices-missing dra-slice-refused dra-device-duplicate dra-pool-incomplete",
+    "working plugin",
+)
+async def slices(run: Run, driver: str) -> list[Finding]:
+    sandbox = run.sandbox
+    if (await published(run, driver)).devices:  # the rest of a pool may be on its way
+        leeway = min(timings.LEEWAY, run.plan.patience)
+        await sandbox.until(lambda: not offer_of(sandbox, driver).faults, leeway)
+    now = offer_of(sandbox, driver, await sandbox.api.list(SLICES))
+    # A driver that lets the server name its slices is refused under a new name each time.
+    refusals = [
+        finding("dra-slice-refused", driver, f"the API server refused a slice: {each.message}")
+        for each in refused_slices(sandbox)[:1]
+    ]
+    if now.why_none and not refusals:
+        return [finding("dra-slices-missing", driver, now.why_none)]
+    return [*refusals, *now.faults]
+
+
+@driver_check(
+    "dra-prepare",
+    "It prepares a claim on one of its devices",
+    "dra-prepare-failed dra-reply-mismatch",
+    "working plugin",
+)
+async def prepare(run: Run, driver: str) -> list[Finding]:
+    claim = await first_claim(run, driver)
+    if driver in run.obstacles:
+        return [finding("dra-prepare-failed", driver, str(claim.setback))]
+    findings = [finding("dra-reply-mismatch", driver, each) for each in _mismatches(claim)]
+    if claim.setback:
+        message = f"it succeeded only when the call was repeated: at first, {claim.setback}"
+        findings.append(finding("dra-prepare-failed", driver, message, "warning"))
+    return findings
+
+
+@driver_check(
+    "dra-cdi",
+    "The claim's CDI ids resolve",
+    "cdi-unresolved cdi-device-missing cdi-mount-missing dra-no-cdi-ids",
+    "working plugin",
+)
+async def cdi(run: Run, driver: str) -> list[Finding]:
+    claim = await prepared_claim(run, driver)
+    ids = claim.state.cdi_ids()
+    if ids and all(map(is_id, ids)) and not _knows_cdi_directory(run):
+        what = f"{driver} was given no CDI directory: pass it {{cdi}}, or use --isolate"
+        raise lacking(run, what, "dra-cdi", "cdi-unresolved")
+    resolution = resolve(run.sandbox, ids)
+    run.granted.append(granted(claim.state, [claim.device.name], resolution))
+    if not ids:
+        return [finding("dra-no-cdi-ids", driver, "the reply has no CDI ids for the container")]
+    return [finding(each.rule, driver, each.message) for each in resolution.problems]
+
+
+@driver_check(
+    "dra-repeat", "Preparing twice is harmless", "dra-prepare-not-repeatable", "working plugin"
+)
+async def repeat(run: Run, driver: str) -> list[Finding]:
+    return await (await prepared_claim(run, driver)).prepare_again("when the call was repeated")
+
+
+@driver_check(
+    "dra-unprepare",
+    "It unprepares, twice, and the device is free again",
+    "dra-unprepare-failed cdi-spec-left-behind dra-device-not-reusable",
+    "working plugin",
+)
+async def unprepare(run: Run, driver: str) -> list[Finding]:
+    claim = await prepared_claim(run, driver)
+    if failed := await claim.unprepare():
+        return failed  # the pod holds on to its device
+    findings = []
+    if left := (defined_ids(run.sandbox.cdi_dirs) - claim.ids_before) & set(claim.resolved):
+        message = f"a spec still defines {quote_all(sorted(left))} after unprepare"
+        findings.append(finding("cdi-spec-left-behind", driver, message))
+    await claim.delete()
+    findings += await claim.unprepare("when the call was repeated")
+    return findings + await reuse(run, claim, "after a claim was unprepared")
+
+
+@driver_check(
+    "dra-two-claims",
+    "It keeps two claims apart",
+    "dra-prepare-failed cdi-unresolved dra-unprepare-failed",
+    "working plugin",
+)
+async def two_claims(run: Run, driver: str) -> list[Finding]:
+    """One pod has both, so they come in one call. A second pod keeps one of them for longer."""
+    first = await prepared_claim(run, driver)
+    # Devices that draw on shared counters may exclude each other.
+    offered = offer_of(run.sandbox, driver).devices
+    if len(devices := [d for d in offered if not d.published.get("consumesCounters")]) < 2:
+        raise Skipped("it has no two devices that are sure to be independent")
+    await _require_working(run, driver)
+    if first.is_held:
+        await first.unprepare()
+    if run.sandbox.kubelet.claims.is_held(first.state.uid):
+        raise Skipped("its first claim could not be unprepared")
+    await first.delete()
+    brief = await allocate(run, devices[-2])
+    lasting = await allocate(run, devices[-1], beside=brief)
+
+    async def unresolved(when: str, *claims: Claim) -> list[Finding]:
+        ids = [id_ for each in claims for id_ in each.state.cdi_ids() if first.resolved]
+        problems = await first.unresolved(ids)
+        return [finding(each.rule, driver, f"{when}, {each.message}") for each in problems[:1]]
+
+    if refusal := await brief.prepare(lasting):
+        # A driver may limit its claims on purpose.
+        severity: Severity = "error" if isinstance(refusal, WrongClaims) else "warning"
+        message = f"it serves a pod with 1 claim, but not one with 2: {refusal}"
+        return [finding("dra-prepare-failed", driver, message, severity)]
+    await lasting.share()
+    return (
+        await unresolved("with two claims prepared", brief, lasting)
+        or await brief.unprepare("for one of two claims")
+        or await unresolved("after another claim was unprepared", lasting)
+        or await lasting.unprepare("for the second of two claims")
+    )
+
+
+@driver_check("dra-health", "It reports its devices' health", "dra-health-failed", "working plugin")
+async def health(run: Run, driver: str) -> list[Finding]:
+    sandbox, drivers = run.sandbox, run.sandbox.kubelet.claims.drivers
+    try:
+        instance = drivers.newest(driver, rule="dra-health-failed")
+    except Refusal as refusal:
+        raise Skipped(str(refusal)) from None
+    if not (listed := [each for each in HEALTH_SERVICES if each in instance.info.versions]):
+        raise Skipped("it advertises no health service, which is optional")
+    if not (await published(run, driver)).devices:
+        raise Skipped(run.obstacles[driver])
+    stream = drivers.health(instance, listed[0])
+    seconds = min(timings.HEALTH_TIMEOUT, run.plan.timeout or timings.HEALTH_TIMEOUT)
+    await sandbox.until(lambda: stream.devices or stream.end, seconds, polls=True)
+    await sandbox.until(lambda: stream.end, timings.HOLD, polls=True)
+    # Kubernetes' Go library lists v1 for every driver, and answers so for one that has no health.
+    is_unserved = isinstance(stream.end, CallError) and stream.end.code == "UNIMPLEMENTED"
+    if is_unserved and HEALTH_SERVICES[0] in listed:
+        raise Skipped("it declines to report health, which is optional")
+    specs = (each["spec"] for each in sandbox.api.slices if each["spec"]["driver"] == driver)
+    known = {(s["pool"]["name"], d["name"]) for s in specs for d in s.get("devices") or ()}
+    if stream.end:
+        problem = str(stream.end)
+    elif strangers := sorted(map("/".join, stream.devices - known)):
+        problem = f"it reports on {quote_all(strangers)}, which are in none of its slices"
+    elif not stream.devices:
+        problem = f"it reported on no device within {seconds:g} s"
+    else:
+        return []
+    return [finding("dra-health-failed", driver, f"it advertises {listed[0]}, but {problem}")]
+
+
+@driver_check(
+    "dra-unknown",
+    "It copes with a claim that does not exist",
+    "dra-unknown-claim-accepted dra-unknown-claim-crash dra-unprepare-failed",
+    "working plugin",
+)
+async def unknown_claim(run: Run, driver: str) -> list[Finding]:
+    await prepared_claim(run, driver)
+    await _require_working(run, driver)
+    claims, exits = run.sandbox.kubelet.claims, len(run.exits)
+    absent = PreparedClaim(RESOURCE_CLAIMS.namespace, "absent", str(uuid.uuid4()), (driver,))
+    findings = []
+    try:
+        await claims.send_prepare(driver, [absent])
+    except Shortage:
+        raise
+    except Refusal as refusal:
+        if isinstance(refusal, CallError) and refusal.code == "UNAVAILABLE":
+            await run.sandbox.until(lambda: run.exits[exits:], timings.DEPARTURE)
+    else:
+        message = "it prepared a claim that the API server does not have"
+        findings.append(finding("dra-unknown-claim-accepted", driver, message))
+    for ended in run.exits[exits:]:
+        message = (
+            f"for a claim that the API server does not have, {exit_finding(run, ended).message}"
+        )
+        await settle(run, ended.time, [driver])  # so that what follows finds it running
+        return [finding("dra-unknown-claim-crash", driver, message)]
+    # A kubelet unprepares a claim even if its prepare has failed.
+    when = "for a claim that the API server does not have"
+    return findings + await unprepared(claims.send_unprepare(driver, [absent]), driver, when)
+
+
+async def _require_working(run: Run, driver: str) -> None:
+    if not (now := await settle(run, 0, [driver], hold=0, patience=timings.LEEWAY)).is_ok:
+        raise Skipped(f"it has stopped working{now.why}")
+
+
+def _mismatches(claim: Claim) -> list[str]:
+    devices, wanted = claim.state.devices, f"{claim.device.pool}/{claim.device.name}"
+    found = []
+    # A reply with no device at all is a network driver's, which dra-no-cdi-ids covers.
+    if (named := sorted({f"{each.pool}/{each.name}" for each in devices})) not in ([], [wanted]):
+        found.append(f"the reply has the devices {quote_all(named)}, but the claim has {wanted}")
+    if requests := sorted({name for each in devices for name in each.requests} - {REQUEST}):
+        found.append(
+            f"the reply has the requests {quote_all(requests)}, but the claim has {REQUEST}"
+        )
+    return found
+
+
+def _knows_cdi_directory(run: Run) -> bool:
+    if run.subject.isolation == "containers" or "cdi" in run.subject.placeholders:
+        return True
+    return any(any(directory.glob("*")) for directory in run.sandbox.cdi_dirs)

@@ -1,0 +1,148 @@
+"""The way in, for the command and the fixture alike: arguments become a plan, then a report."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from pluginwatcher.check import subjects
+from pluginwatcher.check.checks import CHECKS, Selection
+from pluginwatcher.check.later import Progress
+from pluginwatcher.check.nodefile import read_node
+from pluginwatcher.check.plan import Plan
+from pluginwatcher.check.result import Report
+from pluginwatcher.check.runner import Runner
+from pluginwatcher.check.subjects import PathLike
+from pluginwatcher.host import forks
+from pluginwatcher.host.command import Command, words_of
+from pluginwatcher.kube.manifest import Manifests
+from pluginwatcher.kube.offline import blank_node
+from pluginwatcher.kube.settings import parse_node_name
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError, node_extra
+from pluginwatcher.model.plugin_pod import clean_path
+from pluginwatcher.model.podspec import Placement
+from pluginwatcher.model.release import DEFAULT
+from pluginwatcher.model.versions import Versions, parse_releases
+from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
+
+
+def make_plan(
+    command: Command | None = None,
+    *,
+    socket: PathLike | None = None,
+    csi_endpoint: PathLike | None = None,
+    manifest: PathLike | Sequence[PathLike] | None = None,
+    sidecars: Iterable[Command] = (),
+    host_paths: bool = False,
+    isolate: bool = False,
+    env: Mapping[str, str] | None = None,
+    exec: Mapping[str, PathLike | Sequence[PathLike]] | None = None,
+    images: Mapping[str, PathLike] | None = None,
+    without: Iterable[str] = (),
+    workload: str | None = None,
+    kubelet_root: str | None = None,
+    kubelet_version: Versions | None = None,
+    then: Command | None = None,
+    allocate: bool = False,
+    kubeconfig: PathLike | None = None,
+    node: PathLike | None = None,
+    node_name: str | None = None,
+    only: str | Iterable[str] = (),
+    skip: str | Iterable[str] = (),
+    strict: bool = False,
+    timeout: float | None = None,
+    settle: float | None = None,
+    registrar: bool = True,
+) -> Plan:
+    if sum(each is not None for each in (command, socket, csi_endpoint, manifest)) != 1:
+        raise SetupError("give exactly one of -f, --socket, --csi-endpoint, or a command after --")
+    sidecars, without = list(sidecars), _words(without)
+    is_running = socket is not None or csi_endpoint is not None
+    if command is None and (sidecars or host_paths or not registrar):
+        raise SetupError("--sidecar, --host-paths and --no-registrar need a command after --")
+    if is_running and (isolate or env or then is not None):
+        raise SetupError("--isolate, --env and --then need -f, or a command after --")
+    if manifest is None and (exec or images or without or workload is not None):
+        raise SetupError("--exec, --image, --without and --workload need -f")
+    if kubelet_root and not (manifest is not None or isolate):
+        raise SetupError("--kubelet-root needs -f or --isolate")
+    files = [os.fspath(each) for each in _listed(manifest)]
+    if node and os.fspath(node) == "-" and "-" in files:
+        raise SetupError("-f and --node cannot both read standard input")
+    selection = Selection(_words(only), _words(skip))
+    selection.validate()
+    releases = [DEFAULT] if kubelet_version in (None, ()) else parse_releases(kubelet_version or "")
+
+    name = None if node_name is None else parse_node_name(node_name)
+    seed = read_node(Path(node), name) if node else blank_node(name or "node-1")
+    name, root = seed["metadata"]["name"], kubelet_root and clean_path(kubelet_root)
+    if socket is not None:
+        subject = subjects.running_socket(socket)
+    elif csi_endpoint is not None:
+        subject = subjects.running_csi_driver(csi_endpoint)
+    elif command is not None:
+        subject = subjects.bare_command(
+            command,
+            sidecars,
+            env or {},
+            isolation="containers" if isolate else "kubelet root" if host_paths else "none",
+            kubelet_root=root,
+            node_name=name,
+            may_stand_in=registrar,
+            gives_api=allocate or kubeconfig is not None,
+        )
+    else:
+        manifests = Manifests.read(files)
+        template = PodTemplate(
+            manifests=manifests,
+            workload=manifests.choose(workload),
+            placement=Placement(node_name=name, node_labels=seed["metadata"]["labels"]),
+            exec=exec or {},
+            images=images or {},
+            without=without,
+            env=env or {},
+        )
+        subject = subjects.manifest(template, root)
+    usual_settle = timings.SETTLE_OF_RUNNING_PLUGIN if is_running else timings.SETTLE
+    return Plan(
+        subject=subject,
+        node=seed,
+        releases=tuple(releases),
+        then=() if then is None else tuple(words_of(then)),
+        allocate=allocate,
+        kubeconfig=None if kubeconfig is None else Path(kubeconfig),
+        only=selection.only,
+        skip=selection.skip,
+        strict=strict,
+        timeout=timeout,
+        settle=usual_settle if settle is None else settle,
+    )
+
+
+async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
+    async with AsyncExitStack() as stack:
+        stack.enter_context(forks.sharing())
+        if plan.kubeconfig:
+            with node_extra("--kubeconfig"):
+                from pluginwatcher.sandbox.apiserver.real import cluster_of
+            name, is_running = plan.node["metadata"]["name"], not plan.subject.make_pod
+            cluster = cluster_of(plan.kubeconfig, name, progress, keeps_slices=is_running)
+            plan = replace(plan, cluster=await stack.enter_async_context(cluster))
+        runner = Runner(plan, progress)
+        verdicts = tuple([await runner.judge(release) for release in plan.releases])
+    report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, plan.subject.notes)
+    if all(check.status == "skipped" for check in report.checks):
+        reason = report.checks[0].reason if report.checks else "none applies to this plugin"
+        raise SetupError(f"no check ran: {reason}")
+    return report
+
+
+def _listed(given: PathLike | Sequence[PathLike] | None) -> Sequence[PathLike]:
+    return [given] if isinstance(given, str | os.PathLike) else given or []
+
+
+def _words(given: str | Iterable[str]) -> tuple[str, ...]:
+    values = [given] if isinstance(given, str) else given
+    return tuple(word.strip() for value in values for word in value.split(","))

@@ -1,0 +1,88 @@
+"""What to check, for which releases, and how patiently."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pluginwatcher.host.layout import DEFAULT_ROOT, Layout
+from pluginwatcher.kube.objects import Object
+from pluginwatcher.model import timings
+from pluginwatcher.model.podspec import Isolation, PodSpec
+from pluginwatcher.model.release import Release
+from pluginwatcher.model.rules import Finding
+
+if TYPE_CHECKING:
+    from pluginwatcher.sandbox.apiserver.real import Cluster
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shipped:
+    """What a manifest says about its pod, beyond how to run it."""
+
+    findings: tuple[Finding, ...]
+    csi_drivers: tuple[str, ...]
+    has_surge: bool
+    dialled_sockets: tuple[str, ...] = ()
+    """Where each registrar expects its driver."""
+    unprobed_stand_ins: int = 0
+    """How many of the registrars that we play have no liveness probe."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """The plugin: a pod that we run, or one socket of a process that is already running."""
+
+    title: str
+    """What to call it until it has said its name."""
+    make_pod: Callable[[Layout], PodSpec] | None = None
+    """Each call gives a new pod, with a UID of its own."""
+    isolation: Isolation = "none"
+    kubelet_root: str = DEFAULT_ROOT
+    socket: str | None = None
+    csi_endpoint: str | None = None
+    why_no_stand_in: str | None = None
+    """Standing in for a registrar that the user brought would hide its faults."""
+    placeholders: frozenset[str] = frozenset()
+    """Those that the command or its variables use."""
+    has_sidecars: bool = False
+    has_stock_registrar: bool = False
+    plays_stock_registrar: bool = False
+    """A stand-in has the place of that registrar in the pod."""
+    manifest: Shipped | None = None
+    notes: tuple[str, ...] = ()
+    """What was run otherwise than on a node."""
+
+    @property
+    def is_given_registry(self) -> bool:
+        """Then it very likely registers by itself."""
+        return "registry" in self.placeholders
+
+    @property
+    def can_run(self) -> bool:
+        return bool(self.make_pod or self.socket or self.csi_endpoint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    subject: Subject
+    node: Object
+    releases: tuple[Release, ...]
+    then: tuple[str, ...] = ()
+    allocate: bool = False
+    """Whether to go on from registration, and give devices to pods."""
+    kubeconfig: Path | None = None
+    """Of a real API server, to use in place of the embedded one."""
+    cluster: "Cluster | None" = None
+    """That server, while the checks run."""
+    only: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()
+    strict: bool = False
+    timeout: float | None = None
+    settle: float = timings.SETTLE
+    """How long the first registration must last, with nothing new, to count."""
+
+    @property
+    def patience(self) -> float:
+        """How long the plugin has for each thing that it must do by itself."""
+        return timings.PATIENCE if self.timeout is None else self.timeout

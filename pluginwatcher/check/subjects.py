@@ -1,0 +1,127 @@
+"""The three ways to give `check` a plugin: a running socket, a bare command, or a manifest."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from pluginwatcher import lint
+from pluginwatcher.check.plan import Shipped, Subject
+from pluginwatcher.host.command import Command, words_of
+from pluginwatcher.host.layout import DEFAULT_ROOT
+from pluginwatcher.host.ownership import owner_above
+from pluginwatcher.host.sockets import explain_missing, knock
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.podspec import Isolation
+from pluginwatcher.model.sidecars import REGISTRAR, recognise
+from pluginwatcher.sandbox.bare_pod import bare_pod
+from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
+
+PathLike = str | os.PathLike[str]
+
+_PLACEHOLDER = re.compile(r"(?:\{?PLUGINWATCHER_|\{)(\w+)")
+_NAMES_A_REGISTRAR = re.compile(r"registrar|\{registry\}|(plugins|pluginwatcher)_registry", re.I)
+
+
+def running_socket(address: PathLike) -> Subject:
+    path = _reachable(address)
+    return Subject(title=path, socket=path, why_no_stand_in="--socket names the registrar")
+
+
+def running_csi_driver(address: PathLike) -> Subject:
+    path = _reachable(address)
+    return Subject(title=path, csi_endpoint=path)
+
+
+def bare_command(
+    command: Command,
+    sidecars: Iterable[Command],
+    env: Mapping[str, str],
+    *,
+    isolation: Isolation,
+    kubelet_root: str | None,
+    node_name: str,
+    may_stand_in: bool,
+    gives_api: bool,
+) -> Subject:
+    words, others = words_of(command), [words_of(each) for each in sidecars]
+    text = " ".join(chain(words, *others, map(str, env.values())))
+    why_no_stand_in = None if may_stand_in else "--no-registrar is set"
+    if may_stand_in and any(map(_NAMES_A_REGISTRAR.search, map(" ".join, others))):
+        why_no_stand_in = "a sidecar looks like one"
+    return Subject(
+        title=words[0],
+        make_pod=lambda layout: bare_pod(
+            words,
+            layout,
+            sidecars=others,
+            env=env,
+            isolation=isolation,
+            node_name=node_name,
+            gives_api=gives_api,
+        ),
+        isolation=isolation,
+        kubelet_root=kubelet_root or DEFAULT_ROOT,
+        why_no_stand_in=why_no_stand_in,
+        placeholders=frozenset(name.lower() for name in _PLACEHOLDER.findall(text)),
+        has_sidecars=bool(others),
+        has_stock_registrar=any(map(_runs_stock_registrar, [words, *others])),
+    )
+
+
+def manifest(template: PodTemplate, kubelet_root: str | None) -> Subject:
+    """With no root named, the node has the one that the manifest is written for."""
+    manifests, workload = template.manifests, template.workload
+    findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root), workload))
+    shipped = Shipped(
+        findings=findings,
+        csi_drivers=tuple(manifests.csi_drivers),
+        has_surge=workload.strategy == "surge",
+    )
+    title, why = str(workload), "the manifest says what runs"
+    if any(each.rule == "pod-invalid" and each.severity == "error" for each in findings):
+        return Subject(title=title, manifest=shipped, why_no_stand_in=why)
+    root = lint.root_of(workload, manifests, kubelet_root)
+    template = replace(template, kubelet_root=root)
+    programs = template.programs()
+    notes = notes_on(programs)
+    if not kubelet_root and root != DEFAULT_ROOT:
+        notes = (f"The kubelet's root is {root}, as the manifest has it.", *notes)
+    played = [name for name, each in programs.stand_ins.items() if each.program == REGISTRAR]
+    unprobed = sum(c.name in played and not c.liveness_probe for c in programs.pod.containers)
+    given = (each for each in programs.pod.containers if not each.is_stand_in)
+    return Subject(
+        title=title,
+        make_pod=lambda _: template.new_pod(),
+        isolation="containers",
+        kubelet_root=root,
+        why_no_stand_in=why,
+        has_stock_registrar=bool(played) or any(_runs_stock_registrar(c.command) for c in given),
+        plays_stock_registrar=bool(played),
+        manifest=replace(
+            shipped, dialled_sockets=programs.dialled_sockets, unprobed_stand_ins=unprobed
+        ),
+        notes=notes,
+    )
+
+
+def _runs_stock_registrar(words: Sequence[str]) -> bool:
+    """Its program may stand behind a wrapper, such as env or sh -c."""
+    programs = (recognise("", [each], []) for word in words for each in word.split())
+    return any(each and each.program == REGISTRAR for each in programs)
+
+
+def _reachable(address: PathLike) -> str:
+    path = os.path.abspath(os.fspath(address).removeprefix("unix://"))
+    if evidence := owner_above(path):
+        raise SetupError(
+            f"{path} is on a live node, where a second handshake does harm: {evidence}. "
+            "Use `pluginwatcher doctor` there"
+        )
+    reach = knock(path).reach
+    if reach == "missing":
+        raise SetupError(f"there is no socket to check: {explain_missing(path)}")
+    if reach == "denied":
+        raise SetupError(f"cannot connect to {path}: permission denied")
+    return path

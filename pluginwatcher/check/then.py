@@ -1,0 +1,43 @@
+"""--then: a command of the user's, such as csi-sanity, run against the registered plugin."""
+
+import os
+
+from pluginwatcher.check.definition import check
+from pluginwatcher.check.lifecycles import start_working
+from pluginwatcher.check.run import Run
+from pluginwatcher.host.command import Placeholders, asks_for_api, bare_launch
+from pluginwatcher.host.process import Process
+from pluginwatcher.model.plugin import CSI
+from pluginwatcher.model.rules import Finding, finding
+
+
+@check(
+    "then",
+    "The --then command succeeds",
+    "then-failed",
+    "own sandbox",
+    when=lambda plan, _: plan.then,
+)
+async def then(run: Run) -> list[Finding]:
+    """The command runs outside the pod, so its placeholders are paths of this machine."""
+    await start_working(run)
+    layout = run.layout
+    values = dict(Placeholders.of(layout, run.plan.node["metadata"]["name"]).values)
+    values["cdi"] = str(run.sandbox.cdi_dir)
+    if asks_for_api([run.plan.then], None):
+        values["kubeconfig"] = str(await run.sandbox.kubeconfig())
+    for plugin in (each.info for each in run.working if each.info.type == CSI):
+        values["csi_socket"] = layout.locate(os.path.join("/", plugin.endpoint))
+    placeholders = Placeholders(values | ({"pod_uid": run.pod.spec.uid} if run.pod else {}))
+    words = placeholders.words(run.plan.then)
+    process = Process(bare_launch(words, placeholders.environment(None), layout))
+    try:
+        await process.started()
+        code = await process.ended()
+    finally:
+        await process.end()
+    if code == 0:
+        return []
+    program = os.path.basename(words[0])
+    run.output += [f"[{program}] {line}" for line in process.last_lines()]
+    return [finding("then-failed", run.name, f"{program} exited with status {code}")]

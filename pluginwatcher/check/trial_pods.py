@@ -1,0 +1,108 @@
+"""Admits a few pods that ask for a device plugin's devices, and notes what goes wrong."""
+
+from dataclasses import dataclass, field, replace
+
+from pluginwatcher.check.run import Run
+from pluginwatcher.manager.admission import REUSE_FAILED, UNAVAILABLE, AdmittedPod
+from pluginwatcher.model import timings
+from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged
+from pluginwatcher.model.errors import Refusal, SetupError, Shortage
+from pluginwatcher.model.plugin import DEVICE
+from pluginwatcher.model.rules import Finding, finding, finding_for
+from pluginwatcher.model.text import quote
+from pluginwatcher.sandbox.hostpaths import as_created, host_path
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding] = field(default_factory=list)
+    has_allocated: bool = False
+    has_reused: bool = False
+
+
+async def try_pods(run: Run) -> Outcome:
+    await (trial := _Trial(run)).perform()
+    return trial.outcome
+
+
+class _Trial:
+    def __init__(self, run: Run) -> None:
+        self.run, self.outcome = run, Outcome()
+        self.findings = self.outcome.findings
+
+    async def perform(self) -> None:
+        run, admission = self.run, self.run.sandbox.kubelet.admission
+        admission.patience = run.plan.timeout or timings.ALLOCATE_WAIT
+        admission.on_remark = self.findings.append
+        names = sorted({each.info.name for each in run.working if each.info.type == DEVICE})
+        # A plugin for several kinds of hardware may well have none of some.
+        for resource in [name for name in names if admission.free(name)] or names:
+            try:
+                await self._try_resource(resource)
+            finally:
+                self._evict_all()
+
+    async def _try_resource(self, resource: str) -> None:
+        healthy = len(self.run.sandbox.kubelet.admission.free(resource))
+        init = ContainerRequest("init", {resource: 1}, "init")
+        one, two = (ContainerRequest("main", {resource: count}) for count in (1, 2))
+        if failure := await self._run_pod(resource, "one-device", one):
+            self.findings.append(failure)
+        elif failure := await self._run_pod(resource, "init-container", init, one):
+            # With one device, it is the init container that gets a used one.
+            if failure.rule == "allocate-failed" and healthy == 1:
+                message = f"{failure.message}; an earlier pod, which has ended, had that device"
+                failure = finding(REUSE_FAILED, resource, message)
+            self.findings.append(failure)
+        else:
+            self.outcome.has_reused = True
+            if healthy > 1 and (failure := await self._run_pod(resource, "two-devices", init, two)):
+                self.findings.append(_of_two_devices(failure))
+
+    async def _run_pod(
+        self, resource: str, name: str, *containers: ContainerRequest
+    ) -> Finding | None:
+        """Earlier pods stay while there is room, so that more devices are tried."""
+        admission = self.run.sandbox.kubelet.admission
+        if len(admission.free(resource)) < containers[-1].limits[resource]:
+            self._evict_all()
+        try:
+            pod = await admission.admit(PodRequest("default", name, containers))
+            self.outcome.has_allocated = True
+            try:
+                await admission.start(pod)
+            finally:  # a plugin may make its files only in PreStartContainer
+                self._create_containers(pod)
+        except Shortage as shortage:
+            raise SetupError(f"cannot judge {resource}, for a reason of ours: {shortage}") from None
+        except Refusal as refusal:
+            return finding_for(refusal, resource)
+        return None
+
+    def _create_containers(self, pod: AdmittedPod) -> None:
+        for replies in pod.allocations.values():
+            reply = merged(replies)
+            granted, problems = as_created(self.run.sandbox, reply)
+            self.run.granted.append(granted)
+            self.findings += [finding(p.rule, reply.resource, p.message) for p in problems]
+            self._look_for_paths(reply)
+
+    def _look_for_paths(self, reply: Allocation) -> None:
+        for rule, noun, paths in (
+            ("device-path-missing", "device", [each.host_path for each in reply.devices]),
+            ("mount-source-missing", "mount source", [each.host_path for each in reply.mounts]),
+        ):
+            for path in (each for each in paths if not host_path(self.run.sandbox, each)):
+                message = f"Allocate names the {noun} {quote(path)}, which is not on the host"
+                self.findings.append(finding(rule, reply.resource, message))
+
+    def _evict_all(self) -> None:
+        self.run.sandbox.kubelet.admission.pods.clear()
+
+
+def _of_two_devices(failure: Finding) -> Finding:
+    """A plugin that shares one device among containers may allow each only one on purpose."""
+    if failure.rule in (UNAVAILABLE, "preference-failed", "pre-start-failed"):
+        return failure
+    message = f"it serves a container with 1 device, but not one with 2: {failure.message}"
+    return replace(finding("allocate-failed", failure.subject, message), severity="warning")
