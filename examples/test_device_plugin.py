@@ -14,3 +14,18 @@ def test_health_allocation_and_a_kubelet_restart(kubelet, fake_plugin):
 
     kubelet.restart()
     kubelet.wait_registered("example.com/gpu")
+
+
+def test_an_init_container_passes_its_device_on(kubelet, fake_plugin):
+    fake_plugin("device", name="example.com/gpu")
+    resources = {"limits": {"example.com/gpu": 1}}
+    pod = {
+        "metadata": {"name": "trainer"},
+        "spec": {
+            "initContainers": [{"name": "warm-up", "resources": resources}],
+            "containers": [{"name": "train", "resources": resources}],
+        },
+    }
+    containers = kubelet.admit(pod)
+    assert containers["train"].device_ids == containers["warm-up"].device_ids
+    kubelet.evict(pod)

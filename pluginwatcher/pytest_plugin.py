@@ -2,30 +2,71 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pluginwatcher.errors import SetupError, require_linux
+from pluginwatcher.model.errors import SetupError, require_linux
 
 if TYPE_CHECKING:
     from fakeplugin import FakePlugin
     from pluginwatcher.testing import PluginProcess, Report, SyncKubelet
 
 _KUBELET: pytest.StashKey[SyncKubelet] = pytest.StashKey()
+_RECOVERIES: pytest.StashKey[list[str]] = pytest.StashKey()
+_VERSION = "kubelet_version"
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini(_VERSION, "the kubelet releases that pluginwatcher's fixtures behave as")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    options = "node_name, node_labels, deadlines, handlers, registrar"
+    options = (
+        "kubelet_version, feature_gates, node_name, node_labels, deadlines, handlers, registrar"
+    )
     config.addinivalue_line("markers", f"kubelet({options}): settings for the kubelet fixture")
 
 
-def _require_linux() -> None:
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Run a test once for each release, if its setting names several."""
+    if "_kubelet_settings" not in metafunc.fixturenames:
+        return
+    from pluginwatcher.model.versions import parse_releases
+
+    versions = _settings(metafunc.definition, _options_at_collection(metafunc)).get(_VERSION)
     try:
-        require_linux()
-    except SetupError as error:
-        pytest.skip(str(error))
+        releases = [] if versions is None else parse_releases(versions)
+    except SetupError:
+        return  # the fixture raises it, for this test alone
+    if len(releases) > 1:
+        metafunc.parametrize("_kubelet_settings", [r.version for r in releases], indirect=True)
+
+
+def _options_at_collection(metafunc: pytest.Metafunc) -> dict[str, Any]:
+    """Fixtures have not run yet, so a plain kubelet_options that gives versions is called here."""
+    definitions = metafunc._arg2fixturedefs.get("kubelet_options")  # no public way leads to them
+    if not definitions:  # the test has it as a parameter
+        return {}
+    function = definitions[-1].func
+    is_plain = not (inspect.signature(function).parameters or inspect.isgeneratorfunction(function))
+    try:
+        mentions_versions = _VERSION in inspect.getsource(function)
+    except OSError:
+        mentions_versions = False
+    options: Any = function() if is_plain and mentions_versions else {}
+    return dict(options)
+
+
+def _settings(test: pytest.Item, options: dict[str, Any]) -> dict[str, Any]:
+    """The closest marker wins, then kubelet_options, then the ini file."""
+    settings = {_VERSION: test.config.getini(_VERSION) or None} | options
+    for marker in reversed(list(test.iter_markers("kubelet"))):
+        settings |= marker.kwargs
+    return settings
 
 
 @pytest.fixture
@@ -35,17 +76,33 @@ def kubelet_options() -> dict[str, Any]:
 
 
 @pytest.fixture
-def kubelet(
-    request: pytest.FixtureRequest, kubelet_options: dict[str, Any]
-) -> Iterator[SyncKubelet]:
+def _kubelet_settings(request: pytest.FixtureRequest, kubelet_options: dict[str, Any]) -> Any:
+    from pluginwatcher.model.versions import parse_releases
+
+    try:
+        require_linux()
+    except SetupError as error:
+        pytest.skip(str(error))
+    settings = _settings(request.node, kubelet_options)
+    if settings[_VERSION] is None:
+        return settings
+    versions = [each.version for each in parse_releases(settings[_VERSION])]
+    if len(versions) > 1 and getattr(request, "param", None) not in versions:
+        raise SetupError(
+            "this kubelet_options cannot be read before the tests run, so it can name only one "
+            "kubelet_version: give several with the kubelet marker, or in the ini file"
+        )
+    return settings | {_VERSION: request.param if len(versions) > 1 else versions[0]}
+
+
+@pytest.fixture
+def kubelet(request: pytest.FixtureRequest, _kubelet_settings: Any) -> Iterator[SyncKubelet]:
     """A kubelet's plugin manager, running in a short private root."""
-    _require_linux()
     from pluginwatcher.testing import SyncKubelet
 
-    options = dict(kubelet_options)
-    for marker in reversed(list(request.node.iter_markers("kubelet"))):
-        options |= marker.kwargs
-    with SyncKubelet(**options) as running:
+    with SyncKubelet(**_kubelet_settings) as running:
+        if running.kubelet_version is None:
+            running.note_recoveries()
         request.node.stash[_KUBELET] = running
         yield running
     del request.node.stash[_KUBELET]
@@ -64,12 +121,11 @@ def plugin_process(kubelet: SyncKubelet) -> Callable[..., PluginProcess]:
 
 
 @pytest.fixture
-def check_plugin() -> Callable[..., Report]:
+def check_plugin(_kubelet_settings: Any) -> Callable[..., Report]:
     """Runs `pluginwatcher check` on a command, and returns its report."""
-    _require_linux()
     from pluginwatcher.testing import check_plugin
 
-    return check_plugin
+    return partial(check_plugin, kubelet_version=_kubelet_settings[_VERSION])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,7 +137,25 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         yield
         if running:
             running.raise_errors()
+            item.stash[_RECOVERIES] = running.recoveries()
     except BaseException:
         if running:
             item.add_report_section("call", "kubelet timeline", running.timeline())
         raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+    report = yield
+    if recoveries := item.stash.get(_RECOVERIES, None):
+        report.kubelet_recoveries = recoveries  # an attribute also reaches xdist's controller
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    passed = terminalreporter.stats.get("passed", [])
+    if reports := [each for each in passed if hasattr(each, "kubelet_recoveries")]:
+        terminalreporter.section("passed only through a recovery that kubelet 1.34 lacks")
+        for report in reports:
+            terminalreporter.line(f"{report.nodeid}: {', '.join(report.kubelet_recoveries)}")
+        terminalreporter.line('Set kubelet_version = "1.34" to see what that kubelet does.')

@@ -2,8 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
+
+from pluginwatcher.host.clock import PausingLoop
+from pluginwatcher.model import timings
 
 T = TypeVar("T")
 
@@ -11,7 +14,7 @@ T = TypeVar("T")
 class Background:
     def __init__(self) -> None:
         self.errors: list[BaseException] = []
-        self._loop = asyncio.new_event_loop()
+        self._loop = PausingLoop()
         self._loop.set_exception_handler(self._on_error)
         self._thread = threading.Thread(
             target=self._loop.run_forever, name="pluginwatcher", daemon=True
@@ -28,6 +31,12 @@ class Background:
         finally:
             future.cancel()  # on Ctrl-C or a test's timeout
 
+    def call(self, function: Callable[[], T]) -> T:
+        async def work() -> T:
+            return function()
+
+        return self.run(work())
+
     def close(self) -> None:
         self.run(self._finish())
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -37,7 +46,7 @@ class Background:
     async def _finish(self) -> None:
         """Let work that was cancelled clean up."""
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(others, timeout=10)
+            await asyncio.wait(others, timeout=timings.CANCELLED_WORK)
         await self._loop.shutdown_asyncgens()
 
     def _on_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

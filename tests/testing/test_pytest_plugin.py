@@ -15,13 +15,8 @@ CSI, RESOURCE = "fake.csi.example.com", "example.com/fake"
 
 @pytest.fixture
 def user(pytester, monkeypatch):
-    """A user's project, with generated modules of its own, run under -W error."""
+    """A user's project, run under -W error."""
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{CHECKOUT}/proto"]
-    subprocess.run(
-        [*protoc, "--python_out=.", "--grpc_python_out=.", "csi.proto", "deviceplugin.proto"],
-        check=True,
-    )
     pytester.makeini("[pytest]\nasyncio_mode = auto\nasyncio_default_fixture_loop_scope = function")
 
     def run(source=None, *words):
@@ -32,10 +27,19 @@ def user(pytester, monkeypatch):
     return run
 
 
-def test_the_guides_examples_pass_under_xdist(user, pytester):
+@pytest.fixture
+def generated(pytester):
+    """The user's own generated modules."""
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{CHECKOUT}/proto"]
+    outputs = ["--python_out=.", "--grpc_python_out=."]
+    subprocess.run([*protoc, *outputs, "csi.proto", "deviceplugin.proto"], check=True)
+
+
+@pytest.mark.slow
+def test_the_guides_examples_pass_under_xdist(user, generated, pytester):
     for example in CHECKOUT.glob("examples/test_*.py"):
         shutil.copy(example, pytester.path)
-    user(None, "-n", "2").assert_outcomes(passed=5)
+    user(None, "-n", "2").assert_outcomes(passed=7)
 
 
 def test_the_library_example():
@@ -66,7 +70,7 @@ def test_loading_the_plugin_costs_nothing(user):
         "pluginwatcher.testing, csi_pb2, deviceplugin_pb2",
     ],
 )
-def test_it_does_no_harm(user, order):
+def test_it_does_no_harm(user, generated, order):
     result = user(f"""
         import logging, os, sys
 
@@ -86,12 +90,13 @@ def test_it_does_no_harm(user, order):
 
         def test_nothing_changed():
             assert settings() == BEFORE
-            assert "lightkube" not in sys.modules
+            unneeded = ["httpcore2", "pluginwatcher.lint", "pluginwatcher.check.checks"]
+            assert [name for name in unneeded if name in sys.modules] == []
     """)
     result.assert_outcomes(passed=2)
 
 
-def test_a_users_own_asyncio_server(user):
+def test_a_users_own_asyncio_server(user, generated):
     result = user("""
         import asyncio, grpc, deviceplugin_pb2 as pb, deviceplugin_pb2_grpc as rpc
 
@@ -122,9 +127,14 @@ def test_a_users_own_asyncio_server(user):
 
 def test_a_timeout_says_what_happened_instead(user):
     result = user("""
+        import pytest
+
+        @pytest.mark.kubelet(deadlines={"get_info": 30, "first_retry": 600})
         def test_it(kubelet, plugin_process):
-            plugin_process("fakeplugin csi --root-dir {root} --fault bad-version")
-            kubelet.wait_rejected("fake.csi.example.com")
+            process = plugin_process("fakeplugin csi --root-dir {root} --fault bad-version")
+            kubelet.wait_rejected("fake.csi.example.com", timeout=30)
+            while "GetInfo" not in process.output:
+                kubelet.node()
             kubelet.wait_registered("fake.csi.example.com", timeout=0.1)
     """)
     result.assert_outcomes(failed=1)
@@ -182,3 +192,81 @@ def test_settings_come_from_the_fixture_and_the_marker(user):
             assert kubelet.csinode()["spec"] == {"drivers": None}
     """)
     result.assert_outcomes(passed=1)
+
+
+def test_several_releases_run_a_test_once_for_each(user, pytester):
+    pytester.makeini(
+        "[pytest]\nasyncio_default_fixture_loop_scope=function\nkubelet_version = 1.36+"
+    )
+    pytester.makepyfile(
+        test_options="""
+        import pytest
+
+        @pytest.fixture
+        def kubelet_options():
+            return {"kubelet_version": "1.31,1.33"}
+
+        def test_from_options(kubelet):
+            assert kubelet.node()["status"]["nodeInfo"]["kubeletVersion"] < "v1.34"
+        """
+    )
+    source = """
+        import pytest
+
+        def test_from_ini(kubelet):
+            pass
+
+        @pytest.mark.kubelet(kubelet_version="1.35-1.36")
+        def test_from_marker(kubelet):
+            assert kubelet.node()["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.36")
+
+        @pytest.mark.kubelet(kubelet_version="v1.32.1")
+        def test_one(kubelet):
+            assert kubelet.kubelet_version == "1.32"
+
+        @pytest.mark.kubelet(kubelet_version="1.2")
+        def test_unknown(kubelet):
+            pass
+    """
+    result = user(source, "-v")
+    result.assert_outcomes(passed=6, failed=1, errors=1)
+    for line in (
+        "*test_from_ini?1.37? PASSED*",
+        "*from_marker?1.35? FAILED*",
+        "*options?1.33? PASSED*",
+    ):
+        result.stdout.fnmatch_lines([line])
+
+
+@pytest.mark.slow
+def test_the_summary_names_tests_that_needed_a_recovery(user):
+    source = """
+        import pytest
+
+        FAULTS = "flaky-nodegetinfo strict-authority url-path flaky-getinfo"
+
+        @pytest.mark.parametrize("fault", FAULTS.split())
+        def test_it(kubelet, fake_plugin, fault):
+            kubelet.wait_registered(fake_plugin("csi", faults=fault).name)
+
+        def test_refused(kubelet, fake_plugin):
+            kubelet.wait_rejected(fake_plugin("csi", faults="failing-nodegetinfo").name)
+
+        def test_link(kubelet, fake_plugin):
+            (kubelet.registry_dir / "link").symlink_to("../target.sock")
+            kubelet.node()  # by its answer, the loop has seen that the link leads nowhere
+            kubelet.wait_registered(fake_plugin("csi", file="../target.sock").name)
+
+        def test_late(kubelet, fake_plugin):
+            (kubelet.device_plugin_dir / "kubelet.sock").unlink()
+            kubelet.wait_registered(fake_plugin("device", route="kubelet.sock").name)
+    """
+    result = user(source, "-n", "1")
+    result.assert_outcomes(passed=7)
+    assert [line.partition("::")[2] for line in result.outlines if ".py::" in line] == [
+        "test_it[flaky-nodegetinfo]: retry-register",
+        "test_it[strict-authority]: authority",
+        "test_it[url-path]: undialable-path",
+        "test_link: link-target",
+        "test_late: kubelet-sock",
+    ]

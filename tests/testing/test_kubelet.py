@@ -62,6 +62,13 @@ def test_a_killed_instance_does_not_answer_for_its_successor(kubelet, fake_plugi
         kubelet.wait_registered(killed.name, timeout=0.01)
 
 
+def test_a_failed_wait_points_to_the_rule(kubelet, fake_plugin):
+    fake_plugin("csi", faults="empty-node-id")
+    kubelet.wait_rejected(CSI)
+    with pytest.raises(WaitTimeout, match="pluginwatcher rules node-id-empty"):
+        kubelet.wait_registered(CSI, timeout=0.01)
+
+
 @pytest.mark.kubelet(deadlines={"notify": 600})
 @pytest.mark.parametrize("file", ["old.sock", "new.sock"])
 def test_no_wait_ends_in_the_middle_of_a_successors_handshake(kubelet, fake_plugin, file):
@@ -114,6 +121,7 @@ def test_a_successor_at_the_same_path_on_kubelet_sock(kubelet, fake_plugin, end)
     assert kubelet.wait_registered(RESOURCE).pre_start_required
 
 
+@pytest.mark.kubelet(deadlines={"get_info": 30, "first_retry": 600})
 def test_an_ending_that_was_seen_is_over(kubelet, fake_plugin):
     fake = fake_plugin("csi", faults="flaky-nodegetinfo")
     kubelet.wait_rejected(CSI)

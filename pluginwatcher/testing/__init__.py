@@ -1,0 +1,25 @@
+"""A kubelet for synchronous tests, with or without pytest. docs/fixtures.md is the guide."""
+
+from pluginwatcher.check.result import Report
+from pluginwatcher.host.process import PluginProcess
+from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.testing.admission import AllocationError
+from pluginwatcher.testing.apply import AppliedPod
+from pluginwatcher.testing.check import check_plugin
+from pluginwatcher.testing.claims import Claim
+from pluginwatcher.testing.kubelet import SyncKubelet, WaitTimeout
+from pluginwatcher.testing.records import Devices, Registration
+
+__all__ = [
+    "Allocation",
+    "AllocationError",
+    "AppliedPod",
+    "Claim",
+    "Devices",
+    "PluginProcess",
+    "Registration",
+    "Report",
+    "SyncKubelet",
+    "WaitTimeout",
+    "check_plugin",
+]

@@ -1,0 +1,80 @@
+"""The fixtures' pods: each is admitted and given its devices, but no container runs."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from pluginwatcher.model import timings
+from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged
+from pluginwatcher.model.claims import PreparedClaim
+from pluginwatcher.model.errors import Refusal
+from pluginwatcher.sandbox.claims import prepare_pod, unprepare_pod
+from pluginwatcher.sandbox.hostpaths import as_created
+from pluginwatcher.sandbox.sandbox import Sandbox
+
+
+class AllocationError(AssertionError):
+    """A kubelet would reject the pod, or not start its container."""
+
+
+class Pods:
+    """Use it only on the sandbox's event loop."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._admission = sandbox.kubelet.admission
+        self._admission.patience = timings.ALLOCATE_WAIT
+        self._serial = itertools.count(1)
+
+    async def admit(self, request: PodRequest, body: Mapping[str, Any]) -> dict[str, Allocation]:
+        with _failing(f"the pod {request.name} is rejected with UnexpectedAdmissionError: "):
+            pod = await self._admission.admit(request)
+        granted = {}
+        with _failing(f"the pod {request.name} is admitted, but does not start: "):
+            pod.claims = await prepare_pod(self._sandbox, request, body)
+            await self._admission.start(pod)
+            for name, replies in pod.allocations.items():
+                replies = [*replies, *map(_as_reply, pod.claims[name])]
+                granted[name], problems = as_created(self._sandbox, merged(replies))
+                # A test's hardware is often simulated, so the host's files are not judged.
+                for problem in (each for each in problems if each.rule == "cdi-unresolved"):
+                    raise Refusal(problem.message)
+        return granted
+
+    async def evict(self, request: PodRequest) -> None:
+        with _failing(f"the pod {request.name} stays Terminating: "):
+            await unprepare_pod(self._sandbox, request)
+        self._admission.evict(request)
+
+    async def allocate(self, resource: str, count: int) -> Allocation:
+        """The plugin's own reply, for a pod of one container."""
+        if count < 1:
+            raise ValueError(f"count must be at least 1, not {count}")
+        container = ContainerRequest("main", {resource: count})
+        request = PodRequest("default", f"allocation-{next(self._serial)}", (container,))
+        try:
+            with _failing(""):
+                await self._admission.start(pod := await self._admission.admit(request))
+        except AllocationError:
+            self._admission.evict(request)
+            raise
+        return pod.allocations[container.name][0]
+
+    def release(self, allocation: Allocation) -> None:
+        for pod in list(self._admission.pods.values()):
+            if any(each is allocation for held in pod.allocations.values() for each in held):
+                self._admission.evict(pod.request)
+
+
+def _as_reply(claim: PreparedClaim) -> Allocation:
+    names = dict.fromkeys(each.name for each in claim.wanted_devices())
+    return Allocation(", ".join(claim.drivers), tuple(names), cdi_devices=claim.cdi_ids())
+
+
+@contextmanager
+def _failing(lead: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise AllocationError(f"{lead}{refusal}") from None

@@ -1,0 +1,18 @@
+"""`pluginwatcher check` as a function for synchronous tests."""
+
+from contextlib import closing
+from typing import Any
+
+from pluginwatcher.check.result import Report
+from pluginwatcher.host.command import Command
+from pluginwatcher.testing.background import Background
+
+
+def check_plugin(command: Command | None = None, **options: Any) -> Report:
+    """Run `pluginwatcher check`. The options are its flags; see make_plan."""
+    # Imported only here, so that a test that runs no check does not load them all.
+    from pluginwatcher.check.entry import make_plan, run_check
+
+    plan = make_plan(command, **options)
+    with closing(Background()) as background:
+        return background.run(run_check(plan))

@@ -1,0 +1,129 @@
+"""The fixtures' claims: which devices are taken, and what preparing a claim gives a container."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
+from pluginwatcher.kube.objects import Object
+from pluginwatcher.kube.transport.errors import ApiError
+from pluginwatcher.model.allocation import Allocation, PodRequest
+from pluginwatcher.model.claims import PreparedClaim
+from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.pools import MOST_DEVICES, Device, allocated_claim
+from pluginwatcher.model.text import plural, printable, quote_all
+from pluginwatcher.sandbox.claims import granted, offer_of, resolve
+from pluginwatcher.sandbox.sandbox import Sandbox
+from pluginwatcher.testing.admission import AllocationError
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An allocated ResourceClaim on the sandbox's API server."""
+
+    name: str
+    namespace: str
+    uid: str
+    driver: str
+    devices: tuple[str, ...]
+
+
+class Scheduler:
+    """Its methods run on the sandbox's loop."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._numbers = itertools.count(1)
+        self._stored: dict[Claim, Object] = {}
+        self._devices: dict[Claim, Sequence[Device]] = {}
+        self._given_back: set[Claim] = set()
+
+    def slices(self, driver: str, count: int | None) -> list[Object] | None:
+        """The driver's slices, if its pools are whole and offer so many devices, or any."""
+        now = offer_of(self._sandbox, driver)
+        if now.faults or not (bool(now.devices) if count is None else len(now.devices) == count):
+            return None
+        return [deepcopy(s) for s in self._sandbox.api.slices if s["spec"]["driver"] == driver]
+
+    async def account(self, driver: str) -> str:
+        """What there is instead of the slices that a test has waited for."""
+        api = self._sandbox.api
+        now = offer_of(self._sandbox, driver, await api.list(SLICES))
+        lines = [str(each) for each in now.faults]
+        lines.append(f"{driver}: {now.why_none or plural(len(now.devices), 'usable device')}")
+        if not api.was_asked:
+            lines.append("Nothing has called the API server: pass the driver {kubeconfig}.")
+        return "\n".join(map(printable, lines))
+
+    async def claim(
+        self,
+        driver: str,
+        count: int,
+        names: Sequence[str] | None,
+        parameters: Mapping[str, Any] | None,
+        namespace: str,
+    ) -> Claim:
+        chosen = self._choose(driver, count if names is None else len(names), names)
+        body = allocated_claim(f"claim-{next(self._numbers)}", namespace, chosen, parameters)
+        kind = replace(RESOURCE_CLAIMS, namespace=namespace)
+        try:
+            stored = await self._sandbox.api.create(kind, body)
+        except ApiError as error:
+            raise AllocationError(f"the API server refused the claim: {error}") from None
+        name, uid = stored["metadata"]["name"], stored["metadata"]["uid"]
+        claim = Claim(name, namespace, uid, driver, tuple(each.name for each in chosen))
+        self._stored[claim], self._devices[claim] = stored, chosen
+        return claim
+
+    async def prepare(self, claim: Claim) -> Allocation:
+        pod_uid, claims = self._pod_uid(claim), self._sandbox.kubelet.claims
+        self._given_back.discard(claim)
+        try:
+            [prepared] = await claims.prepare(pod_uid, [self._stored[claim]], again=True)
+        except Refusal as refusal:
+            raise AllocationError(f"{refusal.rule}: {refusal}") from None
+        resolution = resolve(self._sandbox, prepared.cdi_ids())
+        # The hardware may be simulated, so only what is wrong with the specs themselves counts.
+        for problem in (each for each in resolution.problems if each.rule == "cdi-unresolved"):
+            raise AllocationError(printable(f"{problem.rule}: {problem.message}"))
+        return granted(prepared, claim.devices, resolution)
+
+    async def unprepare(self, claim: Claim) -> None:
+        pod_uid, claims = self._pod_uid(claim), self._sandbox.kubelet.claims
+        try:
+            if claims.is_held(claim.uid):
+                await claims.unprepare(pod_uid)
+            else:
+                await claims.send_unprepare(claim.driver, [PreparedClaim.of(self._stored[claim])])
+        except Refusal as refusal:
+            raise AllocationError(f"{refusal.rule}: {refusal}") from None
+        self._given_back.add(claim)
+
+    def claims_of(self, pod: PodRequest) -> list[Claim]:
+        return [c for c in self._stored if c.namespace == pod.namespace and c.name in pod.claims]
+
+    def give_back(self, pod: PodRequest) -> None:
+        """The devices of an ended pod's claims are free once no other pod uses them."""
+        self._given_back.update(self.claims_of(pod))
+
+    def _pod_uid(self, claim: Claim) -> str:
+        if claim not in self._stored:
+            raise ValueError(f"{claim!r} is not from this kubelet's claim()")
+        return str(self._stored[claim]["status"]["reservedFor"][0]["uid"])
+
+    def _choose(self, driver: str, count: int, names: Sequence[str] | None) -> list[Device]:
+        if not 1 <= count <= MOST_DEVICES:
+            raise ValueError(f"a claim has from 1 to {MOST_DEVICES} devices, not {count}")
+        is_held = self._sandbox.kubelet.claims.is_held
+        current = (c for c in self._stored if c not in self._given_back or is_held(c.uid))
+        taken = {device for claim in current for device in self._devices[claim]}
+        free = [each for each in offer_of(self._sandbox, driver).devices if each not in taken]
+        by_name = {each.name: each for each in reversed(free)}
+        chosen = free if names is None else [by_name.pop(n) for n in names if n in by_name]
+        if len(chosen) < count:
+            wanted = plural(count, "device") if names is None else quote_all(names)
+            have = quote_all(each.name for each in free)
+            raise AllocationError(f"the claim wants {wanted}, but {driver} has {have} free")
+        return chosen[:count]

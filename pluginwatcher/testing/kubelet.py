@@ -1,0 +1,321 @@
+"""A sandbox for synchronous tests: its event loop runs on a thread of its own."""
+
+import os
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from fakeplugin import FakePlugin
+from fakeplugin.spec import DRA_SETTINGS
+from pluginwatcher.host.command import Command, asks_for_api
+from pluginwatcher.host.process import PluginProcess
+from pluginwatcher.kube.pod_requests import pod_request
+from pluginwatcher.model import timings
+from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.model.events import Event
+from pluginwatcher.model.plugin import Handler
+from pluginwatcher.model.release import DRA_GATE
+from pluginwatcher.model.text import plural, printable
+from pluginwatcher.model.timings import WAIT, Deadlines
+from pluginwatcher.model.versions import parse_release
+from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
+from pluginwatcher.sandbox.sandbox import Sandbox
+from pluginwatcher.testing.account import outputs
+from pluginwatcher.testing.admission import AllocationError
+from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for
+from pluginwatcher.testing.background import Background
+from pluginwatcher.testing.claims import Claim
+from pluginwatcher.testing.node import Node
+from pluginwatcher.testing.records import Devices, Registration
+
+T = TypeVar("T")
+
+
+class WaitTimeout(AssertionError):
+    """What a test waited for did not happen. The message says what did."""
+
+
+class SyncKubelet:
+    """A Kubelet on a background thread, in a private root, for the length of a `with`."""
+
+    def __init__(
+        self,
+        *,
+        node_name: str = "node-1",
+        node_labels: Mapping[str, str] | None = None,
+        deadlines: Deadlines | Mapping[str, float] | None = None,
+        handlers: Mapping[str, Handler | None] | None = None,
+        registrar: bool = True,
+        kubelet_version: str | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
+    ) -> None:
+        """With `registrar`, node-driver-registrar is played for a driver at csi_socket."""
+        # As in `check`, a DRA driver meets a kubelet that has been set up for one.
+        release = parse_release(kubelet_version, {DRA_GATE: True, **(feature_gates or {})})
+        self.kubelet_version = None if kubelet_version is None else release.version
+        self._settings: dict[str, Any] = {
+            "handlers": handlers,
+            "node_name": node_name,
+            "node_labels": node_labels,
+            "deadlines": Deadlines(**deadlines) if isinstance(deadlines, Mapping) else deadlines,
+            "kubelet_version": release,
+        }
+        self._has_registrar = registrar
+        self._processes: list[PluginProcess] = []
+        self._dra_fakes: list[FakePlugin] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._background = Background()
+            stack.callback(self._background.close)
+            self._node = node = self._background.run(self._start())
+            stack.callback(lambda: self._background.run(node.stop()))
+            self._stack = stack.pop_all()
+        self._sandbox, self._records, self._scheduler = node.sandbox, node.records, node.scheduler
+        self._kubelet = node.sandbox.kubelet
+        layout = self._sandbox.layout
+        self.root_dir, self.registry_dir = layout.root, layout.registry
+        self.device_plugin_dir, self.csi_socket = layout.device_plugins, layout.csi_socket
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+        self.raise_errors()
+
+    @property
+    def events(self) -> list[Event]:
+        """Everything that has happened, across restarts."""
+        return list(self._sandbox.events)
+
+    @property
+    def kubeconfig(self) -> Path:
+        """A kubeconfig for the embedded API server, which starts when it is first needed."""
+        return self._background.run(self._sandbox.kubeconfig())
+
+    @property
+    def cdi_dir(self) -> Path:
+        """Where CDI specs are read: {cdi}, or after `apply` the pod's /var/run/cdi."""
+        return self._sandbox.cdi_dir
+
+    def start_fake(self, kind: str, **settings: Any) -> FakePlugin:
+        """Start a fake plugin here. It is stopped with the kubelet."""
+        if any(settings.get(name) for name in DRA_SETTINGS):
+            settings = self._dra_settings() | settings
+        fake = FakePlugin(kind, self.root_dir, **settings)
+        self._dra_fakes += [fake] if kind == "dra" else []
+        self._background.call(lambda: self._records.expect_newcomer(fake.name))
+        return self._stack.enter_context(fake)
+
+    def start_process(
+        self,
+        command: Command,
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+    ) -> PluginProcess:
+        """Start a command, with `check`'s placeholders. It is stopped with the kubelet."""
+        self._background.call(lambda: self._records.expect_newcomer(None))
+        node_name = self._kubelet.state.name
+        if has_api := asks_for_api([command], env):
+            self._background.run(self._sandbox.kubeconfig())
+        layout = self._sandbox.layout
+        process = PluginProcess(command, layout, env, cwd, node_name=node_name, has_api=has_api)
+        self._stack.callback(process.stop, timings.FIXTURE_FAREWELL)
+        self._processes.append(process)
+        return process
+
+    def apply(
+        self,
+        manifest: Manifest,
+        *,
+        exec: Mapping[str, Program] | None = None,
+        images: Mapping[str, File] | None = None,
+        without: Iterable[str] = (),
+        workload: str | None = None,
+    ) -> AppliedPod:
+        """Run a manifest's plugin pod, as `check -f` does. It is killed with the kubelet."""
+        spec, root = pod_for(manifest, self._sandbox, workload, exec or {}, images or {}, without)
+        self._background.call(lambda: self._sandbox.isolate("containers", root))
+        self._background.call(lambda: self._records.expect_newcomer(None))
+        return AppliedPod(self._background.run(self._sandbox.run(spec)), self._background)
+
+    def wait_registered(self, name: str, timeout: float = WAIT) -> Registration:
+        __tracebackhide__ = True
+        return self._wait(
+            lambda: self._records.registered(name), f"{name} was not registered", timeout
+        )
+
+    def wait_rejected(self, name: str, timeout: float = WAIT) -> Registration:
+        __tracebackhide__ = True
+        return self._wait(lambda: self._records.rejected(name), f"{name} was not rejected", timeout)
+
+    def wait_deregistered(self, name: str, timeout: float = WAIT) -> Registration:
+        """Wait until the name's last instance has left."""
+        __tracebackhide__ = True
+        return self._wait(
+            lambda: self._records.deregistered(name), f"{name} was not deregistered", timeout
+        )
+
+    def wait_devices(
+        self,
+        name: str,
+        allocatable: int | None = None,
+        *,
+        capacity: int | None = None,
+        timeout: float = WAIT,
+    ) -> Devices:
+        """Wait for a device list with these counts, or for any."""
+        __tracebackhide__ = True
+        counts = {"allocatable": allocatable, "capacity": capacity}
+        wanted = " and ".join(f"{key} {n}" for key, n in counts.items() if n is not None)
+        failure = f"{name} did not report {wanted or 'its devices'}"
+        return self._wait(
+            lambda: self._records.devices(name, allocatable, capacity), failure, timeout
+        )
+
+    def allocate(self, resource: str, count: int = 1, *, timeout: float = WAIT) -> Allocation:
+        """Give a container devices, which stay in use until release()."""
+        __tracebackhide__ = True
+        self.wait_devices(resource, timeout=timeout)
+        return self._for_pod(self._node.pods.allocate(resource, count))
+
+    def release(self, allocation: Allocation) -> None:
+        self._background.call(lambda: self._node.pods.release(allocation))
+
+    def admit(self, pod: Mapping[str, Any], *, timeout: float = WAIT) -> dict[str, Allocation]:
+        """Give a Pod's containers their devices until evict(). Return what each gets, by name."""
+        __tracebackhide__ = True
+        request = pod_request(pod)
+        for resource in dict.fromkeys(name for each in request.containers for name in each.limits):
+            self.wait_devices(resource, timeout=timeout)
+        for claim in self._scheduler.claims_of(request):
+            self._wait_for_driver(claim.driver, timeout)
+        return self._for_pod(self._node.pods.admit(request, pod))
+
+    def evict(self, pod: Mapping[str, Any]) -> None:
+        """End a pod, and free its devices. A pod that is not here is left alone."""
+        __tracebackhide__ = True
+        self._for_pod(self._node.pods.evict(request := pod_request(pod)))
+        self._background.call(lambda: self._scheduler.give_back(request))
+
+    def wait_slices(
+        self, driver: str, devices: int | None = None, *, timeout: float = WAIT
+    ) -> list[dict[str, Any]]:
+        """Wait until a DRA driver's slices offer this node so many devices, or any."""
+        __tracebackhide__ = True
+        self._connect_fakes()
+        wanted = "its ResourceSlices" if devices is None else plural(devices, "device")
+        return self._wait(
+            lambda: self._scheduler.slices(driver, devices),
+            f"{driver} did not publish {wanted}",
+            timeout,
+            lambda: self._background.run(self._scheduler.account(driver)),
+        )
+
+    def claim(
+        self,
+        driver: str,
+        count: int = 1,
+        *,
+        devices: Sequence[str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        namespace: str = "default",
+        timeout: float = WAIT,
+    ) -> Claim:
+        """Allocate the first free devices, or those named. `parameters` is the opaque config."""
+        __tracebackhide__ = True
+        self.wait_slices(driver, timeout=timeout)
+        names = [devices] if isinstance(devices, str) else devices
+        return self._for_pod(self._scheduler.claim(driver, count, names, parameters, namespace))
+
+    def prepare(self, claim: Claim, *, timeout: float = WAIT) -> Allocation:
+        """Call the driver, each time, and return what its CDI specs give a container."""
+        __tracebackhide__ = True
+        self._wait_for_driver(claim.driver, timeout)
+        return self._for_pod(self._scheduler.prepare(claim))
+
+    def unprepare(self, claim: Claim, *, timeout: float = WAIT) -> None:
+        """Call the driver, each time. The claim's devices are then free for another."""
+        __tracebackhide__ = True
+        self._wait_for_driver(claim.driver, timeout)
+        self._for_pod(self._scheduler.unprepare(claim))
+
+    def restart(self) -> None:
+        """Restart as a kubelet does: streams end, and the sockets in device-plugins are deleted."""
+        self._background.run(self._node.restart())
+
+    def node(self) -> dict[str, Any]:
+        return self._background.call(self._kubelet.node)
+
+    def csinode(self) -> dict[str, Any]:
+        return self._background.call(self._kubelet.csinode)
+
+    def raise_errors(self) -> None:
+        """Raise the first error of the background thread or of a handler, and forget them all."""
+        __tracebackhide__ = True
+        if errors := self._background.errors:
+            first, errors[:] = errors[0], []
+            raise first
+
+    def timeline(self) -> str:
+        events = self.events
+        lines = [f"{event.time - events[0].time:8.3f} s  {event}" for event in events[-200:]]
+        return "\n".join([*lines, *outputs(self._processes, self._sandbox.pods)])
+
+    def note_recoveries(self) -> None:
+        """From now on, note where a plugin is served only because we recover."""
+        self._background.call(self._node.note_recoveries)
+
+    def recoveries(self) -> list[str]:
+        noted = self._node.recoveries
+        return self._background.run(noted.used()) if noted else []
+
+    def _dra_settings(self) -> dict[str, Any]:
+        values = (self.kubeconfig, self.cdi_dir, self._kubelet.state.name)
+        return dict(zip(DRA_SETTINGS, map(str, values), strict=True))
+
+    def _connect_fakes(self) -> None:
+        """A DRA fake with no settings gets ours only when a test wants more than registration."""
+        while self._dra_fakes:
+            self._dra_fakes.pop().publish(**self._dra_settings())
+
+    def _wait_for_driver(self, driver: str, timeout: float) -> None:
+        __tracebackhide__ = True
+        self._connect_fakes()
+        # A fake that has only just started is to get the call, and not its live predecessor.
+        leeway = min(timeout, timings.LEEWAY)
+        self._background.run(
+            self._sandbox.until(lambda: self._records.has_heard_fakes(driver), leeway)
+        )
+        self.wait_registered(driver, timeout)
+
+    def _for_pod(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run it, and leave our own frames out of an AllocationError's traceback."""
+        __tracebackhide__ = True
+        try:
+            return self._background.run(work)
+        except AllocationError as error:
+            raise error.with_traceback(None) from None
+
+    async def _start(self) -> Node:
+        node = Node(await Sandbox(**self._settings).__aenter__(), self._background.errors)
+        if self._has_registrar:
+            node.stand_in.start()
+        return node
+
+    def _wait(
+        self,
+        find: Callable[[], T | None],
+        failure: str,
+        timeout: float,
+        explain: Callable[[], str] | None = None,
+    ) -> T:
+        __tracebackhide__ = True
+        found = self._background.run(self._node.wait(find, timeout))
+        self.raise_errors()
+        if found is None:
+            instead = self._background.run(self._node.account(self._processes))
+            instead = f"{explain()}\n{instead}" if explain else instead
+            raise WaitTimeout(f"{printable(failure)} within {timeout:g} s.\n{instead}")
+        return found

@@ -1,0 +1,216 @@
+"""The values that a wait returns, and which of a name's instances may answer it."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from pluginwatcher.host.sockets import identify, knock
+from pluginwatcher.manager.kubelet import Kubelet
+from pluginwatcher.model.instance import Instance
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A plugin and what it reported. Fields of other types of plugin keep their defaults."""
+
+    name: str
+    type: str
+    endpoint: str
+    versions: tuple[str, ...]
+    socket: str
+    node_id: str | None = None
+    max_volumes: int = 0
+    topology: Mapping[str, str] = field(default_factory=dict)
+    pre_start_required: bool = False
+    get_preferred_allocation_available: bool = False
+    rule: str | None = None
+    error: str | None = None
+    """What it was told, if it was refused."""
+
+
+@dataclass(frozen=True)
+class Devices:
+    name: str
+    capacity: int
+    allocatable: int
+    healthy: tuple[str, ...]
+    unhealthy: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Newcomer:
+    """A plugin that the test has started."""
+
+    name: str | None
+    """None for a process, whose name is not known beforehand."""
+    time: float
+    vacancies: set[str] = field(default_factory=set)
+    """The resources that had no live plugin then."""
+
+
+class Records:
+    """Answers questions about a Kubelet's plugins. Use it only on the Kubelet's event loop.
+
+    None means "not yet": no answer is about a predecessor, or comes in mid-handshake.
+    """
+
+    def __init__(self, kubelet: Kubelet) -> None:
+        self._kubelet = kubelet
+        self._newcomers: list[_Newcomer] = []
+        self._returned_at: list[tuple[Registration, float]] = []
+        """When a wait returned each refusal or departure."""
+        self._restarted_at = 0.0
+
+    def restart(self) -> None:
+        self._restarted_at = _now()
+
+    def expect_newcomer(self, name: str | None) -> None:
+        """A plugin is being started, whose predecessor must not answer for it. None: any name."""
+        self._newcomers.append(newcomer := _Newcomer(name, _now()))
+        resources = self._kubelet.state.resources
+        newcomer.vacancies.update(each for each in resources if self._newest(each) is None)
+
+    def has_heard_fakes(self, name: str) -> bool:
+        """Whether the fake of this name that was started last has said what it is."""
+        heard = max((each.found_at for each in self._history(name)), default=0)
+        return all(each.name is None for each in self._newcomers_since(name, heard))
+
+    def registered(self, name: str) -> Registration | None:
+        instance = None if self._is_in_handshake(name) else self._newest(name)
+        return _describe(instance) if instance else None
+
+    def rejected(self, name: str) -> Registration | None:
+        refusals = [(i.refusal, i) for i in self._history(name) if i.refusal]
+        # A socket that awaits its verdict may be the one that the caller means.
+        if self._may_be_undecided(name) or not refusals:
+            return None
+        refusal, instance = max(refusals, key=lambda pair: pair[0].time)
+        if refusal.time < self._restarted_at:
+            return None
+        told = replace(_bare(instance), rule=refusal.finding.rule, error=str(refusal.finding))
+        return self._unless_over(told, refusal.time)
+
+    def deregistered(self, name: str) -> Registration | None:
+        instances = self._history(name)
+        last = max(instances, key=lambda each: each.deregistered_at or 0, default=None)
+        if self._is_in_handshake(name) or not (last and last.deregistered_at):
+            return None
+        has_stayed = any(each.state == "registered" and not each.is_gone for each in instances)
+        if has_stayed or self._last_registration(name) > last.deregistered_at:
+            return None
+        return self._unless_over(_describe(last), last.deregistered_at)
+
+    def devices(self, name: str, allocatable: int | None, capacity: int | None) -> Devices | None:
+        """The newest instance's list, or what the Node keeps of a lost one's, if the counts fit."""
+        resource = self._kubelet.state.resources.get(name)
+        if resource is None or self._is_in_handshake(name):
+            return None
+        if allocatable not in (None, resource.allocatable):
+            return None
+        if capacity not in (None, resource.capacity):
+            return None
+        if instance := self._newest(name):
+            is_known = instance.has_answered
+        else:
+            is_loss_expected = 0 in (allocatable, capacity)
+            is_known = self._has_served(name) and (is_loss_expected or not self._is_awaited(name))
+        if not is_known:
+            return None
+        ids = tuple(sorted(resource.healthy)), tuple(sorted(resource.unhealthy))
+        return Devices(name, resource.capacity, resource.allocatable, *ids)
+
+    def _history(self, name: str) -> list[Instance]:
+        return [each for each in self._kubelet.history if each.name == name]
+
+    def _last_registration(self, name: str) -> float:
+        return max((each.registered_at or 0 for each in self._history(name)), default=0)
+
+    def _newcomers_since(self, name: str, time: float) -> Iterable[_Newcomer]:
+        return [each for each in self._newcomers if each.name in (None, name) and each.time > time]
+
+    def _unless_over(self, ending: Registration, ended_at: float) -> Registration | None:
+        """An ending that a wait has returned is over once a successor has started or registered."""
+        returned_at = next((at for each, at in self._returned_at if each == ending), None)
+        if returned_at is None:
+            self._returned_at.append((ending, _now()))
+            return ending
+        since = max(returned_at, ended_at)
+        is_over = (
+            self._newcomers_since(ending.name, since)
+            or self._last_registration(ending.name) > since
+        )
+        return None if is_over else ending
+
+    def _has_served(self, name: str) -> bool:
+        """Whether the name has registered, and does not have yet to return from a restart."""
+        instances = [each for each in self._history(name) if each.registered_at]
+        is_cut_short = any(
+            each.is_gone and each.state == "registered" and each.found_at < self._restarted_at
+            for each in instances
+            if each.registered_at == self._last_registration(name)
+        )
+        return bool(instances) and not is_cut_short
+
+    def _is_awaited(self, name: str) -> bool:
+        newcomers = self._newcomers_since(name, self._last_registration(name))
+        return any(name in each.vacancies for each in newcomers) or self._may_be_undecided(name)
+
+    def _newest(self, name: str) -> Instance | None:
+        held = (
+            each
+            for each in self._kubelet.instances
+            if each.name == name and each.state == "registered"
+        )
+        newest_first = sorted(
+            filter(self._is_current, held), key=lambda each: -(each.registered_at or 0)
+        )
+        return next(filter(self._may_answer, newest_first), None)
+
+    def _may_answer(self, instance: Instance) -> bool:
+        """Once a successor has been started, a killed instance no longer does."""
+        has_successor = self._newcomers_since(instance.info.name, instance.registered_at or 0)
+        return not has_successor or knock(self._path(instance)).reach == "listening"
+
+    def _is_in_handshake(self, name: str) -> bool:
+        return any(each.name == name and each.awaits_verdict for each in self._kubelet.instances)
+
+    def _may_be_undecided(self, name: str) -> bool:
+        instances = (each for each in self._kubelet.instances if each.name in (None, name))
+        return any(each.state == "pending" or not self._is_current(each) for each in instances)
+
+    def _is_current(self, instance: Instance) -> bool:
+        """False if the socket has changed, and its plugin has yet to be heard."""
+        found = identify(self._path(instance))
+        if instance.is_leaving or instance.identity in (None, found):
+            return not instance.is_leaving
+        # A stream on kubelet.sock outlives its socket's file, and a kubelet misses a renaming.
+        is_on_kubelet_socket = instance.plugin and instance.plugin.route == "kubelet.sock"
+        return found is None and bool(
+            is_on_kubelet_socket or not self._kubelet.release.rescans_registry
+        )
+
+    def _path(self, instance: Instance) -> str:
+        return self._kubelet.layout.locate(instance.socket)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def _bare(instance: Instance) -> Registration:
+    plugin = instance.info
+    return Registration(plugin.name, plugin.type, plugin.endpoint, plugin.versions, plugin.socket)
+
+
+def _describe(instance: Instance) -> Registration:
+    described = replace(
+        _bare(instance),
+        pre_start_required=instance.pre_start_required,
+        get_preferred_allocation_available=instance.get_preferred_allocation_available,
+    )
+    if driver := instance.driver:
+        topology = dict(driver.topology)
+        return replace(
+            described, node_id=driver.node_id, max_volumes=driver.max_volumes, topology=topology
+        )
+    return described
