@@ -2,6 +2,14 @@
 groups:
   - name: pluginwatcher
     rules:
+      - alert: PluginBroken
+        expr: pluginwatcher_plugin_healthy == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The plugin {{ $labels.name }} ({{ $labels.type }}) is broken on {{ $labels.node }}"
+          description: "The /status of {{ $labels.instance }} shows where its chain breaks, and the fix."
       - alert: PluginRegistrationBroken
         expr: pluginwatcher_findings{severity="error"} > 0
         for: 5m
@@ -9,7 +17,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} breaks the rule {{ $labels.rule }}"
-          description: "Its /status has the evidence and the fix."
+          description: "Its /status has the evidence and the fix. More: pluginwatcher rules {{ $labels.rule }}"
       - alert: PluginRegistrationAtRisk
         expr: pluginwatcher_findings{severity="warning"} > 0
         for: 30m
@@ -17,7 +25,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} has had the warning {{ $labels.rule }} for 30 minutes"
-          description: "Its /status has the evidence and the fix."
+          description: "Its /status has the evidence and the fix. More: pluginwatcher rules {{ $labels.rule }}"
       - alert: PluginwatcherDown
         expr: up{job="pluginwatcher"} == 0
         for: 10m

@@ -16,7 +16,7 @@ spec:
         prometheus.io/port: "9808"
     spec:
       serviceAccountName: monitor
-      # Shows the registrars of other pods: socket-unlinked, wrong-root and inotify-near-limit.
+      # Shows the kubelet, and the processes behind other pods' sockets.
       hostPID: true
       nodeSelector:
         kubernetes.io/os: linux
@@ -59,14 +59,18 @@ spec:
               type: RuntimeDefault
             capabilities:
               drop: [ALL]
-              # Opens /proc/PID/fd and /proc/PID/root of privileged pods, to place their sockets.
+              # SYS_PTRACE opens /proc/PID/fd and /proc/PID/root of privileged pods and of the kubelet.
               # With hostPID it is a strong privilege. Without both, those findings are `unknown`.
-              add: [SYS_PTRACE]
-          # Only these three, so that pods/, which holds their secrets, is not mounted.
+              # DAC_OVERRIDE passes the directories, and connects to the sockets, of plugins that
+              # do not run as root. DAC_READ_SEARCH would do only the first.
+              add: [SYS_PTRACE, DAC_OVERRIDE]
+          # The kubelet's pods/, which holds their secrets, is not mounted.
           volumeMounts:
             - {name: registry, mountPath: /var/lib/kubelet/plugins_registry, readOnly: true}
             - {name: plugins, mountPath: /var/lib/kubelet/plugins, readOnly: true, mountPropagation: HostToContainer}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins, readOnly: true}
+            # A refused registrar's log has the kubelet's reason.
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
       # `Directory` fails on a node with another root, where `DirectoryOrCreate` would hide that.
       volumes:
         - name: registry
@@ -75,3 +79,5 @@ spec:
           hostPath: {path: /var/lib/kubelet/plugins, type: Directory}
         - name: device-plugins
           hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: DirectoryOrCreate}

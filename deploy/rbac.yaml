@@ -29,7 +29,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
     verbs: [get]
-  # Whether a name is a DRA driver, which is rightly absent from the CSINode.
+  # The pod behind each socket, and plugins' pods that keep exiting. Without it, those are unknown.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # Whether a name is a DRA driver, and whether it has published its devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list]

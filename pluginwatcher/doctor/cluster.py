@@ -2,17 +2,32 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
+from pluginwatcher.doctor.pods import is_plugin_pod
+from pluginwatcher.kube import kinds
 from pluginwatcher.kube.objects import Object, at
-from pluginwatcher.rules import Finding, finding
-from pluginwatcher.validation import is_subdomain
+from pluginwatcher.kube.transport.errors import ApiError
+from pluginwatcher.model.release import Release
+from pluginwatcher.model.rules import Finding, Severity, finding
+from pluginwatcher.model.validation import is_subdomain
+from pluginwatcher.model.versions import nearest_release
 
 if TYPE_CHECKING:
     from pluginwatcher.kube.client import Reader
 
 T = TypeVar("T")
+
+_TYPE_RULES = ("not-published", "kubelet-attach-detach", "no-slices", "not-registered")
+"""These depend on what type a driver is, and on whether it needs attaching."""
+_POD_RULES = ("crash-looping", "pod-not-running")
+_NODE_RULES = (
+    *("ghost-driver", "csinode-owner", "node-missing", "nothing-allocatable"),
+    *("no-devices", "driver-renamed", *_POD_RULES),
+    *("kube-proxy-version", "cordon-mismatch", "migrated-driver-missing", *_TYPE_RULES),
+)
 
 
 @dataclass
@@ -24,54 +39,102 @@ class Cluster:
     csinode: Object | None = None
     csidrivers: dict[str, Object | None] = field(default_factory=dict)
     dra_drivers: set[str] | None = None
-    claims: list[Object] = field(default_factory=list)
-    volumes: list[Object] = field(default_factory=list)
     gaps: list[Finding] = field(default_factory=list)
+    unjudged: set[str] = field(default_factory=set)
+    """The rules whose findings may be missing, because of the gaps."""
+    pods: list[Object] | None = None
+    """The plugins' pods on this node."""
+    has_shared_pool: dict[str, bool] = field(default_factory=dict)
+    """For a DRA driver with no slice here: whether its slices belong to no one node."""
+
+    @property
+    def release(self) -> Release:
+        return nearest_release(at(self.node, "status", "nodeInfo", "kubeletVersion") or "")
 
     @property
     def published(self) -> list[str]:
         return [entry["name"] for entry in at(self.csinode, "spec", "drivers")]
 
+    @property
+    def is_readable(self) -> bool:
+        return self.node is not None or self.csinode is not None
 
-async def read_cluster(api: "Reader", node_name: str, names: set[str], *, claims: bool) -> Cluster:
-    """`names` are the plugins that have sockets here; only their CSIDrivers are read."""
-    from pluginwatcher.kube import client
+    async def attempt(
+        self, what: str, reading: Awaitable[T], *rules: str, severity: Severity = "warning"
+    ) -> T | None:
+        """The result of a reading that these rules need, or None and a new entry in `gaps`."""
+        try:
+            return await reading
+        except ApiError as error:
+            self.gaps.append(finding("unknown", what, f"cannot read it: {error}", severity))
+            self.unjudged.update(rules)
+            return None
+
+
+async def read_cluster(
+    api: "Reader", node_name: str, names: set[str], recent: Cluster | None = None
+) -> Cluster:
+    """`names` are the plugins that have sockets here; only their CSIDrivers are read.
+
+    What is costly for the server to list is taken from `recent`, if that has it.
+    """
 
     cluster = Cluster(node_name)
 
-    async def attempt(what: str, reading: Awaitable[T]) -> T | None:
-        try:
-            return await reading
-        except client.ApiError as error:
-            cluster.gaps.append(finding("unknown", what, f"cannot read it: {error}", "warning"))
-            return None
-
-    async def get(kind: client.Kind, name: str) -> Object:
+    async def get(kind: kinds.Kind, name: str) -> Object:
         return await api.get(kind, name) or {}
 
-    async def items(kind: client.Kind, selector: str = "") -> list[Object]:
-        return [item async for item in api.items(kind, selector)]
+    async def drivers_in(kind: kinds.Kind) -> set[str]:
+        slices = api.items(kind, f"spec.nodeName={node_name}")
+        return {each["spec"]["driver"] async for each in slices}
 
-    async def slice_drivers() -> set[str]:
+    async def dra_drivers() -> set[str]:
         try:
-            slices = await items(client.SLICES, f"spec.nodeName={node_name}")
-        except client.ApiError as error:
-            if error.code != 404:  # a server without DRA has none
+            return await drivers_in(kinds.SLICES)
+        except ApiError as error:
+            if error.code != 404:
                 raise
-            slices = []
-        return {each["spec"]["driver"] for each in slices}
+        # The server has an older version of DRA, or none.
+        return await drivers_in(kind) if (kind := await api.served(kinds.SLICES)) else set()
+
+    async def plugin_pods() -> list[Object]:
+        pods = api.items(kinds.PODS, f"spec.nodeName={node_name}")
+        return [pod async for pod in pods if is_plugin_pod(pod)]
+
+    async def read_csidrivers() -> None:
+        for name in cluster.csidrivers:
+            cluster.csidrivers[name] = await get(kinds.CSIDRIVERS, name)
 
     cluster.node, cluster.csinode = await asyncio.gather(
-        attempt(f"Node/{node_name}", get(client.NODES, node_name)),
-        attempt(f"CSINode/{node_name}", get(client.CSINODES, node_name)),
+        cluster.attempt(f"Node/{node_name}", get(kinds.NODES, node_name), *_NODE_RULES),
+        cluster.attempt(f"CSINode/{node_name}", get(kinds.CSINODES, node_name), *_NODE_RULES),
     )
-    if cluster.node is None and cluster.csinode is None:
+    if not cluster.is_readable:
         return cluster
     if names - set(cluster.published):
-        cluster.dra_drivers = await attempt("ResourceSlices", slice_drivers())
-    for name in sorted(filter(is_subdomain, {*names, *cluster.published})):
-        cluster.csidrivers[name] = await attempt("CSIDrivers", get(client.CSIDRIVERS, name))
-    if claims:
-        cluster.claims = await attempt("PersistentVolumeClaims", items(client.CLAIMS)) or []
-        cluster.volumes = await attempt("PersistentVolumes", items(client.VOLUMES)) or []
+        cluster.dra_drivers = await cluster.attempt("ResourceSlices", dra_drivers(), *_TYPE_RULES)
+    cluster.csidrivers = dict.fromkeys(sorted(filter(is_subdomain, {*names, *cluster.published})))
+    await cluster.attempt("CSIDrivers", read_csidrivers(), *_TYPE_RULES)
+    if recent:
+        cluster.pods, cluster.has_shared_pool = recent.pods, recent.has_shared_pool
+    if cluster.pods is None:
+        # Many roles leave pods out, and everything else can be judged without them.
+        cluster.pods = await cluster.attempt("Pods", plugin_pods(), *_POD_RULES, severity="info")
     return cluster
+
+
+async def read_shared_pools(api: "Reader", cluster: Cluster, drivers: set[str]) -> None:
+    """A driver of devices on the network rightly has no slice that names a node."""
+
+    async def is_shared(driver: str) -> bool:
+        if kind := await api.served(kinds.SLICES):
+            selector = f"spec.driver={driver},spec.nodeName!={cluster.node_name}"
+            async for first in api.items(kind, selector, first_page=1):
+                return not first["spec"].get("nodeName")
+        return False
+
+    for driver in filter(is_subdomain, drivers - cluster.has_shared_pool.keys()):
+        # A node's own credentials may list only that node's slices.
+        with suppress(ApiError):
+            cluster.has_shared_pool[driver] = False
+            cluster.has_shared_pool[driver] = await is_shared(driver)

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 
 from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.kube.objects import MIGRATED, MIGRATED_PLUGINS, at
+from pluginwatcher.kube.objects import at
 from pluginwatcher.kube.settings import ATTACH, is_cordon_taint
-from pluginwatcher.rules import Finding, finding
-from pluginwatcher.text import quote, quote_all
-
-_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
-_BETA_PROVISIONER = "volume.beta.kubernetes.io/storage-provisioner"
+from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.text import quote, quote_all
 
 
 def node_deprecations(cluster: Cluster) -> Iterator[Finding]:
@@ -38,26 +35,3 @@ def node_deprecations(cluster: Cluster) -> Iterator[Finding]:
             else "it has the taint without spec.unschedulable, so the controller will remove it"
         )
         yield finding("cordon-mismatch", subject, message)
-
-
-def storage_deprecations(cluster: Cluster) -> Iterator[Finding]:
-    for claim in cluster.claims:
-        metadata = claim["metadata"]
-        subject = f"PersistentVolumeClaim/{metadata['namespace']}/{metadata['name']}"
-        current, beta = map(at(metadata, "annotations").get, (_PROVISIONER, _BETA_PROVISIONER))
-        if beta is not None and current is None:
-            message = f"it has only the beta key ({quote(beta)}), which readers still fall back to"
-            yield finding("beta-provisioner-annotation", subject, message, "info")
-        elif beta is not None and beta != current:
-            message = (
-                f"the current key says {quote(current)} and wins; the beta key says {quote(beta)}"
-            )
-            yield finding("beta-provisioner-annotation", subject, message)
-    migrated = at(cluster.csinode, "metadata", "annotations").get(MIGRATED, "").split(",")
-    for plugin, (field, driver) in MIGRATED_PLUGINS.items():
-        if plugin in migrated and driver not in cluster.published:
-            for volume in cluster.volumes:
-                if field in volume["spec"]:
-                    message = f"this node hands {plugin} to {driver}, which is not registered here"
-                    subject = f"PersistentVolume/{volume['metadata']['name']}"
-                    yield finding("migrated-driver-missing", subject, message)

@@ -1,33 +1,46 @@
 """One look at a node: gathers the evidence, and applies every rule to it."""
 
 import asyncio
-import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pluginwatcher.doctor import proc
-from pluginwatcher.doctor.cluster import Cluster, read_cluster
-from pluginwatcher.doctor.deprecations import node_deprecations, storage_deprecations
-from pluginwatcher.doctor.drift import drift, expectations, resources, type_of
-from pluginwatcher.doctor.registrars import inotify_findings, lost_registrars
+from pluginwatcher.doctor.chain import Chain, row
+from pluginwatcher.doctor.cluster import Cluster, read_cluster, read_shared_pools
+from pluginwatcher.doctor.deprecations import node_deprecations
+from pluginwatcher.doctor.devices import device_findings, with_device_plugins
+from pluginwatcher.doctor.drift import drift, expectations, resources
+from pluginwatcher.doctor.drivers import Drivers
+from pluginwatcher.doctor.kubelet import Kubelet, find_kubelet, find_root, kubelet_findings
+from pluginwatcher.doctor.listeners import inotify_findings, lost_listeners, registrar_findings
+from pluginwatcher.doctor.logs import Logs
+from pluginwatcher.doctor.owners import pod_findings, with_owners
+from pluginwatcher.doctor.registration import api_findings, endpoint_findings
 from pluginwatcher.doctor.registry import read_registry, socket_findings
-from pluginwatcher.errors import SetupError, node_extra
+from pluginwatcher.host import proc
+from pluginwatcher.host.kubelets import running_kubelets
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.report import by_severity
 from pluginwatcher.kube.settings import parse_node_name
-from pluginwatcher.layout import KNOWN_ROOTS, Layout, running_kubelets
-from pluginwatcher.report import by_severity
-from pluginwatcher.rules import Finding, finding
-from pluginwatcher.text import printable
+from pluginwatcher.model.errors import SetupError, node_extra
+from pluginwatcher.model.plugin import DRA
+from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.text import printable
 
 if TYPE_CHECKING:
     from pluginwatcher.kube.client import Reader
 
+THOROUGH_RULES = {"inotify-near-limit", "beta-provisioner-annotation", "migrated-driver-missing"}
+"""These are costly to judge, and slow to change."""
+
 
 @dataclass(frozen=True)
-class Patient:
+class Target:
+    """The node to look at, and what the user asked us to look for."""
+
     layout: Layout
     node_name: str
     api: "Reader | None"
@@ -41,22 +54,37 @@ class Diagnosis:
     root_dir: str
     node_name: str
     findings: tuple[Finding, ...]
-    plugins: list[dict[str, Any]]
-    resources: dict[str, tuple[str, str]]
-    has_api_gaps: bool
+    chains: list[Chain]
+    kubelet: Kubelet
+    cluster: Cluster
+    unjudged: frozenset[str]
+    """The rules whose findings this look may have missed."""
+
+    @property
+    def plugins(self) -> list[dict[str, Any]]:
+        return [row(each, self.kubelet, self.cluster, self.findings) for each in self.chains]
+
+    @property
+    def resources(self) -> dict[str, tuple[str, str]]:
+        return resources(self.cluster)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "schema": 1,
             "root_dir": self.root_dir,
             "node_name": self.node_name,
+            "kubelet": {
+                "state": self.kubelet.state,
+                "pid": self.kubelet.process and self.kubelet.process.pid,
+                "release": self.cluster.release.version if self.cluster.node else None,
+            },
             "findings": [asdict(each) for each in self.findings],
             "plugins": self.plugins,
         }
 
 
 @asynccontextmanager
-async def admit(
+async def open_target(
     *,
     root_dir: Path | None,
     node_name: str | None,
@@ -65,87 +93,91 @@ async def admit(
     expect: tuple[str, ...],
     get_info: bool,
     claims: bool,
-) -> AsyncIterator[Patient]:
+    warn: Callable[[str], None],
+) -> AsyncIterator[Target]:
     root = root_dir or find_root()
     if not root.is_dir():
         raise SetupError(f"{root} is not a directory that we can see")
     overrides = (each.node_name for each in running_kubelets() if each.has_root(root))
     name = parse_node_name(node_name or next(overrides, None) or socket.gethostname())
     if not (kubeconfig or in_cluster):
-        yield Patient(Layout.of(root), name, None, expect, get_info, claims)
+        yield Target(Layout.of(root), name, None, expect, get_info, claims)
         return
     with node_extra("--kubeconfig" if kubeconfig else "--in-cluster"):
         from pluginwatcher.kube.client import Reader, connect
-    async with connect(kubeconfig) as http:
-        yield Patient(Layout.of(root), name, Reader(http), expect, get_info, claims)
+    async with connect(kubeconfig, warn) as connection:
+        yield Target(Layout.of(root), name, Reader(connection), expect, get_info, claims)
 
 
-def find_root() -> Path:
-    kubelets = list(running_kubelets())
-    # A kubelet in a container has a root of the same name, but another directory.
-    for candidates in (
-        [Path(each.root) for each in kubelets if each.has_root(Path(each.root))],
-        [Path(each.root) for each in kubelets],
-        [Path(root) for root in KNOWN_ROOTS.values() if os.path.isdir(f"{root}/plugins_registry")],
-    ):
-        if roots := list(dict.fromkeys(map(os.path.realpath, candidates))):
-            if len(roots) > 1:
-                raise SetupError(f"the root may be {' or '.join(roots)}: choose with --root-dir")
-            return candidates[0]
-    known = ", ".join(KNOWN_ROOTS.values())
-    raise SetupError(f"no kubelet is running, and none has used {known}: give --root-dir")
-
-
-async def diagnose(patient: Patient, *, thorough: bool = True) -> Diagnosis:
-    """Without `thorough`, the costly and slow-changing rules are left out: claims and inotify."""
-    registry = await asyncio.to_thread(read_registry, patient.layout)
+async def diagnose(
+    target: Target, *, thorough: bool = True, recent: Cluster | None = None
+) -> Diagnosis:
+    """Without `thorough`, THOROUGH_RULES are left out. `recent` spares the costly lists."""
+    # This comes first, so that our own connections are not taken for the kubelet's.
+    table = await asyncio.to_thread(proc.unix_sockets)
+    kubelet = await asyncio.to_thread(find_kubelet, target.layout.root)
+    registry = await asyncio.to_thread(read_registry, kubelet.layout, table)
+    lost = await asyncio.to_thread(list, lost_listeners(registry, kubelet, table))
     findings: list[Finding] = []
-    if patient.get_info:
-        from pluginwatcher.doctor.getinfo import ask_all
+    if target.get_info:
+        from pluginwatcher.doctor import getinfo
 
-        findings += await ask_all(registry)
-    findings += socket_findings(registry)
-    findings += await asyncio.to_thread(list, lost_registrars(registry))
-    if thorough:
-        findings += await asyncio.to_thread(list, inotify_findings())
-    if proc.is_partial():
-        message = "we cannot see every process, so lost registrars and inotify use may go unseen"
-        findings.append(
-            finding("unknown", "/proc", f"{message}: run as root, in the host's PID namespace")
-        )
+        findings += await getinfo.ask_all(registry)
+    names = {each.name or "" for each in registry.sockets if each.may_be_live}
+    names |= {each.folder for each in registry.services if each.is_live}
+    cluster, storage = await _read_api(target, names, thorough, recent)
+    if target.get_info:
+        findings += getinfo.answer_findings(registry, kubelet, cluster.release)
 
-    cluster = Cluster(patient.node_name)
-    if patient.api:
-        names = {each.name for each in registry.sockets if each.name and each.may_be_live}
-        claims = patient.claims and thorough
-        cluster = await read_cluster(patient.api, patient.node_name, names, claims=claims)
-    else:
-        message = "with no API access, what the kubelet has registered is unknown"
-        findings.append(
-            finding("unknown", "API server", f"{message}: give --kubeconfig or --in-cluster")
-        )
-    findings += [
-        *cluster.gaps,
-        *drift(registry, cluster),
-        *expectations(patient.expect, registry, cluster, findings),
-    ]
-    findings += [*node_deprecations(cluster), *storage_deprecations(cluster)]
+    def follow_chains() -> list[Chain]:
+        drivers = Drivers(registry, lost, kubelet, cluster, table).chains()
+        return with_owners(with_device_plugins(drivers, registry, lost, cluster), cluster)
 
-    plugins = [
-        {
-            "name": each.name and printable(each.name),
-            "type": printable(type_of(each, registry, cluster) or "") or None,
-            "socket": printable(each.path),
-            "reach": each.knock.reach,
-            "in_csinode": None if cluster.csinode is None else each.name in cluster.published,
-        }
-        for each in registry.sockets
-    ]
+    chains = await asyncio.to_thread(follow_chains)
+    if target.api and cluster.dra_drivers is not None:
+        dra = {each.name for each in chains if each.name and each.type == DRA and each.is_live}
+        await read_shared_pools(target.api, cluster, dra - cluster.dra_drivers)
+
+    def judge() -> list[Finding]:
+        found = [*kubelet_findings(kubelet, cluster), *findings, *socket_findings(registry)]
+        found += registrar_findings(lost, registry)
+        found += endpoint_findings(chains, lost, cluster)
+        found += device_findings(chains, registry, lost, kubelet, cluster)
+        found += list(pod_findings(cluster, kubelet, found))
+        found += [*drift(cluster), *api_findings(chains, registry, kubelet, cluster, table)]
+        found = Logs(kubelet, cluster, chains).explained(found)
+        found += list(expectations(target.expect, chains, registry, cluster, found))
+        found += inotify_findings() if thorough else ()
+        if proc.is_partial():
+            message = "we cannot see every process, so lost sockets and inotify use may go unseen"
+            advice = "run as root, in the host's PID namespace"
+            found.append(finding("unknown", "/proc", f"{message}: {advice}"))
+        return [*found, *cluster.gaps, *node_deprecations(cluster), *storage]
+
     return Diagnosis(
-        printable(str(patient.layout.root)),
-        patient.node_name,
-        by_severity(findings),
-        plugins,
-        resources(cluster),
-        bool(cluster.gaps),
+        printable(str(target.layout.root)),
+        target.node_name,
+        by_severity(await asyncio.to_thread(judge)),
+        chains,
+        kubelet,
+        cluster,
+        unjudged=frozenset(cluster.unjudged | (set() if thorough else THOROUGH_RULES)),
     )
+
+
+async def _read_api(
+    target: Target, names: set[str], thorough: bool, recent: Cluster | None
+) -> tuple[Cluster, list[Finding]]:
+    """What the API server says about the node, and the findings of --claims."""
+    if not target.api:
+        message = "with no API access, what the kubelet has registered is unknown"
+        gap = finding("unknown", "API server", f"{message}: give --kubeconfig or --in-cluster")
+        return Cluster(target.node_name, gaps=[gap]), []
+    cluster = await read_cluster(target.api, target.node_name, names, recent)
+    if target.claims and thorough and cluster.is_readable:
+        from pluginwatcher.doctor.claims import storage_findings
+
+        return cluster, await storage_findings(target.api, cluster)
+    if target.claims:
+        cluster.unjudged.add("beta-provisioner-annotation")
+    return cluster, []

@@ -1,38 +1,38 @@
 """--get-info: the one call that we may make on a live node, and what its answer lets us check."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import replace
 
-from pluginwatcher import validation
-from pluginwatcher.contract import CSI, DEVICE, DRA, Deadlines, Plugin
-from pluginwatcher.dialing import dial_path, endpoint_path, unreachable
+from pluginwatcher.doctor.kubelet import Kubelet
 from pluginwatcher.doctor.registry import Registry, Socket
-from pluginwatcher.errors import Refusal
-from pluginwatcher.layout import running_kubelets
-from pluginwatcher.rpc import GET_INFO
-from pluginwatcher.rules import Finding, finding_for
-from pluginwatcher.sockets import knock
-from pluginwatcher.text import quote
+from pluginwatcher.host.limits import free_descriptors
+from pluginwatcher.host.sockets import knock
+from pluginwatcher.model import validation
+from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.plugin import CSI, DEVICE, DRA, Plugin
+from pluginwatcher.model.release import Release
+from pluginwatcher.model.rules import Finding, finding_for
+from pluginwatcher.model.text import quote
+from pluginwatcher.model.timings import DOCTOR_DIAL, Deadlines
+from pluginwatcher.rpc.connection import GET_INFO
+from pluginwatcher.rpc.dialing import dial_path, endpoint_path, unreachable
 
 
 async def ask_all(registry: Registry) -> list[Finding]:
-    """Put each live socket's answer in the registry, and return what is wrong with them."""
-    kubelets = (each for each in running_kubelets() if each.has_root(registry.layout.root))
-    # An endpoint is a path as the kubelet sees it, which may not be as we do.
-    view = next((f"/proc/{each.pid}/root" for each in kubelets), "")
-    places = asyncio.Semaphore(64)
+    """Put each live socket's answer in the registry, and return the calls that failed."""
+    limit = asyncio.Semaphore(min(64, max(free_descriptors() // 4 - 3, 1)))  # and gRPC needs some
     findings = []
 
     async def ask(socket: Socket) -> Socket:
         if socket.knock.reach != "listening":
             return socket
         try:
-            async with places, dial_path(socket.path, 1, wait=False) as connection:
+            async with limit, dial_path(socket.path, DOCTOR_DIAL, wait=False) as connection:
                 info = await connection.call(GET_INFO, None, Deadlines.get_info)
             versions = tuple(info.supported_versions)
             plugin = Plugin(info.type, info.name, info.endpoint, versions, socket.path)
             socket = replace(socket, plugin=plugin, is_stray=False)
-            _check(plugin, view)
         except Refusal as refusal:
             if refusal.rule == "not-a-registration-socket":
                 return replace(socket, is_stray=True)
@@ -43,19 +43,27 @@ async def ask_all(registry: Registry) -> list[Finding]:
     return findings
 
 
-def _check(plugin: Plugin, view: str) -> None:
+def answer_findings(registry: Registry, kubelet: Kubelet, release: Release) -> Iterator[Finding]:
+    """What this node's release would refuse in the answers."""
+    for socket in registry.sockets:
+        try:
+            if socket.plugin:
+                _check(socket.plugin, kubelet, release)
+        except Refusal as refusal:
+            yield finding_for(refusal, socket.path)
+
+
+def _check(plugin: Plugin, kubelet: Kubelet, release: Release) -> None:
     if plugin.type == CSI:
         validation.csi_version(plugin.versions)
         validation.check_csi_name(plugin.name)
     elif plugin.type == DEVICE:
         validation.check_device_plugin(plugin.name, plugin.versions, plugin.route)
     elif plugin.type == DRA:
-        validation.dra_service(plugin.versions)
+        validation.check_dra_versions(plugin.versions, release)
     else:
         raise Refusal(f"the type is {quote(plugin.type)}", rule="unknown-plugin-type")
     if plugin.endpoint:
         path = endpoint_path(plugin.endpoint)
-        # An absolute link under /proc/PID/root leads out of it, so our own view counts as well.
-        reaches = [knock(view + path).reach, knock(path).reach]
-        if "listening" not in reaches:
-            raise unreachable(path, reaches[0], "endpoint-dead")
+        if (reach := knock(kubelet.locate(path)).reach) != "listening":
+            raise unreachable(path, reach, "endpoint-dead")

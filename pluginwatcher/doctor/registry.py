@@ -1,21 +1,20 @@
 """The sockets under a kubelet's root, and what their files alone reveal."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pluginwatcher.contract import CSI, DRA, Plugin
-from pluginwatcher.discovery import MAX_DEPTH
-from pluginwatcher.errors import Refusal
-from pluginwatcher.layout import DEFAULT_ROOT, Layout
-from pluginwatcher.rules import Finding, finding, finding_for
-from pluginwatcher.sockets import Knock, knock
-from pluginwatcher.validation import check_dialable
+from pluginwatcher.doctor import names
+from pluginwatcher.host import proc
+from pluginwatcher.host.layout import DEFAULT_ROOT, Layout
+from pluginwatcher.host.sockets import Knock, identify, knock
+from pluginwatcher.host.watcher import MAX_DEPTH
+from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.plugin import CSI, DRA, Plugin
+from pluginwatcher.model.rules import Finding, finding, finding_for
+from pluginwatcher.model.validation import check_dialable
 
-_NAMED = re.compile(r"(.+?)(-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})?-reg\.sock", re.DOTALL)
-_SERVICE_FILE = re.compile(r"(csi|dra)([-_].*)?\.sock")
 _DEAD = {
     "missing": "it is a link to a socket that is missing",
     "refused": "nobody listens on it: connection refused",
@@ -31,14 +30,27 @@ class Socket:
     """Its answer to GetInfo, if it was asked."""
     is_stray: bool = False
     """It is some other service's socket."""
+    file_name: str | None = None
+    """Its plugin's name, going by the files."""
+    connections: int | None = None
+    """How many clients it had just before we looked, if we may see its process."""
 
     @property
     def name(self) -> str | None:
-        return self.plugin.name if self.plugin else name_in(self.path)
+        return self.plugin.name if self.plugin else self.file_name
+
+    @property
+    def folder(self) -> str:
+        return Path(self.path).parent.name
 
     @property
     def is_live(self) -> bool:
         return self.knock.reach == "listening" and not self.is_stray
+
+    @property
+    def is_unclear(self) -> bool:
+        """We could not try to connect, so we do not know whether anybody listens."""
+        return self.knock.reach in ("denied", "no descriptors")
 
     @property
     def may_be_live(self) -> bool:
@@ -50,9 +62,15 @@ class Registry:
     layout: Layout
     sockets: list[Socket] = field(default_factory=list)
     hidden: list[Socket] = field(default_factory=list)
+    services: list[Socket] = field(default_factory=list)
+    """Those in plugins/ and in its folders."""
+    devices: list[Socket] = field(default_factory=list)
+    """Those in device-plugins, but for kubelet.sock."""
     directories: list[str] = field(default_factory=list)
     gaps: list[Finding] = field(default_factory=list)
     """Why the list may be incomplete."""
+    unlisted: list[Finding] = field(default_factory=list)
+    """The same for the services and the devices."""
 
     def live(self, name: str) -> list[Socket]:
         return [each for each in self.sockets if each.name == name and each.may_be_live]
@@ -69,36 +87,64 @@ class Registry:
 
     def type_on_disk(self, socket: Socket) -> str | None:
         """CSI or DRA, going by the socket's name and by the driver's folder under plugins/."""
-        if (named := _NAMED.fullmatch(os.path.basename(socket.path))) and named[2]:
-            return DRA  # only its rolling updates put a pod's UID there
-        kinds = {
-            found[1] for found in map(_SERVICE_FILE.fullmatch, self.services(socket.name)) if found
-        }
-        return CSI if "csi" in kinds else DRA if kinds else None
+        if names.is_of_one_pod(socket.path, socket.name):
+            return DRA
+        types = {names.service_type(each.path) for each in self.services_of(socket.name)}
+        return next((each for each in (CSI, DRA) if each in types), None)
 
-    def services(self, name: str | None) -> list[str]:
-        try:
-            folder = self.layout.plugins / (name or "\0")
-            return [path.name for path in folder.iterdir() if path.is_socket()]
-        except (OSError, ValueError):
-            return []
+    def services_of(self, name: str | None) -> list[Socket]:
+        """The sockets in the driver's own folder that are named as service sockets are."""
+        return [e for e in self.services if e.folder == name and names.service_type(e.path)]
 
 
-def name_in(path: str) -> str | None:
-    named = _NAMED.fullmatch(os.path.basename(path))
-    return named[1] if named else None
+def look_at(path: str, table: proc.UnixSockets) -> Socket:
+    answer = knock(path)
+    return Socket(path, answer, connections=table.connections(answer.pid, answer.bound_name))
 
 
-def read_registry(layout: Layout) -> Registry:
+def _entries(directory: str | Path, registry: Registry) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(directory) as listing:
+            return sorted(listing, key=lambda entry: entry.name)
+    except PermissionError:
+        registry.unlisted.append(_unlisted(str(directory)))
+    except OSError:
+        pass
+    return []
+
+
+def _unlisted(directory: str) -> Finding:
+    message = f"we may not list {directory}, so its sockets are unknown: run as root"
+    return finding("unknown", directory, message)
+
+
+def _sockets_in(directory: str | Path, registry: Registry, *, skip: str) -> list[str]:
+    """One level of folders is entered. Volumes are mounted below that, and a mount may hang."""
+    top = [entry for entry in _entries(directory, registry) if entry.name != skip]
+    folders = [entry.path for entry in top if os.path.isdir(entry)]
+    below = [each for folder in folders for each in _entries(folder, registry)]
+    return [
+        entry.path
+        for entry in [*top, *below]
+        if not (entry.is_dir(follow_symlinks=False) or entry.is_file(follow_symlinks=False))
+        and identify(entry.path)
+    ]
+
+
+def read_registry(layout: Layout, table: proc.UnixSockets) -> Registry:
     registry = Registry(layout)
+    for path in _sockets_in(layout.plugins, registry, skip="kubernetes.io"):
+        registry.services.append(look_at(path, table))
+    for path in _sockets_in(layout.device_plugins, registry, skip="kubelet.sock"):
+        registry.devices.append(look_at(path, table))
+    services = [each.path for each in registry.services]
     queue = [(str(layout.registry), 0, False)]
     for directory, depth, is_hidden in queue:
         try:
             with os.scandir(directory) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except PermissionError:
-            message = f"we may not list {directory}, so its sockets are unknown: run as root"
-            registry.gaps.append(finding("unknown", directory, message, "warning"))
+            registry.gaps.append(replace(_unlisted(directory), severity="warning"))
             continue
         except OSError as error:
             if depth == 0:
@@ -113,7 +159,11 @@ def read_registry(layout: Layout) -> Registry:
                     queue.append((entry.path, depth + 1, hides))
             elif _is_socket_or_dangling(entry.path):
                 is_service = entry.name in ("csi.sock", "dra.sock")
-                socket = Socket(entry.path, knock(entry.path), is_stray=is_service)
+                socket = replace(
+                    look_at(entry.path, table),
+                    is_stray=is_service,
+                    file_name=names.name_in(entry.path, services),
+                )
                 (registry.hidden if hides else registry.sockets).append(socket)
     return registry
 
@@ -123,15 +173,15 @@ def _is_socket_or_dangling(path: str) -> bool:
 
 
 def socket_findings(registry: Registry) -> Iterator[Finding]:
-    yield from registry.gaps
+    yield from registry.gaps + registry.unlisted
     for socket in registry.hidden:
         if socket.is_live:
             yield finding("socket-ignored", socket.path, "a name in its path starts with a dot")
     for socket in registry.sockets:
         reach, path = socket.knock.reach, socket.path
         if reach in _DEAD:
-            has_successor = socket.name and registry.live(socket.name)
-            yield finding("stale-socket", path, _DEAD[reach], "warning" if has_successor else None)
+            is_replaced = socket.name and registry.live(socket.name)
+            yield finding("stale-socket", path, _DEAD[reach], "warning" if is_replaced else None)
         elif reach == "denied":
             message = "permission denied, so it is unknown whether anybody listens"
             denied = finding("stale-socket", path, message, "warning")
@@ -142,10 +192,10 @@ def socket_findings(registry: Registry) -> Iterator[Finding]:
             message = "this is a service socket, and the kubelet will keep asking it for GetInfo"
             yield finding("not-a-registration-socket", path, message)
         else:
-            yield from _undialable(registry.layout, path)
+            yield from undialable(registry.layout, path)
 
 
-def _undialable(layout: Layout, path: str) -> Iterator[Finding]:
+def undialable(layout: Layout, path: str) -> Iterator[Finding]:
     # The root may be mounted under a prefix here, as in /host/var/lib/kubelet.
     root = str(layout.root)
     prefix = root.removesuffix(DEFAULT_ROOT) if root.endswith(DEFAULT_ROOT) else ""

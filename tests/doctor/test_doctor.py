@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +97,14 @@ def test_the_audit_would_notice_a_write(root):
     assert done.returncode == 99
 
 
+def test_the_table_looks_only_for_a_csi_driver_in_the_csinode(root, fake):
+    fake("csi")
+    fake("dra")
+    lines = cli("doctor", "--root-dir", root).stdout.splitlines()
+    rows = [line.split() for line in lines if "  plugins_registry/" in line]
+    assert {row[1]: row[3] for row in rows} == {"CSIPlugin": "?", "DRAPlugin": "-"}
+
+
 def test_a_missing_registry_is_reported_and_not_made(root):
     code, report = cli_json("doctor", "--root-dir", root)
     assert (code, list(about(root, report))) == (1, [("registry-unwatchable", "plugins_registry")])
@@ -144,6 +153,26 @@ def test_get_info_adds_one_call_and_its_checks(root, fake, kind, fault, rule):
     assert set(plugin.calls) <= {"GetInfo"}
 
 
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_driver_in_a_frozen_cgroup(root, fake, tmp_path, is_frozen):
+    """A test may not freeze a cgroup, so doctor is shown files like the kernel's."""
+    plugin = fake("csi")
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, path = line.split(":", 2)
+        folder = tmp_path / f"./{controller}{path}"
+        folder.mkdir(parents=True, exist_ok=True)
+        if controller == "freezer":
+            (folder / "freezer.state").write_text("FROZEN\n" if is_frozen else "THAWED\n")
+        elif not controller:
+            (folder / "cgroup.events").write_text(f"populated 1\nfrozen {is_frozen:d}\n")
+    apart = ["unshare", "-Urm", "sh", "-c", 'mount --bind "$0" /sys/fs/cgroup && exec "$@"']
+    doctor = [*PLUGINWATCHER, "doctor", "--format=json", "--root-dir", root]
+    done = subprocess.run([*apart, tmp_path, *doctor], capture_output=True, timeout=60)
+    found = about(root, json.loads(done.stdout))
+    assert list(found) == [("endpoint-dead", plugin.socket.name)] * is_frozen
+    assert all("its cgroup is frozen" in each["message"] for each in found.values())
+
+
 def test_expect_takes_whole_names_and_points_to_the_cause(root, listener):
     listener("csi-a.example.com.sock", backlog=5)
     listener("dead.io-reg.sock")
@@ -186,3 +215,64 @@ def test_monitor_is_woken_by_file_events_and_logs_each_change_once(root, listene
         assert monitor.stop() == 0
     assert len(monitor.logged("found", subject=str(path))) == 1
     assert list(root.iterdir()) == []
+
+
+def test_an_expected_plugin_that_is_absent_has_a_gauge(root, listener):
+    listener("here.io-reg.sock", backlog=50)
+    (root / "pod-resources").mkdir()
+    listener("../pod-resources/kubelet.sock", backlog=50)  # with no kubelet, no plugin is healthy
+    words = ["--root-dir", root, "--http-endpoint=127.0.0.1:0", "--grace=0", "--node-name=n"]
+    with Service("monitor", *words, "--expect=here.io", "--expect=absent.io") as monitor:
+        monitor.wait_log("found", rule="expected-missing")
+        metrics = http_get(monitor.port, "/metrics")[1]
+    gauge = 'pluginwatcher_plugin_healthy{{name="{}",node="n",type="other"}} {}'.format
+    assert gauge("here.io", 1.0) in metrics
+    assert gauge("absent.io", 0.0) in metrics
+
+
+def test_a_loop_of_links_among_the_services_is_passed_over(root, listener):
+    (root / "plugins").mkdir()
+    (root / "plugins/loop").symlink_to("loop")
+    listener("dead-reg.sock")
+    _, report = cli_json("doctor", "--root-dir", root)
+    assert list(about(root, report)) == [("stale-socket", "dead-reg.sock")]
+
+
+@pytest.mark.parametrize("limit", ["instances", "watches"])
+def test_monitor_runs_on_and_reports_when_inotify_is_exhausted(root, listener, limit):
+    script = f'echo 0 > /proc/sys/user/max_inotify_{limit} && exec "$@"'
+    words = ["--root-dir", root, "--http-endpoint=127.0.0.1:0", "--grace=0", "--interval=0.2"]
+    with Service("monitor", *words, prefix=["unshare", "-Ur", "sh", "-c", script, "sh"]) as monitor:
+        found = monitor.wait_log("found", rule="inotify-exhausted")
+        assert f"max_user_{limit}" in found["message"]
+        listener("dead-reg.sock")
+        monitor.wait_log("found", rule="stale-socket")
+        assert http_get(monitor.port, "/healthz")[0] == 200
+
+
+def test_with_no_kubelet_the_root_that_was_last_used_is_taken():
+    bind = "import socket, sys; socket.socket(socket.AF_UNIX).bind(sys.argv[1])"
+    script = "mount -t tmpfs none /var/lib"
+    for root in ("/var/lib/kubelet", "/var/lib/k0s/kubelet"):
+        script += f" && mkdir -p {root}/pod-resources {root}/plugins_registry"
+        script += f" && {sys.executable} -c '{bind}' {root}/pod-resources/kubelet.sock"
+    apart = ["unshare", "-Urpfn", "--mount-proc", "sh", "-c", f'{script} && exec "$@"', "sh"]
+    done = subprocess.run(
+        [*apart, *PLUGINWATCHER, "doctor", "--format=json"], capture_output=True, timeout=60
+    )
+    report = json.loads(done.stdout)
+    assert (report["root_dir"], rules_in(report, "error")) == (root, {"kubelet-down"})
+
+
+def test_a_kubelet_that_we_cannot_see_is_unknown_until_its_socket_is_dead(root, listener):
+    def rules():
+        hidden = ["unshare", "-Urpf", "--mount-proc", *PLUGINWATCHER, "doctor", "--format=json"]
+        done = subprocess.run([*hidden, "--root-dir", root], capture_output=True, timeout=60)
+        return [f["rule"] for f in json.loads(done.stdout)["findings"] if f["subject"] == "kubelet"]
+
+    assert rules() == ["unknown"]
+    (root / "pod-resources").mkdir()
+    own = listener("../pod-resources/kubelet.sock", backlog=5)
+    assert rules() == []
+    own.close()
+    assert rules() == ["kubelet-down"]

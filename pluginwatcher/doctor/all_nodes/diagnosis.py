@@ -1,0 +1,32 @@
+"""One look at a cluster: reads it, and applies every rule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pluginwatcher.doctor.all_nodes.inventory import read_inventory
+from pluginwatcher.doctor.all_nodes.lint import lint_findings
+from pluginwatcher.doctor.all_nodes.node_rules import node_problems
+from pluginwatcher.doctor.all_nodes.plugin_rules import PluginRules
+from pluginwatcher.doctor.all_nodes.problems import join, on_nodes
+from pluginwatcher.doctor.all_nodes.storage import storage_findings
+from pluginwatcher.doctor.all_nodes.table import Row, rows_of
+from pluginwatcher.host.report import by_severity
+from pluginwatcher.kube.client import Reader
+from pluginwatcher.model.rules import Finding
+
+
+@dataclass(frozen=True)
+class ClusterDiagnosis:
+    nodes: list[Row]
+    findings: tuple[Finding, ...]
+    """Each is a NodesFinding."""
+
+
+async def diagnose_cluster(api: Reader, expect: Sequence[str] = ()) -> ClusterDiagnosis:
+    inventory = await read_inventory(api)
+    rules = PluginRules(inventory, tuple(dict.fromkeys(expect)))
+    findings = await join(api, [*node_problems(inventory), *rules.problems()])
+    findings += lint_findings(inventory)
+    findings += await storage_findings(api, inventory)
+    findings += [on_nodes(gap, ()) for gap in sorted(inventory.gaps, key=str)]
+    return ClusterDiagnosis(rows_of(inventory), by_severity(findings))

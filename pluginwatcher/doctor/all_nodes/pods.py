@@ -1,0 +1,95 @@
+"""What is kept of a plugin's pod: where it is, and how far it has come."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from pluginwatcher.doctor.all_nodes.nodes import condition, time_of
+from pluginwatcher.doctor.all_nodes.placement import Placement
+from pluginwatcher.doctor.all_nodes.plugins import Plugin
+from pluginwatcher.doctor.pods import CrashLoop, crash_loops, statuses
+from pluginwatcher.kube.objects import Object, at
+from pluginwatcher.model import timings
+
+State = Literal["running", "unready", "changing", "stuck", "unscheduled", "crash-looping"]
+"""A pod that is changing has just started, or is on its way up or down in the usual time."""
+
+_USUAL_WAITS = ("", "ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    plugin: Plugin
+    namespace: str
+    name: str
+    node: str
+    """The one that it is on or is meant for. Empty if there is none."""
+    state: State
+    reason: str = ""
+    """Why it is in that state, in words that other pods with the same trouble share."""
+    message: str = ""
+    loops: tuple[CrashLoop, ...] = ()
+    placement: Placement | None = None
+    """Only for a pod that is not scheduled."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def fold_pod(pod: Object, plugin: Plugin, now: datetime) -> Pod | None:
+    """None for one that has finished, and that nothing is to replace."""
+    metadata, status = pod["metadata"], at(pod, "status")
+    placement = None if pod["spec"].get("nodeName") else Placement.of(pod["spec"])
+    node = placement.target if placement else pod["spec"]["nodeName"]
+
+    def found(
+        state: State, reason: str = "", message: str = "", loops: tuple[CrashLoop, ...] = ()
+    ) -> Pod:
+        names = metadata["namespace"], metadata["name"]
+        return Pod(plugin, *names, node, state, reason, message, loops, placement)
+
+    def stuck_since(stamp: str | None, reason: str) -> Pod:
+        is_usual = is_recent(time_of(stamp), now, timings.POD_CHANGE)
+        return found("changing") if is_usual else found("stuck", reason)
+
+    created = status.get("startTime") or metadata.get("creationTimestamp")
+    if deleted := metadata.get("deletionTimestamp"):
+        return stuck_since(deleted, "is still terminating")
+    if status.get("phase") in ("Succeeded", "Failed"):
+        if not plugin.workload.startswith("DaemonSet/"):
+            return None
+        reason = f"has ended ({status.get('reason') or status['phase']})"
+        return found("stuck", reason, status.get("message", ""))
+    if placement:
+        scheduled = condition(pod, "PodScheduled")
+        is_new = not scheduled and is_recent(time_of(created), now, timings.PLUGIN_START)
+        return found("changing" if is_new else "unscheduled", "", scheduled.get("message", ""))
+    if loops := tuple(crash_loops(pod, now)):
+        return found("crash-looping", loops=loops)
+    for each in statuses(pod):
+        waiting = at(each, "state", "waiting")
+        if waiting.get("reason", "") not in _USUAL_WAITS:
+            # A kubelet shows these two in turn.
+            reason = waiting["reason"].replace("ErrImagePull", "ImagePullBackOff")
+            reason = f"cannot start its container {each['name']} ({reason})"
+            return found("stuck", reason, waiting.get("message", ""))
+    if status.get("phase") != "Running":
+        return stuck_since(created, "has not started its containers")
+    for each in at(status, "containerStatuses"):
+        if ended := at(each, "state", "terminated"):
+            return stuck_since(ended.get("finishedAt"), f"has lost its container {each['name']}")
+    starts = (at(each, "state", "running").get("startedAt") for each in statuses(pod))
+    if any(is_recent(time_of(each), now, timings.PLUGIN_START) for each in starts):
+        return found("changing")
+    ready = condition(pod, "Ready")
+    if ready.get("status") == "False":
+        is_usual = is_recent(time_of(ready.get("lastTransitionTime")), now, timings.POD_CHANGE)
+        return found(
+            "changing" if is_usual else "unready", "is not ready", ready.get("message", "")
+        )
+    return found("running")
+
+
+def is_recent(moment: datetime | None, now: datetime, seconds: float) -> bool:
+    """A node's clock may be ahead of the API server's, but that is no excuse for ever."""
+    return moment is not None and abs((now - moment).total_seconds()) < seconds
