@@ -1,45 +1,133 @@
 """`pluginwatcher check`."""
 
 import asyncio
-import json
+import os
 import signal
-from collections.abc import Coroutine
-from contextlib import ExitStack
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from pluginwatcher.cli import options
-from pluginwatcher.errors import SetupError
+from pluginwatcher.cli import completion, options
+from pluginwatcher.cli import junit as junit_option
+from pluginwatcher.cli.lint import kubelet_root
+from pluginwatcher.host.clock import PausingLoop
+from pluginwatcher.host.terminal import console, print_error, print_json
+from pluginwatcher.model.text import quote
 
 T = TypeVar("T")
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
-@click.option("--socket", metavar="PATH", help="Check a running plugin's registration socket.")
-@click.option("--csi-endpoint", metavar="PATH", help="Check a running CSI driver's socket.")
-@click.option(
-    "--sidecar", "sidecars", multiple=True, metavar="'COMMAND'", help="Run this beside it. Repeats."
+def _pairs(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for name, equals, value in (each.partition("=") for each in values):
+        if not (name and equals):
+            raise click.BadParameter(f"give {option.metavar}")
+        if name in pairs and option.name != "env":
+            raise click.BadParameter(f"{quote(name)} is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.Decorator:
+    help_ = f"{help_} Repeats."
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=_pairs, help=help_)
+
+
+@click.command(cls=junit_option.Command, context_settings={"allow_interspersed_args": False})
+@click.argument(
+    "command",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    metavar="[-- COMMAND...]",
+    shell_complete=completion.files,
 )
-@click.option("--host-paths", is_flag=True, help="Give the command a private /var/lib/kubelet.")
-@options.path("--node", "FILE", "Start from this Node: kubectl get node NAME -o json.")
+@click.option(
+    "-f",
+    "--filename",
+    "manifest",
+    multiple=True,
+    metavar="FILE|DIR|-",
+    shell_complete=completion.files,
+    help="Check the plugin pod of this manifest. Repeats.",
+)
+@_repeated_pair("--exec", "exec", "CONTAINER=PROGRAM", "Run PROGRAM as that container.")
+@_repeated_pair("--image", "images", "CONTAINER=ARCHIVE", "Run it from an OCI or docker archive.")
+@click.option(
+    "--without", multiple=True, metavar="CONTAINER", help="Do not run this container. Repeats."
+)
+@click.option("--workload", metavar="NAME", help="The workload to check, if there are several.")
+@kubelet_root
+@click.option(
+    "--socket",
+    metavar="PATH",
+    shell_complete=completion.files,
+    help="Check a running plugin's registration socket.",
+)
+@click.option(
+    "--csi-endpoint",
+    metavar="PATH",
+    shell_complete=completion.files,
+    help="Check a running CSI driver's socket.",
+)
+@click.option(
+    "--sidecar",
+    "sidecars",
+    multiple=True,
+    metavar="'COMMAND'",
+    help="Run this beside the command. Repeats.",
+)
+@_repeated_pair("--env", "env", "NAME=VALUE", "Give the plugin this variable.")
+@click.option(
+    "--isolate", is_flag=True, help="Run the command as a pod, with its own mounts and ports."
+)
+@click.option(
+    "--host-paths", is_flag=True, help="Give the command a private /var/lib/kubelet, and no more."
+)
+@click.option(
+    "--kubelet-version",
+    multiple=True,
+    metavar="VERSIONS",
+    shell_complete=completion.version_ranges,
+    help="The releases to judge by: 1.36, 1.33-1.36, 1.34+ or all.  [default: 1.34]",
+)
+@click.option("--then", metavar="'COMMAND'", help="Run this once the plugin is registered.")
+@click.option("--allocate", is_flag=True, help="Also allocate its devices, as for a pod.")
+@options.path("--kubeconfig", "FILE", "Use this API server, and not the embedded one.")
+@options.path("--node", "FILE|-", "Start from this Node: kubectl get node NAME -o json.")
 @click.option("--node-name", metavar="NAME", help="The Node's name.  [default: node-1]")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--only", multiple=True, metavar="ID", help="Only this check or rule. Repeats.")
-@click.option("--skip", multiple=True, metavar="ID", help="Not this check or rule. Repeats.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.check_and_rule_ids,
+    help="Report only this check or rule. Repeats.",
+)
+@click.option(
+    "--skip",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.check_and_rule_ids,
+    help="Leave out this check or rule. Repeats.",
+)
 @options.seconds(
     "--timeout", None, "The longest wait for any one thing.  [default: 15, or a call's deadline]"
 )
 @options.seconds(
-    "--settle", None, "How long to watch the first registration.  [default: 2.5, or 0.4]"
+    "--settle",
+    None,
+    "How long to watch the first registration.  [default: 2.5; 0.4 for a running plugin]",
 )
-@click.option("--no-registrar", is_flag=True, help="Never play node-driver-registrar.")
+@click.option("--no-registrar", is_flag=True, help="Never stand in for node-driver-registrar.")
 @options.output_format
-@options.path("--junit", "FILE", "Also write the report here, as JUnit XML.")
+@junit_option.option
 def check(
     command: tuple[str, ...],
+    manifest: tuple[str, ...],
     output_format: str,
     junit: Path | None,
     no_registrar: bool,
@@ -47,45 +135,65 @@ def check(
 ) -> None:
     """Say what a kubelet would do with a plugin, and why.
 
-    In COMMAND, {root}, {registry}, {device_plugins} and {csi_socket} stand for paths in a private
-    kubelet root. For example:
+    Give the plugin as a manifest (-f), as a command after --, or as a socket that it already
+    serves. In the command, {root}, {registry}, {device_plugins} and {csi_socket} stand for paths in
+    a private kubelet root, {kubeconfig} for an embedded API server, {cdi} for the directory of CDI
+    specs, {node_name} for the Node's name and {pod_uid} for the pod's UID.
 
     \b
-        pluginwatcher check -- ./my-driver --endpoint=unix://{csi_socket}
+    Examples:
+      helm template ./chart | pluginwatcher check -f - --exec driver=./driver
+      pluginwatcher check -f node.yaml --image driver=driver.tar --strict
+      pluginwatcher check -- ./driver --endpoint=unix://{csi_socket}
+      pluginwatcher check --isolate --kubelet-version all -- ./device-plugin
     """
-    options.prepare_process()
-    from pluginwatcher.conformance.display import show
-    from pluginwatcher.conformance.entry import make_plan, run_check
-    from pluginwatcher.terminal import console
+    if command and manifest:
+        raise click.UsageError(
+            f"give exactly one of -f and a command, and {quote(command[0])} starts a command. "
+            "If it belongs to an option, use quotes, as in --exec 'driver=python3 driver.py'"
+        )
+    if command and command[0].endswith((".yaml", ".yml")):
+        raise click.UsageError(f"{quote(command[0])} is no program: give a manifest with -f")
+    options.collect_garbage_rarely()
+    options.prepare_process(runs_plugins=True)
+    from pluginwatcher.check.entry import make_plan, run_check
+    from pluginwatcher.host.command import asks_for_api
+    from pluginwatcher.host.junit import write_report
 
-    plan = make_plan(command or None, registrar=not no_registrar, **given)
-    if junit:
-        _write(junit, None)
-    with ExitStack() as stack:
-        spinner = console(stderr=True).status("")
-        if spinner.console.is_terminal:
-            stack.enter_context(spinner)
-        report = asyncio.run(_interruptibly(run_check(plan, spinner.update)))
-    if output_format == "json":
-        click.echo(json.dumps(report.to_json(), indent=2))
-    else:
-        show(report, plan, console())
-    if junit:
-        _write(junit, report.to_junit())
+    plan = make_plan(
+        command or None, manifest=manifest or None, registrar=not no_registrar, **given
+    )
+    has_own = given["isolate"] or "KUBECONFIG" in given["env"] or plan.allocate or plan.kubeconfig
+    inherits = (plan.then and not asks_for_api([plan.then], None)) or (
+        command and not (has_own or asks_for_api([command, *given["sidecars"]], given["env"]))
+    )
+    if inherits and (kubeconfig := os.environ.get("KUBECONFIG")):
+        print_error(
+            f"Note: the command inherits KUBECONFIG={kubeconfig}, and may write to that cluster. "
+            "--env KUBECONFIG= or --isolate keeps it from the plugin."
+        )
+    with _spinner() as progress, asyncio.Runner(loop_factory=PausingLoop) as runner:
+        report = runner.run(_interruptibly(run_check(plan, progress)))
+    try:
+        if junit:
+            write_report(junit, report.to_junit())
+    finally:
+        if output_format == "json":
+            print_json(report.to_json())
+        else:
+            from pluginwatcher.check.display import show
+
+            show(report, plan, console())
     raise SystemExit(report.exit_code)
 
 
-def _write(path: Path, data: bytes | None) -> None:
-    """With no data, only make sure that we can, before a long run."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        existed = path.exists()
-        with path.open("ab" if data is None else "wb") as file:
-            file.write(data or b"")
-        if data is None and not existed:
-            path.unlink()
-    except OSError as error:
-        raise SetupError(f"cannot write --junit {path}: {error.strerror}") from None
+@contextmanager
+def _spinner() -> Iterator[Callable[[str], None]]:
+    if sys.stderr.isatty():
+        with console(stderr=True).status("", spinner="line") as spinner:
+            yield spinner.update
+    else:
+        yield lambda _: None
 
 
 async def _interruptibly(work: Coroutine[Any, Any, T]) -> T:

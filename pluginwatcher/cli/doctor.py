@@ -1,7 +1,6 @@
 """`pluginwatcher doctor` and `pluginwatcher monitor`."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -9,10 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pluginwatcher.cli import options
-from pluginwatcher.errors import node_extra
+from pluginwatcher.model.errors import node_extra
+from pluginwatcher.model.plugin import DEVICE, DRA
 
 if TYPE_CHECKING:
     from pluginwatcher.doctor.diagnosis import Diagnosis
+
+_ANSWERS = {True: "yes", False: "no", None: "?"}
 
 
 def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -21,15 +23,24 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
         options.kubeconfig,
         options.in_cluster,
         click.option(
-            "--node-name", metavar="NAME", help="[default: the kubelet's, or the host name]"
+            "--node-name",
+            metavar="NAME",
+            help="The Node's name.  [default: the kubelet's, or the host name]",
         ),
         click.option(
-            "--expect", multiple=True, metavar="NAME", help="A plugin that must be here. Repeats."
+            "--expect",
+            multiple=True,
+            metavar="NAME",
+            help="A driver or resource that must be registered. Repeats.",
         ),
         click.option(
-            "--get-info", is_flag=True, help="Call GetInfo, to check endpoints and versions."
+            "--get-info",
+            is_flag=True,
+            help="Also call each plugin's GetInfo, to check its endpoint and versions.",
         ),
-        click.option("--claims", is_flag=True, help="Also read the cluster's claims and volumes."),
+        click.option(
+            "--claims", is_flag=True, help="Also check PersistentVolumeClaims and their volumes."
+        ),
         options.output_format,
     ]
     return reduce(lambda inner, option: option(inner), reversed(shared), command)
@@ -37,21 +48,34 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @click.command()
 @_shared_options
-@click.option("--strict", is_flag=True, help="Fail on warnings too.")
-def doctor(output_format: str, strict: bool, **given: Any) -> None:
-    """Find out why a plugin is not registered on this node. It only looks."""
+@click.option("--all-nodes", is_flag=True, help="Look at every node, through the API server alone.")
+@options.strict
+def doctor(output_format: str, all_nodes: bool, strict: bool, **given: Any) -> None:
+    """Find out why a plugin is not registered on this node. It only looks.
+
+    \b
+    Examples:
+      sudo pluginwatcher doctor --kubeconfig /etc/kubernetes/kubelet.conf
+      pluginwatcher doctor --all-nodes --kubeconfig ~/.kube/config
+    """
+    options.collect_garbage_rarely()
+    if all_nodes:
+        raise SystemExit(_all_nodes(output_format, strict, given))
     options.prepare_process()
     options.uses_api(given["kubeconfig"], given["in_cluster"])
-    from pluginwatcher.doctor.diagnosis import admit, diagnose
-    from pluginwatcher.report import exit_code
+    from pluginwatcher.doctor.diagnosis import diagnose, open_target
+    from pluginwatcher.host.report import exit_code
+    from pluginwatcher.host.terminal import print_error, print_json
 
     async def look() -> "Diagnosis":
-        async with admit(**given) as patient:
-            return await diagnose(patient)
+        async with open_target(
+            **given, warn=lambda text: print_error(f"Warning: {text}")
+        ) as target:
+            return await diagnose(target)
 
     diagnosis = asyncio.run(look())
     if output_format == "json":
-        click.echo(json.dumps(diagnosis.to_json(), indent=2))
+        print_json(diagnosis.to_json())
     else:
         _show(diagnosis)
     raise SystemExit(exit_code(diagnosis.findings, strict=strict))
@@ -61,7 +85,7 @@ def doctor(output_format: str, strict: bool, **given: Any) -> None:
 @_shared_options
 @options.http_endpoint(required=True)
 @options.log_format
-@options.seconds("--interval", 10, "Between looks, when no event prompts one.")
+@options.seconds("--interval", 10, "How often to look when nothing has changed.")
 @options.seconds("--grace", 5, "How long a fault must last to be reported.")
 def monitor(
     http_endpoint: tuple[str, int],
@@ -71,45 +95,68 @@ def monitor(
     grace: float,
     **given: Any,
 ) -> None:
-    """Keep diagnosing this node, and serve the findings as metrics. It only looks."""
-    options.exit_cleanly_on_signals()
-    options.prepare_process()
+    """Keep diagnosing this node, and serve the findings as metrics. It only looks.
+
+    \b
+    Example:
+      pluginwatcher monitor --in-cluster --node-name "$NODE" --http-endpoint :9808
+    """
+    options.prepare_process(is_daemon=True)
     options.uses_api(given["kubeconfig"], given["in_cluster"])
     from pluginwatcher.daemon.logs import make_log
     from pluginwatcher.daemon.process import run_until_signalled
-    from pluginwatcher.doctor.diagnosis import admit
+    from pluginwatcher.doctor.diagnosis import open_target
 
     with node_extra("monitor"):
-        from pluginwatcher.daemon.monitor import Monitor
+        from pluginwatcher.cli.monitor import serve
     log = make_log("json" if "json" in (output_format, log_format) else "text")
 
     async def watch() -> None:
-        async with admit(**given) as patient:
-            await Monitor(patient, log, interval=max(interval, 0.1), grace=grace).run(http_endpoint)
+        async with open_target(**given, warn=log.warning) as target:
+            await serve(target, http_endpoint, log, interval=interval, grace=grace)
 
     run_until_signalled(watch())
     log.info("stopped")
 
 
+def _all_nodes(output_format: str, strict: bool, given: dict[str, Any]) -> int:
+    for name in ("root_dir", "node_name", "get_info"):
+        if given[name]:
+            raise click.UsageError(f"--{name.replace('_', '-')} is for one node, not --all-nodes")
+    if not options.uses_api(given["kubeconfig"], given["in_cluster"]):
+        raise click.UsageError(
+            "--all-nodes needs --kubeconfig or --in-cluster. "
+            "`kubectl pluginwatcher` finds the kubeconfig as kubectl does"
+        )
+    with node_extra("--all-nodes"):
+        from pluginwatcher.cli.all_nodes import report
+    return report(given["kubeconfig"], given["expect"], output_format, strict=strict)
+
+
 def _show(diagnosis: "Diagnosis") -> None:
-    from pluginwatcher.report import describe, tally
-    from pluginwatcher.terminal import console, table
+    from pluginwatcher.host.report import print_diagnosis
+    from pluginwatcher.host.terminal import console, table
 
     out = console()
     out.print(f"Node {diagnosis.node_name}, kubelet root {diagnosis.root_dir}", style="bold")
+    plugins = diagnosis.plugins
     rows = [
         [
             plugin["name"] or "?",
             plugin["type"] or "?",
             plugin["reach"],
-            {True: "yes", False: "no", None: "?"}[plugin["in_csinode"]],
-            plugin["socket"].removeprefix(f"{diagnosis.root_dir}/"),
+            "-" if plugin["type"] in (DEVICE, DRA) else _ANSWERS[plugin["in_csinode"]],
+            plugin["broken_at"] or "-",
+            plugin["socket"].removeprefix(f"{diagnosis.root_dir}/") or "-",
         ]
-        for plugin in diagnosis.plugins
+        for plugin in plugins
     ]
-    columns = ["NAME", "TYPE", "CONNECT", "IN CSINODE", "SOCKET"]
-    out.print(table(columns, rows) if rows else "No socket was seen in the registry.")
-    for finding in diagnosis.findings:
-        out.print("", describe(finding), sep="\n")
-    unknowns = sum(finding.rule == "unknown" for finding in diagnosis.findings)
-    out.print(f"\n{tally(diagnosis.findings)}, {unknowns} unknown.", style="bold")
+    columns = ["NAME", "TYPE", "CONNECT", "IN CSINODE", "BREAKS AT", "SOCKET"]
+    out.print(table(columns, rows) if rows else "No plugin was seen.")
+    for plugin in plugins:
+        out.print(f"\n{plugin['name'] or plugin['socket'] or plugin['pod']}", style="bold")
+        for link in plugin["chain"]:
+            rules = f" ({', '.join(link['rules'])})" if link["rules"] else ""
+            line = f"  {link['link']:10}{link['state']:9}{link['detail']}{rules}"
+            out.print(line, style="red" if link["state"] == "broken" else None)
+    print_diagnosis(diagnosis.findings)

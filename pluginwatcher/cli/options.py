@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import atexit
+import gc
 import math
 import os
 import signal
@@ -10,7 +12,8 @@ from typing import Any
 
 import click
 
-from pluginwatcher.errors import require_linux
+from pluginwatcher.cli import completion
+from pluginwatcher.model.errors import require_linux
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -38,7 +41,14 @@ def _seconds(_: click.Context, __: click.Parameter, value: float | None) -> floa
 
 
 def path(name: str, metavar: str, help_: str, *, required: bool = False) -> Decorator:
-    return click.option(name, metavar=metavar, callback=_path, required=required, help=help_)
+    return click.option(
+        name,
+        metavar=metavar,
+        callback=_path,
+        shell_complete=completion.files,
+        required=required,
+        help=help_,
+    )
 
 
 def seconds(name: str, default: float | None, help_: str) -> Decorator:
@@ -64,8 +74,17 @@ def http_endpoint(*, required: bool) -> Decorator:
 
 
 _FORMATS = click.Choice(["text", "json"])
-output_format: Decorator = click.option("--format", "output_format", type=_FORMATS, default="text")
-log_format: Decorator = click.option("--log-format", type=_FORMATS, default="text")
+output_format: Decorator = click.option(
+    "--format",
+    "output_format",
+    type=_FORMATS,
+    default="text",
+    help="How to print.  [default: text]",
+)
+log_format: Decorator = click.option(
+    "--log-format", type=_FORMATS, default="text", help="How to write the log.  [default: text]"
+)
+strict: Decorator = click.option("--strict", is_flag=True, help="Fail on warnings too.")
 kubeconfig = path("--kubeconfig", "FILE", "Reach the API server with this file.")
 in_cluster: Decorator = click.option(
     "--in-cluster", is_flag=True, help="Reach the API server with the pod's service account."
@@ -78,14 +97,25 @@ def uses_api(kubeconfig: Path | None, in_cluster: bool) -> bool:
     return bool(kubeconfig or in_cluster)
 
 
-def prepare_process() -> None:
-    """Settings that are ours to make only in a process of our own."""
+def collect_garbage_rarely() -> None:
+    """For a command that soon ends. Modules and decoded objects leave hardly any cycles to find."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python would search them all several times as it exits
+
+
+def prepare_process(*, runs_plugins: bool = False, is_daemon: bool = False) -> None:
+    """Settings that are ours to make only in a process of our own, and the room to work in."""
+    if is_daemon:
+        # This covers its start, until its event loop takes the signals over.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: sys.exit(0))
     require_linux()
+    from pluginwatcher.host import limits
+
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-
-def exit_cleanly_on_signals() -> None:
-    """Covers a daemon's start, until its event loop takes the signals over."""
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))
+    if is_daemon:
+        limits.raise_descriptor_limit()
+    if runs_plugins:
+        limits.require_space("/tmp")
+    limits.require(limits.TO_RUN_PLUGINS if runs_plugins else limits.TO_WATCH)

@@ -1,25 +1,30 @@
 """`pluginwatcher rules`."""
 
-import json
 from dataclasses import asdict
 
 import click
 
-from pluginwatcher.rules import RULES, Rule, unknown_id
+from pluginwatcher.cli import completion, options
+from pluginwatcher.host.terminal import console, print_json, table
+from pluginwatcher.model.rules import RULES, Rule, unknown_id
 
 
 @click.command()
-@click.argument("rule_id", metavar="[ID]", required=False)
-@click.option("--format", "output_format", type=click.Choice(["text", "json"]), default="text")
+@click.argument("rule_id", metavar="[ID]", required=False, shell_complete=completion.rule_ids)
+@options.output_format
 def rules(rule_id: str | None, output_format: str) -> None:
-    """List the rules, or explain one."""
-    from pluginwatcher.terminal import console, table
+    """List the rules, or explain one.
 
+    \b
+    Examples:
+      pluginwatcher rules
+      pluginwatcher rules endpoint-missing
+    """
     if rule_id is not None and rule_id not in RULES:
         raise unknown_id(rule_id, RULES)
     chosen = [RULES[rule_id]] if rule_id else list(RULES.values())
     if output_format == "json":
-        click.echo(json.dumps({"schema": 1, "rules": [asdict(rule) for rule in chosen]}, indent=2))
+        print_json({"schema": 1, "rules": [asdict(rule) for rule in chosen]})
     elif rule_id:
         console().print(_explain(chosen[0]))
     else:

@@ -1,6 +1,5 @@
 """`pluginwatcher status`."""
 
-import json
 import time
 from pathlib import Path
 
@@ -8,33 +7,51 @@ import click
 
 from pluginwatcher.cli import options
 from pluginwatcher.daemon.control import Status, ask_status
-from pluginwatcher.errors import SetupError
-from pluginwatcher.layout import Layout
-from pluginwatcher.text import printable
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.terminal import console, print_error, print_json, table
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.rules import pointer
+from pluginwatcher.model.text import printable
 
 
 @click.command()
 @options.path("--root-dir", "DIR", "The root of the running daemon.", required=True)
 @click.option(
-    "--wait", multiple=True, metavar="NAME", help="Block until it is registered. Repeats."
+    "--wait", multiple=True, metavar="NAME", help="Wait until this plugin is registered. Repeats."
 )
+@click.option("--reachable", is_flag=True, help="With --wait, also wait until it is reachable.")
 @options.seconds("--timeout", 30, "How long --wait waits.")
 @options.output_format
-def status(root_dir: Path, wait: tuple[str, ...], timeout: float, output_format: str) -> None:
-    """Show the plugins of a running daemon."""
-    report, missing = _wait(Layout.of(root_dir).status_socket, wait, timeout if wait else 0)
+def status(
+    root_dir: Path, wait: tuple[str, ...], reachable: bool, timeout: float, output_format: str
+) -> None:
+    """Show the plugins of a running daemon.
+
+    \b
+    Examples:
+      pluginwatcher status --root-dir /tmp/node
+      pluginwatcher status --root-dir /tmp/node --wait my.csi.example.com
+    """
+    if reachable and not wait:
+        raise click.UsageError("--reachable needs --wait NAME")
+    socket = Layout.of(root_dir).status_socket
+    report, missing = _wait(socket, wait, timeout if wait else 0, reachable=reachable)
     if output_format == "json":
-        click.echo(json.dumps(report, indent=2))
+        print_json(report)
     else:
         _show(report, root_dir.absolute())
     for name in missing:
         errors = [p["error"] for p in report["plugins"] if p["name"] == name and p["error"]]
         reason = f": {errors[0]}" if errors else ""
-        click.echo(f"{name} is not registered after {timeout:g} s{reason}", err=True)
+        lack = "reachable" if name in _registered(report, reachable=False) else "registered"
+        print_error(f"{name} is not {lack} after {timeout:g} s{reason}")
     raise SystemExit(1 if missing else 0)
 
 
-def _wait(socket: Path, names: tuple[str, ...], timeout: float) -> tuple[Status, list[str]]:
+def _wait(
+    socket: Path, names: tuple[str, ...], timeout: float, *, reachable: bool
+) -> tuple[Status, list[str]]:
     """The last status and the names that it lacks. The daemon itself may still be starting."""
     give_up = time.monotonic() + timeout
     while True:
@@ -45,16 +62,22 @@ def _wait(socket: Path, names: tuple[str, ...], timeout: float) -> tuple[Status,
             if is_last:
                 raise
         else:
-            registered = {p["name"] for p in report["plugins"] if p["state"] == "registered"}
-            missing = [name for name in map(printable, names) if name not in registered]
+            present = _registered(report, reachable=reachable)
+            missing = [name for name in map(printable, names) if name not in present]
             if is_last or not missing:
                 return report, missing
-        time.sleep(0.05)
+        time.sleep(timings.STATUS_POLL)
+
+
+def _registered(report: Status, *, reachable: bool) -> set[str]:
+    return {
+        plugin["name"]
+        for plugin in report["plugins"]
+        if plugin["state"] == "registered" and (plugin["reachable"] or not reachable)
+    }
 
 
 def _show(report: Status, root: Path) -> None:
-    from pluginwatcher.terminal import console, table
-
     out, plugins = console(), report["plugins"]
     columns = ["NAME", "TYPE", "STATE", "REACHABLE", "DEVICES", "RETRY", "REASON", "SOCKET"]
     rows = [
@@ -76,6 +99,7 @@ def _show(report: Status, root: Path) -> None:
     for plugin in plugins:
         if plugin["error"]:
             out.print(f"\n{plugin['name'] or plugin['socket']}: {plugin['error']}")
-            out.print(f"  fix: {plugin['fix']}")
+            out.print(f"  fix: {plugin['fix']}\n  more: {pointer(plugin['rule'])}")
     for problem in report["problems"]:
         out.print(f"\n{problem['rule']}: {problem['message']}\n  fix: {problem['fix']}")
+        out.print(f"  more: {pointer(problem['rule'])}")

@@ -9,17 +9,20 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from pluginwatcher.errors import SetupError
-from pluginwatcher.sockets import short_address
+from pluginwatcher.daemon.clients import accepting
+from pluginwatcher.host.sockets import identify, short_address
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
 
 Status = dict[str, Any]
 
 
 @asynccontextmanager
 async def serve_status(path: Path, status: Callable[[], Status]) -> AsyncIterator[None]:
-    def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(json.dumps(status()).encode())
-        writer.close()
+    class Answer(asyncio.Protocol):
+        def connection_made(self, transport: Any) -> None:
+            transport.write(json.dumps(status()).encode())
+            transport.close()
 
     with socket.socket(socket.AF_UNIX) as listener:
         try:
@@ -30,19 +33,19 @@ async def serve_status(path: Path, status: Callable[[], Status]) -> AsyncIterato
                 listener.bind(address)
         except OSError as error:
             raise SetupError(f"cannot listen on {path}: {error.strerror}") from None
-        server = await asyncio.start_unix_server(answer, sock=listener)
+        ours = identify(str(path))
         try:
-            yield
+            async with accepting(listener, Answer):
+                yield
         finally:
-            server.close()
-            if path.is_socket():
-                path.unlink()
+            if identify(str(path)) == ours:
+                path.unlink(missing_ok=True)
 
 
-def ask_status(path: Path, timeout: float = 5) -> Status:
+def ask_status(path: Path) -> Status:
     try:
         with socket.socket(socket.AF_UNIX) as client, short_address(path) as address:
-            client.settimeout(timeout)
+            client.settimeout(timings.STATUS_ANSWER)
             client.connect(address)
             with client.makefile("rb") as reply:
                 status: Status = json.load(reply)

@@ -1,17 +1,21 @@
 """The read-only HTTP endpoint of `run` and `monitor`."""
 
+import errno
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, generate_latest
 
+from pluginwatcher.daemon.clients import accepting
 from pluginwatcher.daemon.control import Status
 from pluginwatcher.daemon.logs import Log
-from pluginwatcher.errors import SetupError
-from pluginwatcher.rules import Finding
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.rules import Finding
 
 
 class Observed(Protocol):
@@ -51,15 +55,36 @@ async def serve_http(
     app.add_routes(web.get(path, handler) for path, handler in routes.items())
     # A malformed request gets its 400, but no traceback in our log.
     silent = logging.Logger("pluginwatcher.http", logging.CRITICAL)
-    runner = web.AppRunner(app, access_log=None, logger=silent, shutdown_timeout=0.2)
+    runner = web.AppRunner(
+        app, access_log=None, logger=silent, shutdown_timeout=timings.HTTP_SHUTDOWN
+    )
     await runner.setup()
-    try:
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(runner.cleanup)
+        assert runner.server
         host, port = endpoint
         try:
-            await web.TCPSite(runner, host or None, port).start()
+            listeners = [stack.enter_context(each) for each in _listeners(host, port)]
         except (OSError, UnicodeError) as error:
             raise SetupError(f"cannot listen on {host}:{port}: {error}") from None
-        log.info("serving HTTP", host=host, port=runner.addresses[0][1])
+        for listener in listeners:
+            await stack.enter_async_context(accepting(listener, runner.server))
+        log.info("serving HTTP", host=host, port=listeners[0].getsockname()[1])
         yield
-    finally:
-        await runner.cleanup()
+
+
+def _listeners(host: str, port: int) -> Iterator[socket.socket]:
+    """One for each of the host's addresses that this machine can use, all on the same port."""
+    found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+    unusable = []
+    for family, _, _, _, address in (addresses := dict.fromkeys(found)):
+        try:
+            listener = socket.create_server((address[0], port, *address[2:]), family=family)
+        except OSError as error:
+            unusable.append(error)
+            is_absent = error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+            if not is_absent or len(unusable) == len(addresses):
+                raise
+        else:
+            port = listener.getsockname()[1]
+            yield listener

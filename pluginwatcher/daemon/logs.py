@@ -1,36 +1,95 @@
 """Logs, as readable lines or JSON, on standard error. A retry that changes nothing is silent."""
 
-import os
+import json
+import logging
 import sys
-from contextlib import suppress
+import time
+from datetime import UTC, datetime
 
-import structlog
-from structlog.typing import FilteringBoundLogger, Processor
+from pluginwatcher.host import streams
+from pluginwatcher.host.causes import complaint
+from pluginwatcher.model import timings
+from pluginwatcher.model.events import Event
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
 
-from pluginwatcher.events import Event
-from pluginwatcher.rules import Finding
-from pluginwatcher.text import printable
-
-Log = FilteringBoundLogger
+_LEVEL_STYLES = {"info": "1;32", "warning": "1;33", "error": "1;31"}
+_NEEDS_QUOTES = frozenset(" =\"'")
 
 
-class _StandardError:
-    def info(self, line: str) -> None:
-        with suppress(OSError):  # a full disk or a closed pipe must not stop registrations
-            os.write(2, f"{line}\n".encode())
+class Log:
+    """An event is fixed words, and the fields hold what varies. Each call gives one line."""
 
-    warning = error = info
+    def __init__(self, log_format: str) -> None:
+        self._render = self._as_json if log_format == "json" else self._as_text
+        self._has_colors = sys.stderr.isatty()
+
+    def info(self, event: str, **fields: object) -> None:
+        self._write("info", event, fields)
+
+    def warning(self, event: str, **fields: object) -> None:
+        self._write("warning", event, fields)
+
+    def error(self, event: str, **fields: object) -> None:
+        self._write("error", event, fields)
+
+    def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        line = self._render(now, level, event, fields)
+        # If we ended while a pipe was full, a longer line could be left half written.
+        while fields and not streams.is_atomic(line):
+            longest = max(fields, key=lambda name: len(str(fields[name])))
+            text = str(fields[longest])
+            fields[longest] = text[: len(text) * 3 // 4] + "..."
+            line = self._render(now, level, event, fields)
+        sys.stderr.write(line)
+
+    def _as_json(self, now: str, level: str, event: str, fields: dict[str, object]) -> str:
+        record = {**fields, "event": event, "level": level, "timestamp": now}
+        return json.dumps(record, default=str) + "\n"
+
+    def _as_text(self, now: str, level: str, event: str, fields: dict[str, object]) -> str:
+        words = [
+            self._styled(now, "2"),
+            f"[{self._styled(level.ljust(9), _LEVEL_STYLES[level])}]",
+            self._styled(event.ljust(12) if fields else event, "1"),
+        ]
+        for name, value in fields.items():
+            words.append(f"{self._styled(name, '36')}={self._styled(_as_word(value), '35')}")
+        return " ".join(words) + "\n"
+
+    def _styled(self, text: str, style: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if self._has_colors else text
+
+
+def _as_word(value: object) -> str:
+    is_plain = isinstance(value, str) and value.isprintable() and _NEEDS_QUOTES.isdisjoint(value)
+    return str(value) if is_plain else repr(value)
+
+
+class _Complaints(logging.Handler):
+    """Logs what asyncio and other libraries report, and keeps quiet while one repeats itself."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__(logging.WARNING)
+        self._log = log
+        self._last = ""
+        self._quiet_until = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message, now = printable(complaint(record)), time.monotonic()
+        if message != self._last or now >= self._quiet_until:
+            self._last, self._quiet_until = message, now + timings.COMPLAINT_REPEAT
+            self._log.warning("internal", source=record.name, message=message)
 
 
 def make_log(log_format: str) -> Log:
-    renderer: Processor = structlog.processors.JSONRenderer()
-    if log_format == "text":
-        colors = sys.stderr.isatty()
-        renderer = structlog.dev.ConsoleRenderer(12, colors, sort_keys=False)
-    stamp = structlog.processors.TimeStamper("iso")
-    log: Log = structlog.wrap_logger(
-        _StandardError(), [structlog.processors.add_log_level, stamp, renderer]
-    )
+    """The process's log. From now on, libraries' complaints and warnings are lines of it too."""
+    log = Log(log_format)
+    streams.errors.on_dropped = lambda count: log.warning("log lines dropped", count=count)
+    logging.lastResort = _Complaints(log)
+    logging.captureWarnings(True)
+    logging.getLogger("py.warnings").addHandler(logging.lastResort)
     return log
 
 

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pluginwatcher.rules import Finding
+from pluginwatcher.model.rules import Finding
 
 Counts = dict[tuple[str, ...], int]
 

@@ -1,19 +1,16 @@
-"""What both daemons need from their process: a clean stop on a signal, and enough descriptors."""
+"""Runs a daemon until a signal asks for a clean stop."""
 
 import asyncio
 import gc
-import resource
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from pluginwatcher.errors import sole
+from pluginwatcher.model.errors import sole
 
 
 def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A burst makes many long-lived objects at once. By default they would be scanned over and over.
     gc.freeze()
     gc.set_threshold(20_000)

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 from pluginwatcher.daemon.control import Status, serve_status
 from pluginwatcher.daemon.logs import EventLog, Log, log_finding
 from pluginwatcher.daemon.status import status_of
-from pluginwatcher.errors import node_extra
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.own_socket import OwnSocket
 from pluginwatcher.kube.settings import NodeSettings
-from pluginwatcher.kubelet import Kubelet
-from pluginwatcher.layout import Layout
-from pluginwatcher.rules import Finding
-from pluginwatcher.text import printable
+from pluginwatcher.manager.kubelet import Kubelet
+from pluginwatcher.model.errors import node_extra
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
 
 if TYPE_CHECKING:
-    from pluginwatcher.kube.publisher import Publisher
+    from pluginwatcher.kube.store import ApiStore
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,20 @@ class Daemon:
     def __init__(self, options: RunOptions, log: Log) -> None:
         self._options = options
         self._log = log
-        self._publisher: Publisher | None = None
+        self._publisher: ApiStore | None = None
         self._is_started = False
         self._kubelet = Kubelet(
             options.layout.root,
             device_plugin_dir=options.layout.device_plugins,
             node_name=options.node.name,
             node_labels=options.node.labels,
+            kubelet_version=options.node.release,
+        )
+        path = options.layout.status_socket
+        self._status_socket = OwnSocket(
+            path,
+            lambda: serve_status(path, self.status),
+            lambda cause: log_finding(log, "problem", cause),
         )
         self._kubelet.subscribe(EventLog(log))
 
@@ -47,7 +55,10 @@ class Daemon:
         return status_of(self._kubelet, self._problems())
 
     def health(self) -> Finding | None:
-        return self._kubelet.watcher.problem if self._is_started else None
+        """Past a limit everything still works, so any other problem comes first."""
+        return min(
+            self._local_problems(), key=lambda each: each.rule == "limit-exceeded", default=None
+        )
 
     def is_ready(self) -> bool:
         publisher = self._publisher
@@ -58,12 +69,13 @@ class Daemon:
         kubelet, layout = self._kubelet, self._options.layout
         async with AsyncExitStack() as stack:
             # Whatever may refuse to start comes before the Kubelet, which deletes old sockets.
-            if self._options.publish:
-                await self._connect(stack)
+            # HTTP is first, so that a liveness probe passes while we wait for a Lease to expire.
             if self._options.http_endpoint:
                 await self._serve_http(stack, self._options.http_endpoint)
+            if self._options.publish:
+                await self._connect(stack)
             await stack.enter_async_context(kubelet)
-            await stack.enter_async_context(serve_status(layout.status_socket, self.status))
+            await stack.enter_async_context(self._status_socket)
             self._is_started = True
             self._log.info(
                 "watching",
@@ -77,21 +89,33 @@ class Daemon:
                 if publishing:
                     publishing.cancel()
 
+    def _local_problems(self) -> list[Finding]:
+        problems = [*self._kubelet.problems, self._status_socket.problem]
+        return [problem for problem in problems if problem and self._is_started]
+
     def _problems(self) -> list[Finding]:
-        problems = [self.health(), self._publisher.problem if self._publisher else None]
+        problems = [*self._local_problems(), self._publisher.problem if self._publisher else None]
         return [problem for problem in problems if problem]
 
     async def _connect(self, stack: AsyncExitStack) -> None:
         kubeconfig, node = self._options.kubeconfig, self._options.node
         with node_extra("--kubeconfig" if kubeconfig else "--in-cluster"):
+            from pluginwatcher.kube.claim import NodeClaim
             from pluginwatcher.kube.client import Writer, connect
+            from pluginwatcher.kube.nodeinfo import NodeInfoManager
             from pluginwatcher.kube.publisher import Publisher
-        api = Writer(await stack.enter_async_context(connect(kubeconfig)))
-        self._publisher = self._kubelet.state.store = Publisher(
-            api, self._kubelet.state, node, lambda cause: log_finding(self._log, "problem", cause)
+        api = Writer(await stack.enter_async_context(connect(kubeconfig, self._log.warning)))
+        claim = NodeClaim(api, node.name, self._options.layout.root, self._log.info)
+        store = Publisher if node.release.reconciles_objects else NodeInfoManager
+        self._publisher = self._kubelet.state.store = store(
+            api,
+            self._kubelet.state,
+            node,
+            claim,
+            lambda cause: log_finding(self._log, "problem", cause),
         )
         await self._publisher.check()
-        if node.attach_detach is False:
+        if node.attach_detach is False and node.keeps_attach_annotation:
             self._log.warning(
                 "attachable CSI volumes cannot work with --enable-controller-attach-detach=false: "
                 "the controller ignores this node, and a kubelet cannot attach them itself"

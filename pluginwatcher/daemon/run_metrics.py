@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import Metric
 
-from pluginwatcher.contract import CSI, DEVICE, DRA
 from pluginwatcher.daemon.metrics import devices_gauge, findings_gauge, gauge, registry_of
-from pluginwatcher.events import Event
-from pluginwatcher.kubelet import Kubelet
-from pluginwatcher.rules import Finding
-from pluginwatcher.text import printable
+from pluginwatcher.manager.kubelet import Kubelet
+from pluginwatcher.model.events import Event
+from pluginwatcher.model.plugin import CSI, DEVICE, DRA
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
 
 
 def run_metrics(kubelet: Kubelet, problems: Callable[[], list[Finding]]) -> CollectorRegistry:
@@ -51,7 +51,7 @@ def run_metrics(kubelet: Kubelet, problems: Callable[[], list[Finding]]) -> Coll
         if event.kind == "discovered":
             found_at[event.key] = event.time
         elif event.kind == "registered":
-            durations.labels(type_).observe(event.time - found_at.pop(event.key))
+            durations.labels(type_).observe(event.time - found_at.pop(event.key, event.time))
         elif event.kind == "removed":
             found_at.pop(event.key, None)
 

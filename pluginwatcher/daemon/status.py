@@ -3,13 +3,13 @@
 import time
 from dataclasses import asdict
 
-from pluginwatcher.contract import DEVICE
 from pluginwatcher.daemon.control import Status
-from pluginwatcher.events import PluginStatus
-from pluginwatcher.kubelet import Kubelet
-from pluginwatcher.node import Resource
-from pluginwatcher.rules import Finding
-from pluginwatcher.text import printable
+from pluginwatcher.manager.kubelet import Kubelet
+from pluginwatcher.model.events import PluginStatus
+from pluginwatcher.model.node import Resource
+from pluginwatcher.model.plugin import DEVICE
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
 
 
 def status_of(kubelet: Kubelet, problems: list[Finding]) -> Status:

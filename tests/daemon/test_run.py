@@ -13,9 +13,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fakeplugin import FakePlugin
-from pluginwatcher.harness.process import PluginProcess
-from pluginwatcher.layout import Layout
-from pluginwatcher.rules import RULES
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.process import PluginProcess
+from pluginwatcher.model.rules import RULES
 from tests.support import FAKEPLUGIN, PLUGINWATCHER, Service, cli, cli_json, http_get, until
 
 NAMES = {"csi": "fake.csi.example.com", "device": "example.com/fake", "dra": "fake.dra.example.com"}
@@ -74,6 +74,7 @@ def test_status_gives_the_reason_and_the_next_retry(root, daemon, fake):
     assert '"0.3.0"' in done.stderr
     assert "stale-socket" in done.stdout
     assert 'fix: List "1.0.0"' in done.stdout
+    assert "more: pluginwatcher rules csi-version-unsupported" in done.stdout
 
     def waiting():
         plugins = cli_json("status", "--root-dir", root)[1]["plugins"]
@@ -93,13 +94,28 @@ def test_wait_may_come_before_the_daemon(root, daemon, fake):
     assert waiter.returncode == 0
 
 
+def test_wait_can_ask_for_a_plugin_that_is_reachable(root, daemon, fake_process):
+    service, plugin = daemon(), fake_process("csi")
+    wait = ("status", "--root-dir", root, "--wait", NAMES["csi"])
+    assert cli(*wait, "--reachable").returncode == 0
+    plugin.send_signal(signal.SIGKILL)
+    service.wait_log("unreachable")
+    assert cli(*wait).returncode == 0
+    done = cli(*wait, "--reachable", "--timeout=0.1")
+    assert done.returncode == 1
+    assert f"{NAMES['csi']} is not reachable after 0.1 s: " in done.stderr
+    fake_process("csi")
+    assert cli(*wait, "--reachable").returncode == 0
+
+
 def test_a_service_socket_in_the_registry_warns_once(daemon, fake):
     service = daemon()
     fake("csi", faults="service-in-registry")
+    service.wait_log("failed")
     clock = fake("dra", faults="bad-version")
     clock.wait_verdict(3)
-    [warning] = service.logged("failed")
-    assert (warning["level"], warning["rule"]) == ("warning", "not-a-registration-socket")
+    [warning] = service.logged("failed", rule="not-a-registration-socket")
+    assert warning["level"] == "warning"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -198,6 +214,14 @@ def test_a_long_and_awkward_root(root, stack):
         (["run", "--root-dir="], "empty"),
         (["run", "--root-dir=/dev/null/x"], "cannot use /dev/null/x"),
         (["run", "--root-dir={}", "--http-endpoint=9808"], "HOST:PORT"),
+        (["run", "--root-dir={}", "--kubelet-version=1.30"], "we have 1.31, 1.32"),
+        (
+            [
+                *("run", "--root-dir={}", "--kubelet-version=v1.36.3+k3s1"),
+                "--feature-gates=DynamicResourceAllocation=false",
+            ],
+            "locked to true in kubelet 1.36",
+        ),
         (["run", "--root-dir={}", "--feature-gates=Nope=true"], '"Nope" is unknown'),
         (["run", "--root-dir={}", "--feature-gates=DisableNodeKubeProxyVersion"], "true or false"),
         (["run", "--root-dir={}", "--register-node=maybe"], "true or false"),
@@ -212,6 +236,7 @@ def test_a_long_and_awkward_root(root, stack):
         (["run", "--root-dir={}", "--device-plugin-dir={0}/plugins_registry"], "in the registry"),
         (["status", "--root-dir={}"], "no pluginwatcher is running"),
         (["status", "--root-dir={}", "--timeout=nan"], "seconds"),
+        (["status", "--root-dir={}", "--reachable"], "needs --wait"),
         (["rules", "node-id-to-long"], "did you mean node-id-too-long?"),
     ],
 )

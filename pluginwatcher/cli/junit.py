@@ -1,0 +1,43 @@
+"""The --junit option, for a command that must never leave the report of an earlier run."""
+
+import os
+from pathlib import Path
+
+import click
+
+from pluginwatcher.cli import options
+
+option = options.path("--junit", "FILE", "Also write the report here, as JUnit XML.")
+
+
+class Command(click.Command):
+    """Clears the file before the arguments are judged, so that even a usage error leaves none."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing and (path := self._report(ctx, args)):
+            from pluginwatcher.host.junit import prepare_report
+
+            prepare_report(Path(os.path.expanduser(path)))
+        return super().parse_args(ctx, args)
+
+    def _report(self, ctx: click.Context, args: list[str]) -> str | None:
+        """Click's own parser gives up at the first unknown option, which may come before it."""
+        valued = {
+            name
+            for each in self.params
+            if isinstance(each, click.Option) and not each.is_flag
+            for name in each.opts
+        }
+        known = {name for each in self.params for name in each.opts}
+        path, previous, words = None, "", iter(args)
+        for word in words:
+            name, has_value, value = word.partition("=")
+            may_be_value = previous.startswith("-") and previous.partition("=")[0] not in known
+            if word in ctx.help_option_names:
+                return None
+            if word == "--" or not (word[:1] == "-" or ctx.allow_interspersed_args or may_be_value):
+                break  # the rest is the plugin's command
+            if name in valued and not has_value:
+                value = next(words, "")
+            path, previous = value if name == "--junit" else path, word
+        return path

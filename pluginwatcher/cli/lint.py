@@ -1,0 +1,140 @@
+"""`pluginwatcher lint`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from pluginwatcher.cli import completion, options
+from pluginwatcher.cli import junit as junit_option
+from pluginwatcher.host.terminal import print_error, print_json, print_spans
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.rules import RULES, unknown_id
+from pluginwatcher.model.text import plural
+
+if TYPE_CHECKING:
+    from pluginwatcher.kube.manifest import Manifests
+
+
+def _root(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not (value.startswith("/") and value.strip("/")):
+        raise click.BadParameter("give the node's absolute path, such as /var/lib/k0s/kubelet")
+    return value
+
+
+def _ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(id_.strip() for value in values for id_ in value.split(","))
+
+
+kubelet_root = click.option(
+    "--kubelet-root",
+    metavar="DIR",
+    callback=_root,
+    help="The kubelet's root on the nodes.  [default: the manifest's]",
+)
+
+
+@click.command(cls=junit_option.Command)
+@click.argument(
+    "paths", nargs=-1, required=True, metavar="FILE|DIR|-...", shell_complete=completion.files
+)
+@kubelet_root
+@options.strict
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.rule_ids,
+    callback=_ids,
+    help="Report only this rule. Repeats.",
+)
+@click.option(
+    "--skip",
+    multiple=True,
+    metavar="ID",
+    shell_complete=completion.rule_ids,
+    callback=_ids,
+    help="Leave out this rule. Repeats.",
+)
+@click.option(
+    "--pre-commit",
+    is_flag=True,
+    help="Lint each file alone, and skip those that are not manifests.",
+)
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json", "sarif"]),
+    default="text",
+    help="How to print.  [default: text]",
+)
+@junit_option.option
+def lint(
+    paths: tuple[str, ...],
+    kubelet_root: str | None,
+    strict: bool,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    pre_commit: bool,
+    output_format: str,
+    junit: Path | None,
+) -> None:
+    """Find the mistakes in a plugin's manifests, without running it.
+
+    \b
+    Examples:
+      helm template ./chart | pluginwatcher lint -
+      pluginwatcher lint deploy/ --strict --kubelet-root /var/lib/k0s/kubelet
+    """
+    options.collect_garbage_rarely()
+    from pluginwatcher import lint as rules
+    from pluginwatcher.host.report import describe, exit_code, tally
+    from pluginwatcher.kube.manifest import Manifests
+    from pluginwatcher.lint import formats
+
+    for id_ in (*only, *skip):
+        if id_ not in RULES:
+            raise unknown_id(id_, rules.RULE_IDS)
+        if id_ in only and id_ not in rules.RULE_IDS:
+            raise SetupError(f"lint never finds {id_}, so --only {id_} could not fail")
+    paths = tuple(map(os.path.expanduser, paths))
+    inputs = list(_each_alone(paths)) if pre_commit else [Manifests.read(paths)]
+    plugins = [
+        w for each in inputs for w in (each.plugins if pre_commit else each.require_plugins())
+    ]
+    findings = [
+        finding
+        for manifests in inputs
+        for finding in rules.lint(manifests, kubelet_root)
+        if finding.rule not in skip and (not only or finding.rule in only)
+    ]
+    # The file comes first, since printing may wait; and if it fails, the findings are still shown.
+    try:
+        if junit:
+            from pluginwatcher.host.junit import write_report
+
+            write_report(junit, formats.to_junit(findings, plugins, strict=strict))
+    finally:
+        if output_format == "text":
+            for finding in findings:
+                print_spans([*describe(finding), ("\n", "")])
+            print(f"{plural(len(plugins), 'plugin pod')}: {tally(findings)}")
+        else:
+            print_json((formats.to_json if output_format == "json" else formats.to_sarif)(findings))
+    raise SystemExit(exit_code(findings, strict=strict))
+
+
+def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:
+    """A hook gets any YAML files, in any batches, and many are templates or alternatives."""
+    from pluginwatcher.kube.manifest import Manifests
+    from pluginwatcher.kube.manifest.files import NoManifest, files_in
+
+    for file in (file for path in paths for file in files_in(path)):
+        try:
+            manifests = Manifests.read([file])
+            if manifests.plugins:
+                yield manifests
+        except NoManifest as error:
+            print_error(f"Passed over: {error}")
