@@ -1,9 +1,14 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/.tools
-JAILED := PATH="$(BIN):$(TOOLS)/kubernetes/bin:$(TOOLS)/prometheus/bin:$$PATH:/usr/sbin:/sbin" scripts/jail.sh
+WITH_TOOLS := PATH="$(BIN):$(TOOLS)/kubernetes/bin:$(TOOLS)/prometheus/bin:$$PATH:/usr/sbin:/sbin"
+JAILED := $(WITH_TOOLS) scripts/jail.sh
+# The end-to-end tests mostly wait, so several run side by side, each worker in a jail of its own.
+JAILS ?= 3
+# The tests start Python thousands of times, and would compile our modules each time.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test lint e2e floor bench soak proto docs kubernetes prometheus
+.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs kubernetes prometheus promtool
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
@@ -16,8 +21,11 @@ help: ## List the targets
 run: .venv/.installed ## Start the daemon with three fake plugins
 	@$(BIN)/python scripts/demo.py
 
-test: .venv/.installed ## Run the tests that need only Python
-	$(BIN)/pytest -q -n 3
+test: .venv/.installed ## Run the quick tests, which need only Python
+	$(BIN)/pytest -q -n 3 -m 'not slow'
+
+slow: .venv/.installed ## Run the other tests that need only Python: mostly whole runs of check
+	$(BIN)/pytest -q -n 3 -m slow
 
 lint: .venv/.installed ## Run ruff, mypy and import-linter, and look for stale generated files
 	$(BIN)/ruff check
@@ -30,11 +38,19 @@ proto docs: .venv/.installed ## Make the descriptors, stubs and generated pages 
 	$(BIN)/python scripts/generate.py
 
 kubernetes:
-	@scripts/install-kubernetes.sh "$(TOOLS)/kubernetes"
+	@scripts/install-kubernetes.sh "$(TOOLS)"
 
 prometheus:
 	@PATH="$(TOOLS)/prometheus/bin:$$PATH" command -v prometheus >/dev/null || micromamba create --yes --quiet \
 		--prefix "$(TOOLS)/prometheus" --override-channels --channel conda-forge prometheus
+
+# conda-forge's Prometheus comes without promtool. Debian's package is unpacked, not installed.
+promtool: prometheus
+	@PATH="$(TOOLS)/prometheus/bin:$$PATH" command -v promtool >/dev/null || { \
+		mkdir -p "$(TOOLS)/promtool" "$(TOOLS)/prometheus/bin" && cd "$(TOOLS)/promtool" && \
+		package=$$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus) && \
+		{ apt-get download -qq $$package || { apt-get update -qq && apt-get download -qq $$package; }; } && \
+		dpkg-deb --extract *.deb . && cp usr/bin/promtool "$(TOOLS)/prometheus/bin/"; }
 
 $(TOOLS)/node_modules/.installed:
 	npm install --silent --no-audit --no-fund --no-package-lock --prefix "$(TOOLS)" @grpc/grpc-js@1
@@ -45,18 +61,41 @@ $(TOOLS)/pydra/.installed:
 	"$(TOOLS)/pydra/bin/pip" install --quiet kubernetes-pydra==0.1.0
 	touch $@
 
-e2e: .venv/.installed kubernetes prometheus $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
-	$(JAILED) pytest -q tests/e2e $(ARGS)
+e2e: .venv/.installed kubernetes promtool $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
+	$(WITH_TOOLS) pytest -q --dist loadgroup --tx '$(JAILS)*popen//python=scripts/jail.sh python' tests/e2e $(ARGS)
 
-floor: ## Run the tests with the oldest grpcio and protobuf that we declare
+floor: ## Run the quick tests with the oldest release of each library that we declare
 	$(PYTHON) -m venv .venv-floor
-	.venv-floor/bin/pip install --quiet --editable '.[node,test]' 'grpcio==1.68.0' 'protobuf==5.29.0' 'grpcio-tools==1.68.0'
+	$(PYTHON) scripts/floor.py >.venv-floor/constraints.txt
+	.venv-floor/bin/pip install --quiet --editable '.[node,test]' --constraint .venv-floor/constraints.txt 'grpcio-tools==1.68.0'
 	.venv-floor/bin/pytest -q -n 3 -m 'not slow'
 
-bench: .venv/.installed kubernetes ## Measure against a real kubelet, in a jail
+# The newest Python that grpcio supports. conda-forge's build also lacks calls that others have.
+NEWEST := 3.15
+
+$(TOOLS)/python-$(NEWEST)/bin/python:
+	micromamba create --yes --quiet --prefix "$(TOOLS)/python-$(NEWEST)" --override-channels \
+		--channel conda-forge python=$(NEWEST)
+
+newest: $(TOOLS)/python-$(NEWEST)/bin/python ## Run most quick tests on conda-forge's newest Python
+	"$<" -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet --editable '.[node,test]'
+	.venv-newest/bin/pytest -q -n 3 -m 'not slow' -k 'not (test_storms or test_tables or test_surface)'
+
+# The commit against which the speed of `check` is measured.
+$(TOOLS)/baseline/.installed:
+	$(PYTHON) -m venv "$(TOOLS)/baseline"
+	git archive --output "$(TOOLS)/baseline/source.tar" --prefix source/ 619830e
+	"$(TOOLS)/baseline/bin/pip" install --quiet "$(TOOLS)/baseline/source.tar"
+	touch $@
+
+bench: .venv/.installed kubernetes $(TOOLS)/baseline/.installed ## Measure against a real kubelet, in a jail
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(JAILED) python -m benchmarks $(ARGS)
 
 soak: .venv/.installed kubernetes ## Run the storms for much longer
-	PLUGINWATCHER_SOAK=1 $(BIN)/pytest -q --timeout 3600 tests/test_storms.py tests/test_leaks.py
+	PLUGINWATCHER_SOAK=1 $(BIN)/pytest -q --timeout 3600 tests/manager/test_storms.py tests/manager/test_leaks.py tests/daemon/test_logs.py
 	PLUGINWATCHER_SOAK=1 $(JAILED) pytest -q --timeout 3600 tests/e2e/test_crashes.py
+
+busy: .venv/.installed ## Check each fake fault 20 times, with far more at once than there are cores
+	PLUGINWATCHER_SOAK=1 $(BIN)/pytest -q -n $$((8 * $$(nproc))) -k round tests/check $(ARGS)

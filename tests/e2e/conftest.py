@@ -1,16 +1,26 @@
 import itertools
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
-from pluginwatcher.harness.process import PluginProcess
-from pluginwatcher.layout import Layout
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.process import PluginProcess
+from tests.clusters import clear
 from tests.e2e.rig import Cluster
-from tests.e2e.subjects import Kubelet, Published, Watcher
+from tests.e2e.subjects import Kubelet, Published, Watcher, WatcherAs, wiping_slices
 from tests.support import CHECKOUT, Service, until
 
 _serial = itertools.count()
+SUBJECTS = {"kubelet": Kubelet, "pluginwatcher": Watcher, "as-1.34": WatcherAs}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make e2e` runs several jails. The tests of one file and subject share one, in order."""
+    for item in items:
+        subject = item.callspec.params.get("subject", "") if hasattr(item, "callspec") else ""
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}{subject}"))
 
 
 @pytest.fixture(scope="session")
@@ -19,9 +29,9 @@ def cluster():
         yield running
 
 
-@pytest.fixture(scope="module", params=[Kubelet, Watcher], ids=["kubelet", "pluginwatcher"])
+@pytest.fixture(scope="module", params=SUBJECTS)
 def subject(request, cluster):
-    with closing(request.param(cluster)) as running:
+    with closing(SUBJECTS[request.param](cluster)) as running:
         yield running
 
 
@@ -31,6 +41,7 @@ class Publishing(Published):
     def __init__(self, cluster, root, stack):
         self.cluster, self.root, self._stack = cluster, root, stack
         self.name = f"node-{next(_serial)}"
+        stack.callback(lambda: cluster.delete_node(self.name))  # a test may change the name
 
     def arguments(self, user="admin", kubeconfig=None):
         kubeconfig = kubeconfig or self.cluster.kubeconfig(user)
@@ -56,8 +67,12 @@ def ours(cluster, root, stack):
 
 @pytest.fixture(scope="module")
 def node(cluster):
-    """A real kubelet's node, to look at."""
-    with closing(Kubelet(cluster)) as running:
+    """A real kubelet's node, to look at, with no trace of the tests of other files."""
+    clear(cluster)
+    (cluster.directory / f"{Kubelet.name}.log").unlink(missing_ok=True)
+    with ExitStack() as stack:
+        with wiping_slices(cluster):
+            running = stack.enter_context(closing(Kubelet(cluster)))
         yield running
 
 
@@ -83,7 +98,7 @@ def pod(stack):
         apart = ["unshare", "--mount", "--net", "sh", "-c", script, directory]
         source = (CHECKOUT / "tests/e2e/plugins/listener.py").read_text()
         listener = [sys.executable, "-c", source, f"/mnt/{file}"]
-        process = PluginProcess([*apart, *listener], Layout.of("/none"))
+        process = PluginProcess([*apart, *listener], Layout.of(Kubelet.root))
         stack.callback(process.kill)
         until(lambda: process.output, expected="listening\n")
         return process

@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
 import httpx2 as httpx
 
-from pluginwatcher.sockets import knock
+from pluginwatcher.host.sockets import knock
+from pluginwatcher.model.release import RELEASES
 from tests.support import until
 
 SERVER = "https://127.0.0.1:6443"
@@ -21,7 +22,10 @@ CSINODES = "/apis/storage.k8s.io/v1/csinodes"
 CSIDRIVERS = "/apis/storage.k8s.io/v1/csidrivers"
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
-NODE_IDENTITIES = ("real", "watcher", "restricted", "poller")
+NODE_IDENTITIES = (
+    *("real", "watcher", "restricted", "poller"),
+    *(f"{kind}-{version}" for kind in ("real", "ours") for version in RELEASES),
+)
 
 
 def require_jail():
@@ -105,7 +109,11 @@ class Cluster:
     def token(user):
         return f"secret-{user.replace(':', '-')}-token"
 
-    def start_api_server(self):
+    def restart_api_server(self, *more_flags, unready=None):
+        self.api_server.kill()
+        self.start_api_server(*more_flags, unready=unready)
+
+    def start_api_server(self, *more_flags, unready=None):
         here = self.directory
         flags = {
             "etcd-servers": "http://127.0.0.1:2379",
@@ -129,18 +137,19 @@ class Cluster:
                 "audit-log-path": here / "audit.log",
             }
         words = ["kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())]
-        self.api_server = Program(words, here / "apiserver.log")
-        self.api_server.wait_for(self._is_ready)
+        self.api_server = Program([*words, *more_flags], here / "apiserver.log")
+        self.api_server.wait_for(lambda: self._is_ready({"exclude": unready} if unready else {}))
 
-    def _is_ready(self):
+    def _is_ready(self, params):
         with suppress(httpx.HTTPError):
             namespace = self.http.get("/api/v1/namespaces/kube-node-lease")
-            return self.http.get("/readyz").is_success and namespace.is_success
+            return self.http.get("/readyz", params=params).is_success and namespace.is_success
 
     def close(self):
         self.http.close()
         self.api_server.kill()
         self._etcd.kill()
+        shutil.rmtree(self.directory, ignore_errors=True)  # the benchmark starts several in turn
 
     def kubeconfig(self, user="admin", credentials=None, **cluster):
         path = self.directory / f"{time.monotonic_ns()}.kubeconfig"
@@ -171,6 +180,13 @@ class Cluster:
     def delete(self, collection, name):
         assert self.http.delete(f"{collection}/{name}").status_code in (200, 404)
 
+    def delete_node(self, name):
+        """Delete a Node and all that belongs to it, so that no later test sees any of it."""
+        for collection in (CSINODES, NODES, LEASES):
+            self.delete(collection, name)
+        reply = self.http.delete(SLICES, params={"fieldSelector": f"spec.nodeName={name}"})
+        assert reply.status_code in (200, 404), reply.text
+
     def kubectl(self, *words, **options):
         command = [
             "kubectl",
@@ -183,6 +199,58 @@ class Cluster:
         done = subprocess.run(command, capture_output=True, text=True, **options)
         assert done.returncode == 0, done.stderr
         return done
+
+    @contextmanager
+    def policy(self, resource, allowed, path, probe):
+        """While inside, admission refuses what fails the CEL expression.
+
+        `probe` is such a patch to the object at `path`. It shows when the server has caught up.
+        """
+
+        def is_refused():
+            headers = {"Content-Type": "application/merge-patch+json"}
+            reply = self.http.patch(f"{path}?dryRun=All", json=probe, headers=headers)
+            return reply.is_error and name in reply.text
+
+        policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+        bindings = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+        name = f"policy-{time.monotonic_ns()}"
+        rule = {key: ["*"] for key in ("apiGroups", "apiVersions", "operations")}
+        spec = {
+            "matchConstraints": {"resourceRules": [rule | {"resources": [resource]}]},
+            "validations": [{"expression": allowed, "message": "not that one"}],
+        }
+        self.create(policies, name, spec=spec)
+        self.create(bindings, name, spec={"policyName": name, "validationActions": ["Deny"]})
+        try:
+            until(is_refused)
+            yield
+        finally:
+            self.delete(bindings, name)
+            self.delete(policies, name)
+            until(is_refused, expected=False)
+
+    def history(self, collection, since):
+        """Each state that an object has had, from the given one to the present one."""
+        name = since["metadata"]["name"]
+        first, last = (
+            o["metadata"]["resourceVersion"] for o in (since, self.get(collection, name))
+        )
+        params = {"watch": "1", "fieldSelector": f"metadata.name={name}", "resourceVersion": first}
+        states = [since]
+        with self.http.stream("GET", collection, params=params) as stream:
+            lines = stream.iter_lines()
+            while states[-1]["metadata"]["resourceVersion"] != last:
+                states.append(json.loads(next(lines))["object"])
+            lines.close()
+        return states
+
+    def add_slice(self, node, driver="d.example.com", slices=SLICES):
+        """Publish a ResourceSlice, and return a function that tells whether it is still there."""
+        spec = {"driver": driver, "nodeName": node, "pool": {"name": "p", "resourceSliceCount": 1}}
+        name = f"{node}-{time.monotonic_ns()}"
+        self.create(slices, name, spec=spec)
+        return lambda: bool(self.get(slices, name))
 
     def requests(self):
         """The requests of pluginwatcher so far, from the audit log, as (verb, URI)."""
@@ -238,16 +306,19 @@ class _EmptyRuntime(grpc.GenericRpcHandler):
 class RealKubelet:
     root = Path("/var/lib/kubelet")
     name = "real"
+    command = ("kubelet",)
 
-    def __init__(self, cluster, user="system:node:real"):
+    def __init__(self, cluster, user="system:node:real", runtime=None):
+        """`runtime` is a gRPC handler that is asked before the empty runtime is."""
         require_jail()
         self._cluster, self._user = cluster, user
         self._stack = ExitStack()
-        runtime = grpc.server(self._stack.enter_context(ThreadPoolExecutor(4)), [_EmptyRuntime()])
-        runtime.add_insecure_port("unix:/run/runtime.sock")
+        handlers = [runtime, _EmptyRuntime()] if runtime else [_EmptyRuntime()]
+        runtime = grpc.server(self._stack.enter_context(ThreadPoolExecutor(4)), handlers)
+        runtime.add_insecure_port(f"unix:/run/{self.name}.sock")
         runtime.start()
         self._stack.callback(lambda: runtime.stop(0).wait())
-        self._config = cluster.directory / "kubelet.json"
+        self._config = cluster.directory / f"{self.name}.json"
         config = {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -262,21 +333,21 @@ class RealKubelet:
             "authorization": {"mode": "AlwaysAllow"},
             "nodeStatusUpdateFrequency": "1s",
             "evictionHard": {"memory.available": "1Mi"},
-            "containerRuntimeEndpoint": "unix:///run/runtime.sock",
+            "containerRuntimeEndpoint": f"unix:///run/{self.name}.sock",
         }
         self._config.write_text(json.dumps(config))
         self.start()
 
     def start(self, *flags):
         words = [
-            *("kubelet", f"--config={self._config}", f"--hostname-override={self.name}"),
+            *(*self.command, f"--config={self._config}", f"--hostname-override={self.name}"),
             *(
                 f"--kubeconfig={self._cluster.kubeconfig(self._user)}",
                 "--node-ip=127.0.0.1",
                 *flags,
             ),
         ]
-        self._program = Program(words, self._cluster.directory / "kubelet.log")
+        self._program = Program(words, self._cluster.directory / f"{self.name}.log")
         self.pid = self._program.process.pid
         self._program.wait_for(
             lambda: knock(str(self.root / "device-plugins/kubelet.sock")).reach == "listening"
@@ -289,7 +360,6 @@ class RealKubelet:
     def close(self):
         self.kill()
         self._stack.close()
-        for collection in (CSINODES, NODES, LEASES):
-            self._cluster.delete(collection, self.name)
+        self._cluster.delete_node(self.name)
         for name in ("plugins_registry", "old_registry", "plugins", "device-plugins"):
             shutil.rmtree(self.root / name, ignore_errors=True)

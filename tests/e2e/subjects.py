@@ -1,13 +1,15 @@
 """The subjects that share a real API server."""
 
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
+from pluginwatcher.host.sockets import knock
 from pluginwatcher.kube.settings import ATTACH
-from pluginwatcher.sockets import knock
+from pluginwatcher.model.release import DEFAULT
 from tests.e2e.rig import CSINODES, NODES, Program, RealKubelet
 from tests.subjects import Subject
-from tests.support import PLUGINWATCHER
+from tests.support import CHECKOUT, PLUGINWATCHER, until
 
 
 class Published(Subject):
@@ -30,9 +32,37 @@ class Published(Subject):
 
 class Kubelet(Published, RealKubelet):
     is_kubelet = True
+    release = DEFAULT
 
     def __init__(self, cluster):
         self.cluster = cluster
+        super().__init__(cluster, f"system:node:{self.name}")
+
+
+@contextmanager
+def wiping_slices(cluster):
+    """Surround a kubelet's start, and wait for it to delete its node's slices, as it does once."""
+    has_slice = cluster.add_slice(Kubelet.name)
+    yield
+    until(has_slice, expected=False, timeout=60)
+
+
+class KubeletOf(Kubelet):
+    """The real kubelet of a release, with a root and a port of its own, to run beside others."""
+
+    def __init__(self, cluster, release):
+        self.release, self.name = release, f"real-{release.version}"
+        self.root = Path("/var/lib") / self.name
+        for directory in (self.root, RealKubelet.root):
+            directory.mkdir(exist_ok=True)
+        older = CHECKOUT / f".tools/kubelet-{release.patch}/bin/kubelet"
+        # Whatever its root is, a kubelet keeps device-plugins under the usual one.
+        script = f'mount --bind {self.root} {RealKubelet.root} && exec "$@"'
+        self.command = (
+            *("unshare", "--mount", "sh", "-c", script, "sh"),
+            *("kubelet" if release is DEFAULT else older, f"--root-dir={self.root}"),
+            *(f"--port={11000 + int(release.version[2:])}", "--healthz-port=0"),
+        )
         super().__init__(cluster)
 
 
@@ -42,18 +72,20 @@ class Watcher(Published):
     root = Path("/var/lib/watcher")
     name = "watcher"
     usual_flags = ("--register-node",)
+    release = None
 
     def __init__(self, cluster):
         self.cluster = cluster
         self.start()
 
     def start(self, *flags):
-        kubeconfig = self.cluster.kubeconfig("system:node:watcher")
+        kubeconfig = self.cluster.kubeconfig(f"system:node:{self.name}")
         words = [
             *(*PLUGINWATCHER, "run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
             *("--node-name", self.name, *self.usual_flags, *flags),
+            *([f"--kubelet-version={self.release.version}"] if self.release else []),
         ]
-        self._log = self.cluster.directory / "watcher.log"
+        self._log = self.cluster.directory / f"{self.name}.log"
         self._program = Program(words, self._log)
         self.pid = self._program.process.pid
         status_socket = str(self.root / "pluginwatcher.sock")
@@ -69,6 +101,14 @@ class Watcher(Published):
         self._program.process.terminate()
         assert self._program.process.wait(20) == 0
         assert "Traceback" not in self.log()
-        for collection in (CSINODES, NODES):
-            self.cluster.delete(collection, self.name)
+        self.cluster.delete_node(self.name)
         shutil.rmtree(self.root)
+
+
+class WatcherAs(Watcher):
+    """The daemon as a named release."""
+
+    def __init__(self, cluster, release=DEFAULT):
+        self.release, self.name = release, f"ours-{release.version}"
+        self.root = Path(f"/var/lib/as-{release.version}")
+        super().__init__(cluster)

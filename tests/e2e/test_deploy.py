@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from fakeplugin import FakePlugin
 from tests.e2e.rig import Program, require_jail
-from tests.lifecycles import YES
+from tests.subjects import YES
 from tests.support import CHECKOUT, Service, http_get, rules_in, until
 
 DAEMONSETS = "/apis/apps/v1/namespaces/pluginwatcher/daemonsets"
@@ -61,6 +63,7 @@ def test_the_daemonset_as_deployed(node, cluster, spec, token, plant, pod, stack
     until(lambda: http_get(monitor.port, "/readyz")[0], expected=200)
 
     healthy, plugin = plant("dra"), plant("csi")
+    cluster.add_slice(node.name, healthy.name)
     assert (healthy.wait_verdict(), plugin.wait_verdict()) == (YES, YES)
     plugin.kill()
     registry = node.root / "plugins_registry"
@@ -71,6 +74,11 @@ def test_the_daemonset_as_deployed(node, cluster, spec, token, plant, pod, stack
     ghost = 'pluginwatcher_findings{rule="ghost-driver",severity="error"} 1.0'
     until(lambda: ghost in http_get(monitor.port, "/metrics")[1])
     assert not monitor.logged("found", rule="unknown", level="warning")
+    assert not monitor.logged("found", subject="Pods")
+    metrics = http_get(monitor.port, "/metrics")[1]
+    gauge = 'pluginwatcher_plugin_healthy{{name="{}",node="real",type="{}"}} {}'.format
+    assert gauge(plugin.name, "CSIPlugin", 0.0) in metrics
+    assert gauge(healthy.name, "DRAPlugin", 1.0) in metrics
 
     cluster.api_server.kill()
     try:
@@ -91,10 +99,52 @@ def test_the_daemonset_as_deployed(node, cluster, spec, token, plant, pod, stack
     assert token not in "".join(monitor.lines)
 
 
+def test_a_role_without_pods_and_a_directory_that_root_may_not_enter(
+    node, cluster, spec, token, plant, stack
+):
+    roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+    rules = cluster.get(roles, "pluginwatcher-monitor")["rules"]
+    without = [each for each in rules if each["resources"] != ["pods"]]
+    cluster.patch(roles, "pluginwatcher-monitor", {"rules": without})
+    plugin = plant("csi", file="private/a.io-reg.sock", name="a.io")
+    assert plugin.wait_verdict() == YES
+    for path in (plugin.socket, plugin.socket.parent, plugin.endpoint.parent):
+        path.chmod(0)  # the jail has one user, so this stands for another owner
+    monitor = stack.enter_context(as_deployed(spec["containers"][0], node))
+    assert "forbidden" in monitor.wait_log("found", rule="unknown", subject="Pods")["message"]
+    report = json.loads(http_get(monitor.port, "/status")[1])
+    assert {each["severity"] for each in report["findings"] if each["rule"] == "unknown"} == {
+        "info"
+    }
+    [row] = [each for each in report["plugins"] if each["name"] == "a.io"]
+    assert [link["state"] for link in row["chain"]] == ["ok", "unknown", "ok", "ok", "ok"]
+
+
+def test_each_alert_fires_and_resolves():
+    tests = CHECKOUT / "tests/e2e/alerts_test.yaml"
+    done = subprocess.run(["promtool", "test", "rules", tests], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    [group] = yaml.safe_load((CHECKOUT / "deploy/alerts.yaml").read_text())["groups"]
+    cases = yaml.safe_load(tests.read_text())["tests"]
+    states = {
+        steps[0]["alertname"]: [bool(step.get("exp_alerts")) for step in steps]
+        for steps in (case["alert_rule_test"] for case in cases)
+    }
+    assert states == {rule["alert"]: [False, True, False] for rule in group["rules"]}
+
+
 def test_prometheus_scrapes_a_monitor_and_raises_the_alerts(root, fake, tmp_path, stack):
     require_jail()
     fake("csi", faults="service-in-registry")
-    words = ["--root-dir", root, "--http-endpoint=127.0.0.1:0", "--grace=0", "--expect=absent.io"]
+    fake("dra").kill()
+    words = [
+        "--root-dir",
+        root,
+        "--node-name=n",
+        "--http-endpoint=127.0.0.1:0",
+        "--grace=0",
+        "--expect=absent.io",
+    ]
     monitor = stack.enter_context(Service("monitor", *words))
     at = f"127.0.0.1:{monitor.port}"
     job = {"job_name": "pluginwatcher", "static_configs": [{"targets": [at]}]}
@@ -114,16 +164,19 @@ def test_prometheus_scrapes_a_monitor_and_raises_the_alerts(root, fake, tmp_path
     def alerts():
         """Pending ones, since none fires within five minutes."""
         raised = json.loads(http_get(9090, "/api/v1/alerts")[1])["data"]["alerts"]
-        return {each["labels"]["alertname"]: each["annotations"]["summary"] for each in raised}
+        return {(each["labels"]["alertname"], each["annotations"]["summary"]) for each in raised}
 
     warning = "not-a-registration-socket"
     expected = {
-        "PluginRegistrationBroken": f"{at} breaks the rule expected-missing",
-        "PluginRegistrationAtRisk": f"{at} has had the warning {warning} for 30 minutes",
+        ("PluginBroken", "The plugin fake.dra.example.com (DRAPlugin) is broken on n"),
+        ("PluginBroken", "The plugin absent.io (other) is broken on n"),
+        ("PluginRegistrationBroken", f"{at} breaks the rule expected-missing"),
+        ("PluginRegistrationBroken", f"{at} breaks the rule stale-socket"),
+        ("PluginRegistrationAtRisk", f"{at} has had the warning {warning} for 30 minutes"),
     }
     until(alerts, timeout=60, expected=expected)
     monitor.stop()
-    until(alerts, expected={"PluginwatcherDown": f"pluginwatcher on {at} cannot be scraped"})
+    until(alerts, expected={("PluginwatcherDown", f"pluginwatcher on {at} cannot be scraped")})
 
 
 def test_the_command_of_the_systemd_unit():
@@ -131,6 +184,7 @@ def test_the_command_of_the_systemd_unit():
     unit = (CHECKOUT / "deploy/pluginwatcher.service").read_text().splitlines()
     settings = dict(line.split("=", 1) for line in unit if "=" in line)
     state = Path("/var/lib", settings["StateDirectory"])
+    assert (settings["ProtectSystem"], settings["PrivateTmp"]) == ("strict", "yes")
     with Service(*settings["ExecStart"].split()[1:]), FakePlugin("csi", state) as plugin:
         assert plugin.wait_verdict() == YES
     shutil.rmtree(state)

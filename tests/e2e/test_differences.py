@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from pluginwatcher.kube.settings import ATTACH
+from tests.device_pods import statuses_of_a_burst
 from tests.e2e.rig import CSINODES, NODES, Exited
-from tests.lifecycles import YES
+from tests.subjects import YES
 from tests.support import until
 
 
@@ -21,6 +22,7 @@ def test_a_long_backoff_and_a_long_call(subject, stack):
     slow = subject.plugin(stack, "device", "GetDevicePluginOptions=33", name="example.com/slow")
     failing = subject.plugin(stack, "dra", "failing-getinfo", shared=True)
     until(lambda: failing.calls.count("GetInfo") >= 7, timeout=90)  # the next is 32 s later
+    subject.settle()  # the fake notes a call before it has failed it
     failing.kill()
     successor = subject.plugin(stack, "dra", shared=True)
     subject.settle()
@@ -63,12 +65,17 @@ def test_device_plugins_with_another_root(subject, stack):
     assert is_under_it is subject.differs("device-plugins", kubelet=False, ours=True)
 
 
+def test_a_burst_of_pod_resources_calls(subject):
+    statuses = subject.differs("pod-resources-rate", kubelet={"RESOURCE_EXHAUSTED"}, ours=set())
+    until(lambda: statuses_of_a_burst(subject.root), expected={"OK", *statuses})
+
+
 def test_an_api_outage(subject, stack, cluster):
     def has_noticed():
-        return plugin.verdicts if subject.is_kubelet else "api-unavailable" in subject.log()[start:]
+        return plugin.verdicts if subject.release else "api-unavailable" in subject.log()[start:]
 
     subject.settle()
-    start = 0 if subject.is_kubelet else len(subject.log())
+    start = 0 if subject.release else len(subject.log())
     cluster.api_server.kill()
     try:
         plugin = subject.plugin(stack, "csi")

@@ -2,9 +2,10 @@
 
 import pytest
 
-from pluginwatcher.harness.process import PluginProcess
-from pluginwatcher.layout import Layout
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.testing import check_plugin
+from tests.e2e.pydra import PYDRA, PYDRA_ENV
 from tests.scenarios import counts
 from tests.support import CHECKOUT, cli_json, until
 
@@ -12,18 +13,8 @@ PLUGINS = CHECKOUT / "tests/e2e/plugins"
 JS = ["node", PLUGINS / "device.js", "{registry}"]
 JS_ENV = {"NODE_PATH": str(CHECKOUT / ".tools/node_modules")}
 STRICT = ["node", PLUGINS / "strict.js", "{registry}/strict.sock", "strict.example.com"]
-PYDRA = [
-    "env",
-    "-u",
-    "KUBERNETES_SERVICE_HOST",
-    CHECKOUT / ".tools/pydra/bin/python",
-    "-m",
-    "pydra.plugins.network.driver",
-]
 # With no kubeconfig to find, it writes to no cluster.
-PYDRA_ENV = {
-    "SOCKET_PATH": "{root}/plugins/dra.sock",
-    "REGISTRATION_SOCKET_PATH": "{registry}/dra.net-reg.sock",
+OFFLINE_ENV = PYDRA_ENV | {
     "CDI_DIR": "{root}/cdi",
     "SYS_CLASS_NET": "{root}/plugins",
     "KUBECONFIG": "{root}/no-kubeconfig",
@@ -54,13 +45,13 @@ def test_grpc_js(subject, start):
 def test_the_authority_on_the_wire(subject, start):
     process = start(STRICT, subject.root)
     authority = until(lambda: process.output).split()[0]
-    encoded = "%2Fvar%2Flib%2Fkubelet%2Fplugins_registry%2Fstrict.sock"
+    encoded = f"%2Fvar%2Flib%2F{subject.root.name}%2Fplugins_registry%2Fstrict.sock"
     assert authority == subject.differs("authority", kubelet=encoded, ours="localhost")
 
 
 def test_pydra_under_the_daemon(root, daemon, start):
     service = daemon()
-    process = start(PYDRA, root, PYDRA_ENV)
+    process = start(PYDRA, root, OFFLINE_ENV)
     code, status = cli_json("status", "--root-dir", root, "--wait=dra.net", "--timeout=60")
     assert (code, status["plugins"][0]["type"]) == (0, "DRAPlugin"), process.output
     process.stop()
@@ -70,7 +61,7 @@ def test_pydra_under_the_daemon(root, daemon, start):
 
 
 def test_check_passes_pydra_with_warnings():
-    report = check_plugin(PYDRA, env=PYDRA_ENV)
+    report = check_plugin(PYDRA, env=OFFLINE_ENV)
     assert report.ok
     assert "socket-left-behind" in {finding.rule for finding in report.findings}
 

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from pluginwatcher.node import default_labels
+from pluginwatcher.model.node import default_labels
+from tests.checking import NO_LONG_CALLS
 from tests.e2e.rig import CSINODES, LEASES, NODES, SLICES
-from tests.lifecycles import LIFECYCLES, YES, Play
+from tests.lifecycles import LIFECYCLES
 from tests.scenarios import SCENARIOS, counts, entry
-from tests.subjects import NODE_ID, assert_outcome
+from tests.subjects import NODE_ID, YES, Play, assert_outcome
 from tests.support import FAKEPLUGIN, cli, cli_json, rules_in, until
 
 each_scenario = pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.id)
@@ -30,24 +31,26 @@ class TestOnePluginAppears:
     def test_verdict_and_objects(self, subject, plugins, scenario):
         plugin = plugins[scenario.id]
         assert_outcome(subject, scenario, plugin)
-        # A stall of the machine makes the slow one miss its deadline, and so fail once too.
-        may_fail_once = scenario.id in ("getinfo-fails-once", "getinfo-slow-0.5s")
-        if not may_fail_once and "GetInfo" in plugin.calls:
+        if "GetInfo" in plugin.calls:
             is_failure = not scenario.told or scenario.id == "notify-fails"
             is_retried = subject.differs(
                 "retry-register", kubelet=scenario.retried, ours=is_failure
             )
-            assert (plugin.calls.count("GetInfo") > 1) is is_retried
-        if subject.is_kubelet:
-            self.assert_check_agrees(scenario, plugin)
+            # On a stalled machine, any plugin's GetInfo can miss its deadline before the verdict.
+            first = "GetInfo" if scenario.told is None else "NotifyRegistrationStatus"
+            later = plugin.calls[plugin.calls.index(first) + 1 :]
+            assert ("GetInfo" in later) is is_retried, plugin.calls
 
     def test_the_annotation_is_spelled_as_go_spells_it(self, subject, plugins):
         assert plugins["csi-node-id-markup"].wait_verdict() == YES
         text = subject.node()["metadata"]["annotations"][NODE_ID]
         assert r'"csi-node-id-markup.example.com":"\u003cé\u0026\"\u001b\u2028\u003e"' in text
 
-    @staticmethod
-    def assert_check_agrees(scenario, plugin):
+    @pytest.mark.parametrize("subject", ["kubelet"], indirect=True)
+    @each_scenario
+    def test_check_agrees_with_the_kubelet(self, subject, plugins, scenario):
+        """These come last, as they can outlast the five minutes for which lost devices stay."""
+        plugin = plugins[scenario.id]
         was_accepted = bool(plugin.verdicts) and plugin.verdicts[0][0]
         # The kubelet takes these, and then gets nothing from them.
         is_useless = scenario.rule in ("device-stream-failed", "endpoint-missing")
@@ -57,7 +60,7 @@ class TestOnePluginAppears:
             *(
                 "check",
                 "--only=socket,get-info,registration,devices,dra-service",
-                "--timeout=3",
+                NO_LONG_CALLS,
                 "--settle=0.4",
                 "--",
             ),
@@ -71,7 +74,7 @@ class TestOnePluginAppears:
             ),
         )
         assert code == (0 if was_accepted and not is_useless else 1), report["findings"]
-        assert scenario.rule in {*rules_in(report), None}
+        assert scenario.rule in {*rules_in(report), None}, report["findings"]
 
 
 @pytest.mark.parametrize("scenario", LIFECYCLES, ids=lambda scenario: scenario.__name__)
@@ -125,6 +128,7 @@ def test_plugins_that_left_while_it_was_down(subject, stack, cluster):
     spec = {"driver": "d.example.com", "pool": {"name": "p", "resourceSliceCount": 1}}
     for node in (subject.name, "another"):
         cluster.create(SLICES, f"{subject.name}-{node}", spec=spec | {"nodeName": node})
+    stack.callback(cluster.delete_node, "another")
     subject.start()
     subject.stays(driver.name, subject.differs("pruning", kubelet=entry(), ours={}))
     subject.holds(device.name, counts(0, 0))

@@ -1,17 +1,15 @@
 """What only pluginwatcher does with an API server. test_parity.py has what a kubelet does too."""
 
 import json
-import threading
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
 from pluginwatcher.kube.settings import ATTACH
 from tests.e2e.conftest import Publishing
-from tests.e2e.rig import CSINODES, LEASES, NODES, SERVER
-from tests.lifecycles import YES
+from tests.e2e.rig import CSINODES, NODES, SERVER
 from tests.scenarios import counts, entry
-from tests.subjects import NODE_ID
+from tests.subjects import NODE_ID, YES
 from tests.support import cli, http_get, until
 
 CSI = "fake.csi.example.com"
@@ -26,40 +24,35 @@ def test_a_driver_is_stored_before_it_is_told(ours, fake):
     ours.start("--register-node")
     seen = []
     plugin = fake("csi", file="../outside.sock", node_id="n1")
-    plugin.on_call = lambda call: seen.append((call, ours.holdings(CSI)))
+    notify = "NotifyRegistrationStatus"
+    plugin.on_call = lambda call: call == notify and seen.append(ours.holdings(CSI))
     plugin.socket.rename(ours.root / "plugins_registry/a.sock")
     plugin.wait_verdict()
-    assert seen[-1] == ("NotifyRegistrationStatus", entry())
+    assert seen[0] == entry()
 
 
-def test_a_burst_is_coalesced_and_a_refused_driver_fails_alone(ours, cluster, fake, stack):
-    policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
-    rule = {
-        "apiGroups": ["storage.k8s.io"],
-        "apiVersions": ["v1"],
-        "operations": ["*"],
-        "resources": ["csinodes"],
-    }
-    check = {
-        "expression": "!has(object.spec.drivers) || object.spec.drivers == null || "
-        "object.spec.drivers.all(d, d.nodeID != 'banned')",
-        "message": "not that one",
-    }
-    cluster.create(
-        f"{policies}ies",
-        "ban",
-        spec={"matchConstraints": {"resourceRules": [rule]}, "validations": [check]},
+@pytest.fixture
+def ban(cluster, ours, stack):
+    """The server refuses the node ID "banned". That ends before our CSINode is deleted."""
+    allowed = (
+        "!has(object.spec.drivers) || object.spec.drivers == null || "
+        "object.spec.drivers.all(d, d.nodeID != 'banned')"
     )
-    cluster.create(
-        f"{policies}ybindings", "ban", spec={"policyName": "ban", "validationActions": ["Deny"]}
-    )
-    stack.callback(cluster.delete, f"{policies}ybindings", "ban")
-    probe = {
-        "metadata": {"name": "probe"},
-        "spec": {"drivers": [{"name": "a", "nodeID": "banned"}]},
-    }
-    until(lambda: cluster.http.post(f"{CSINODES}?dryRun=All", json=probe).is_error)
+    cluster.create(CSINODES, "probe")
+    stack.callback(cluster.delete, CSINODES, "probe")
+    probe = {"spec": {"drivers": [{"name": "a", "nodeID": "banned"}]}}
+    stack.enter_context(cluster.policy("csinodes", allowed, f"{CSINODES}/probe", probe))
 
+
+def test_a_refused_driver_is_taken_back_while_others_are_awaited(ban, ours, fake):
+    fake("csi", name="undecided", faults="GetInfo=hang")
+    bad = fake("csi", node_id="banned", faults="exit-when-refused")
+    ours.start("--register-node")
+    assert bad.wait_verdict()[1].startswith("api-refused: ")
+    assert ours.holdings(CSI) == {}
+
+
+def test_a_burst_is_coalesced_and_a_refused_driver_fails_alone(ban, ours, cluster, fake):
     good = [fake("csi", name=f"d{n:02}", shared=True) for n in range(60)]
     bad = fake("csi", name="d30-bad", node_id="banned", faults="exit-when-refused")
     ours.start("--register-node")
@@ -168,30 +161,12 @@ def test_a_restart_prunes_without_a_flicker(ours, cluster, fake):
     plugins["quick"].stop()
     fake("csi", name="quick", file="odd-name", faults="flaky-getinfo")
 
-    seen = []
-    version = ours.csinode()["metadata"]["resourceVersion"]
-    params = {
-        "watch": "1",
-        "fieldSelector": f"metadata.name={ours.name}",
-        "resourceVersion": version,
-    }
-
-    def watch():
-        with cluster.http.stream("GET", CSINODES, params=params) as stream:
-            for line in stream.iter_lines():
-                seen.append(
-                    {each["name"] for each in json.loads(line)["object"]["spec"]["drivers"] or []}
-                )
-                if "last" in seen[-1]:
-                    return
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
+    before = ours.csinode()
     ours.start().wait_log("registered", 2)
     until(ours.drivers, expected=["quick", "slow"])
-    fake("csi", name="last")
-    watcher.join()
-    assert all(names >= {"quick", "slow"} for names in seen)
+    assert fake("csi", name="last").wait_verdict() == YES
+    for csinode in cluster.history(CSINODES, before):
+        assert {each["name"] for each in csinode["spec"]["drivers"]} >= {"quick", "slow"}
     assert sorted(json.loads(ours.node()["metadata"]["annotations"][NODE_ID])) == [
         "last",
         "quick",
@@ -259,10 +234,10 @@ def test_bad_credentials(ours, cluster, tmp_path):
     assert 'User "nobody" cannot get resource "nodes"' in refusal(ours, user="nobody")
     assert "401" in with_user(token="secret-wrong")
     assert "characters that no token may have" in with_user(token="secret\nbroken")
-    assert "gave no token" in with_user(tokenFile=str(tmp_path / "none"))
-    assert "gave no token" in with_plugin("echo secret >&2; exit 1")
-    assert "issue certificates" in with_plugin("""echo '{"status": {"clientKeyData": "secret"}}'""")
-    assert "did not answer with JSON" in with_plugin("echo secret")
+    assert "cannot read user.tokenFile" in with_user(tokenFile=str(tmp_path / "none"))
+    assert "exit status 1" in with_plugin("echo secret >&2; exit 1")
+    assert "needs a token" in with_plugin("""echo '{"status": {"clientKeyData": "secret"}}'""")
+    assert "did not print an ExecCredential" in with_plugin("echo secret")
     assert "CERTIFICATE_VERIFY_FAILED" in refusal(
         ours, kubeconfig=cluster.kubeconfig(server=SERVER)
     )
@@ -290,27 +265,9 @@ def test_missing_permissions_are_named(ours, cluster, stack):
         roleRef={"kind": "ClusterRole", "name": "reader"},
         subjects=[{"kind": "User", "name": "nobody"}],
     )
-    stack.callback(cluster.delete, f"{RBAC}/clusterrolebindings", "reader")
+    for collection in ("clusterroles", "clusterrolebindings"):
+        stack.callback(cluster.delete, f"{RBAC}/{collection}", "reader")
     assert "patch nodes/status, patch csinodes, create csinodes" in refusal(ours, user="nobody")
-
-
-@pytest.mark.parametrize("age", [0, 300])
-def test_only_a_fresh_lease_is_refused(ours, cluster, age):
-    renewed = (datetime.now(UTC) - timedelta(seconds=age)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    cluster.create(LEASES, ours.name, spec={"renewTime": renewed, "leaseDurationSeconds": 40})
-    if age:
-        ours.start("--register-node")
-    else:
-        assert "a live kubelet owns the Node" in refusal(ours, "--register-node")
-    assert bool(ours.node()) is bool(age)
-
-
-def test_it_gives_way_to_a_kubelet_that_takes_the_node(ours, cluster):
-    service = ours.start("--register-node")
-    renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    cluster.create(LEASES, ours.name, spec={"renewTime": renewed, "leaseDurationSeconds": 400})
-    until(lambda: cluster.delete(CSINODES, ours.name) or service.process.poll(), expected=2)
-    until(lambda: "a live kubelet owns the Node" in "".join(service.lines))
 
 
 def test_an_outage_during_a_registration_and_at_start(ours, cluster, fake, stack):

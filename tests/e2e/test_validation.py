@@ -6,9 +6,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from pluginwatcher import Refusal, validation
-from pluginwatcher.conformance.nodefile import read_node
+from pluginwatcher import Refusal
+from pluginwatcher.check.nodefile import read_node
 from pluginwatcher.kube.objects import quantity
+from pluginwatcher.model import validation
 from tests.e2e.rig import CSINODES, NODES
 
 many = settings(max_examples=300)

@@ -8,25 +8,13 @@ import pytest
 
 from pluginwatcher.kube.settings import ATTACH, CORDON_TAINT
 from tests.e2e.rig import CSIDRIVERS, CSINODES, NODES, SLICES
-from tests.lifecycles import YES
+from tests.e2e.subjects import wiping_slices
 from tests.scenarios import counts
-from tests.support import PLUGINWATCHER, cli, cli_json, rules_in, until
+from tests.subjects import YES
+from tests.support import PLUGINWATCHER, cli, cli_json, until
 
 CLAIMS = "/api/v1/namespaces/default/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
-
-
-@pytest.fixture
-def doctor(node, cluster):
-    """With no --root-dir or --node-name: both come from the running kubelet."""
-
-    def run(*words, user="admin"):
-        code, report = cli_json("doctor", "--kubeconfig", cluster.kubeconfig(user), *words)
-        assert code == bool(rules_in(report, "error"))
-        assert (report["root_dir"], report["node_name"]) == (str(node.root), node.name)
-        return report
-
-    return run
 
 
 def faults(report):
@@ -43,7 +31,8 @@ def forget_sentinels(node, cluster):
     """A kubelet keeps the devices of departed plugins, ours too, until it restarts."""
     status = node.node()["status"]
     if any(status["capacity"][name] != "0" for name in status["capacity"] if "/" in name):
-        node.restart()
+        with wiping_slices(cluster):
+            node.restart()
         until(
             lambda: all(
                 count == "0"
@@ -53,7 +42,8 @@ def forget_sentinels(node, cluster):
         )
 
 
-def test_a_healthy_node_and_no_call(node, plant, doctor):
+def test_a_healthy_node_and_no_call(node, cluster, plant, doctor):
+    cluster.add_slice(node.name, "fake.dra.example.com")
     plugins = [
         plant("csi"),
         plant("dra"),
@@ -102,14 +92,12 @@ def test_a_refused_driver_is_accused_and_dra_drivers_are_not(node, cluster, plan
     by_socket = plant("csi", "missing-endpoint", name="one.io")
     by_object = plant("csi", "bad-version", name="two.io", shared=True)
     cluster.create(CSIDRIVERS, "two.io", spec={})
-    plant("dra", name="three.io")
-    plant("dra", name="four.io", shared=True)
-    plant(
-        "dra",
-        name="five.io",
-        shared=True,
-        file="five.io-0a1b2c3d-0000-1111-2222-333344445555-reg.sock",
-    )
+    of_one_pod = "five.io-0a1b2c3d-0000-1111-2222-333344445555-reg.sock"
+    drivers = [
+        plant("dra", name="three.io"),
+        plant("dra", name="four.io", shared=True),
+        plant("dra", name="five.io", shared=True, file=of_one_pod),
+    ]
     unclear = plant("dra", name="six.io", shared=True)
     cluster.create(
         SLICES,
@@ -120,9 +108,11 @@ def test_a_refused_driver_is_accused_and_dra_drivers_are_not(node, cluster, plan
             "pool": {"name": "p", "resourceSliceCount": 1},
         },
     )
-    assert not by_socket.wait_verdict()[0]
+    told = [each.wait_verdict(timeout=30)[0] for each in (by_socket, by_object, *drivers, unclear)]
+    assert told == [False] * 2 + [True] * 4
     report = doctor()
     accused = {("not-published", "one.io"), ("not-published", "two.io")}
+    accused |= {("no-slices", "three.io"), ("no-slices", "five.io")}
     assert faults(report) == accused
     assert [
         f["subject"]
@@ -132,6 +122,7 @@ def test_a_refused_driver_is_accused_and_dra_drivers_are_not(node, cluster, plan
     causes = {
         ("endpoint-missing", str(by_socket.socket)),
         ("csi-version-unsupported", str(by_object.socket)),
+        ("no-slices", "six.io"),
     }
     assert faults(doctor("--get-info")) == accused | causes
 
@@ -139,13 +130,14 @@ def test_a_refused_driver_is_accused_and_dra_drivers_are_not(node, cluster, plan
 def test_an_unlinked_registrar_in_other_namespaces(node, pod, doctor):
     socket = node.root / "plugins_registry/pod.io-reg.sock"
     process = pod(socket.parent, socket.name)
-    assert faults(doctor()) == set()
+    only_listens = {("not-registered", str(socket))}
+    assert faults(doctor()) == only_listens
     socket.unlink()
     report = doctor()
     assert faults(report) == {("socket-unlinked", str(socket))}
     assert f"pid {process.pid}" in only(report, "socket-unlinked")["message"]
     pod(socket.parent, socket.name)
-    assert faults(doctor()) == set()
+    assert faults(doctor()) == only_listens
     socket.unlink()
 
 
