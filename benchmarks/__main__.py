@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from statistics import median
 
-from benchmarks import measures
+from benchmarks import all_nodes, checks, dead_sockets, measures
 from benchmarks.measures import Figures, Watcher
 from tests.e2e import subjects
 from tests.e2e.rig import Cluster
@@ -24,26 +24,27 @@ RUNS: dict[str, tuple[Callable[[Watcher], Awaitable[Figures]], int]] = {
     "hung": (measures.beside_hung, 1),
     "idle": (measures.idle, 1),
 }
-# Each figure's title and unit, and the ratio that it must reach.
+# Each figure's title and unit.
 COMPARED = {
-    "device median": ("One device plugin, median", "ms", 50),
-    "device p99": ("One device plugin, p99", "ms", None),
-    "csi median": ("One CSI driver, stored, median", "ms", 10),
-    "csi p99": ("One CSI driver, stored, p99", "ms", None),
-    "beside hung": ("One device plugin while 200 hang, median", "ms", None),
-    "100 csi": ("100 CSI drivers at once", "s", 8),
-    "100 device": ("100 device plugins at once", "s", None),
-    "1000 device": ("1,000 device plugins at once", "s", 1),
-    "1000 device stored": ("The same, until the Node has all their devices", "s", None),
-    "100 device memory": ("Memory added by 100 device plugins", "MiB", None),
-    "1000 device memory": ("Memory added by 1,000 device plugins", "MiB", None),
-    "idle cpu": ("Idle CPU, 10 plugins", "% of a core", 4),
-    "idle memory": ("Idle memory, 10 plugins", "MiB", 1),
+    "device median": ("One device plugin, median", "ms"),
+    "device p99": ("One device plugin, p99", "ms"),
+    "csi median": ("One CSI driver, stored, median", "ms"),
+    "csi p99": ("One CSI driver, stored, p99", "ms"),
+    "beside hung": ("One device plugin while 200 hang, median", "ms"),
+    "100 csi": ("100 CSI drivers at once", "s"),
+    "100 device": ("100 device plugins at once", "s"),
+    "1000 device": ("1,000 device plugins at once", "s"),
+    "1000 device stored": ("The same, until the Node has all their devices", "s"),
+    "100 device memory": ("Memory added by 100 device plugins", "MiB"),
+    "1000 device memory": ("Memory added by 1,000 device plugins", "MiB"),
+    "idle cpu": ("Idle CPU, 10 plugins", "% of a core"),
+    "idle memory": ("Idle memory, 10 plugins", "MiB"),
 }
+PLOTTED = ("device median", "csi median", "100 csi", "1000 device", "idle cpu", "idle memory")
 TOOLS = {
     "check socket": ("`check --socket` on a healthy plugin", "s"),
-    "check full": ("`check` in full on the fake CSI plugin", "s"),
     "doctor": ("`doctor` with no API server", "s"),
+    "lint": ("`lint` on twenty manifests", "s"),
     "fixture": ("A fixture with one registration, set-up to clean-up", "ms"),
 }
 
@@ -67,47 +68,39 @@ def _number(value: float) -> str:
 
 
 def print_comparison(figures: dict[str, tuple[float, float]]) -> None:
-    print("| Measure | Kubelet | pluginwatcher | Ratio | Target |\n|---|---|---|---|---|")
+    print("| Measure | Kubelet | pluginwatcher | Ratio |\n|---|---|---|---|")
     for key, (theirs, ours) in figures.items():
-        title, unit, target = COMPARED[key]
-        goal = f"{target}x, {'met' if theirs / ours >= target else 'MISSED'}" if target else ""
+        title, unit = COMPARED[key]
         cells = [title, f"{_number(theirs)} {unit}", f"{_number(ours)} {unit}"]
-        print("|", " | ".join([*cells, f"{theirs / ours:.1f}x", goal]), "|")
+        print("|", " | ".join([*cells, f"{theirs / ours:.1f}x"]), "|")
 
 
 def plot(figures: dict[str, tuple[float, float]], path: str) -> None:
     from matplotlib.figure import Figure
 
-    rows = [(COMPARED[key], a / b) for key, (a, b) in figures.items() if COMPARED[key][2]][::-1]
-    titles, ratios = [row[0][0] for row in rows], [row[1] for row in rows]
+    keys = [key for key in reversed(PLOTTED) if key in figures]
+    titles = [COMPARED[key][0] for key in keys]
+    ratios = [figures[key][0] / figures[key][1] for key in keys]
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color="#3572a5")
     axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=4)
-    axes.scatter(
-        [row[0][2] for row in rows],
-        titles,
-        marker="|",
-        s=400,
-        color="#e07b00",
-        label="target",
-        zorder=3,
-    )
     axes.set(
         xscale="log", xlim=(0.8, 3 * max(ratios)), xlabel="The kubelet's figure divided by ours"
     )
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
     figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", action="append", choices=[*RUNS, "tools"])
+    parser.add_argument(
+        "--only", action="append", choices=[*RUNS, "tools", "checks", "dead", "all-nodes"]
+    )
     parser.add_argument("--plot", metavar="FILE")
     arguments = parser.parse_args()
-    chosen = arguments.only or [*RUNS, "tools"]
+    chosen = arguments.only or [*RUNS, "tools", "checks", "dead", "all-nodes"]
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if "tools" in chosen:
@@ -115,6 +108,12 @@ def main() -> None:
         for key, value in measures.tools().items():
             print(f"| {TOOLS[key][0]} | {_number(value)} {TOOLS[key][1]} |")
         print(flush=True)
+    if "checks" in chosen:
+        checks.print_table()
+    if "all-nodes" in chosen:
+        all_nodes.print_table()
+    if "dead" in chosen:
+        asyncio.run(dead_sockets.print_table())
     if names := [name for name in chosen if name in RUNS]:
         figures = asyncio.run(compare(names))
         print_comparison(figures)

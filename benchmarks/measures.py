@@ -7,12 +7,16 @@ import sys
 import time
 from pathlib import Path
 from statistics import median, quantiles
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
+
+import yaml
 
 from benchmarks.plugins import hanging, register, staged
 from fakeplugin import FakePlugin
-from pluginwatcher.layout import private_root
+from pluginwatcher.host.layout import private_root
 from pluginwatcher.testing import SyncKubelet
+from tests.manifests import CSI
 
 Figures = dict[str, float]
 IDLE_SECONDS = 30
@@ -31,7 +35,7 @@ def _resources(watcher: Watcher) -> int:
     return sum(name.startswith("example.com/") and n == "2" for name, n in allocatable.items())
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     """The process's CPU clock, which counts nanoseconds and includes ended threads."""
     return time.clock_gettime((~pid << 3) | 2)
 
@@ -85,9 +89,9 @@ async def idle(watcher: Watcher) -> Figures:
     async with staged(watcher.root, "device", 10) as plugins:
         await register(plugins)
         await asyncio.sleep(5)
-        before = _cpu_seconds(watcher.pid)
+        before = cpu_seconds(watcher.pid)
         await asyncio.sleep(IDLE_SECONDS)
-        share = (_cpu_seconds(watcher.pid) - before) / IDLE_SECONDS
+        share = (cpu_seconds(watcher.pid) - before) / IDLE_SECONDS
         return {"idle cpu": 100 * share, "idle memory": _mib(watcher.pid)}
 
 
@@ -106,11 +110,21 @@ def tools() -> Figures:
             kubelet.wait_registered(kubelet.start_fake("csi").name)
         return 1000 * (time.perf_counter() - started)
 
-    fake = [sys.executable, "-m", "fakeplugin", "csi", "--root-dir={root}"]
+    def lint() -> float:
+        """Each file has a DaemonSet and three other workloads: 320 lines, as a chart renders."""
+        with TemporaryDirectory() as folder:
+            for n in range(20):
+                plugin = CSI.replace("disk", f"disk{n}")
+                other = plugin.replace("regist", "other").replace("DaemonSet", "Deployment")
+                other = other.replace("kubelet/plugins/", "controller/")
+                documents = yaml.safe_load_all("---\n".join([plugin, other, other, other]))
+                Path(folder, f"{n}.yaml").write_text(yaml.safe_dump_all(documents))
+            return median(command("lint", folder) for _ in range(5))
+
     with private_root() as root, FakePlugin("csi", root) as plugin:
         return {
             "check socket": median(command("check", "--socket", plugin.socket) for _ in range(5)),
-            "check full": median(command("check", "--", *fake) for _ in range(3)),
             "doctor": median(command("doctor", "--root-dir", root) for _ in range(5)),
+            "lint": lint(),
             "fixture": median(fixture() for _ in range(100)),
         }

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from pluginwatcher._proto import csi, deviceplugin, registration
+from pluginwatcher.rpc.messages import csi, deviceplugin, registration
 
 _serial = itertools.count()
 _NODE_INFO = csi.NodeGetInfoResponse(node_id="n1").SerializeToString()
