@@ -4,12 +4,16 @@ import re
 
 import pytest
 
-from pluginwatcher.cli import main
-from pluginwatcher.conformance.plan import CHECKS
-from pluginwatcher.rules import RULES
+from fakeplugin.cli import main as fakeplugin
+from pluginwatcher.check.checks import CHECKS
+from pluginwatcher.cli import kubectl, main
+from pluginwatcher.lint import RULE_IDS
+from pluginwatcher.model.rules import RULES
 from tests.support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+COMMANDS = {f"pluginwatcher {name}": command for name, command in main.commands.items()}
+COMMANDS |= {"kubectl pluginwatcher": kubectl.plugin, "fakeplugin": fakeplugin}
 
 
 def ids_in_table(page):
@@ -32,18 +36,35 @@ def test_each_check_is_described():
     assert ids_in_table("check.md") == {check.id for check in CHECKS}
 
 
+def test_each_lint_rule_is_described():
+    rows = re.findall(r"^\| (`[a-z].*?`) \|", (CHECKOUT / "docs/lint.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"[a-z-]+", " ".join(rows))) == set(RULE_IDS)
+
+
 def test_the_source_cites_exactly_the_catalogued_rules():
     source = text_of("pluginwatcher/**/*.py")
     assert set(re.findall(r'(?:rule=|finding\(\s*)"([a-z-]+)"', source)) <= set(RULES)
     assert [id_ for id_ in RULES if f'"{id_}"' not in source] == []
 
 
-def test_each_flag_is_described():
-    docs = "".join(page.read_text() for page in PAGES)
-    flags = {
-        flag for command in main.commands.values() for each in command.params for flag in each.opts
-    }
-    assert [flag for flag in flags if flag.startswith("--") and flag not in docs] == []
+@pytest.mark.parametrize(
+    ("command", "pages"),
+    [
+        ("pluginwatcher run", "daemon kubeconfig"),
+        ("pluginwatcher status", "daemon"),
+        ("pluginwatcher check", "check"),
+        ("pluginwatcher lint", "lint"),
+        ("pluginwatcher doctor", "operators"),
+        ("pluginwatcher monitor", "monitor operators"),
+        ("pluginwatcher rules", "findings"),
+        ("kubectl pluginwatcher", "all-nodes"),
+        ("fakeplugin", "fakeplugin"),
+    ],
+)
+def test_each_flag_is_described_on_its_commands_page(command, pages):
+    text = "".join((CHECKOUT / f"docs/{page}.md").read_text() for page in pages.split())
+    flags = {flag for each in COMMANDS[command].params for flag in each.opts if flag[0] == "-"}
+    assert flags - {"--version"} <= set(re.findall(r"--?[a-z][a-z-]*", text))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
