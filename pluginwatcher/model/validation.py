@@ -21,7 +21,8 @@ DRA_ALPHA_SERVICE = "v1alpha3.NodeService"
 _DNS_PART = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_DNS_PART}(\.{_DNS_PART})*")
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_VERSION = re.compile(r"[ \t\n\f\r]*+v?([0-9]++(?:\.[0-9]++)*+)[^\n]*")
+# The group is atomic, since a possessive one matches too much before Python 3.11.5.
+_VERSION = re.compile(r"[ \t\n\f\r]*+v?((?>[0-9]++(?:\.[0-9]++)*))[^\n]*")
 
 # NodeRestriction lets a kubelet set these, although they are in Kubernetes' own domains.
 _KUBELET_LABELS = {

@@ -12,7 +12,7 @@ from pluginwatcher.sandbox.manifest_pod.local_program import Words
 SHELLS = ("sh", "bash", "ash", "dash")
 _TOKEN = re.compile(
     r"""\\\n | \#[^\n]* | [0-9]*[<>]+&? | (?P<separator>[;&|\n()])
-    | (?P<word>(?:\$\([^)]*\) | "(?:\\.|[^"\\])*+" | '[^']*+' | \\[^\n] | [^\s;&|()<>"'\\])++)""",
+    | (?P<word>(?:\$\([^)]*\) | "(?>(?:\\.|[^"\\])*)" | '[^']*+' | \\[^\n] | [^\s;&|()<>"'\\])+)""",
     re.VERBOSE | re.DOTALL,
 )
 _BEFORE_A_COMMAND = re.compile(r"exec|if|then|elif|else|do|while|until|!|\{|\w+=.*", re.DOTALL)
