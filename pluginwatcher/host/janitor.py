@@ -15,8 +15,10 @@ from typing import Self
 
 from pluginwatcher.model.errors import SetupError
 
-# Its descriptor 1 is the reading end of HOLD.
-_SCRIPT = """trap '' HUP INT TERM; read -r x || read -r x <&1; chmod -R u+rwX "$1"; rm -rf "$1" """
+# Its descriptor 1 is the reading end of HOLD. It opens /dev/null itself, since Popen in early
+# releases of Python 3.11 loses its pipe if no descriptor is left for that.
+_SCRIPT = """trap '' HUP INT TERM; exec 2>/dev/null
+read -r x || read -r x <&1; chmod -R u+rwX "$1"; rm -rf "$1" """
 
 
 class _Hold:
@@ -81,7 +83,6 @@ def _start_janitor(path: str, hold: int) -> "subprocess.Popen[bytes]":
         ["/bin/sh", "-c", _SCRIPT, "janitor", path],
         stdin=subprocess.PIPE,
         stdout=hold,
-        stderr=subprocess.DEVNULL,
         bufsize=0,
         cwd="/",
         env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
