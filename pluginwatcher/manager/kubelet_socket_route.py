@@ -114,7 +114,9 @@ class KubeletSocketRoute:
             raise Refusal(message, rule="reply-garbled") from None
         name, versions = request.resource_name, (request.version,)
         # As in the kubelet, an absolute endpoint lands below the directory too.
-        path = os.path.normpath(f"{self._runtime.layout.device_plugins}/{request.endpoint}")
+        path = f"{self._runtime.layout.device_plugins}/{request.endpoint}"
+        if "\0" not in path:  # before Python 3.11.5, normpath would cut it there
+            path = os.path.normpath(path)
         try:
             check_size([name, request.endpoint], versions)
         except Refusal:  # a kubelet has its own reasons to refuse these

@@ -157,6 +157,8 @@ class Volumes:
         volume, target = mount.volume, os.path.normpath(f"/{mount.path.lstrip('/')}")
         path = self._path(volume)
         try:
+            if "\0" in mount.path:
+                raise ValueError("its mountPath has a null byte")
             if target == "/":
                 raise ValueError("a runtime refuses the mountPath /")
             source = self._locate(f"{path}/{mount.sub_path}")

@@ -225,6 +225,11 @@ async def test_a_volume_cannot_be_the_root_directory(node):
     assert "refuses the mountPath /" in pod.events[0].message
 
 
+async def test_a_mount_path_cannot_have_a_null_byte(node):
+    pod = await node.start(isolated(sh(IDLE, empty("/..\0"))))
+    assert "mountPath has a null byte" in pod.events[0].message
+
+
 async def test_a_pod_runs_again_on_a_node_that_it_has_emptied():
     # The test for /h/bin spares this machine, should the mount ever be its real root.
     script = "echo /h/e*; test -e /h/bin || rm -rf /h/* 2>&-"

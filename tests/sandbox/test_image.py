@@ -228,6 +228,7 @@ BAD = {
     "a layer that is no tar": (lambda: oci(b"text" * 500), "damaged"),
     "a loop": (lambda: oci(tar(symlink("a", "a"), file("a/b"))), "loop of links"),
     "deep": (lambda: oci(tar(file("a/" * 201 + "b"))), "limit of 200 levels"),
+    "a null byte": (lambda: oci(tar(file("..\0" + "a" * 100))), "has a null byte"),
     "a long name": (lambda: oci(tar(file("a" * 300))), "too long"),
     "a huge header": (lambda: with_header_of(5 * 2**20), "header over the limit of 4 MiB"),
 }

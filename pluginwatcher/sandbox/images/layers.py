@@ -142,6 +142,8 @@ class Tree:
 
     def _locate(self, path: str) -> tuple[_Entry, str]:
         """A path's directory, made if missing, and its last part. Links stay inside the tree."""
+        if "\0" in path:
+            raise ImageError(f"the path {quote(path)} has a null byte")
         *parts, name = posixpath.normpath(f"/{path}").split("/")
         ahead, trail, links = parts[::-1], [self._root], 0
         while ahead:
