@@ -16,6 +16,7 @@ SOCKET_FAULTS = frozenset(
 )
 # An encoded slash, or the start of "%2Fvar" in the Huffman code of HTTP/2, which Go clients use.
 _ENCODED_PATH = re.compile(rb"%2F|\x54\x58\x7b")
+_O_PATH = 0o10000000  # Some builds of Python lack os.O_PATH.
 
 
 def is_abstract(path: Path) -> bool:
@@ -81,7 +82,7 @@ class Listener:
         plain = str(self.path.with_name(f".{token}.{self.path.name}"))
         if len(plain) <= 107 and plain.isascii() and not set(plain) & set(",?#%"):
             return plain
-        directory = os.open(self.path.parent, os.O_PATH)
+        directory = os.open(self.path.parent, _O_PATH)
         stack.callback(os.close, directory)
         return f"/proc/self/fd/{directory}/.{token}{os.urandom(4).hex()}"
 

@@ -88,6 +88,9 @@ class Service:
         records = (json.loads(line) for line in list(self.lines) if line.startswith("{"))
         return [r for r in records if r["event"] == event and fields.items() <= r.items()]
 
+    def limit_descriptors(self, count):
+        subprocess.run(["prlimit", f"--pid={self.process.pid}", f"--nofile={count}:"], check=True)
+
     def wait_log(self, event, count=1, timeout=30, **fields):
         with self._news:
             found = self._news.wait_for(lambda: len(self.logged(event, **fields)) >= count, timeout)

@@ -49,9 +49,10 @@ HOLD = _Hold()
 @contextmanager
 def temporary_directory(prefix: str) -> Iterator[str]:
     """A new directory whose path is the prefix and eight more characters."""
-    path = prefix + base64.b32encode(os.urandom(5)).decode().lower()
     with ExitStack() as stack:
-        try:  # The janitor comes first, so that the directory is never without one.
+        try:
+            path = prefix + base64.b32encode(os.urandom(5)).decode().lower()
+            # The janitor comes first, so that the directory is never without one.
             janitor = stack.enter_context(_start_janitor(path, stack.enter_context(HOLD).reader))
             stack.callback(_tell_to_remove, janitor)
             with ExitStack() as undo:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pluginwatcher.host import O_PATH
+
 Identity = tuple[int, int]
 Reach = Literal["listening", "missing", "refused", "denied", "timed out", "no descriptors"]
 
@@ -35,7 +37,7 @@ def is_short_of_descriptors() -> bool:
     with ExitStack() as opened:
         try:
             for _ in range(_SPARE_DESCRIPTORS):
-                opened.callback(os.close, os.open("/", os.O_PATH))
+                opened.callback(os.close, os.open("/", O_PATH))
         except OSError:
             return True
     return False
@@ -74,7 +76,7 @@ class Pin:
         if is_abstract(path):
             self._fd, self.address = None, f"\0{path[1:]}"
             return
-        self._fd = os.open(path, os.O_PATH)
+        self._fd = os.open(path, O_PATH)
         self.address = f"/proc/self/fd/{self._fd}"
         self.identity = identify(self._fd)
         if self.identity is None:
@@ -89,7 +91,7 @@ class Pin:
 @contextmanager
 def short_address(path: Path) -> Iterator[str]:
     """An address for the path that fits a socket's 107 bytes, however long its directory is."""
-    directory = os.open(path.parent, os.O_PATH)
+    directory = os.open(path.parent, O_PATH)
     try:
         yield f"/proc/self/fd/{directory}/{path.name}"
     finally:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import socket
 import subprocess
 import sys
@@ -183,11 +182,10 @@ def link_of(path):
 
 def test_a_client_that_cannot_be_accepted_is_logged_and_waits(daemon):
     service = daemon(HTTP)
-    limits = resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    service.limit_descriptors(3)
     with socket.create_connection(("127.0.0.1", service.port), timeout=30) as client:
         client.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
         assert "ulimit -n" in service.wait_log("internal")["message"]
-        resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, limits)
+        service.limit_descriptors(1024)
         assert b" 200 " in client.recv(100)
     assert len(service.logged("internal")) == 1

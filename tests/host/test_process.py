@@ -75,17 +75,19 @@ from pluginwatcher import SetupError
 from pluginwatcher.host.layout import Layout, private_root
 from pluginwatcher.host.process import PluginProcess
 hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-for limit in range(3, 20):
+os.urandom(1)  # Some builds of Python keep /dev/urandom open.
+before = os.listdir("/proc/self/fd")
+for limit in range(3, 21):
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
     try:
         with private_root() as root:
             print(PluginProcess("true", Layout.of(root)).wait())
     except SetupError as error:
         print(str(error).rpartition(": ")[2])
-print(len(os.listdir("/proc/self/fd")))
+print(len(os.listdir("/proc/self/fd")) - len(before))
 """
     *outcomes, left_open = python(code)
-    assert (set(outcomes), outcomes[-1], left_open) == ({"Too many open files", "0"}, "0", "4")
+    assert (set(outcomes), outcomes[-1], left_open) == ({"Too many open files", "0"}, "0", "0")
 
 
 def test_every_shortage_of_processes_is_a_setup_error():

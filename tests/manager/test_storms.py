@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import resource
 import shutil
 import socket
 from collections import Counter
@@ -185,18 +184,14 @@ def test_running_out_of_descriptors_is_ours_and_passes(root, fake):
     with Service("run", "--root-dir", root) as daemon:
         settled = fake("csi", name="settled")
         daemon.wait_log("registered")
-        pid = daemon.process.pid
-        _, hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(
-            pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")) + 12, hard)
-        )
+        daemon.limit_descriptors(len(os.listdir(f"/proc/{daemon.process.pid}/fd")) + 12)
         plugins = [
             fake(kind, name=f"n{n}.io" + "/x" * (kind == "device"), file=f"d{n}/{kind}")
             for n in range(8)
             for kind in ("csi", "device", "dra")
         ]
         daemon.wait_log("failed", rule="descriptors-exhausted")
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (hard, hard))
+        daemon.limit_descriptors(1024)
         assert [plugin.wait_verdict(timeout=60) for plugin in plugins] == [(True, "")] * 24
         daemon.wait_log("registered", 25)
         status = cli_json("status", "--root-dir", root)[1]

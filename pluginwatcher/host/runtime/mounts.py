@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from pluginwatcher.host import O_PATH
 from pluginwatcher.host.runtime.launch import Launch
 from pluginwatcher.host.runtime.namespaces import libc
 
@@ -43,7 +44,7 @@ def _mount(source: str, target: str, type_: str, flags: int, options: str = "") 
 @contextmanager
 def pinned(path: str) -> Iterator[str]:
     """A name for what is at the path now. It needs no quoting, and no later mount covers it."""
-    fd = os.open(path, os.O_PATH)
+    fd = os.open(path, O_PATH)
     try:
         yield f"/proc/self/fd/{fd}"
     finally:

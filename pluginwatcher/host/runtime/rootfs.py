@@ -12,6 +12,7 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
+from pluginwatcher.host import O_PATH
 from pluginwatcher.host.runtime import mounts
 from pluginwatcher.host.runtime.launch import Launch, Root
 from pluginwatcher.host.runtime.mounts import is_within
@@ -117,7 +118,7 @@ class _Builder:
     def _bind(self, source: str, target: str, is_read_only: bool = True) -> None:
         mounts.bind(source, target)
         if is_read_only and os.path.isdir(target):
-            self._read_only.append(os.open(target, os.O_PATH))
+            self._read_only.append(os.open(target, O_PATH))
         elif is_read_only:
             mounts.make_read_only(target)
 
@@ -157,7 +158,7 @@ class _Builder:
                 raise
             return
         if not is_within(path, _WRITABLE) or path in self._root.host_files:
-            self._read_only.append(os.open(target, os.O_PATH))
+            self._read_only.append(os.open(target, O_PATH))
 
     def _overlay(self, source: str, target: str, directories: Iterable[str] = ()) -> None:
         self._layers += 1
