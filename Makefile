@@ -64,18 +64,21 @@ $(TOOLS)/pydra/.installed:
 e2e: .venv/.installed kubernetes promtool $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
 	$(WITH_TOOLS) pytest -q --dist loadgroup --tx '$(JAILS)*popen//python=scripts/jail.sh python' tests/e2e $(ARGS)
 
-floor: ## Run the quick tests with the oldest release of each library that we declare
-	$(PYTHON) -m venv .venv-floor
+$(TOOLS)/python-%/bin/python:
+	micromamba create --yes --quiet --prefix "$(TOOLS)/python-$*" --override-channels \
+		--channel conda-forge python=$*
+
+# Debian 12 keeps this release and its faults. Python 3.11.0 itself crashes under grpcio 1.68.
+OLDEST := 3.11.2
+
+floor: $(TOOLS)/python-$(OLDEST)/bin/python ## Run the quick tests on an early Python, with the oldest libraries that we declare
+	"$<" -m venv --clear .venv-floor
 	$(PYTHON) scripts/floor.py >.venv-floor/constraints.txt
 	.venv-floor/bin/pip install --quiet --editable '.[node,test]' --constraint .venv-floor/constraints.txt 'grpcio-tools==1.68.0'
 	.venv-floor/bin/pytest -q -n 3 -m 'not slow'
 
 # The newest Python that grpcio supports. conda-forge's build also lacks calls that others have.
 NEWEST := 3.15
-
-$(TOOLS)/python-$(NEWEST)/bin/python:
-	micromamba create --yes --quiet --prefix "$(TOOLS)/python-$(NEWEST)" --override-channels \
-		--channel conda-forge python=$(NEWEST)
 
 newest: $(TOOLS)/python-$(NEWEST)/bin/python ## Run most quick tests on conda-forge's newest Python
 	"$<" -m venv --clear .venv-newest
