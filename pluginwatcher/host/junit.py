@@ -1,8 +1,10 @@
-"""JUnit XML that junit-10.xsd accepts, and a report file that never outlives its run."""
+"""JUnit XML that junit-10.xsd accepts, and a report file that never outlives its run.
+
+A file is removed or overwritten only if it is empty or is a JUnit report, whatever its name is.
+"""
 
 import os
 import re
-import stat
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,11 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 from pluginwatcher.host.report import by_severity
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import Finding, pointer
 from pluginwatcher.model.text import printable
+
+_HEAD_BYTES = 64 * 1024
+"""How much of a file is read to find its root element."""
 
 
 @dataclass(frozen=True)
@@ -77,31 +83,16 @@ def _add(
     return element
 
 
-def discard_report(path: Path) -> None:
-    """Leave no earlier report at the path. A link stays, and a device or a pipe is not touched."""
-    try:
-        if _is_stream(path) or not path.exists():
-            return
-        _require_report(path)
-        if not path.is_symlink() and path.stat().st_nlink == 1:
-            with suppress(OSError):  # it may be a mount, or in a folder that is not ours
-                path.unlink()
-                return
-        os.truncate(path, 0)
-    except OSError as error:
-        raise _unwritable(path, error) from None
-
-
 def prepare_report(path: Path) -> None:
     """Discard an earlier report, and make sure before a long run that a new one can be written."""
-    discard_report(path)
     try:
         if not _is_stream(path):
+            _discard_report(path)
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
+            path.open("ab").close()
+            _discard_report(path)
     except OSError as error:
         raise _unwritable(path, error) from None
-    discard_report(path)
 
 
 def write_report(path: Path, data: bytes) -> None:
@@ -111,19 +102,66 @@ def write_report(path: Path, data: bytes) -> None:
             # Opening it again would write from the start of the file that the shell redirected to.
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(data)
-        else:
+        elif _is_stream(path):
             path.write_bytes(data)
+        else:
+            _write_file(path, data)
     except OSError as error:
-        discard_report(path)
         raise _unwritable(path, error) from None
 
 
-def _require_report(path: Path) -> None:
-    """`lint --junit a.yaml b.yaml`, with the report's name left out, must not cost a manifest."""
-    if path.suffix.lower() in (".yaml", ".yml", ".json"):
-        with path.open("rb") as file:
-            if file.read(5) not in (b"", b"<?xml"):
-                raise SetupError(f"--junit would overwrite {path}, which is not a report")
+def may_replace(head: bytes) -> bool:
+    """Whether a file that starts with these bytes is empty or is a JUnit report."""
+    elements: list[str] = []
+
+    def refuse_entity(*_: object) -> None:
+        raise ValueError("no report declares an entity, and one can expand without end")
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = lambda name, _: elements.append(name)
+    parser.EntityDeclHandler = refuse_entity
+    # Only the root element counts, since a run that was killed may have left half a report.
+    with suppress(expat.ExpatError, LookupError, ValueError):
+        parser.Parse(head)
+    return not head or elements[:1] in (["testsuites"], ["testsuite"])
+
+
+def _write_file(path: Path, data: bytes) -> None:
+    _discard_report(path)  # again, since another file may have been put there during the run
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError:
+        with suppress(OSError):
+            if data.startswith(_head(path)):  # it holds only the part that we could write
+                _remove(path)
+        raise
+
+
+def _discard_report(path: Path) -> None:
+    """`check --junit ./my-driver`, with the report's name left out, must not cost the program."""
+    if not path.exists():
+        return
+    if not (path.is_file() and may_replace(_head(path))):
+        raise SetupError(
+            f"--junit would overwrite {path}, which is not a JUnit report: "
+            "give the report a name of its own, as in --junit report.xml"
+        )
+    _remove(path)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _remove(path: Path) -> None:
+    """A link stays, and the file that it leads to is emptied."""
+    if not path.is_symlink() and path.stat().st_nlink == 1:
+        with suppress(OSError):  # it may be a mount, or in a folder that is not ours
+            path.unlink()
+            return
+    os.truncate(path, 0)
 
 
 def _descriptor(path: Path) -> int | None:
@@ -140,9 +178,7 @@ def _descriptor(path: Path) -> int | None:
 
 
 def _is_stream(path: Path) -> bool:
-    if _descriptor(path) is not None:
-        return True
-    return path.exists() and not (path.is_dir() or stat.S_ISREG(path.stat().st_mode))
+    return _descriptor(path) is not None or path.is_fifo() or path.is_char_device()
 
 
 def _unwritable(path: Path, error: OSError) -> SetupError:

@@ -182,7 +182,7 @@ def test_a_plugin_that_cannot_start_is_not_said_to_be_refused():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_it_cannot_do_its_job(words, text, tmp_path):
-    (stale := tmp_path / "report.xml").write_text("<?xml passed")
+    (stale := tmp_path / "report.xml").write_text("<testsuites/>")
     done = cli("check", "--junit", stale, *words, input=MANIFEST)
     assert (done.returncode, text in done.stderr, stale.exists()) == (2, True, False)
 
