@@ -23,6 +23,12 @@ def is_abstract(path: Path) -> bool:
     return str(path).startswith("@")
 
 
+def require_no_data(path: Path) -> None:
+    """A fake replaces an earlier socket, but never a file that a mistyped path leads to."""
+    if path.exists() and not path.is_socket():
+        raise FileExistsError(f"{path} exists, and is not a socket")
+
+
 class Listener:
     """Serves gRPC at a path. Closing it leaves the file, as a killed process would."""
 
@@ -42,6 +48,7 @@ class Listener:
                 stack.callback(lambda: server.stop(0).wait())
                 self.close = stack.pop_all().close
                 return
+            require_no_data(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             # gRPC deletes the path that it bound when it stops, even from under a successor.
             # So it binds a hidden name, which is then renamed.

@@ -11,7 +11,7 @@ import grpc
 
 from fakeplugin.dra import Driver
 from fakeplugin.faults import Faults, build_spec
-from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract
+from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract, require_no_data
 from fakeplugin.services import Call, Services
 from pluginwatcher.rpc.messages.deviceplugin import RegisterRequest
 
@@ -66,6 +66,7 @@ class FakePlugin:
     def start(self) -> Self:
         try:
             if self._link:
+                require_no_data(self._link)
                 self._link.parent.mkdir(parents=True, exist_ok=True)
                 self._link.unlink(missing_ok=True)
                 self._link.symlink_to(self.socket)

@@ -56,16 +56,18 @@ class KubeletSocketRoute:
 
     def clear_directory(self) -> bool:
         """Delete old sockets, which tells their plugins to register again. Say if any was live."""
-        had_live_plugin = False
+        had_live_plugin, directory = False, self._runtime.layout.device_plugins
+        # Old kubelets delete every file, but a directory of another name may hold the user's own.
+        is_a_kubelets = directory.resolve().name == "device-plugins"
         try:
-            for path in self._runtime.layout.device_plugins.iterdir():
+            for path in directory.iterdir():
                 target = self._runtime.layout.locate(str(path))
                 if identify(target):
                     had_live_plugin = had_live_plugin or knock(target).reach == "listening"
                     path.unlink(missing_ok=True)
                 elif path.name == CHECKPOINT or (path.is_dir() and not path.is_symlink()):
                     continue
-                elif self._runtime.release.clears_device_plugins == "files":
+                elif is_a_kubelets and self._runtime.release.clears_device_plugins == "files":
                     path.unlink(missing_ok=True)
         except OSError as error:
             raise SetupError(f"cannot remove {error.filename}: {error.strerror}") from None

@@ -1,7 +1,6 @@
 """The pod resources API, which tells exporters and plugins which container has which device."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
@@ -32,12 +31,16 @@ class PodResources:
         )
 
     def clear_path(self) -> None:
-        """Remove what a killed owner of the root has left, or a hostPath volume has made."""
+        """Remove what a killed owner of the root has left, or a hostPath volume has made.
+
+        Such a volume makes only empty things. Anything else is somebody's data, and stops us.
+        """
         try:
             self._path.parent.mkdir(0o750, exist_ok=True)
-            if os.path.lexists(self._path):
-                is_directory = self._path.is_dir() and not self._path.is_symlink()
-                (os.rmdir if is_directory else os.unlink)(self._path)
+            if self._path.is_dir():
+                self._path.rmdir()
+            elif self._path.is_socket() or (self._path.is_file() and not self._path.stat().st_size):
+                self._path.unlink()
         except OSError as error:
             raise SetupError(f"cannot listen on {self._path}: {error.strerror}") from None
 
