@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from pluginwatcher.testing import PluginProcess, Report, SyncKubelet
 
 _KUBELET: pytest.StashKey[SyncKubelet] = pytest.StashKey()
-_RECOVERIES: pytest.StashKey[list[str]] = pytest.StashKey()
 _VERSION = "kubelet_version"
 
 
@@ -101,8 +100,6 @@ def kubelet(request: pytest.FixtureRequest, _kubelet_settings: Any) -> Iterator[
     from pluginwatcher.testing import SyncKubelet
 
     with SyncKubelet(**_kubelet_settings) as running:
-        if running.kubelet_version is None:
-            running.note_recoveries()
         request.node.stash[_KUBELET] = running
         yield running
     del request.node.stash[_KUBELET]
@@ -125,6 +122,7 @@ def check_plugin(_kubelet_settings: Any) -> Callable[..., Report]:
     """Runs `pluginwatcher check` on a command, and returns its report."""
     from pluginwatcher.testing import check_plugin
 
+    # If the test names no version, this is None, and `check` judges by its own default.
     return partial(check_plugin, kubelet_version=_kubelet_settings[_VERSION])
 
 
@@ -137,25 +135,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         yield
         if running:
             running.raise_errors()
-            item.stash[_RECOVERIES] = running.recoveries()
     except BaseException:
         if running:
             item.add_report_section("call", "kubelet timeline", running.timeline())
         raise
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
-    report = yield
-    if recoveries := item.stash.get(_RECOVERIES, None):
-        report.kubelet_recoveries = recoveries  # an attribute also reaches xdist's controller
-    return report
-
-
-def pytest_terminal_summary(terminalreporter: Any) -> None:
-    passed = terminalreporter.stats.get("passed", [])
-    if reports := [each for each in passed if hasattr(each, "kubelet_recoveries")]:
-        terminalreporter.section("passed only through a recovery that kubelet 1.34 lacks")
-        for report in reports:
-            terminalreporter.line(f"{report.nodeid}: {', '.join(report.kubelet_recoveries)}")
-        terminalreporter.line('Set kubelet_version = "1.34" to see what that kubelet does.')

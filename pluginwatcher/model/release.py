@@ -228,7 +228,7 @@ RECOVERING = replace(
     serves_socket_again=True,
     lifts_rate_limit=True,
 )
-"""What `run`, `Kubelet` and the fixtures are when they are given no release."""
+"""What `run` and `Kubelet` are when they are given no release."""
 
 
 class Consultation:

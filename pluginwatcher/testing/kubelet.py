@@ -15,7 +15,7 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.events import Event
 from pluginwatcher.model.plugin import Handler
-from pluginwatcher.model.release import DRA_GATE
+from pluginwatcher.model.release import DEFAULT, DRA_GATE
 from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
 from pluginwatcher.model.versions import parse_release
@@ -50,10 +50,14 @@ class SyncKubelet:
         kubelet_version: str | None = None,
         feature_gates: Mapping[str, bool] | None = None,
     ) -> None:
-        """With `registrar`, node-driver-registrar is played for a driver at csi_socket."""
+        """With `registrar`, node-driver-registrar is played for a driver at csi_socket.
+
+        It is always a real release, so that no test passes through a recovery that kubelets lack.
+        """
+        version = DEFAULT.version if kubelet_version is None else kubelet_version
         # As in `check`, a DRA driver meets a kubelet that has been set up for one.
-        release = parse_release(kubelet_version, {DRA_GATE: True, **(feature_gates or {})})
-        self.kubelet_version = None if kubelet_version is None else release.version
+        release = parse_release(version, {DRA_GATE: True, **(feature_gates or {})})
+        self.kubelet_version = release.version
         self._settings: dict[str, Any] = {
             "handlers": handlers,
             "node_name": node_name,
@@ -262,14 +266,6 @@ class SyncKubelet:
         events = self.events
         lines = [f"{event.time - events[0].time:8.3f} s  {event}" for event in events[-200:]]
         return "\n".join([*lines, *outputs(self._processes, self._sandbox.pods)])
-
-    def note_recoveries(self) -> None:
-        """From now on, note where a plugin is served only because we recover."""
-        self._background.call(self._node.note_recoveries)
-
-    def recoveries(self) -> list[str]:
-        noted = self._node.recoveries
-        return self._background.run(noted.used()) if noted else []
 
     def _dra_settings(self) -> dict[str, Any]:
         values = (self.kubeconfig, self.cdi_dir, self._kubelet.state.name)

@@ -12,7 +12,6 @@ from pluginwatcher.testing.account import account
 from pluginwatcher.testing.admission import Pods
 from pluginwatcher.testing.claims import Scheduler
 from pluginwatcher.testing.records import Records
-from pluginwatcher.testing.recoveries import Recoveries
 
 T = TypeVar("T")
 
@@ -26,26 +25,17 @@ class Node:
         self.records = Records(sandbox.kubelet)
         self.scheduler = Scheduler(sandbox)
         self.pods = Pods(sandbox)
-        self.recoveries: Recoveries | None = None
         grace = timings.STAND_IN_GRACE_IN_FIXTURES
         self.stand_in = StandIn(sandbox, self._driver_sockets, grace=grace, in_pod=False)
         sandbox.kubelet.subscribe(self._on_event)
 
-    def note_recoveries(self) -> None:
-        self.recoveries = Recoveries(self.sandbox.kubelet)
-        self.recoveries.start()
-
     async def restart(self) -> None:
         await self.sandbox.stop_kubelet()
         self.records.restart()
-        if self.recoveries:
-            self.recoveries.start()
         await self.sandbox.start_kubelet()
 
     async def stop(self) -> None:
         try:
-            if self.recoveries:
-                self.recoveries.stop()
             await self.stand_in.stop()
         finally:
             await self.sandbox.__aexit__()

@@ -184,10 +184,7 @@ class Records:
         if instance.is_leaving or instance.identity in (None, found):
             return not instance.is_leaving
         # A stream on kubelet.sock outlives its socket's file, and a kubelet misses a renaming.
-        is_on_kubelet_socket = instance.plugin and instance.plugin.route == "kubelet.sock"
-        return found is None and bool(
-            is_on_kubelet_socket or not self._kubelet.release.rescans_registry
-        )
+        return found is None
 
     def _path(self, instance: Instance) -> str:
         return self._kubelet.layout.locate(instance.socket)

@@ -1,5 +1,6 @@
 """The pod resources API. tests/e2e/test_admission.py compares its replies with a kubelet's."""
 
+import asyncio
 import socket
 
 import pytest
@@ -60,8 +61,9 @@ def test_a_release_limits_the_rate(kubelet):
     assert statuses_of_a_burst(kubelet.root_dir) == {"OK", "RESOURCE_EXHAUSTED"}
 
 
-def test_without_a_release_every_call_is_answered(kubelet):
-    assert statuses_of_a_burst(kubelet.root_dir) == {"OK"}
+async def test_without_a_release_every_call_is_answered(root):
+    async with Kubelet(root):
+        assert await asyncio.to_thread(statuses_of_a_burst, root) == {"OK"}
 
 
 def test_the_daemon_replaces_a_dead_socket_and_a_deleted_one(root):

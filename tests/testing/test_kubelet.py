@@ -26,6 +26,14 @@ def test_it_works_without_pytest():
     assert done.stdout == "DRAPlugin\n", done.stderr
 
 
+@pytest.mark.parametrize("settings", [{}, {"kubelet_version": None}], ids=str)
+def test_with_no_version_it_is_1_34_and_does_not_recover(settings):
+    with SyncKubelet(**settings) as kubelet:
+        assert kubelet.kubelet_version == "1.34"
+        kubelet.wait_rejected(kubelet.start_fake("csi", faults="flaky-nodegetinfo").name)
+        assert [each.retry_in for each in kubelet.events if each.kind == "rejected"] == [None]
+
+
 def test_a_wait_returns_what_was_reported(kubelet, fake_plugin):
     fake = fake_plugin("csi", max_volumes=3, topology={"a.io/z": "1"}, versions=["1.2.0"])
     plugin = kubelet.wait_registered(CSI)

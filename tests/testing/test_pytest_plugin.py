@@ -238,35 +238,32 @@ def test_several_releases_run_a_test_once_for_each(user, pytester):
         result.stdout.fnmatch_lines([line])
 
 
-@pytest.mark.slow
-def test_the_summary_names_tests_that_needed_a_recovery(user):
+def test_a_test_that_needs_a_recovery_fails(user):
     source = """
         import pytest
 
-        FAULTS = "flaky-nodegetinfo strict-authority url-path flaky-getinfo"
-
-        @pytest.mark.parametrize("fault", FAULTS.split())
+        @pytest.mark.parametrize("fault", ["flaky-nodegetinfo", "flaky-getinfo"])
         def test_it(kubelet, fake_plugin, fault):
-            kubelet.wait_registered(fake_plugin("csi", faults=fault).name)
-
-        def test_refused(kubelet, fake_plugin):
-            kubelet.wait_rejected(fake_plugin("csi", faults="failing-nodegetinfo").name)
-
-        def test_link(kubelet, fake_plugin):
-            (kubelet.registry_dir / "link").symlink_to("../target.sock")
-            kubelet.node()  # by its answer, the loop has seen that the link leads nowhere
-            kubelet.wait_registered(fake_plugin("csi", file="../target.sock").name)
-
-        def test_late(kubelet, fake_plugin):
-            (kubelet.device_plugin_dir / "kubelet.sock").unlink()
-            kubelet.wait_registered(fake_plugin("device", route="kubelet.sock").name)
+            name = fake_plugin("csi", faults=fault).name
+            kubelet.wait_registered(name, timeout=30 if fault == "flaky-getinfo" else 2)
     """
-    result = user(source, "-n", "1")
-    result.assert_outcomes(passed=7)
-    assert [line.partition("::")[2] for line in result.outlines if ".py::" in line] == [
-        "test_it[flaky-nodegetinfo]: retry-register",
-        "test_it[strict-authority]: authority",
-        "test_it[url-path]: undialable-path",
-        "test_link: link-target",
-        "test_late: kubelet-sock",
-    ]
+    result = user(source, "-v")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(
+        ["*::test_it?flaky-nodegetinfo? FAILED*", "*::test_it?flaky-getinfo? PASSED*"]
+    )
+
+
+def test_check_plugin_is_given_only_a_version_that_the_test_names(user):
+    result = user("""
+        import pytest
+
+        def test_unnamed(kubelet, check_plugin):
+            assert kubelet.kubelet_version == "1.34"
+            assert check_plugin.keywords == {"kubelet_version": None}
+
+        @pytest.mark.kubelet(kubelet_version="1.35")
+        def test_named(check_plugin):
+            assert check_plugin.keywords == {"kubelet_version": "1.35"}
+    """)
+    result.assert_outcomes(passed=2)
