@@ -99,6 +99,8 @@ def lint(
             raise unknown_id(id_, rules.RULE_IDS)
         if id_ in only and id_ not in rules.RULE_IDS:
             raise SetupError(f"lint never finds {id_}, so --only {id_} could not fail")
+    if set(skip).issuperset(only or rules.RULE_IDS):
+        raise SetupError("--skip leaves out every rule that was asked for, so nothing is judged")
     paths = tuple(map(os.path.expanduser, paths))
     inputs = list(_each_alone(paths)) if pre_commit else [Manifests.read(paths)]
     plugins = [
@@ -129,11 +131,11 @@ def lint(
 def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:
     """A hook gets any YAML files, in any batches, and many are templates or alternatives."""
     from pluginwatcher.kube.manifest import Manifests
-    from pluginwatcher.kube.manifest.files import NoManifest, files_in
+    from pluginwatcher.kube.manifest.files import NoManifest, files_in, read_documents
 
     for file in (file for path in paths for file in files_in(path)):
         try:
-            manifests = Manifests.read([file])
+            manifests = Manifests.of(read_documents(file))
             if manifests.plugins:
                 yield manifests
         except NoManifest as error:

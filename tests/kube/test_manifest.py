@@ -13,7 +13,7 @@ from pluginwatcher.kube.manifest.files import MAX_BYTES
 from pluginwatcher.kube.manifest.pod import pod_spec
 from pluginwatcher.lint import lint
 from pluginwatcher.model.podspec import Placement
-from tests.manifests import CSI, DEVICE, edited, parsed
+from tests.manifests import CONFIG_MAP, CSI, DEVICE, MERGES, edited, parsed
 
 CLEAN = edited(CSI, "{labels: {app: disk}}", "{annotations: {note: é😀}}")
 OBJECTS = list(yaml.safe_load_all(CLEAN))
@@ -30,7 +30,7 @@ FORMS = {
         "{mountPath: /csi, name: socket}",
         "&mount {mountPath: /csi, name: &name socket}",
         "{mountPath: /plugin, name: socket}",
-        "{mountPath: /plugin, <<: [*mount, {name: other}]}",
+        "{<<: [*mount, {name: other}], mountPath: /plugin}",
         "{name: socket, hostPath",
         "{name: *name, hostPath",
     ),
@@ -108,6 +108,12 @@ BAD = {
 def test_bad_input_names_its_cause(read, name):
     with pytest.raises(SetupError, match=BAD[name][1]):
         read(BAD[name][0]).choose()
+
+
+@pytest.mark.parametrize("data", MERGES)
+def test_merge_keys_are_read_as_kubectl_reads_them(data):
+    [config_map] = parsed(CONFIG_MAP + data).objects
+    assert config_map["data"].text_entries() == MERGES[data]
 
 
 def test_braces_in_rendered_text_are_no_template():

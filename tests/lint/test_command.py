@@ -10,11 +10,13 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from pluginwatcher.lint import RULE_IDS
 from tests.manifests import CSI, DEVICE, edited
 from tests.support import CHECKOUT, PLUGINWATCHER, cli, cli_json, rules_in
 
 BROKEN = edited(CSI, "path=/var/lib/kubelet/plugins/disk.example.com", "path=/plugin")
 SURGING = edited(CSI, "maxSurge: 0", "maxSurge: 1")
+ACCOUNT = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: a}\n"
 TEMPLATE = edited(CSI, "name: disk-node", "name: {{ .Release.Name }}")
 
 
@@ -59,7 +61,10 @@ def test_options(text, words, code, rules):
 @pytest.mark.parametrize(
     ("text", "words", "cause"),
     [
-        ("", ["-"], "no plugin pod"),
+        ("", ["-"], "<stdin> has no Kubernetes object"),
+        (ACCOUNT, ["-"], "no plugin pod"),
+        (CSI, ["-", "--only=wrong-root", "--skip=wrong-root"], "nothing is judged"),
+        (CSI, ["-", f"--skip={','.join(RULE_IDS)}"], "nothing is judged"),
         (TEMPLATE, ["-"], "<stdin>:4: this is an unrendered template"),
         (CSI, ["absent.yaml"], "cannot read absent.yaml"),
         (CSI, ["-", "--only=wrong-rot"], "did you mean wrong-root"),
@@ -67,7 +72,7 @@ def test_options(text, words, code, rules):
         (CSI, ["-", "--kubelet-root=k"], "absolute path"),
         (CSI, ["--unknown", "-"], "No such option"),
     ],
-    ids=["empty", "template", "absent", "misspelt id", "other id", "root", "usage"],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
 def test_a_run_that_cannot_judge_exits_2_and_leaves_no_report(tmp_path, text, words, cause):
     (tmp_path / "r.xml").write_text("<testsuites/>")
@@ -75,6 +80,37 @@ def test_a_run_that_cannot_judge_exits_2_and_leaves_no_report(tmp_path, text, wo
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
     assert not (tmp_path / "r.xml").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("lint good.yaml <(false)", 2),
+        ("lint good.yaml - < /dev/null", 2),
+        ("lint good.yaml <(echo '# Source: a.yaml')", 2),
+        ("lint good.yaml <(echo 'Error: path not found')", 2),
+        ("lint good.yaml <(echo '{apiVersion: v1, kind: List, items: []}')", 2),
+        ("lint good.yaml vacant", 2),
+        ("lint . empty.yaml", 2),
+        ("check -f good.yaml -f empty.yaml", 2),
+        ("lint .", 0),
+        ("lint . good.yaml", 0),
+        ("lint --pre-commit good.yaml empty.yaml", 0),
+        ("lint - - /dev/stdin < <(cat good.yaml)", 0),
+        ("lint /dev/fd/5 /dev/fd/5 5< <(cat good.yaml)", 0),
+    ],
+)
+def test_each_named_input_must_have_an_object(tmp_path, line, code):
+    (tmp_path / "good.yaml").write_text(CSI)
+    (tmp_path / "empty.yaml").touch()
+    (tmp_path / "vacant").mkdir()
+    words = ["bash", "-c", f"{shlex.join(PLUGINWATCHER)} {line}"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == code, done.stderr
+    if code:
+        assert "has no Kubernetes object" in done.stderr
+    else:
+        assert (done.stdout, done.stderr) == ("1 plugin pod: 0 errors, 0 warnings\n", "")
 
 
 def test_junit_has_a_case_for_each_pod_and_text_stays_text(tmp_path):

@@ -259,3 +259,38 @@ def test_a_conflict_concerns_both_workloads_and_no_other():
     manifests = parsed(both(edited(SECOND, "plugins/tape", "plugins/disk")) + f"---\n{DEVICE}")
     findings = lint(manifests)
     assert [len(concerning(findings, each)) for each in manifests.plugins] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("other", "old", "new", "fix"),
+    [
+        (f"---\n{DEVICE}", "DaemonSet", "Daemonset", "kind: DaemonSet"),
+        (f"---\n{DEVICE}", "DaemonSet", "DeamonSet", "kind: DaemonSet"),
+        (f"---\n{DEVICE}", "DaemonSet", "daemonsets", "kind: DaemonSet"),
+        (f"---\n{DEVICE}", "apps/v1", "app/v1", "apiVersion: apps/v1"),
+        (CONTROLLER, "Deployment", "deployment", "kind: Deployment"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_misspelt_workload_is_an_error(other, old, new, fix):
+    manifests = parsed(text := CSI + edited(other, old, new))
+    [found] = lint(manifests)
+    assert (verdicts([found]), found.fix) == (["error pod-invalid"], f"Write {fix}.")
+    assert new in text.splitlines()[found.line - 1]
+    assert concerning([found], manifests.plugins[-1]) == [found]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "{kind: daemonset, replicas: 1}",
+        "{apiVersion: example.com/v1, kind: Daemonset, metadata: {name: a}}",
+        "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}}",
+        "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}}",
+        "{apiVersion: v1, kind: Node, metadata: {name: a}}",
+        "{apiVersion: v1, kind: DeploymentConfig, metadata: {name: a}}",
+        "{apiVersion: apps/v1, kind: DaemonSetList, metadata: {}}",
+    ],
+)
+def test_another_kind_is_no_misspelt_workload(other):
+    assert lint(parsed(f"{CSI}---\n{other}\n")) == []

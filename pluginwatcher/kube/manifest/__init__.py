@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pluginwatcher.kube.manifest.fields import Field, Value
-from pluginwatcher.kube.manifest.files import MAX_DEPTH, files_in, read_documents
-from pluginwatcher.kube.manifest.workloads import KINDS, Workload
+from pluginwatcher.kube.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
+from pluginwatcher.kube.manifest.workloads import Workload, is_workload
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import plural, quote, quote_all
 
@@ -24,9 +24,22 @@ class Manifests:
 
     @classmethod
     def read(cls, paths: Iterable[str]) -> "Manifests":
-        """Each path is a file, a directory, or "-" for standard input."""
-        files = {os.path.realpath(file): file for path in paths for file in files_in(path)}
-        return cls.of(document for file in files.values() for document in read_documents(file))
+        """Each path is a file, a directory, or "-" for standard input, and must hold an object.
+
+        A file is read once, however often it is named, since a pipe gives nothing the second time.
+        """
+        held: dict[str, tuple[Field, ...]] = {}
+        for path in paths:
+            files = {_identity(file): file for file in files_in(path)}
+            for key, file in files.items():
+                if key not in held:
+                    held[key] = cls.of(read_documents(file)).objects
+            if not any(held[key] for key in files):
+                raise SetupError(
+                    f"{STDIN if path == '-' else path} has no Kubernetes object, so it cannot be "
+                    "judged: if a command was to write it, see whether that command failed"
+                )
+        return cls(tuple(each for objects in held.values() for each in objects))
 
     def of_kind(self, kind: str) -> list[Field]:
         return [each for each in self.objects if each["kind"].text() == kind]
@@ -36,10 +49,13 @@ class Manifests:
         return {each["metadata"]["name"].text(): each for each in self.of_kind("CSIDriver")}
 
     @cached_property
+    def all_workloads(self) -> list[Workload]:
+        return [Workload(each) for each in self.objects if is_workload(each)]
+
+    @cached_property
     def workloads(self) -> list[Workload]:
         """Those for Linux."""
-        every = [Workload(each) for each in self.objects if _is_workload(each)]
-        return [each for each in every if each.is_linux and not each.is_patch]
+        return [each for each in self.all_workloads if each.is_linux and not each.is_patch]
 
     @cached_property
     def plugins(self) -> list[Workload]:
@@ -120,17 +136,10 @@ def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterato
                 # The API server leaves the kind out of the items of a list such as a PodList.
                 yield from _objects(item, kind.removesuffix("List"), depth + 1)
         elif kind := kind or implied_kind:
-            with_kind = content | {"kind": Value(kind, document.line)}
+            with_kind = content | {"kind": Value(kind, document["kind"].line)}
             yield Field(Value(with_kind, document.line, "a mapping"), document.file)
 
 
-def _is_workload(source: Field) -> bool:
-    """A custom resource may be called Job or Deployment, and mean something else."""
-    group = source["apiVersion"].text().rpartition("/")[0]
-    return source["kind"].text() in KINDS and group in (
-        "",
-        "apps",
-        "batch",
-        "extensions",
-        "apps.kruise.io",
-    )
+def _identity(file: str) -> str:
+    """The same for every name of one file or pipe."""
+    return os.path.realpath("/dev/stdin" if file == "-" else file)

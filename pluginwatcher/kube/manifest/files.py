@@ -240,23 +240,26 @@ class _Builder:
         self.documents += documents
 
     def _mapping(self, children: list[Value]) -> dict[str, Value]:
-        own: dict[str, Value] = {}
-        merged: dict[str, Value] = {}
+        """As in kubectl, the later key wins, even if a merge brings it. YAML's own rule differs."""
+        entries: dict[str, Value] = {}
+        own_keys: set[str] = set()
         for key, value in zip(children[::2], children[1::2], strict=True):
             if isinstance(key.content, dict):  # which is how YAML reads {{ .Values.x }}
                 raise unrendered(self._file, key.line, f"{{{{ {' '.join(key.content)} }}}}")
             if not isinstance(key.content, str):
                 raise self._malformed(key, f"a key should be a string, not {key.type}")
             if key.content == "<<" and key.is_plain:
-                for other in value.content if isinstance(value.content, list) else [value]:
+                # Within one merge of several mappings, the earlier mapping wins.
+                for other in value.content[::-1] if isinstance(value.content, list) else [value]:
                     if not isinstance(other.content, dict):
                         raise self._malformed(key, f"<< should merge a mapping, not {other.type}")
-                    merged = other.content | merged
-            elif key.content == "apiVersion" and "apiVersion" in own and "metadata" in own:
+                    entries |= other.content
+            elif key.content == "apiVersion" and {"apiVersion", "metadata"} <= own_keys:
                 raise self._malformed(key, "a second object starts here: put a line --- before it")
             else:
-                own[key.content] = value
-        return merged | own if merged else own
+                entries[key.content] = value
+                own_keys.add(key.content)
+        return entries
 
     def _malformed(self, at: Value, problem: str) -> SetupError:
         return _Malformed(f"{self._file}:{at.line}: {problem}")

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from pluginwatcher.kube.manifest.fields import Field
@@ -19,15 +20,18 @@ MAX_CONTAINERS = 100
 MAX_MOUNTS = 500
 """In one pod. The rules compare each with each."""
 
-KINDS = {
-    "DaemonSet",
-    "Deployment",
-    "StatefulSet",
-    "ReplicaSet",
-    "ReplicationController",
-    "Job",
-    "Pod",
+API_VERSIONS = {
+    "DaemonSet": "apps/v1",
+    "Deployment": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "ReplicaSet": "apps/v1",
+    "ReplicationController": "v1",
+    "Job": "batch/v1",
+    "Pod": "v1",
 }
+"""For each kind of workload."""
+GROUPS = ("", "apps", "batch", "extensions", "apps.kruise.io")
+"""The API groups in which those kinds are workloads."""
 OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 
 # These take in the usual misspellings, so that a pod with one is still found, and told of it.
@@ -38,13 +42,41 @@ _SAYS_PLUGIN = re.compile(r"device-?plugin|kubelet-?plugin|\bdra(net)?\b")
 _HELM_ACTION = re.compile(r"\{\{[^{}]{0,200}(\.(Values|Release|Chart)\.|(include|template) \")")
 
 
+def is_workload(source: Field) -> bool:
+    """One with a misspelt kind or group counts too, so that it is judged, and told of that."""
+    kind, group = source["kind"].text(), _group(source)
+    if kind in API_VERSIONS and group in GROUPS:
+        return True
+    # A custom resource may be called Job and mean something else, but its group has a dot.
+    # A chart's values may say "kind: daemonset", but they have no apiVersion and metadata.
+    is_built_in = source["apiVersion"] and source["metadata"] and "." not in group
+    return bool(is_built_in and _nearest_kind(kind))
+
+
+def _group(source: Field) -> str:
+    return source["apiVersion"].text().rpartition("/")[0]
+
+
+@lru_cache(maxsize=1024)
+def _nearest_kind(written: str) -> str:
+    """The kind of workload that is meant, or "". No other built-in kind is this close to one."""
+    kinds = {kind.lower(): kind for kind in API_VERSIONS}
+    close = get_close_matches(written.lower(), kinds, n=1, cutoff=0.8)
+    return kinds[close[0]] if close and not written.endswith("List") else ""
+
+
 @dataclass(frozen=True)
 class Workload:
     source: Field
 
     @cached_property
     def kind(self) -> str:
-        return self.source["kind"].text()
+        """The one that is meant, if it is misspelt."""
+        return _nearest_kind(self.source["kind"].text())
+
+    @property
+    def group(self) -> str:
+        return _group(self.source)
 
     @property
     def name(self) -> str:
