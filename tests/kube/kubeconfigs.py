@@ -93,6 +93,9 @@ FILE = {
     "a closing ---": Case(write=ending("---\n")),
     "a second document": Case(write=ending("---\nusers: []\n"), warned="after the first"),
     "a merge key": Case(write=edited("token: SECRET", "<<: {token: SECRET}")),
+    "a merge after a key": Case(
+        write=edited("token: SECRET", "token: old\n    <<: {token: SECRET}")
+    ),
     "a date as a name": Case(write=edited("here", "2024-01-31")),
     "a key given twice": Case(
         write=edited("token:", "token: old\n    token:"), warned="is given again at line"

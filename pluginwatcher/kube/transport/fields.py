@@ -38,7 +38,11 @@ class _Loader(yaml.CSafeLoader):
                 if lines.get(key.value, line) < line:
                     self._warn(f"the key at line {lines[key.value]} is given again at line {line}")
                 lines[key.value] = line
-        super().flatten_mapping(node)
+        # Each merge is expanded in its place, since in kubectl it overrides the keys before it.
+        entries = [yaml.MappingNode(node.tag, [pair]) for pair in node.value]
+        for entry in entries:
+            super().flatten_mapping(entry)
+        node.value = [pair for entry in entries for pair in entry.value]
 
 
 for _tag in ("timestamp", "value"):
