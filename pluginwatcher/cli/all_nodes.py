@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pluginwatcher.doctor.all_nodes.diagnosis import ClusterDiagnosis, diagnose_cluster
 from pluginwatcher.doctor.all_nodes.table import table_of
-from pluginwatcher.host.report import exit_code, print_diagnosis
+from pluginwatcher.host.report import conclude, print_diagnosis
 from pluginwatcher.host.terminal import console, print_error, print_json, table
 from pluginwatcher.kube.client import Reader, connect
 from pluginwatcher.kube.transport.files import Kubeconfig
@@ -21,6 +21,7 @@ def report(
     output_format: str,
     *,
     strict: bool,
+    claims: bool = False,
 ) -> int:
     """The exit status. A Kubeconfig was found for the user, so we say first where it leads."""
 
@@ -31,7 +32,8 @@ def report(
             server, context = connection.server, connection.context
             if isinstance(kubeconfig, Kubeconfig):
                 print_error(f"Reading {server}, by the context {quote(context)} in {kubeconfig}")
-            return server, context, await diagnose_cluster(Reader(connection), expect)
+            diagnosis = await diagnose_cluster(Reader(connection), expect, claims=claims)
+            return server, context, diagnosis
 
     server, context, diagnosis = asyncio.run(look())
     if output_format == "json":
@@ -46,7 +48,7 @@ def report(
         )
     else:
         _show(f"Cluster {server}" + (f", context {context}" if context else ""), diagnosis)
-    return exit_code(diagnosis.findings, strict=strict)
+    return conclude(diagnosis.findings, diagnosis.not_judged, strict=strict)
 
 
 def _show(title: str, diagnosis: ClusterDiagnosis) -> None:

@@ -64,7 +64,7 @@ def doctor(output_format: str, all_nodes: bool, strict: bool, **given: Any) -> N
     options.prepare_process()
     options.uses_api(given["kubeconfig"], given["in_cluster"])
     from pluginwatcher.doctor.diagnosis import diagnose, open_target
-    from pluginwatcher.host.report import exit_code
+    from pluginwatcher.host.report import conclude
     from pluginwatcher.host.terminal import print_error, print_json
 
     async def look() -> "Diagnosis":
@@ -78,7 +78,7 @@ def doctor(output_format: str, all_nodes: bool, strict: bool, **given: Any) -> N
         print_json(diagnosis.to_json())
     else:
         _show(diagnosis)
-    raise SystemExit(exit_code(diagnosis.findings, strict=strict))
+    raise SystemExit(conclude(diagnosis.findings, diagnosis.not_judged, strict=strict))
 
 
 @click.command()
@@ -130,7 +130,9 @@ def _all_nodes(output_format: str, strict: bool, given: dict[str, Any]) -> int:
         )
     with node_extra("--all-nodes"):
         from pluginwatcher.cli.all_nodes import report
-    return report(given["kubeconfig"], given["expect"], output_format, strict=strict)
+    return report(
+        given["kubeconfig"], given["expect"], output_format, strict=strict, claims=given["claims"]
+    )
 
 
 def _show(diagnosis: "Diagnosis") -> None:

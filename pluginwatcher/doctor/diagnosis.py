@@ -17,6 +17,7 @@ from pluginwatcher.doctor.drivers import Drivers
 from pluginwatcher.doctor.kubelet import Kubelet, find_kubelet, find_root, kubelet_findings
 from pluginwatcher.doctor.listeners import inotify_findings, lost_listeners, registrar_findings
 from pluginwatcher.doctor.logs import Logs
+from pluginwatcher.doctor.not_judged import undecided_names, unread_objects, unreadable_files
 from pluginwatcher.doctor.owners import pod_findings, with_owners
 from pluginwatcher.doctor.registration import api_findings, endpoint_findings
 from pluginwatcher.doctor.registry import read_registry, socket_findings
@@ -59,6 +60,8 @@ class Diagnosis:
     cluster: Cluster
     unjudged: frozenset[str]
     """The rules whose findings this look may have missed."""
+    not_judged: tuple[str, ...]
+    """What was asked for and could not be judged, each with the way to supply it."""
 
     @property
     def plugins(self) -> list[dict[str, Any]]:
@@ -138,7 +141,7 @@ async def diagnose(
         dra = {each.name for each in chains if each.name and each.type == DRA and each.is_live}
         await read_shared_pools(target.api, cluster, dra - cluster.dra_drivers)
 
-    def judge() -> list[Finding]:
+    def judge() -> tuple[list[Finding], list[str]]:
         found = [*kubelet_findings(kubelet, cluster), *findings, *socket_findings(registry)]
         found += registrar_findings(lost, registry)
         found += endpoint_findings(chains, lost, cluster)
@@ -146,22 +149,30 @@ async def diagnose(
         found += list(pod_findings(cluster, kubelet, found))
         found += [*drift(cluster), *api_findings(chains, registry, kubelet, cluster, table)]
         found = Logs(kubelet, cluster, chains).explained(found)
-        found += list(expectations(target.expect, chains, registry, cluster, found))
+        expected = list(expectations(target.expect, chains, registry, cluster, found))
+        found += expected
         found += inotify_findings() if thorough else ()
         if proc.is_partial():
             message = "we cannot see every process, so lost sockets and inotify use may go unseen"
             advice = "run as root, in the host's PID namespace"
             found.append(finding("unknown", "/proc", f"{message}: {advice}"))
-        return [*found, *cluster.gaps, *node_deprecations(cluster), *storage]
+        lacking = [*unreadable_files(registry, chains), *undecided_names(expected)]
+        if target.api:
+            lacking += unread_objects(cluster, chains)
+        elif target.claims:
+            lacking.append("--claims (give --kubeconfig or --in-cluster)")
+        return [*found, *cluster.gaps, *node_deprecations(cluster), *storage], lacking
 
+    found, not_judged = await asyncio.to_thread(judge)
     return Diagnosis(
         printable(str(target.layout.root)),
         target.node_name,
-        by_severity(await asyncio.to_thread(judge)),
+        by_severity(found),
         chains,
         kubelet,
         cluster,
         unjudged=frozenset(cluster.unjudged | (set() if thorough else THOROUGH_RULES)),
+        not_judged=tuple(not_judged),
     )
 
 

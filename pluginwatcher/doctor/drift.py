@@ -58,13 +58,16 @@ def expectations(
             if resources(cluster).get(name, ("0", "0"))[1] == "0":
                 yield finding("expected-missing", name, "the Node has none of it allocatable")
         elif registry.has(name) or any(each.name == name and each.may_be_live for each in chains):
-            continue
+            if doubt := _doubt(name, chains, cluster):
+                yield finding("unknown", name, doubt)
         elif is_resource_name(name):
             yield finding(
                 "unknown", name, "a device resource shows only in the Node: give API access"
             )
         elif any(gap.rule == "unknown" for gap in registry.gaps):
-            yield finding("unknown", name, "its socket may be in a directory that we may not list")
+            yield finding(
+                "unknown", name, "its socket may be in a directory that only root may list"
+            )
         elif any(each.type == DRA and not each.name and each.may_be_live for each in chains):
             yield finding("unknown", name, "a socket with a hashed name may be its: use --get-info")
         elif name in cluster.published and any(each.may_be_any_registrar for each in chains):
@@ -77,6 +80,17 @@ def expectations(
             yield finding(
                 "expected-missing", name, f"no socket in the registry bears its name{hint}"
             )
+
+
+def _doubt(name: str, chains: list[Chain], cluster: Cluster) -> str:
+    """Why a socket that bears the name does not show that the plugin is there."""
+    own = [each for each in chains if each.name == name and each.may_be_live]
+    if own and not any(each.is_live for each in own):
+        return "we cannot connect to its socket: run as root"
+    is_unlisted = cluster.csinode is not None and name not in cluster.published
+    if own and is_unlisted and not any(each.type for each in own):
+        return "it is not in the CSINode, and its type is unknown: use --get-info"
+    return ""
 
 
 def _concerns(found: Finding, name: str, chains: list[Chain]) -> bool:

@@ -65,5 +65,6 @@ def _check(plugin: Plugin, kubelet: Kubelet, release: Release) -> None:
         raise Refusal(f"the type is {quote(plugin.type)}", rule="unknown-plugin-type")
     if plugin.endpoint:
         path = endpoint_path(plugin.endpoint)
-        if (reach := knock(kubelet.locate(path)).reach) != "listening":
+        # A permission that we lack is no fault of the plugin's.
+        if (reach := knock(kubelet.locate(path)).reach) not in ("listening", "denied"):
             raise unreachable(path, reach, "endpoint-dead")

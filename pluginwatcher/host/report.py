@@ -1,8 +1,9 @@
 """Findings as text and as an exit status, for `check`, `lint` and `doctor` alike."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
-from pluginwatcher.host.terminal import STYLES, Span, print_spans
+from pluginwatcher.host.terminal import STYLES, Span, print_error, print_spans
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Finding, pointer
 from pluginwatcher.model.text import plural
@@ -52,3 +53,12 @@ def print_diagnosis(findings: Sequence[Finding]) -> None:
         print_spans([("\n", ""), *describe(finding)])
     unknowns = sum(finding.rule == "unknown" for finding in findings)
     print_spans([(f"\n{tally(findings)}, {unknowns} unknown.", "bold")])
+
+
+def conclude(findings: Sequence[Finding], not_judged: Sequence[str], *, strict: bool) -> int:
+    """Say what `doctor` could not judge, and return its exit status. A proven error is still 1."""
+    if not not_judged:
+        return exit_code(findings, strict=strict)
+    sys.stdout.flush()
+    print_error(f"Not judged: {'; '.join(not_judged)}")
+    return exit_code(findings) or 2

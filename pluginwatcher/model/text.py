@@ -1,6 +1,6 @@
 """Makes a plugin's text safe to show: one line, valid UTF-8, no control codes, bounded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 
@@ -22,3 +22,9 @@ def quote_all(texts: Iterable[str]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def some_of(names: Sequence[str], most: int = 5, total: int = 0) -> str:
+    """`total` is for a caller that has kept only the first names."""
+    rest = (total or len(names)) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -225,7 +225,8 @@ class PluginRules:
         types: list[Type] = [type_ for type_, names in self._held.items() if name in names]
         types = types or (["device"] if "/" in name else ["CSI", "DRA"])
         if unread := [_RECORDED_IN[t] for t in types if _RECORDED_IN[t] in self._inventory.unread]:
-            yield Problem(finding("unknown", name, f"it may be in the {unread[0]}", "warning"))
+            message = f"it may be in the {' or the '.join(unread)}: grant the right to list them"
+            yield Problem(finding("unknown", name, message, "warning"))
             return
         having = frozenset().union(*(self._held[type_].get(name, ()) for type_ in types))
         daemonsets = [
@@ -236,14 +237,17 @@ class PluginRules:
         is_for_windows = any(plugin.is_windows for _, plugin in daemonsets) or any(
             self._inventory.nodes[each].is_windows for each in having & self._inventory.nodes.keys()
         )
-        if not self._ready_nodes and "Nodes" not in self._inventory.unread:
+        nodes = [each for each in self._ready_nodes if is_for_windows or not each.is_windows]
+        if self._ready_nodes and not nodes:
+            message = "every ready node runs Windows: wait for a Linux node"
+            yield Problem(finding("unknown", name, message, "warning"))
+        is_known = self._inventory.nodes and "Nodes" not in self._inventory.unread
+        if is_known and not self._ready_nodes:
             yield Problem(
                 finding("expected-missing", name, "the cluster has no node that is ready")
             )
-        for node in self._ready_nodes:
+        for node in nodes:
             if node.name in having or (name, node.name) in self._explained:
-                continue
-            if node.is_windows and not is_for_windows:
                 continue
             if types == ["CSI"] and node.name not in self._inventory.csinodes:
                 continue

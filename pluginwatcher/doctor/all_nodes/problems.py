@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from pluginwatcher.kube.client import ApiError, Reader
 from pluginwatcher.kube.kinds import EVENTS
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
-from pluginwatcher.model.text import printable, quote
+from pluginwatcher.model.text import printable, quote, some_of
 
 MAX_LOGS = 20
 """The pods whose logs are read for one finding."""
@@ -41,12 +41,6 @@ class Problem:
 
 
 Problems = Iterator[Problem]
-
-
-def some_of(names: Sequence[str], most: int = 5, total: int = 0) -> str:
-    """`total` is for a caller that has kept only the first names."""
-    rest = (total or len(names)) - most
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def on_nodes(found: Finding, nodes: Iterable[str]) -> NodesFinding:

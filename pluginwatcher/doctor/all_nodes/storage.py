@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
 from pluginwatcher.doctor.all_nodes.placement import Placement, is_control_plane
-from pluginwatcher.doctor.all_nodes.problems import NodesFinding, on_nodes, some_of
+from pluginwatcher.doctor.all_nodes.problems import NodesFinding, on_nodes
 from pluginwatcher.doctor.claims import judge_claim
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.kube.kinds import CLAIMS, VOLUMES
 from pluginwatcher.kube.objects import MIGRATED_PLUGINS, at
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.text import some_of
 
 _NAMED = 5
 

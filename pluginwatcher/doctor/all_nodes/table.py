@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
 from pluginwatcher.doctor.all_nodes.nodes import State
 from pluginwatcher.doctor.all_nodes.plugins import Type
-from pluginwatcher.doctor.all_nodes.problems import some_of
-from pluginwatcher.model.text import plural, printable
+from pluginwatcher.model.text import plural, printable, some_of
 
 MAX_ROWS = 30
 MAX_COLUMNS = 6

@@ -15,7 +15,11 @@ DISK = "disk.example.com"
 
 def test_exit_statuses(plant, cluster):
     status, report = cli_json("doctor", "--all-nodes", "--kubeconfig", cluster.kubeconfig("nobody"))
-    assert (status, {each["rule"] for each in report["findings"]}) == (0, {"unknown"})
+    assert (status, {each["rule"] for each in report["findings"]}) == (2, {"unknown"})
+    plant.node("a", DISK)
+    nobody = cluster.kubeconfig("nobody")
+    done = cli("doctor", "--all-nodes", "--expect", DISK, "--kubeconfig", nobody)
+    assert done.returncode == 2 and done.stderr.startswith("Not judged: Nodes")
     done = cli("doctor", "--all-nodes", "--kubeconfig", cluster.kubeconfig("stranger"))
     assert (done.returncode, done.stdout) == (2, "") and "401" in done.stderr
 

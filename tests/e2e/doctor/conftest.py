@@ -19,7 +19,7 @@ def doctor(node, cluster):
 
     def run(*words, user="admin"):
         code, report = cli_json("doctor", "--kubeconfig", cluster.kubeconfig(user), *words)
-        assert code == bool(rules_in(report, "error"))
+        assert code == (2 if user == "nobody" else bool(rules_in(report, "error")))
         assert (report["root_dir"], report["node_name"]) == (str(node.root), node.name)
         return report
 

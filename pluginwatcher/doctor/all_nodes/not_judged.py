@@ -1,0 +1,33 @@
+"""What `doctor --all-nodes` was asked to judge, and could not. It keeps the exit status from 0.
+
+Each entry names the thing, and says in brackets how to supply it. Logs and events only add causes,
+and a pod that is starting will soon be judged, so those are left to the `unknown` findings.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from pluginwatcher.doctor.all_nodes.inventory import Inventory
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
+
+
+def not_judged(
+    inventory: Inventory, findings: Sequence[Finding], expect: Sequence[str], *, claims: bool
+) -> Iterator[str]:
+    needed = {"Nodes"}
+    if claims:
+        needed |= {"PersistentVolumeClaims", "PersistentVolumes"}
+    if not expect:
+        # With no names given, the workloads say what each node should have.
+        needed |= {"DaemonSets", "Pods", "CSINodes"}
+        if any(pod.plugin.type == "DRA" for pod in inventory.pods):
+            needed.add("ResourceSlices")
+    if unread := sorted(needed & inventory.unread):
+        yield f"{', '.join(unread)} (grant the right to list them in the whole cluster)"
+    has_ready_node = any(node.state == "ready" for node in inventory.nodes.values())
+    if not (has_ready_node or "Nodes" in inventory.unread):
+        yield "any plugin (no node is ready: check the context, or wait for a node)"
+    names = set(map(printable, expect))
+    for each in findings:
+        if each.rule == "unknown" and each.subject in names:
+            yield f"--expect {each.subject} ({each.message})"
