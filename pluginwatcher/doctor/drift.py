@@ -71,7 +71,8 @@ def expectations(
         elif any(each.type == DRA and not each.name and each.may_be_live for each in chains):
             yield finding("unknown", name, "a socket with a hashed name may be its: use --get-info")
         elif name in cluster.published and any(each.may_be_any_registrar for each in chains):
-            yield finding("unknown", name, "a socket with no name may be its: use --get-info")
+            if not _has_registrar_for_each(chains, cluster):
+                yield finding("unknown", name, "a socket with no name may be its: use --get-info")
         elif cause := next((each for each in others if _concerns(each, name, chains)), None):
             message = f"it has no working socket: see {cause.rule} for {cause.subject}"
             yield replace(finding("expected-missing", name, message), fix=cause.fix)
@@ -91,6 +92,12 @@ def _doubt(name: str, chains: list[Chain], cluster: Cluster) -> str:
     if own and is_unlisted and not any(each.type for each in own):
         return "it is not in the CSINode, and its type is unknown: use --get-info"
     return ""
+
+
+def _has_registrar_for_each(chains: list[Chain], cluster: Cluster) -> bool:
+    """Whether the live sockets with no name are enough for the CSINode's drivers that lack one."""
+    lacking = set(cluster.published) - {each.name for each in chains if each.may_be_live}
+    return sum(each.is_live and each.may_be_any_registrar for each in chains) >= len(lacking)
 
 
 def _concerns(found: Finding, name: str, chains: list[Chain]) -> bool:

@@ -14,10 +14,7 @@ from tests.support import PLUGINWATCHER, cli
 
 DISK = "disk.example.com"
 NODE = {"metadata": {"name": "n", "uid": "1", "annotations": {ATTACH: "true"}}}
-CSINODE = {
-    "metadata": {"name": "n", "ownerReferences": [{"uid": "1"}]},
-    "spec": {"drivers": [{"name": DISK, "nodeID": "n"}]},
-}
+CSINODE = {"metadata": {"name": "n", "ownerReferences": [{"uid": "1"}]}}
 SICK = NODE | {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
 WINDOWS = {"metadata": NODE["metadata"] | {"labels": {"kubernetes.io/os": "windows"}}}
 EVERYTHING = "/"
@@ -28,12 +25,14 @@ def cluster(stack, tmp_path):
     """Gives the flag for a server with one sound node, which forbids the paths with these words."""
     server = stack.enter_context(ApiServer())
 
-    def serve(forbidden="", nodes=(NODE,)):
+    def serve(forbidden="", nodes=(NODE,), drivers=(DISK,)):
+        entries = [{"name": name, "nodeID": "n"} for name in drivers]
+        csinode = CSINODE | {"spec": {"drivers": entries}}
         bodies = {
             "nodes": {"metadata": {}, "items": nodes},
-            "csinodes": {"metadata": {}, "items": [CSINODE]},
+            "csinodes": {"metadata": {}, "items": [csinode]},
             "nodes/n": NODE,
-            "csinodes/n": CSINODE,
+            "csinodes/n": csinode,
             f"csidrivers/{DISK}": {"spec": {}},
             "resource.k8s.io": {"versions": [{"version": "v1"}]},
             "resource.k8s.io/v1": {"resources": [{"name": "resourceslices"}]},
@@ -155,6 +154,14 @@ def test_a_server_that_cannot_be_reached(doctor, tmp_path):
 def test_an_expected_socket_that_nothing_shows_to_be_registered(doctor, cluster, fake):
     fake("dra", name="gpu.io", shared=True)
     assert_outcome(doctor(cluster(), "--expect=gpu.io"), 2, "use --get-info")
+
+
+def test_listed_drivers_whose_sockets_have_no_names(doctor, cluster, fake):
+    words = [cluster(drivers=[DISK, "one.io", "two.io"]), "--expect=one.io"]
+    fake("csi", name="two.io", file="2.sock", shared=True)
+    assert_outcome(doctor(*words), 2, "--expect one.io")
+    fake("csi", name="one.io", file="1.sock", shared=True)
+    assert_outcome(doctor(*words), 0, "")
 
 
 @pytest.mark.parametrize(
