@@ -40,7 +40,7 @@ class Cluster:
     csidrivers: dict[str, Object | None] = field(default_factory=dict)
     dra_drivers: set[str] | None = None
     gaps: list[Finding] = field(default_factory=list)
-    unjudged: set[str] = field(default_factory=set)
+    unjudged_rules: set[str] = field(default_factory=set)
     """The rules whose findings may be missing, because of the gaps."""
     pods: list[Object] | None = None
     """The plugins' pods on this node."""
@@ -67,7 +67,7 @@ class Cluster:
             return await reading
         except ApiError as error:
             self.gaps.append(finding("unknown", what, f"cannot read it: {error}", severity))
-            self.unjudged.update(rules)
+            self.unjudged_rules.update(rules)
             return None
 
 

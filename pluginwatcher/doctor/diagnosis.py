@@ -58,7 +58,7 @@ class Diagnosis:
     chains: list[Chain]
     kubelet: Kubelet
     cluster: Cluster
-    unjudged: frozenset[str]
+    unjudged_rules: frozenset[str]
     """The rules whose findings this look may have missed."""
     not_judged: tuple[str, ...]
     """What was asked for and could not be judged, each with the way to supply it."""
@@ -171,7 +171,7 @@ async def diagnose(
         chains,
         kubelet,
         cluster,
-        unjudged=frozenset(cluster.unjudged | (set() if thorough else THOROUGH_RULES)),
+        unjudged_rules=frozenset(cluster.unjudged_rules | (set() if thorough else THOROUGH_RULES)),
         not_judged=tuple(not_judged),
     )
 
@@ -190,5 +190,5 @@ async def _read_api(
 
         return cluster, await storage_findings(target.api, cluster)
     if target.claims:
-        cluster.unjudged.add("beta-provisioner-annotation")
+        cluster.unjudged_rules.add("beta-provisioner-annotation")
     return cluster, []

@@ -111,7 +111,7 @@ class Monitor:
             latest = await diagnose(self._target, thorough=thorough, recent=recent)
             recent = latest.cluster
             self._latest = replace(latest, findings=(*latest.findings, *self._watch_files(stack)))
-            if thorough and self._latest.unjudged & THOROUGH_RULES:
+            if thorough and self._latest.unjudged_rules & THOROUGH_RULES:
                 next_thorough = started + timings.MONITOR_THOROUGH_RETRY
             elif thorough:
                 next_thorough = started + timings.MONITOR_THOROUGH
@@ -126,7 +126,9 @@ class Monitor:
     def _update(self, diagnosis: Diagnosis, now: float) -> None:
         """Report what has lasted for the grace period, and what has gone."""
         current = {
-            key: each for key, each in self._reported.items() if each.rule in diagnosis.unjudged
+            key: each
+            for key, each in self._reported.items()
+            if each.rule in diagnosis.unjudged_rules
         }
         current |= {(each.rule, each.subject): each for each in diagnosis.findings}
         self._first_seen = {key: self._first_seen.get(key, now) for key in current}
