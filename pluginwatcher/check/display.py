@@ -1,5 +1,6 @@
 """A check's report for a person to read."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -28,6 +29,11 @@ _FORETOLD_BY = {
     "command-exited": ("sidecar-flags-invalid", "socket-read-only", "port-conflict"),
 }
 """The mistakes that lint knows by another rule than a run does."""
+
+
+class _OneLineDumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
 
 
 def show(report: Report, plan: Plan, out: Console) -> None:
@@ -118,8 +124,9 @@ def _grants(allocation: Allocation) -> list[str]:
 
 
 def _as_yaml(value: Object) -> list[str]:
-    text = yaml.safe_dump(value, sort_keys=False, width=1000) if value else ""
-    return [printable(line) for line in text.splitlines()]
+    """Each value stays on the line of its key, so that no text of a plugin starts a line."""
+    text = yaml.dump(value, Dumper=_OneLineDumper, sort_keys=False, width=math.inf)
+    return [printable(line) for line in text.splitlines()] if value else []
 
 
 def _section(out: Console, title: str, lines: list[str]) -> None:

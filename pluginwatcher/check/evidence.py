@@ -16,8 +16,9 @@ _OF_SILENCE = (
     *("lost-after-restart", "needs-kubelet-first"),
 )
 _LINES, _LINE_LENGTH, _CALLS = 3, 250, 5
-_GO_FATAL = ("panic: ", "fatal error: ")
-_FRAME = re.compile(r"\s+at \S")
+_CONTAINER = r"(\[.*?\] )?"
+_GO_FATAL = re.compile(rf"{_CONTAINER}(panic|fatal error): ")
+_FRAME_OR_BLANK = re.compile(rf"{_CONTAINER}(\s+at \S|\s*$)")
 _GO_PANIC_STATUS = 2
 _FATAL_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 139: "SIGSEGV"}
 
@@ -123,6 +124,6 @@ def _told(run: Run, ended: Exit) -> str:
 
 def _telling_lines(output: list[str]) -> str:
     """Go, Node.js and Java print the cause first, and then a stack."""
-    lines = [line.strip() for line in output if line.strip() and not _FRAME.match(line)]
-    chosen = [line for line in lines if line.startswith(_GO_FATAL)][-1:] or lines[-_LINES:]
+    lines = [line.strip() for line in output if not _FRAME_OR_BLANK.match(line)]
+    chosen = [line for line in lines if _GO_FATAL.match(line)][-1:] or lines[-_LINES:]
     return " | ".join(printable(line, _LINE_LENGTH) for line in chosen)

@@ -8,6 +8,7 @@ import click
 
 from pluginwatcher.cli.failures import exit_2_on_errors
 from pluginwatcher.host.streams import safe_streams
+from pluginwatcher.model.redaction import redacting
 
 _MODULES = {
     "check": "check",
@@ -31,7 +32,7 @@ class _Subcommands(UserDict[str, Any]):
 
 class _Group(click.Group):
     def main(self, *args: Any, **settings: Any) -> Any:
-        with safe_streams(), exit_2_on_errors():
+        with safe_streams(), redacting(), exit_2_on_errors():
             return super().main(*args, **settings)
 
     def invoke(self, ctx: click.Context) -> Any:

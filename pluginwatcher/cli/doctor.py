@@ -138,6 +138,7 @@ def _all_nodes(output_format: str, strict: bool, given: dict[str, Any]) -> int:
 def _show(diagnosis: "Diagnosis") -> None:
     from pluginwatcher.host.report import print_diagnosis
     from pluginwatcher.host.terminal import console, table
+    from pluginwatcher.model.text import at_line_start
 
     out = console()
     out.print(f"Node {diagnosis.node_name}, kubelet root {diagnosis.root_dir}", style="bold")
@@ -156,7 +157,8 @@ def _show(diagnosis: "Diagnosis") -> None:
     columns = ["NAME", "TYPE", "CONNECT", "IN CSINODE", "BREAKS AT", "SOCKET"]
     out.print(table(columns, rows) if rows else "No plugin was seen.")
     for plugin in plugins:
-        out.print(f"\n{plugin['name'] or plugin['socket'] or plugin['pod']}", style="bold")
+        title = plugin["name"] or plugin["socket"] or plugin["pod"]
+        out.print(f"\n{at_line_start(str(title))}", style="bold")
         for link in plugin["chain"]:
             rules = f" ({', '.join(link['rules'])})" if link["rules"] else ""
             line = f"  {link['link']:10}{link['state']:9}{link['detail']}{rules}"

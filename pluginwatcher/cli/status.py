@@ -12,7 +12,7 @@ from pluginwatcher.host.terminal import console, print_error, print_json, table
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import pointer
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import at_line_start, printable
 
 
 @click.command()
@@ -98,7 +98,7 @@ def _show(report: Status, root: Path) -> None:
     )
     for plugin in plugins:
         if plugin["error"]:
-            out.print(f"\n{plugin['name'] or plugin['socket']}: {plugin['error']}")
+            out.print(f"\n{at_line_start(plugin['name'] or plugin['socket'])}: {plugin['error']}")
             out.print(f"  fix: {plugin['fix']}\n  more: {pointer(plugin['rule'])}")
     for problem in report["problems"]:
         out.print(f"\n{problem['rule']}: {problem['message']}\n  fix: {problem['fix']}")

@@ -17,7 +17,7 @@ from xml.parsers import expat
 from pluginwatcher.host.report import by_severity
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import Finding, pointer
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import escaped
 
 _HEAD_BYTES = 64 * 1024
 """How much of a file is read to find its root element."""
@@ -77,9 +77,12 @@ def _add_case(suite: ElementTree.Element, case: Case) -> None:
 def _add(
     parent: ElementTree.Element, tag: str, lines: Sequence[str] = (), /, **attributes: str
 ) -> ElementTree.Element:
-    """XML cannot hold most control codes at all, not even as references."""
-    element = ElementTree.SubElement(parent, tag, {k: printable(v) for k, v in attributes.items()})
-    element.text = "\n".join(printable(line, 5000) for line in lines)
+    """XML cannot hold most control codes at all, not even as references.
+
+    The findings and the output are masked already, and the ids of checks must stay as they are.
+    """
+    element = ElementTree.SubElement(parent, tag, {k: escaped(v) for k, v in attributes.items()})
+    element.text = "\n".join(escaped(line, 5000) for line in lines)
     return element
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pluginwatcher.host.terminal import STYLES, Span, print_error, print_spans
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Finding, pointer
-from pluginwatcher.model.text import plural
+from pluginwatcher.model.text import at_line_start, plural
 
 _ORDER = ("error", "warning", "info")
 
@@ -36,7 +36,7 @@ def describe(finding: Finding) -> list[Span]:
         "more": pointer(finding.rule),
     }
     spans = [
-        (f"{located.file}:{located.line}: " if located else "", ""),
+        (f"{at_line_start(located.file)}:{located.line}: " if located else "", ""),
         (finding.severity, STYLES[finding.severity]),
         (f" {finding.rule}", "bold"),
         (f"  {finding.subject}", ""),

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import at_line_start, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -63,6 +63,7 @@ def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> "Text":
     from rich.cells import cell_len
     from rich.text import Text
 
+    rows = [[at_line_start(first), *others] for first, *others in rows]
     widths = [min(max(map(cell_len, cells)), 64) for cells in zip(columns, *rows, strict=True)]
     lines = []
     for row in (columns, *rows):

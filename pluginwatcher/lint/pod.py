@@ -15,7 +15,7 @@ from pluginwatcher.model.plugin_pod import may_be_plugin, paths_named_by, place_
 from pluginwatcher.model.podspec import Container, Placement, PodSpec, VolumeMount
 from pluginwatcher.model.rules import Severity, finding
 from pluginwatcher.model.sidecars import REGISTRAR, Sidecar, is_upstream, recognise
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import escaped, printable
 
 PLACEMENT = Placement(
     service_env={"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "443"}
@@ -203,7 +203,7 @@ class Pod:
         found = finding(rule, str(self.workload), message, severity)
         return ManifestFinding(
             **asdict(replace(found, fix=printable(fix) or found.fix)),
-            file=printable(at.file),
+            file=escaped(at.file),
             line=at.line,
             workloads=tuple(dict.fromkeys(printable(each.workload.key) for each in (self, *also))),
             chain=tuple(map(printable, chain)),

@@ -23,7 +23,7 @@ from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.plugin import DEVICE, Plugin
 from pluginwatcher.model.rules import finding, finding_for
-from pluginwatcher.model.text import quote
+from pluginwatcher.model.text import printable, quote
 from pluginwatcher.model.validation import check_device_plugin, check_dialable, check_size
 from pluginwatcher.rpc.messages.deviceplugin import RegisterRequest
 from pluginwatcher.rpc.serving import serve
@@ -112,7 +112,8 @@ class KubeletSocketRoute:
         try:
             request = RegisterRequest.FromString(data)
         except (DecodeError, UnicodeDecodeError):
-            message = f"Register was sent no valid RegisterRequest: {data[:60]!r}"
+            shown = printable(repr(data[:5000]), 200)
+            message = f"Register was sent no valid RegisterRequest: {shown}"
             raise Refusal(message, rule="reply-garbled") from None
         name, versions = request.resource_name, (request.version,)
         # As in the kubelet, an absolute endpoint lands below the directory too.

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pluginwatcher.model.redaction import redacted
+
 
 class Refusal(Exception):
     """Raised by a handler to refuse a plugin, which is then told the message."""
@@ -30,6 +32,9 @@ class Shortage(Refusal):
 
 class SetupError(Exception):
     """pluginwatcher cannot do its job here. The message says why; commands exit with 2."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
 
 
 def require_linux() -> None:

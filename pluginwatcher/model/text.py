@@ -1,14 +1,37 @@
-"""Makes a plugin's text safe to show: one line, valid UTF-8, no control codes, bounded."""
+"""Makes a plugin's or a manifest's text safe to show.
 
+The result is one line of valid UTF-8 and of bounded length. It has no control code, no secret, and
+nothing that a CI runner would obey.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from pluginwatcher.model.redaction import redacted
+
+_CI_COMMAND = re.compile(r"#(?=#[a-z]*\[)")
+"""GitHub obeys ##[error], Azure ##vso[...] and TeamCity ##teamcity[...], anywhere in a line."""
+
 
 def printable(text: str, limit: int = 1500) -> str:
-    shown = text[:limit]
+    return escaped(redacted(text, limit), limit)
+
+
+def escaped(text: str, limit: int = 1500) -> str:
+    """Like `printable`, for text that cannot hold a secret, such as the name of an input file."""
+    shown = _CI_COMMAND.sub(lambda _: r"\x23", text[:limit])
     if not shown.isprintable():
         shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
     return shown if len(text) <= limit and len(shown) <= limit else shown[: limit - 3] + "..."
+
+
+def at_line_start(name: str) -> str:
+    """A printable name or path, in quotes unless it is plain.
+
+    A CI runner obeys a line that starts with ::error::, and a reader trusts one that looks ours.
+    """
+    return name if re.fullmatch(r"[-?]|<stdin>|[\w./][\w./@+=,~-]*", name) else f'"{name}"'
 
 
 def quote(text: str) -> str:

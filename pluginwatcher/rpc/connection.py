@@ -21,7 +21,7 @@ from pluginwatcher.host.sockets import Pin, is_short_of_descriptors, knock_at
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.events import Call
-from pluginwatcher.model.text import quote
+from pluginwatcher.model.text import printable, quote
 from pluginwatcher.rpc.messages import csi, deviceplugin, registration
 
 R = TypeVar("R", bound=Message)
@@ -100,7 +100,7 @@ def parse(method: Method[R], data: bytes) -> R:
     except (DecodeError, UnicodeDecodeError):
         message = (
             f"the reply to {method.name} is not a valid {method.reply.__name__}, "
-            f"or has a string that is not UTF-8: {data[:60]!r}"
+            f"or has a string that is not UTF-8: {printable(repr(data[:5000]), 200)}"
         )
     raise CallError(message, rule="reply-garbled", code="INTERNAL")
 

@@ -116,10 +116,9 @@ class Pod:
         self._runtime.remove()
 
     def last_output(self) -> list[str]:
-        # In a manifest's pod, the first container need not be the plugin.
-        unnamed = [runner for runner in self._main[:1] if not runner.container.image]
+        """Each line starts with its container's name, so that no CI runner takes it for ours."""
         return [
-            line if runner in unnamed else f"[{printable(runner.container.name)}] {line}"
+            f"[{printable(runner.container.name)}] {line}"
             for runner in self._runners
             for line in runner.last_output()
         ]

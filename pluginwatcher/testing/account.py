@@ -1,11 +1,12 @@
 """What a failed wait says about what happened instead."""
 
+import os
 from collections.abc import Iterable
 
 from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model.rules import pointer
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import at_line_start, printable
 from pluginwatcher.sandbox.pod import Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
@@ -16,7 +17,7 @@ def account(sandbox: Sandbox, stand_in: StandIn, processes: Iterable[PluginProce
     causes = [event.finding for event in sandbox.events if event.finding]
     causes += filter(None, [stand_in.problem])
     lines = [
-        f"{cause.subject}: {cause} More: {pointer(cause.rule)}"
+        f"{at_line_start(cause.subject)}: {cause} More: {pointer(cause.rule)}"
         for cause in list(dict.fromkeys(causes))[-5:]
     ]
     states = {each.socket: f"{each.state} {each.name or ''}" for each in kubelet.instances}
@@ -38,10 +39,11 @@ def outputs(processes: Iterable[PluginProcess], pods: Iterable[Pod]) -> list[str
     for process in processes:
         state = "running" if process.returncode is None else f"exited with {process.returncode}"
         lines.append(f"output of {printable(process.args[0])} ({state}):")
-        lines += [f"    {line}" for line in process.last_lines()]
+        program = printable(os.path.basename(process.args[0]))
+        lines += [f"    [{program}] {line}" for line in process.last_lines()]
     for pod in pods:
         lines.append(f"output of the pod {printable(pod.spec.name)}:")
         lines += [f"    {each.reason}: {each.message}" for each in pod.events]
-        lines += [f"    {printable(e.container)} exited with {e.code}" for e in pod.exits[-3:]]
+        lines += [f"    [{printable(e.container)}] exited with {e.code}" for e in pod.exits[-3:]]
         lines += [f"    {line}" for line in pod.last_output()]
     return lines

@@ -11,11 +11,15 @@ from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.sandbox.claims import prepare_pod, unprepare_pod
 from pluginwatcher.sandbox.hostpaths import as_created
+from pluginwatcher.model.redaction import redacted
 from pluginwatcher.sandbox.sandbox import Sandbox
 
 
 class AllocationError(AssertionError):
     """A kubelet would reject the pod, or not start its container."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redacted(message))
 
 
 class Pods:

@@ -62,7 +62,7 @@ class AppliedPod:
 
     @property
     def output(self) -> str:
-        """The last lines of each container."""
+        """The last lines of each container, as a report would show them."""
         return "".join(f"{line}\n" for line in self._pod.last_output())
 
     def stop(self, timeout: float = timings.SIGTERM_GRACE) -> None:

@@ -5,14 +5,21 @@ from typing import Any
 
 from pluginwatcher.check.result import Report
 from pluginwatcher.host.command import Command
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.redaction import redacting
 from pluginwatcher.testing.background import Background
 
 
 def check_plugin(command: Command | None = None, **options: Any) -> Report:
     """Run `pluginwatcher check`. The options are its flags; see make_plan."""
+    __tracebackhide__ = True
     # Imported only here, so that a test that runs no check does not load them all.
     from pluginwatcher.check.entry import make_plan, run_check
 
-    plan = make_plan(command, **options)
-    with closing(Background()) as background:
-        return background.run(run_check(plan))
+    try:
+        with redacting():
+            plan = make_plan(command, **options)
+            with closing(Background()) as background:
+                return background.run(run_check(plan))
+    except SetupError as error:  # pytest would print our frames' arguments, with the Secrets
+        raise error.with_traceback(None) from None

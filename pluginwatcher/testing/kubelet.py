@@ -13,8 +13,10 @@ from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.kube.pod_requests import pod_request
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.events import Event
 from pluginwatcher.model.plugin import Handler
+from pluginwatcher.model.redaction import redacting
 from pluginwatcher.model.release import DEFAULT, DRA_GATE
 from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
@@ -71,6 +73,7 @@ class SyncKubelet:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
+            stack.enter_context(redacting())
             self._background = Background()
             stack.callback(self._background.close)
             self._node = node = self._background.run(self._start())
@@ -139,10 +142,15 @@ class SyncKubelet:
         workload: str | None = None,
     ) -> AppliedPod:
         """Run a manifest's plugin pod, as `check -f` does. It is killed with the kubelet."""
-        spec, root = pod_for(manifest, self._sandbox, workload, exec or {}, images or {}, without)
-        self._background.call(lambda: self._sandbox.isolate("containers", root))
-        self._background.call(lambda: self._records.expect_newcomer(None))
-        return AppliedPod(self._background.run(self._sandbox.run(spec)), self._background)
+        __tracebackhide__ = True
+        sandbox = self._sandbox
+        try:
+            spec, root = pod_for(manifest, sandbox, workload, exec or {}, images or {}, without)
+            self._background.call(lambda: sandbox.isolate("containers", root))
+            self._background.call(lambda: self._records.expect_newcomer(None))
+            return AppliedPod(self._background.run(sandbox.run(spec)), self._background)
+        except SetupError as error:  # pytest would print our frames' arguments, with the Secrets
+            raise error.with_traceback(None) from None
 
     def wait_registered(self, name: str, timeout: float = WAIT) -> Registration:
         __tracebackhide__ = True

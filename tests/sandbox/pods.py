@@ -77,4 +77,7 @@ def skip_ahead(seconds):
 
 
 async def printed(pod, line, count=1):
+    """A line with no container's name in front is one of the first main container's."""
+    first = next(each.name for each in pod.spec.containers if each.role == "main")
+    line = line if line.startswith("[") else f"[{first}] {line}"
     await eventually(pod, lambda: pod.last_output().count(line) >= count)

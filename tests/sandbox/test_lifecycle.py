@@ -87,7 +87,7 @@ async def test_a_failed_init_container_is_retried_before_anything_else_starts(no
     pod = await node.start(isolated(sh(script, empty("/data"), name="i", role="init"), sh(IDLE)))
     await printed(pod, "idle")
     assert [(e.container, e.code, e.cause) for e in pod.exits] == [("i", 4, "init")]
-    assert pod.last_output() == ["[i] not yet", "idle"]
+    assert pod.last_output() == ["[i] not yet", "[main] idle"]
 
 
 async def test_a_hook_runs_in_the_container_and_its_failure_is_only_noted(node):

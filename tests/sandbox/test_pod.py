@@ -60,7 +60,7 @@ async def test_an_exit_is_told_and_the_container_restarted(node, isolation):
         await pod.close()
     ends = {(e.container, e.program, e.code, e.output, e.cause) for e in pod.exits}
     assert ends == {("sidecar 1", "sh", 3, ("bye",), "itself")}
-    assert pod.last_output()[:2] == ["idle", "[sidecar 1] bye"]
+    assert pod.last_output()[:2] == ["[sh] idle", "[sidecar 1] bye"]
 
 
 @every_isolation
@@ -132,7 +132,7 @@ async def test_tcp_ports_are_those_that_any_of_its_processes_listens_on(node, is
     command = ["sh", "-c", '"$@" & wait', "sh", sys.executable, "-c", code]
     pod = await node.start(bare_pod(command, node.layout, isolation=isolation))
     await eventually(pod, pod.last_output)
-    assert pod.tcp_ports() == {int(pod.last_output()[0])}
+    assert pod.tcp_ports() == {int(pod.last_output()[0].split()[-1])}
     await pod.kill()
     assert pod.tcp_ports() == set()
 

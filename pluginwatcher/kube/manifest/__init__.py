@@ -8,8 +8,10 @@ from functools import cached_property
 
 from pluginwatcher.kube.manifest.fields import Field, Value
 from pluginwatcher.kube.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
+from pluginwatcher.kube.manifest.secrets import secret_values
 from pluginwatcher.kube.manifest.workloads import Workload, is_workload
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.redaction import conceal
 from pluginwatcher.model.text import plural, quote, quote_all
 
 
@@ -19,8 +21,13 @@ class Manifests:
 
     @classmethod
     def of(cls, documents: Iterable[Field]) -> "Manifests":
-        """Lists give their items, and documents that are not objects are left out."""
-        return cls(tuple(each for document in documents for each in _objects(document)))
+        """Lists give their items, and documents that are not objects are left out.
+
+        From here on, the values of the Secrets among them are masked in all that we show.
+        """
+        objects = tuple(each for document in documents for each in _objects(document))
+        conceal(secret_values(objects))
+        return cls(objects)
 
     @classmethod
     def read(cls, paths: Iterable[str]) -> "Manifests":

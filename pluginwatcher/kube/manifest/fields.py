@@ -86,6 +86,14 @@ class Field:
     def type(self) -> Type:
         return self.value.type
 
+    @property
+    def is_in_secret(self) -> bool:
+        """Whether it is a Secret, or a field of one."""
+        if self.parent is not None:
+            return self.parent.is_in_secret
+        kind = self.value.content.get("kind") if isinstance(self.value.content, dict) else None
+        return kind is not None and kind.content == "Secret"
+
     def __bool__(self) -> bool:
         return self.value.type != "null"
 
@@ -147,7 +155,7 @@ class Field:
         if found in (wanted, "null"):
             return
         hint = ""
-        if isinstance(self.value.content, str):
+        if isinstance(self.value.content, str) and not self.is_in_secret:
             hint = f" ({quote(self.value.content)})"
         hint += ": put it in quotes" if wanted == "a string" else ""
         raise self.error(f"should be {wanted}, not {found}{hint}")

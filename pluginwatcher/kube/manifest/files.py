@@ -1,7 +1,8 @@
 """Reads files of YAML or JSON, as people save and pipe them, into documents that know their lines.
 
 The work is bounded: nothing recurses, aliases are counted but never copied, and a file past a
-limit is refused as soon as it gets there.
+limit is refused as soon as it gets there. No error quotes the file, since the text may be
+a Secret's.
 """
 
 import json
@@ -15,7 +16,6 @@ import yaml
 
 from pluginwatcher.kube.manifest.fields import Field, Value
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.text import quote
 
 MAX_BYTES = 16 * 2**20
 MAX_DOCUMENTS = 10_000
@@ -30,7 +30,7 @@ _SEPARATOR = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
 _NOTES = re.compile(r"^NOTES:", re.MULTILINE)
 _HELM_SOURCE = re.compile(r"---\s*# Source: (?!.*NOTES\.txt)")
 _OBJECT_KEY = re.compile(r"""\b(apiVersion|kind)["']?:""")
-_TEMPLATE = re.compile(r"[^#]*?(\{[{%].*)")
+_TEMPLATE = re.compile(r"[^#]*?\{[{%]")
 _CAUSES = {
     r"^ *\t+[^\s\"{}\]]": "is indented with a tab; use spaces",
     "\u00a0": "has a no-break space; use a plain one",
@@ -53,9 +53,9 @@ class _Malformed(NoManifest):
     """Perhaps only one of its documents is."""
 
 
-def unrendered(file: str, line: int, text: str) -> SetupError:
+def unrendered(file: str, line: int) -> SetupError:
     return _Malformed(
-        f"{file}:{line}: this is an unrendered template ({quote(text[:60])}). "
+        f"{file}:{line}: this is an unrendered template. "
         "Render it first, as in: helm template CHART | pluginwatcher lint -"
     )
 
@@ -191,8 +191,8 @@ def _yaml_tokens(text: str, file: str, first_line: int) -> Iterator[Token]:
         problem = error.problem
         # A parser notices a mistake a little late. Braces further off are a ConfigMap's own text.
         for at, written in enumerate(text.split("\n"), first_line):
-            if abs(at - line) <= 3 and (template := _TEMPLATE.match(written)):
-                raise unrendered(file, at, template[1]) from None
+            if abs(at - line) <= 3 and _TEMPLATE.match(written):
+                raise unrendered(file, at) from None
             for pattern, cause in _CAUSES.items() if line - 3 <= at <= line else ():
                 problem = f"line {at} {cause}" if re.search(pattern, written) else problem
         raise _Malformed(f"{file}:{line}: it is neither JSON nor YAML: {problem}") from None
@@ -220,7 +220,7 @@ class _Builder:
                 children, size, self._count = siblings, self._count - count_before, count_before
             elif kind == "alias":
                 if anchor not in anchors:
-                    problem = f"the alias {quote(f'*{anchor}')} has no complete anchor before it"
+                    problem = "the alias has no complete anchor before it; if * is text, use quotes"
                     raise self._malformed(value, problem)
                 value, size = anchors[anchor]
                 size = len(value.content) if self._is_shallow else size
@@ -245,7 +245,7 @@ class _Builder:
         own_keys: set[str] = set()
         for key, value in zip(children[::2], children[1::2], strict=True):
             if isinstance(key.content, dict):  # which is how YAML reads {{ .Values.x }}
-                raise unrendered(self._file, key.line, f"{{{{ {' '.join(key.content)} }}}}")
+                raise unrendered(self._file, key.line)
             if not isinstance(key.content, str):
                 raise self._malformed(key, f"a key should be a string, not {key.type}")
             if key.content == "<<" and key.is_plain:

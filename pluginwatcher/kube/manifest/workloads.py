@@ -204,7 +204,7 @@ class Workload:
         """A template whose every action is inside a string is valid YAML."""
         for path in self.host_paths:
             if "{{" in path.text():
-                raise unrendered(path.file, path.line, path.text())
+                raise unrendered(path.file, path.line)
         ahead = [self.source["metadata"]["name"].value, self.pod.value]
         while ahead:
             value = ahead.pop()
@@ -212,5 +212,5 @@ class Workload:
                 ahead += (
                     value.content if isinstance(value.content, list) else value.content.values()
                 )
-            elif action := _HELM_ACTION.search(value.content):
-                raise unrendered(self.source.file, value.line, value.content[action.start() :])
+            elif _HELM_ACTION.search(value.content):
+                raise unrendered(self.source.file, value.line)

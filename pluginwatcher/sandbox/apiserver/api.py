@@ -20,6 +20,7 @@ from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import API_HOST, API_PORT, PodSpec
+from pluginwatcher.model.redaction import MASK, conceal
 from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.apiserver.access import with_service_account, write_kubeconfig
 from pluginwatcher.sandbox.apiserver.address import Address
@@ -60,6 +61,7 @@ class Api:
         self._kubelet, self._state, self._wake, self._fail = kubelet, kubelet.state, wake, fail
         self._cluster, self._node = cluster, NodeWriter(kubelet, node, cluster)
         self._secret = secrets.token_hex(16)
+        conceal([(self._secret.encode(), MASK)])
         self._server: Embedded | Real | None = None
         self._stack = AsyncExitStack()
         self._starting = asyncio.Lock()
