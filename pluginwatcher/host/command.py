@@ -18,7 +18,11 @@ from pluginwatcher.model.text import quote
 Command = str | Sequence[str | os.PathLike[str]]
 
 _KUBECONFIG = "PLUGINWATCHER_KUBECONFIG"
-_OTHER_CLUSTER = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBERNETES_MASTER")
+_USERS_CLUSTER = (
+    *("KUBECONFIG", "KUBERNETES_MASTER"),
+    *("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"),
+)
+"""The variables by which a client finds a cluster. A command gets them only if they are given."""
 
 
 def words_of(command: Command) -> list[str]:
@@ -97,17 +101,19 @@ def directories_to_hide(layout: Layout) -> list[str]:
 def bare_launch(
     words: Sequence[str], env: Mapping[str, str], layout: Layout, *, on_node: bool = False
 ) -> Launch:
-    """A command with our environment and files, but for those of a running kubelet.
+    """A command with our environment and files, but for those of a kubelet and the user's cluster.
 
     With `on_node`, it finds the layout's directories where a node has them.
     """
-    inherited = dict(os.environ)
-    if _KUBECONFIG in env:  # it must reach our API server and no other, and not by a proxy
-        inherited = {k: v for k, v in inherited.items() if k not in _OTHER_CLUSTER}
+    inherited = {name: value for name, value in os.environ.items() if name not in _USERS_CLUSTER}
+    if _KUBECONFIG in env:  # it must reach our API server directly, and not by a proxy
         direct = inherited.get("no_proxy") or inherited.get("NO_PROXY") or "localhost"
         inherited |= dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},127.0.0.1")
     # Without PYTHONUNBUFFERED, a Python plugin's last words would die in its buffer.
     launch = Launch(words, {"PYTHONUNBUFFERED": "1", **inherited, **env})
+    is_passed = "HOME" in env or env.get("KUBECONFIG") not in ("", None, env.get(_KUBECONFIG))
+    if not is_passed and os.path.exists(os.path.expanduser("~/.kube/config")):
+        launch = launch._replace(hides_kube_directory=True)
     if hidden := directories_to_hide(layout):
         purpose = f"hiding the running kubelet's {', '.join(hidden)} from it"
         launch = launch._replace(unshare=["mnt"], hidden=hidden, purpose=purpose)

@@ -43,10 +43,11 @@ def owner_above(socket: str, but: Path | None = None) -> str | None:
 
 
 def live_directories(but: Layout) -> list[str]:
-    """The directories through which a plugin could reach a running watcher, other than this one."""
+    """The directories through which a plugin could disturb a watcher other than this one."""
     roots = {*KNOWN_ROOTS.values(), *_roots_with_pod_resources()}
     roots |= {kubelet.root for kubelet in running_kubelets()}
     live = [root for root in roots if os.path.isdir(root) and live_owner(Path(root))]
+    live += filter(_may_start_again, KNOWN_ROOTS.values())
     # Any part may be a link. Whatever its root, a kubelet is live at the default one too,
     # since it keeps device-plugins there.
     parts = ("", "plugins_registry", "plugins", "device-plugins", "pod-resources")
@@ -55,6 +56,12 @@ def live_directories(but: Layout) -> list[str]:
     for ours in (Path(os.path.realpath(path)) for path in (but.root, but.device_plugins)):
         real = {path for path in real if not (path.is_relative_to(ours) or path in ours.parents)}
     return sorted(str(path) for path in real if real.isdisjoint(path.parents))
+
+
+def _may_start_again(root: str) -> bool:
+    """Whether a kubelet has run here, and we could replace the sockets that it will look for."""
+    has_checkpoint = os.path.exists(os.path.join(root, "cpu_manager_state"))
+    return has_checkpoint and os.access(Layout.of(root).registry, os.W_OK)
 
 
 def _roots_with_pod_resources() -> list[str]:

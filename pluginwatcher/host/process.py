@@ -16,9 +16,11 @@ from typing import TypeVar
 
 from pluginwatcher.host import forks, proc
 from pluginwatcher.host.command import Command, Placeholders, bare_launch, words_of
+from pluginwatcher.host.home import without_kube_directory
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.runtime.launch import Launch
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.redaction import LONGEST_TOKEN, conceal_variables, redacted
 from pluginwatcher.model.text import printable, quote
 
 __all__ = ["Command", "PluginProcess", "Process", "words_of"]
@@ -35,6 +37,7 @@ class Process:
         self, launch: Launch, *, pause: "Process | None" = None, pause_socket: int | None = None
     ) -> None:
         """A container joins the namespaces of a `pause`, which is started with the socket."""
+        conceal_variables(launch.env)
         self._pause = pause
         self._reaper_pid = 0
         self.args = list(launch.command)
@@ -51,6 +54,9 @@ class Process:
 
     def _spawn(self, launch: Launch, more_fds: list[int]) -> None:
         with ExitStack() as held, ExitStack() as passed:
+            if launch.hides_kube_directory:
+                home = held.enter_context(without_kube_directory(os.path.expanduser("~")))
+                launch = launch._replace(env={**launch.env, "HOME": home})
             forker = forks.shared.get() or held.enter_context(closing(forks.Forker()))
             self._control, control = socket.socketpair()
             held.enter_context(self._control)
@@ -86,7 +92,10 @@ class Process:
 
     def last_lines(self, count: int = 20) -> list[str]:
         """The end of its output, safe to print."""
-        return [printable(line.expandtabs(), 500) for line in self.output.splitlines()[-count:]]
+        is_cut, lines = len(self._output) == _KEPT_OUTPUT, self.output.splitlines()
+        if is_cut:  # it may start with the end of a secret, which could not be recognised
+            lines[0] = f"...{redacted(lines[0])[LONGEST_TOKEN:]}"
+        return [printable(redacted(line, 500).expandtabs(), 500) for line in lines[-count:]]
 
     def tcp_ports(self) -> set[int]:
         return proc.tcp_ports(self._reaper_pid) if self.pid_now else set()

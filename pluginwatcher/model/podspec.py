@@ -133,6 +133,8 @@ class Container:
     """Its unpacked image. Without one, it sees this machine's files."""
     host_files: tuple[str, ...] = ()
     """Files of this machine that it sees in its image too, read-only and at the same paths."""
+    user_words: tuple[str, ...] = ()
+    """The words of its command and variables that the user gave, and not a manifest."""
     is_stand_in: bool = False
     """Its program is our imitation of a stock sidecar."""
 

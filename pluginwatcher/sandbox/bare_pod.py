@@ -1,6 +1,7 @@
 """Makes a pod of a bare command and its sidecars."""
 
 import os
+import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -55,11 +56,13 @@ def _isolated(container: Container, layout: Layout) -> Container:
         cwd = os.getcwd()
     except FileNotFoundError:
         raise SetupError(f"cannot run {quote(program)}: the working directory is gone") from None
+    found = os.path.abspath(shutil.which(program) or program)
     paths = [*(path for _, path, _ in kubelet_directories(layout)), *CDI_DIRECTORIES]
     mounts = (VolumeMount(volume=Volume(name=path, host_path=path), path=path) for path in paths)
     return replace(
         container,
         env={"PYTHONUNBUFFERED": "1", "PATH": os.pathsep.join(os.get_exec_path()), **container.env},
         working_dir=cwd,
+        user_words=(found, *container.command, *container.env.values()),
         mounts=tuple(mounts),
     )

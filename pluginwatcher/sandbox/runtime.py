@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pluginwatcher
 from pluginwatcher.host.command import bare_launch, directories_to_hide
+from pluginwatcher.host.home import dot_files_to_hide
 from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
 from pluginwatcher.host.process import Process
 from pluginwatcher.host.runtime.launch import Bind, Launch, Root
@@ -23,7 +24,6 @@ _PURPOSE = "a container"
 _NOT_FOR_CONTAINERS = (
     *KNOWN_ROOTS.values(),
     *(f"/var/lib/{name}" for name in ("containerd", "containers", "docker", "rancher")),
-    "/root/.kube",
 )
 
 
@@ -108,6 +108,7 @@ class ContainerRuntime(Runtime):
         stage.mkdir(parents=True, exist_ok=True)
         host_files = container.host_files if container.image_root else _covered_programs(container)
         devices = self._volumes.device_directories(volumes)
+        removed = [] if container.image_root else dot_files_to_hide(container.user_words)
         command = (*container.command, *container.args)
         launch = self._plain(container, command)._replace(
             call=stock.as_call(command),
@@ -115,7 +116,7 @@ class ContainerRuntime(Runtime):
             unshare=["mnt"] if "pid" in self._shared else ["mnt", "pid"],
             hidden=self._hidden,
             binds=[*self._pod_files(), *volumes],
-            root=Root(str(stage), container.image_root, host_files, devices),
+            root=Root(str(stage), container.image_root, host_files, devices, removed),
         )
         return Process(launch, pause=self._pause)
 

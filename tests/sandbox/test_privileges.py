@@ -73,3 +73,17 @@ def test_anybody_else_is_told_what_to_run():
     script = f'{NO_USER_NAMESPACES} setpriv --bounding-set=-all "$@"'
     said = one_pod("unshare", "-Ur", "sh", "-c", script, "sh")
     assert "`sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`" in said
+
+
+def test_a_command_cannot_reach_the_root_of_a_kubelet_that_has_stopped():
+    code = (
+        "from pluginwatcher.testing import SyncKubelet\n"
+        "with SyncKubelet() as ours:\n"
+        "    ours.start_process('rm -rf /var/lib/kubelet/plugins_registry').wait()"
+    )
+    script = (
+        "mount -t tmpfs none /var/lib; mkdir -p /var/lib/kubelet/plugins_registry; "
+        'touch /var/lib/kubelet/cpu_manager_state; "$@"; ls /var/lib/kubelet'
+    )
+    command = ["unshare", "-Urm", "sh", "-ec", script, "sh", sys.executable, "-c", code]
+    assert "plugins_registry" in subprocess.check_output(command, text=True, cwd=CHECKOUT)

@@ -25,6 +25,8 @@ class Root(NamedTuple):
     """Paths of this machine to show read-only, over the image and the volumes."""
     device_directories: Sequence[str] = ()
     """Where, besides /dev, it expects to find null, zero and the like."""
+    removed: Sequence[str] = ()
+    """Files and directories of this machine that do not exist for it."""
 
 
 class Call(NamedTuple):
@@ -59,6 +61,8 @@ class Launch(NamedTuple):
     hostname: str = ""
     call: Call | None = None
     """If the command is a program of ours, this is called in its place."""
+    hides_kube_directory: bool = False
+    """Whether its HOME is replaced by one that has no .kube."""
 
     def encode(self) -> bytes:
         return json.dumps(self).encode() + b"\n"

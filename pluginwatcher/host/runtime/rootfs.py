@@ -124,6 +124,8 @@ class _Builder:
 
     def _show(self, path: str, target: str) -> None:
         """Show a path of this machine, unless it is a socket, a pipe or a device."""
+        if path in self._root.removed:
+            return
         try:
             mode = os.lstat(path).st_mode
         except OSError:  # it has just gone, or is another user's mount
@@ -150,8 +152,9 @@ class _Builder:
                 self._show(os.path.join(path, name), os.path.join(target, name))
             return
         ours = [os.path.relpath(each, path) for each in self._ours if is_within(each, [path])]
+        removed = [os.path.relpath(e, path) for e in self._root.removed if is_within(e, [path])]
         try:
-            self._overlay(path, target, ours)
+            self._overlay(path, target, ours, removed)
         except (OSError, SetupError):
             # Some file systems, such as FAT, cannot be a layer. Only one is indispensable.
             if is_within(os.path.realpath("/usr/bin"), [path]):
@@ -160,11 +163,19 @@ class _Builder:
         if not is_within(path, _WRITABLE) or path in self._root.host_files:
             self._read_only.append(os.open(target, O_PATH))
 
-    def _overlay(self, source: str, target: str, directories: Iterable[str] = ()) -> None:
+    def _overlay(
+        self, source: str, target: str, directories: Iterable[str] = (), removed: Iterable[str] = ()
+    ) -> None:
         self._layers += 1
         layer = f"{self._root.stage}/{self._layers}"
         for name in ("work", "upper", *(f"upper/{each}" for each in directories)):
             os.makedirs(f"{layer}/{name}", exist_ok=True)
+        for path in (f"{layer}/upper/{name}" for name in removed):
+            if os.path.isdir(path):  # a volume is mounted below it, so it must exist, but empty
+                os.setxattr(path, "user.overlay.opaque", b"y")
+            else:  # this device is how an overlay records that an entry is deleted
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                os.mknod(path, stat.S_IFCHR, os.makedev(0, 0))
         os.chmod(f"{layer}/upper", stat.S_IMODE(os.stat(source).st_mode) | stat.S_IRWXU)
         with mounts.pinned(source) as lower, mounts.pinned(layer) as ours:
             options = f"lowerdir={lower},upperdir={ours}/upper,workdir={ours}/work,userxattr"

@@ -127,9 +127,8 @@ class Assignment:
         line, names = self._substitute(line, words, runnable)
         names |= own_names.difference(scripts.SHELLS)
         container = map_actions(old, lambda a, what: self._redirect(a, what, names, runnable))
-        return replace(
-            container, command=line[:1], args=line[1:], host_files=local_program.files_in(runnable)
-        )
+        container = replace(container, command=line[:1], args=line[1:], user_words=runnable)
+        return replace(container, host_files=local_program.files_in(runnable))
 
     def _starts_with_program(self, names: set[str]) -> bool:
         """Whether `args` read as a whole command line, as for an image with no entrypoint."""

@@ -19,7 +19,17 @@ class PodPlaceholders:
 
     def fill(self, text: str, container: Container) -> str:
         """Any other word in braces stays as it is."""
-        return re.sub(r"\{(\w+)\}", lambda name: self._value(name[1], container) or name[0], text)
+        return re.sub(r"\{(\w+)\}", lambda name: self._plain(name[1], container) or name[0], text)
+
+    def _plain(self, name: str, container: Container) -> str | None:
+        """The manifest chooses these paths, and the user's text may be a shell script."""
+        value = self._value(name, container)
+        if value and not re.fullmatch(r"[\w@%+=:,./-]+", value):
+            raise SetupError(
+                f"{{{name}}} would be {quote(value)} in the container {quote(container.name)}, "
+                "which a shell could take for more than a path. Write that path out, with quotes"
+            )
+        return value
 
     def _value(self, name: str, container: Container) -> str | None:
         if name == "kubeconfig":

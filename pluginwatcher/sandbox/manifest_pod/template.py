@@ -54,7 +54,8 @@ class PodTemplate:
 
         def with_env(container: Container) -> Container:
             added = {name: fill(str(value), container) for name, value in self.env.items()}
-            return replace(container, env={**container.env, **added})
+            words = (*container.user_words, *added.values())
+            return replace(container, env={**container.env, **added}, user_words=words)
 
         containers = tuple(c if c.is_stand_in else with_env(c) for c in programs.pod.containers)
         return replace(programs, pod=replace(programs.pod, containers=containers))
