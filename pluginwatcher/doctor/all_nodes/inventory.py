@@ -18,9 +18,10 @@ from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import Finding, finding
 
 MAX_PODS_IN_FULL = 10_000
-"""Where there are more, the server is asked to leave out those that are seldom plugins."""
+"""Where there are more, the server is asked to leave out those that are known to be no plugins."""
 
 _FIRST_PAGE = 50
+_OF_A_DEPLOYMENT = "pod-template-hash"
 _NAMING_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "name")
 
 
@@ -155,7 +156,7 @@ async def _read_slices(api: Reader, found: Inventory) -> None:
 async def _read_pods(api: Reader, found: Inventory) -> None:
     count = await api.count(kinds.PODS)
     is_small = count is not None and count <= MAX_PODS_IN_FULL
-    labels = "" if is_small else _without_other_workloads(found)
+    labels = "" if is_small else _without_other_workloads(found, await _deployed_plugins(api))
     plugins = _Plugins(found)
     async for each in api.items(kinds.PODS, labels=labels, first_page=_FIRST_PAGE):
         plugin = plugins.of(each)
@@ -163,16 +164,28 @@ async def _read_pods(api: Reader, found: Inventory) -> None:
             found.pods.append(pod)
 
 
-def _without_other_workloads(found: Inventory) -> str:
-    """A selector that leaves out the pods of Deployments, of Jobs and of other DaemonSets."""
-    ours = [
+async def _deployed_plugins(api: Reader) -> list[Object]:
+    """The pod labels of each Deployment that is a plugin. If we cannot list them, any may be."""
+    try:
+        return [
+            {**at(each, "spec", "template", "metadata", "labels"), _OF_A_DEPLOYMENT: ""}
+            async for each in api.items(kinds.DEPLOYMENTS, first_page=_FIRST_PAGE)
+            if plugin_in(each["spec"]["template"], each["metadata"]["name"])
+        ]
+    except ApiError:
+        return [{_OF_A_DEPLOYMENT: ""}]
+
+
+def _without_other_workloads(found: Inventory, deployed: list[Object]) -> str:
+    """A selector that leaves out the pods of Jobs, and of the workloads that are no plugins."""
+    ours = deployed + [
         at(each.source, "spec", "template", "metadata", "labels")
         for each in found.daemonsets.values()
         if each.plugin
     ]
     terms = [
         f"!{key}"
-        for key in ("pod-template-hash", "batch.kubernetes.io/job-name")
+        for key in (_OF_A_DEPLOYMENT, "batch.kubernetes.io/job-name")
         if not any(key in labels for labels in ours)
     ]
     for daemonset in found.daemonsets.values():

@@ -6,6 +6,8 @@ import re
 import subprocess
 
 from pluginwatcher.doctor.all_nodes import inventory
+from tests.clusters import DAEMONSETS, PODS
+from tests.e2e.all_nodes.rights import ROLE, kubeconfig_of
 from tests.e2e.rig import SERVER
 from tests.manifests import CSI, DEVICE, edited
 from tests.support import cli, cli_json
@@ -43,6 +45,25 @@ def test_many_nodes_are_paged_and_summed_up(plant, cluster, operator, look, monk
     monkeypatch.setattr(inventory, "MAX_PODS_IN_FULL", 10)
     look(" ".join(["error not-published", *names[35:]]))
     assert any("app%21%3Dwidgets" in uri for _, uri in cluster.requests()[before:])
+
+
+def test_a_large_cluster_does_not_hide_a_deployments_plugin(plant, cluster, look, monkeypatch):
+    monkeypatch.setattr(inventory, "MAX_PODS_IN_FULL", 0)
+    plant.node("a")
+    source = plant.daemonset(CSI)
+    cluster.delete(DAEMONSETS, "disk-node")
+    deployments = DAEMONSETS.replace("daemonsets", "deployments")
+    spec = {key: source["spec"][key] for key in ("selector", "template")}
+    cluster.create(deployments, "disk-node", spec=spec)
+    pod = plant.pod(source, "a", is_owned=False)
+    cluster.patch(PODS, pod, {"metadata": {"labels": {"app": "disk", "pod-template-hash": "1"}}})
+    look("error not-published a")
+    rules = [
+        each | {"resources": [name for name in each["resources"] if name != "deployments"]}
+        for each in ROLE["rules"]
+    ]
+    look("error not-published a", kubeconfig=kubeconfig_of(cluster, rules))
+    cluster.delete(deployments, "disk-node")
 
 
 def test_the_kubectl_plugin_reads_the_cluster_that_kubectl_would(
