@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pluginwatcher.check.definition import Check, Function, Skipped, check
+from pluginwatcher.check.definition import Check, Function, NothingToJudge, Skipped, check
 from pluginwatcher.check.run import Run
 from pluginwatcher.check.trial_pods import Outcome, try_pods
 from pluginwatcher.model.plugin import DEVICE
@@ -10,9 +10,7 @@ from pluginwatcher.model.rules import Finding
 
 
 def _step(id_: str, title: str, rules: str) -> Callable[[Function], Check]:
-    return check(
-        id_, title, rules, "working plugin", type=DEVICE, when=lambda plan, _: plan.allocate
-    )
+    return check(id_, title, rules, "working plugin", type=DEVICE, option="--allocate")
 
 
 @_step(
@@ -27,14 +25,14 @@ async def allocate(run: Run) -> list[Finding]:
 @_step("preference", "It prefers devices that it may", "preference-failed preference-invalid")
 async def preference(run: Run) -> list[Finding]:
     if not any(each.get_preferred_allocation_available for each in run.working):
-        raise Skipped("its options do not offer GetPreferredAllocation")
+        raise NothingToJudge("its options do not offer GetPreferredAllocation")
     return await _of_step(run, preference, lambda outcome: outcome.has_allocated)
 
 
 @_step("pre-start", "PreStartContainer lets the container start", "pre-start-failed")
 async def pre_start(run: Run) -> list[Finding]:
     if not any(each.pre_start_required for each in run.working):
-        raise Skipped("its options do not require PreStartContainer")
+        raise NothingToJudge("its options do not require PreStartContainer")
     return await _of_step(run, pre_start, lambda outcome: outcome.has_allocated)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.check.plan import Plan
+from pluginwatcher.check.plan import Option, Plan
 from pluginwatcher.check.run import Run
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.rules import Finding
@@ -20,6 +20,10 @@ class Skipped(Exception):
     """The check cannot be made. The message says why."""
 
 
+class NothingToJudge(Skipped):
+    """The plugin does not have the optional part that the check is about."""
+
+
 @dataclass(frozen=True)
 class Check:
     id: str
@@ -29,6 +33,8 @@ class Check:
     needs: Needs
     type: str | None = None
     """The only plugin type that it applies to."""
+    option: Option | None = None
+    """The option without which it does not apply."""
     when: Callable[[Plan, list[Plugin]], object] = lambda *_: True
     mostly_waits: bool = False
     """Its own sandbox is idle for a long time, so the other checks go on meanwhile."""
@@ -37,7 +43,7 @@ class Check:
 
     def applies_to(self, plan: Plan, plugins: list[Plugin]) -> bool:
         has_type = self.type is None or any(plugin.type == self.type for plugin in plugins)
-        return has_type and bool(self.when(plan, plugins))
+        return has_type and self.option in (None, *plan.options) and bool(self.when(plan, plugins))
 
 
 def check(
@@ -47,11 +53,13 @@ def check(
     needs: Needs,
     *,
     type: str | None = None,
+    option: Option | None = None,
     when: Callable[[Plan, list[Plugin]], object] = lambda *_: True,
     mostly_waits: bool = False,
     replaces_pod: Callable[[Plan], object] = lambda _: False,
 ) -> Callable[[Function], Check]:
     """Make a check of a function. It takes effect in any module that checks.py names."""
+    cited = tuple(rules.split())
     return lambda function: Check(
-        id_, title, tuple(rules.split()), function, needs, type, when, mostly_waits, replaces_pod
+        id_, title, cited, function, needs, type, option, when, mostly_waits, replaces_pod
     )

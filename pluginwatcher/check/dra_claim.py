@@ -50,7 +50,7 @@ def driver_check(
             rules,
             needs,
             type=DRA,
-            when=lambda plan, _: plan.allocate,
+            option="--allocate",
             mostly_waits=mostly_waits,
         )
         return define(for_each_driver)

@@ -5,7 +5,7 @@ Most follow one claim, in the order in which they stand here, and any of them ca
 
 import uuid
 
-from pluginwatcher.check.definition import Skipped
+from pluginwatcher.check.definition import NothingToJudge, Skipped
 from pluginwatcher.check.dra_claim import (
     Claim,
     allocate,
@@ -131,7 +131,7 @@ async def two_claims(run: Run, driver: str) -> list[Finding]:
     # Devices that draw on shared counters may exclude each other.
     offered = offer_of(run.sandbox, driver).devices
     if len(devices := [d for d in offered if not d.published.get("consumesCounters")]) < 2:
-        raise Skipped("it has no two devices that are sure to be independent")
+        raise NothingToJudge("it has no two devices that are sure to be independent")
     await _require_working(run, driver)
     if first.is_held:
         await first.unprepare()
@@ -168,7 +168,7 @@ async def health(run: Run, driver: str) -> list[Finding]:
     except Refusal as refusal:
         raise Skipped(str(refusal)) from None
     if not (listed := [each for each in HEALTH_SERVICES if each in instance.info.versions]):
-        raise Skipped("it advertises no health service, which is optional")
+        raise NothingToJudge("it advertises no health service, which is optional")
     if not (await published(run, driver)).devices:
         raise Skipped(run.obstacles[driver])
     stream = drivers.health(instance, listed[0])
@@ -178,7 +178,7 @@ async def health(run: Run, driver: str) -> list[Finding]:
     # Kubernetes' Go library lists v1 for every driver, and answers so for one that has no health.
     is_unserved = isinstance(stream.end, CallError) and stream.end.code == "UNIMPLEMENTED"
     if is_unserved and HEALTH_SERVICES[0] in listed:
-        raise Skipped("it declines to report health, which is optional")
+        raise NothingToJudge("it declines to report health, which is optional")
     specs = (each["spec"] for each in sandbox.api.slices if each["spec"]["driver"] == driver)
     known = {(s["pool"]["name"], d["name"]) for s in specs for d in s.get("devices") or ()}
     if stream.end:

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pluginwatcher.check import subjects
-from pluginwatcher.check.checks import CHECKS, Selection
+from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.later import Progress
 from pluginwatcher.check.nodefile import read_node
-from pluginwatcher.check.plan import Plan
+from pluginwatcher.check.plan import Option, Plan
 from pluginwatcher.check.result import Report
 from pluginwatcher.check.runner import Runner
+from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.subjects import PathLike
 from pluginwatcher.host import forks
 from pluginwatcher.host.command import Command, words_of
@@ -23,9 +24,10 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError, node_extra
 from pluginwatcher.model.plugin_pod import clean_path
 from pluginwatcher.model.podspec import Placement
-from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.model.versions import Versions, parse_releases
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
+
+DEFAULT_RELEASES = "1.34+"
 
 
 def make_plan(
@@ -71,9 +73,12 @@ def make_plan(
     files = [os.fspath(each) for each in _listed(manifest)]
     if node and os.fspath(node) == "-" and "-" in files:
         raise SetupError("-f and --node cannot both read standard input")
-    selection = Selection(_words(only), _words(skip))
+    given: dict[Option, object] = {"-f": files, "--allocate": allocate, "--then": then}
+    options = frozenset(option for option, value in given.items() if value)
+    selection = Selection(_words(only), _words(skip), options)
     selection.validate()
-    releases = [DEFAULT] if kubelet_version in (None, ()) else parse_releases(kubelet_version or "")
+    versions = DEFAULT_RELEASES if kubelet_version in (None, ()) else kubelet_version
+    releases = parse_releases(versions or "")
 
     name = None if node_name is None else parse_node_name(node_name)
     seed = read_node(Path(node), name) if node else blank_node(name or "node-1")
@@ -115,6 +120,7 @@ def make_plan(
         kubeconfig=None if kubeconfig is None else Path(kubeconfig),
         only=selection.only,
         skip=selection.skip,
+        options=options,
         strict=strict,
         timeout=timeout,
         settle=usual_settle if settle is None else settle,
@@ -133,10 +139,9 @@ async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
         runner = Runner(plan, progress)
         verdicts = tuple([await runner.judge(release) for release in plan.releases])
     report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, plan.subject.notes)
-    if all(check.status == "skipped" for check in report.checks):
-        reason = report.checks[0].reason if report.checks else "none applies to this plugin"
-        raise SetupError(f"no check ran: {reason}")
-    return report
+    selection = Selection.of(plan)
+    selection.require_judged(report)
+    return replace(report, notes=(*report.notes, *selection.notes(report)))
 
 
 def _listed(given: PathLike | Sequence[PathLike] | None) -> Sequence[PathLike]:

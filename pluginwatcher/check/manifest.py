@@ -4,12 +4,11 @@ from dataclasses import replace
 
 from pluginwatcher.check.definition import check
 from pluginwatcher.check.evidence import exit_finding, is_crash
-from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.run import Run
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
-from pluginwatcher.model.plugin import CSI, Plugin
+from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import quote, quote_all
 from pluginwatcher.sandbox.pod import Exit, Pod
@@ -43,16 +42,12 @@ def why_silent(run: Run, silence: Finding) -> Finding:
     return replace(silence, fix=fix)
 
 
-def has_manifest(plan: Plan, _: list[Plugin]) -> bool:
-    return plan.subject.manifest is not None
-
-
 @check(
     "pod",
     "Every container stays up and passes its probes",
     "probe-failed poststart-failed command-exited registered-late",
     "working plugin",
-    when=has_manifest,
+    option="-f",
 )
 async def pod(run: Run) -> list[Finding]:
     running, began = run.newest_pod, run.now()
@@ -107,6 +102,7 @@ def _survived(running: Pod) -> list[Finding]:
     "csidriver-name-mismatch",
     "working plugin",
     type=CSI,
+    option="-f",
     when=lambda plan, _: plan.subject.manifest and plan.subject.manifest.csi_drivers,
 )
 async def csidriver(run: Run) -> list[Finding]:

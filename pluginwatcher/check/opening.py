@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pluginwatcher import lint as linter
 from pluginwatcher.check import manifest, obsolete, probes, timing
-from pluginwatcher.check.definition import NOT_REACHED, Check, Skipped, check
+from pluginwatcher.check.definition import NOT_REACHED, Check, NothingToJudge, Skipped, check
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.run import Run
 from pluginwatcher.check.standing import Standing, settle
@@ -64,7 +64,7 @@ def _uses_registry(_: Plan, plugins: list[Plugin]) -> bool:
     "The manifest has no known mistake",
     " ".join(linter.RULE_IDS),
     "first run",
-    when=manifest.has_manifest,
+    option="-f",
 )
 async def lint(run: Run) -> list[Finding]:
     assert run.subject.manifest
@@ -95,7 +95,7 @@ async def socket(run: Run) -> list[Finding]:
 async def get_info(run: Run) -> list[Finding]:
     findings = _of_step(run, get_info, is_reached=bool(run.seen))
     if run.stand_in.is_playing and not findings:
-        raise Skipped("we played the registrar")
+        raise NothingToJudge("we played the registrar")
     return findings
 
 

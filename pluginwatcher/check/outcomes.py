@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 
 from pluginwatcher.check import evidence, opening
-from pluginwatcher.check.checks import CHECKS, Selection
+from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.definition import Check
 from pluginwatcher.check.perform import Result
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.result import Outcome, Status, Verdict
 from pluginwatcher.check.run import Known
+from pluginwatcher.check.selection import Selection
 from pluginwatcher.host.report import exit_code
 from pluginwatcher.kube import offline
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.node import Snapshot
 from pluginwatcher.model.plugin import Plugin
+from pluginwatcher.model.redaction import redacted_data
 from pluginwatcher.model.release import Release
 
 
@@ -40,24 +42,32 @@ def verdict_of(
     outputs += [results[check].output for check in crashed]
     granted = [each for check in shaped for each in results[check].granted]
     base = plan.node | {"status": offline.blank_node("", release)["status"]}
-    node = offline.node_with(base, first.snapshot, first.labels, release)
+    # A plugin may take its name, its node ID or what it gives a container from a Secret.
+    snapshot, labels = redacted_data(first.snapshot), redacted_data(first.labels)
+    node = offline.node_with(base, snapshot, labels, release)
+    allocations = tuple({each.resource: each for each in reversed(granted)}.values())[::-1]
     return Verdict(
         release=release,
         checks=tuple(outcomes.values()),
-        plugins=first.working,
+        judged=frozenset(
+            check.id
+            for check, outcome in outcomes.items()
+            if outcome.status != "skipped" or results[check].had_nothing_to_judge
+        ),
+        plugins=redacted_data(first.working),
         has_started=bool(first.seen),
         calls=first.calls,
         node=node,
-        csinode=offline.csinode_with(node, first.snapshot, release),
+        csinode=offline.csinode_with(node, snapshot, release),
         output=next(filter(None, outputs), ()),
         played_registrar=first.played_registrar,
-        allocations=tuple({each.resource: each for each in reversed(granted)}.values())[::-1],
+        allocations=redacted_data(allocations),
     )
 
 
 def _outcome(plan: Plan, check: Check, result: Result, first: FirstRun) -> Outcome | None:
     """None if the user did not ask for it. --only does not hide why nothing works at all."""
-    selection = Selection(plan.only, plan.skip)
+    selection = Selection.of(plan)
     may_block = not first.working and (check in opening.STEPS or not plan.subject.can_run)
     blockers = [each for each in result.findings if may_block and each.severity == "error"]
     unwaived = [each for each in blockers if not selection.waives(check, each.rule)]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from pluginwatcher.check import evidence, opening, unserved
-from pluginwatcher.check.checks import Selection
-from pluginwatcher.check.definition import Check, Skipped
+from pluginwatcher.check.definition import Check, NothingToJudge, Skipped
 from pluginwatcher.check.run import Run
+from pluginwatcher.check.selection import Selection
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
@@ -20,16 +20,18 @@ class Result:
     seconds: float = 0
     output: tuple[str, ...] = ()
     granted: tuple[Allocation, ...] = ()
+    had_nothing_to_judge: bool = False
 
 
 async def perform(check: Check, run: Run, shown_root: str) -> Result:
     """Every run has another root, but the report shows only one."""
-    selection, started = Selection(run.plan.only, run.plan.skip), run.now()
-    findings, reason = [], ""
+    selection, started = Selection.of(run.plan), run.now()
+    findings, reason, had_nothing = [], "", False
     try:
         findings = await check.function(run)
     except Skipped as skipped:
         reason = printable(run.as_given(str(skipped)))
+        had_nothing = isinstance(skipped, NothingToJudge)
     seconds = run.now() - started
     if check is not opening.lint:
         findings = await evidence.with_ends(run, findings)
@@ -53,4 +55,4 @@ async def perform(check: Check, run: Run, shown_root: str) -> Result:
         for each in dict.fromkeys(findings)
     ]
     output = [*(run.pod.last_output() if run.pod else ()), *run.output]
-    return Result(tuple(findings), reason, seconds, tuple(output), tuple(run.granted))
+    return Result(tuple(findings), reason, seconds, tuple(output), tuple(run.granted), had_nothing)

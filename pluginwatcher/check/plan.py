@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pluginwatcher.host.layout import DEFAULT_ROOT, Layout
 from pluginwatcher.kube.objects import Object
@@ -14,6 +14,9 @@ from pluginwatcher.model.rules import Finding
 
 if TYPE_CHECKING:
     from pluginwatcher.sandbox.apiserver.real import Cluster
+
+Option = Literal["-f", "--allocate", "--then"]
+"""An option that turns some checks on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +80,7 @@ class Plan:
     """That server, while the checks run."""
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
+    options: frozenset[Option] = frozenset()
     strict: bool = False
     timeout: float | None = None
     settle: float = timings.SETTLE

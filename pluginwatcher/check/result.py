@@ -40,6 +40,8 @@ class Verdict:
 
     release: Release
     checks: tuple[Outcome, ...]
+    judged: frozenset[str]
+    """The ids of the checks that were made, or that found nothing of their kind to judge."""
     plugins: tuple[Plugin, ...]
     """Those that registered and worked."""
     has_started: bool

@@ -9,7 +9,7 @@ import os
 from dataclasses import replace
 
 from pluginwatcher.check import opening, timing
-from pluginwatcher.check.checks import CHECKS, Selection
+from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.definition import NOT_REACHED, Check
 from pluginwatcher.check.later import LaterChecks, Progress, result_for
 from pluginwatcher.check.outcomes import FirstRun, verdict_of
@@ -17,6 +17,7 @@ from pluginwatcher.check.perform import Result, perform
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.result import Verdict
 from pluginwatcher.check.run import Known, Run, dra_drivers_in, new_run
+from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.standing import settle
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Instance
@@ -69,7 +70,7 @@ class Runner:
 
     def _applying(self, seen: list[Plugin]) -> list[Check]:
         """The first steps are always looked at, since they may hold why nothing works."""
-        selection = Selection(self._plan.only, self._plan.skip)
+        selection = Selection.of(self._plan)
         wanted = (c for c in CHECKS if c in opening.STEPS or selection.wants(c))
         return [check for check in wanted if check.applies_to(self._plan, seen)]
 

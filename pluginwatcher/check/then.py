@@ -6,6 +6,7 @@ from pluginwatcher.check.definition import check
 from pluginwatcher.check.lifecycles import start_working
 from pluginwatcher.check.run import Run
 from pluginwatcher.host.command import Placeholders, asks_for_api, bare_launch
+from pluginwatcher.host.layout import private_root
 from pluginwatcher.host.process import Process
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
@@ -16,18 +17,26 @@ from pluginwatcher.model.rules import Finding, finding
     "The --then command succeeds",
     "then-failed",
     "own sandbox",
-    when=lambda plan, _: plan.then,
+    option="--then",
 )
 async def then(run: Run) -> list[Finding]:
-    """The command runs outside the pod, so its placeholders are paths of this machine."""
+    """The command runs outside the pod, so its placeholders are paths of this machine.
+
+    It may be a shell script. So a path that the plugin has chosen is given as a link of ours.
+    """
     await start_working(run)
     layout = run.layout
     values = dict(Placeholders.of(layout, run.plan.node["metadata"]["name"]).values)
-    values["cdi"] = str(run.sandbox.cdi_dir)
     if asks_for_api([run.plan.then], None):
         values["kubeconfig"] = str(await run.sandbox.kubeconfig())
+    chosen = {"cdi": str(run.sandbox.cdi_dir)}
     for plugin in (each.info for each in run.working if each.info.type == CSI):
-        values["csi_socket"] = layout.locate(os.path.join("/", plugin.endpoint))
+        chosen["csi_socket"] = layout.locate(os.path.join("/", plugin.endpoint))
+    links = run.cleanups.enter_context(private_root())
+    for name, path in chosen.items():
+        if path != values[name]:
+            values[name] = os.path.join(links, os.path.basename(values[name]))
+            os.symlink(path, values[name])
     placeholders = Placeholders(values | ({"pod_uid": run.pod.spec.uid} if run.pod else {}))
     words = placeholders.words(run.plan.then)
     process = Process(bare_launch(words, placeholders.environment(None), layout))

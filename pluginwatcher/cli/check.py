@@ -1,7 +1,6 @@
 """`pluginwatcher check`."""
 
 import asyncio
-import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterator
@@ -15,7 +14,7 @@ from pluginwatcher.cli import completion, options
 from pluginwatcher.cli import junit as junit_option
 from pluginwatcher.cli.lint import kubelet_root
 from pluginwatcher.host.clock import PausingLoop
-from pluginwatcher.host.terminal import console, print_error, print_json
+from pluginwatcher.host.terminal import console, print_json
 from pluginwatcher.model.text import quote
 
 T = TypeVar("T")
@@ -92,7 +91,7 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
     multiple=True,
     metavar="VERSIONS",
     shell_complete=completion.version_ranges,
-    help="The releases to judge by: 1.36, 1.33-1.36, 1.34+ or all.  [default: 1.34]",
+    help="The releases to judge by: 1.36, 1.33-1.36, 1.34+ or all.  [default: 1.34+]",
 )
 @click.option("--then", metavar="'COMMAND'", help="Run this once the plugin is registered.")
 @click.option("--allocate", is_flag=True, help="Also allocate its devices, as for a pod.")
@@ -157,21 +156,11 @@ def check(
     options.collect_garbage_rarely()
     options.prepare_process(runs_plugins=True)
     from pluginwatcher.check.entry import make_plan, run_check
-    from pluginwatcher.host.command import asks_for_api
     from pluginwatcher.host.junit import write_report
 
     plan = make_plan(
         command or None, manifest=manifest or None, registrar=not no_registrar, **given
     )
-    has_own = given["isolate"] or "KUBECONFIG" in given["env"] or plan.allocate or plan.kubeconfig
-    inherits = (plan.then and not asks_for_api([plan.then], None)) or (
-        command and not (has_own or asks_for_api([command, *given["sidecars"]], given["env"]))
-    )
-    if inherits and (kubeconfig := os.environ.get("KUBECONFIG")):
-        print_error(
-            f"Note: the command inherits KUBECONFIG={kubeconfig}, and may write to that cluster. "
-            "--env KUBECONFIG= or --isolate keeps it from the plugin."
-        )
     with _spinner() as progress, asyncio.Runner(loop_factory=PausingLoop) as runner:
         report = runner.run(_interruptibly(run_check(plan, progress)))
     try:
