@@ -9,9 +9,9 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged
 from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.redaction import redacted
 from pluginwatcher.sandbox.claims import prepare_pod, unprepare_pod
 from pluginwatcher.sandbox.hostpaths import as_created
-from pluginwatcher.model.redaction import redacted
 from pluginwatcher.sandbox.sandbox import Sandbox
 
 
