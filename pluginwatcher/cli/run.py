@@ -49,6 +49,12 @@ def _kubelet_boolean(name: str, help_: str) -> options.Decorator:
 @click.option(
     "--node-name", metavar="NAME", help="The Node to publish to. Required with an API server."
 )
+@click.option(
+    "--take-over",
+    is_flag=True,
+    help="Take a Node whose kubelet has stopped. This erases the CSINode's drivers, the node ID "
+    "annotation, the counts of the device resources, and the Node's ResourceSlices.",
+)
 @_kubelet_boolean("--register-node", "Create the Node if it is missing.")
 @click.option("--node-labels", multiple=True, metavar="K=V,...", help="Labels of a new Node.")
 @click.option(
@@ -76,6 +82,7 @@ def run(
     kubeconfig: Path | None,
     in_cluster: bool,
     node_name: str | None,
+    take_over: bool,
     register_node: bool | None,
     node_labels: tuple[str, ...],
     register_with_taints: tuple[str, ...],
@@ -95,6 +102,8 @@ def run(
     publish = options.uses_api(kubeconfig, in_cluster)
     if publish and node_name is None:
         raise click.UsageError("with an API server, give --node-name")
+    if take_over and not publish:
+        raise click.UsageError("--take-over needs an API server: give --kubeconfig or --in-cluster")
     gates = settings.parse_feature_gates(feature_gates)
     node = settings.NodeSettings(
         name=socket.gethostname().lower()
@@ -119,6 +128,6 @@ def run(
     if not publish and gates and gates.keys() <= _NODE_GATES:
         log.warning("--feature-gates has no effect without an API server")
     layout = Layout.of(root_dir, device_plugin_dir)
-    daemon = Daemon(RunOptions(layout, node, publish, kubeconfig, http_endpoint), log)
+    daemon = Daemon(RunOptions(layout, node, publish, kubeconfig, http_endpoint, take_over), log)
     run_until_signalled(daemon.run())
     log.info("stopped")

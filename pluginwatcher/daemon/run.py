@@ -11,6 +11,7 @@ from pluginwatcher.daemon.logs import EventLog, Log, log_finding
 from pluginwatcher.daemon.status import status_of
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.own_socket import OwnSocket
+from pluginwatcher.kube.objects import Object
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.errors import node_extra
@@ -28,6 +29,7 @@ class RunOptions:
     publish: bool
     kubeconfig: Path | None
     http_endpoint: tuple[str, int] | None
+    take_over: bool = False
 
 
 class Daemon:
@@ -104,8 +106,14 @@ class Daemon:
             from pluginwatcher.kube.client import Writer, connect
             from pluginwatcher.kube.nodeinfo import NodeInfoManager
             from pluginwatcher.kube.publisher import Publisher
+            from pluginwatcher.kube.takeover import erased_by_take_over
         api = Writer(await stack.enter_async_context(connect(kubeconfig, self._log.warning)))
-        claim = NodeClaim(api, node.name, self._options.layout.root, self._log.info)
+
+        async def warn(found: Object) -> None:
+            self._log.warning(await erased_by_take_over(api, node, found))
+
+        on_take_over = warn if self._options.take_over else None
+        claim = NodeClaim(api, node.name, self._options.layout.root, self._log.info, on_take_over)
         store = Publisher if node.release.reconciles_objects else NodeInfoManager
         self._publisher = self._kubelet.state.store = store(
             api,

@@ -1,33 +1,43 @@
 """Decides whether a Node is ours to write, and stops us once it is somebody else's.
 
-A kubelet shows that it lives by changing its Lease and its Node. The times in them come from its
-clock, so they are compared only with their own earlier values. A daemon has no Lease, which would
-need more rights: it names itself in an annotation, and answers when it is challenged.
+A kubelet's Node is refused however long that kubelet has been silent: one that returns does not
+write its drivers and slices again. Another pluginwatcher shows that it lives by answering when it
+is challenged.
 """
 
 import asyncio
 import json
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from pluginwatcher.kube.client import ApiError, Writer
+from pluginwatcher.kube.holders import PUBLISHER as PUBLISHER
+from pluginwatcher.kube.holders import claim_in, holders_of, kubelet_traces
 from pluginwatcher.kube.kinds import LEASES, NODES
 from pluginwatcher.kube.objects import Object, at, changes
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import printable, quote
 
-PUBLISHER = "pluginwatcher/publisher"
 CHALLENGER = "pluginwatcher/challenger"
 
 
 class NodeClaim:
-    def __init__(self, api: Writer, name: str, root: Path, log: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        api: Writer,
+        name: str,
+        root: Path,
+        log: Callable[[str], object],
+        on_take_over: Callable[[Object], Awaitable[None]] | None = None,
+    ) -> None:
+        """Only with `on_take_over` is a kubelet's Node taken. It is given that Node first."""
         self._api = api
         self._name = name
         self._log = log
+        self._on_take_over = on_take_over
         self._place = printable(f"{socket.gethostname()}:{root.resolve()}")
         self._id = os.urandom(8).hex()
         self._predecessor: object = None
@@ -41,13 +51,13 @@ class NodeClaim:
         The only write is a challenge, to a Node that another daemon has claimed.
         """
         node, lease = await self._read()
-        claim = _claim_in(node)
-        self._predecessor = claim.get("id")
-        self._old_traces = _traces(node, lease)
-        if any(trace not in str(claim.get("stoppedKubelet")) for trace in self._old_traces):
-            await self._outwait_kubelet(node, lease)
+        self._predecessor = claim_in(node).get("id")
+        self._old_traces = kubelet_traces(node, lease)
+        holders = holders_of(node, lease, self._place)
+        if holders.kubelet:
+            await self._take_over(node, lease)
         # The lock on the root keeps out a daemon from our own place.
-        if claim and claim.get("place") != self._place:
+        if holders.rival:
             await self._challenge()
 
     async def confirm(self, node: Object | None = None) -> Object:
@@ -68,26 +78,30 @@ class NodeClaim:
         return node or await self._api.get(NODES, self._name) or {}, lease or {}
 
     def _judge(self, node: Object, lease: Object) -> None:
-        if _traces(node, lease) - self._old_traces:
+        if kubelet_traces(node, lease) - self._old_traces:
             raise SetupError(
                 f"a live kubelet owns the Node {self._name}: it has just written the Node or "
                 "renewed its Lease. Choose another --node-name"
             )
-        if _claim_in(node).get("id") not in (None, self._id, self._predecessor):
+        if claim_in(node).get("id") not in (None, self._id, self._predecessor):
             raise self._rival(node)
 
     def _rival(self, node: Object) -> SetupError:
         return SetupError(
-            f"another pluginwatcher, at {quote(str(_claim_in(node).get('place')))}, publishes "
+            f"another pluginwatcher, at {quote(str(claim_in(node).get('place')))}, publishes "
             f"the Node {self._name}. Stop that rival, or choose another --node-name"
         )
 
-    async def _outwait_kubelet(self, node: Object, lease: Object) -> None:
-        if not lease and _kubelet_writes(node):
+    async def _take_over(self, node: Object, lease: Object) -> None:
+        if not self._on_take_over:
             raise SetupError(
-                f"a kubelet owns the Node {self._name}, and has no Lease yet that could show "
-                "whether it lives. Choose another --node-name or, if it is gone, delete the Node"
+                f"a kubelet owns the Node {self._name}: it has written the Node or its Lease, and "
+                "may return however long it has been silent. Choose another --node-name. If that "
+                "kubelet is gone for good, delete the Node and its Lease, or use `run --take-over`,"
+                " which erases the Node's CSI drivers, device resources and ResourceSlices"
             )
+        await self._on_take_over(node)
+        # A new kubelet has no Lease yet, but makes one well within the usual duration.
         seconds = at(lease, "spec", "leaseDurationSeconds") or timings.NODE_LEASE
         self._log(f"waiting {seconds} s to see whether the kubelet of {self._name} has stopped")
         async for _ in _polls(seconds):
@@ -105,7 +119,7 @@ class NodeClaim:
         self._log(f"asking whether another pluginwatcher still publishes {self._name}")
         async for _ in _polls(timings.RIVAL_ANSWER):
             node = await self.confirm()
-            if _claim_in(node) and at(node, "metadata", "annotations", CHALLENGER) != self._id:
+            if claim_in(node) and at(node, "metadata", "annotations", CHALLENGER) != self._id:
                 raise self._rival(node)
 
 
@@ -117,31 +131,3 @@ async def _polls(seconds: float) -> AsyncIterator[None]:
         await asyncio.sleep(timings.OWNER_POLL)
         is_over = clock() >= end
         yield
-
-
-def _claim_in(node: Object) -> Object:
-    try:
-        claim = json.loads(at(node, "metadata", "annotations", PUBLISHER) or "{}")
-    except (ValueError, RecursionError):
-        return {}
-    return claim if isinstance(claim, dict) else {}
-
-
-def _kubelet_writes(node: Object) -> list[Object]:
-    return [e for e in at(node, "metadata", "managedFields") if e.get("manager") == "kubelet"]
-
-
-def _traces(node: Object, lease: Object) -> set[str]:
-    """What a kubelet writes, and we never do. A kubelet that lives keeps adding to this."""
-    traces = {f"write {entry.get('time')}" for entry in _kubelet_writes(node)}
-    if lease:
-        traces.add(f"lease {lease['metadata']['uid']} {at(lease, 'spec').get('renewTime')}")
-    # A kubelet that is built into another program, as in k3s, writes under that program's name.
-    boot = at(node, "status", "nodeInfo", "bootID")
-    port = at(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
-    return traces | {
-        f"heartbeat {condition.get('lastHeartbeatTime')}"
-        for condition in at(node, "status", "conditions")
-        if condition["type"] == "Ready"
-        and (boot or port or condition.get("reason") in ("KubeletReady", "KubeletNotReady"))
-    }

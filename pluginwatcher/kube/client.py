@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from pluginwatcher.kube.kinds import PODS, Kind
-from pluginwatcher.kube.objects import FIELD_MANAGER, Object, at
+from pluginwatcher.kube.objects import FIELD_MANAGER, Object, at, merged
 from pluginwatcher.kube.transport.backoff import next_pause
 from pluginwatcher.kube.transport.connection import Connection, Request, decode
 from pluginwatcher.kube.transport.connection import connect as connect
@@ -16,6 +16,7 @@ from pluginwatcher.model import timings
 PAGE_SIZE = 500
 PAGE_BYTES = 4 << 20
 """Where objects are large, pages after the first hold fewer, so as to be about this size."""
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 LOG_LINES = 200
 LOG_BYTES = 1 << 20
 
@@ -47,14 +48,36 @@ class Reader:
                 return replace(kind, version=version)
         return None
 
+    async def groups(self) -> list[Kind]:
+        """Each version of each API group, as a kind with no plural."""
+        named = at(await self._connection.request(Request("GET", "apis")), "groups")
+        versions = (Kind(g["name"], "", version=v["version"]) for g in named for v in g["versions"])
+        return [Kind("", ""), *versions]
+
+    async def listable(self, group: Kind, namespace: str = "") -> list[Kind]:
+        """The kinds of a group's version that can be listed in a namespace, or anywhere."""
+        listing = await self._connection.request(Request("GET", group.url().removesuffix("/")))
+        return [
+            replace(group, plural=each["name"], namespace=namespace)
+            for each in at(listing, "resources")
+            if "list" in at(each, "verbs") and (each["namespaced"] or not namespace)
+        ]
+
     async def items(
-        self, kind: Kind, selector: str = "", *, labels: str = "", first_page: int = PAGE_SIZE
+        self,
+        kind: Kind,
+        selector: str = "",
+        *,
+        labels: str = "",
+        first_page: int = PAGE_SIZE,
+        only_metadata: bool = False,
     ) -> AsyncIterator[Object]:
         """`selector` is for fields, and `labels` for labels. Only one page is held at a time."""
         params = {"fieldSelector": selector, "limit": str(first_page)}
         params |= {"labelSelector": labels} if labels else {}
+        accept = f"{_METADATA_LIST},{Request.accept}" if only_metadata else Request.accept
         while True:
-            content = await self._connection.read(Request("GET", kind.url(), params))
+            content = await self._connection.read(Request("GET", kind.url(), params, accept=accept))
             page, size = decode(content), len(content)
             del content
             if count := len(page.get("items") or ()):
@@ -113,9 +136,9 @@ class Reader:
             pause = next_pause(0 if has_lasted else pause, longest)
             await asyncio.sleep(max(pause, self._connection.backoff.told_to_wait()))
 
-    async def _if_found(self, method: str, url: str) -> Object | None:
+    async def _if_found(self, method: str, url: str, body: Object | None = None) -> Object | None:
         try:
-            return await self._connection.request(Request(method, url))
+            return await self._connection.request(Request(method, url, body=body))
         except ApiError as error:
             if error.code != 404:
                 raise
@@ -135,6 +158,13 @@ class Writer(Reader):
         body = patch | {"metadata": metadata}
         return await self._connection.request(Request("PATCH", url, body=body))
 
+    async def replace(
+        self, kind: Kind, body: Object, *subresource: str, manager: str = FIELD_MANAGER
+    ) -> Object:
+        """Store an object, provided that the server's still has its UID and resourceVersion."""
+        url = kind.url(body["metadata"]["name"], *subresource)
+        return await self._connection.request(Request("PUT", url, {"fieldManager": manager}, body))
+
     async def track_fields(self, kind: Kind, live: Object, *subresource: str) -> Object:
         """Make the server note who writes each field, as only a server-side apply can."""
         metadata = {key: live["metadata"][key] for key in ("name", "resourceVersion")}
@@ -143,9 +173,13 @@ class Writer(Reader):
         request = Request("PATCH", url, params, body, patch_type="apply-patch+yaml")
         return await self._connection.request(request)
 
-    async def delete(self, kind: Kind, name: str) -> None:
-        """An object that is already gone is no error."""
-        await self._if_found("DELETE", kind.url(name))
+    async def delete(self, kind: Kind, live: Object, **options: object) -> None:
+        """Delete this very object, if it is still there. A newer one of its name is a conflict.
+
+        The options are fields of DeleteOptions.
+        """
+        body = merged({"preconditions": {"uid": live["metadata"]["uid"]}}, options)
+        await self._if_found("DELETE", kind.url(live["metadata"]["name"]), body)
 
     async def delete_all(self, kind: Kind, selector: str) -> None:
         await self._connection.request(Request("DELETE", kind.url(), {"fieldSelector": selector}))

@@ -178,7 +178,7 @@ class NodeInfoManager(ApiStore):
         blank = objects.new_csinode(owner, self._release)
         if csinode:
             try:
-                await self._delete(CSINODES)
+                await self._delete(CSINODES, csinode)
             except ApiError as error:
                 if not error.is_misconfigured:
                     raise

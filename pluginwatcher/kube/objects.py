@@ -85,10 +85,15 @@ def node_ids(node: Object) -> dict[str, str] | None:
     return ids if isinstance(ids, dict) and all(type(v) is str for v in ids.values()) else None
 
 
+def node_ids_text(ids: Mapping[str, str]) -> str | None:
+    """The node ID annotation as a kubelet spells it. With no entry there is no annotation."""
+    text = json.dumps(ids, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return text.translate(_GO_ESCAPES) if ids else None
+
+
 def metadata_patch(live: Object, ids: Mapping[str, str], labels: Mapping[str, str]) -> Object:
     """Adds the labels, and makes the node ID annotation hold exactly these entries."""
-    text = json.dumps(ids, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    annotations = {NODE_ID: text.translate(_GO_ESCAPES) if ids else None}
+    annotations = {NODE_ID: node_ids_text(ids)}
     return changes(live, {"metadata": {"labels": dict(labels), "annotations": annotations}})
 
 
@@ -109,7 +114,7 @@ def resources_patch(live: Object, snapshot: Snapshot) -> Object:
     """Sets our resources. One that has left is set to 0, or deleted if there is no room for it."""
     resources, awaited = snapshot.resources, snapshot.awaited_resources
     counts = at(live, "status", "capacity")
-    earlier = _earlier_resources(live) - resources.keys()
+    earlier = earlier_resources(live) - resources.keys()
     room = 1 - sum(map(share_of_node, resources))
     left: dict[str, str | None] = {}
     has_left = {name: awaited is not None and name not in awaited for name in earlier}
@@ -131,7 +136,7 @@ def node_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -> O
     return drivers_patch(live, snapshot, labels) | resources_patch(live, snapshot)
 
 
-def _earlier_resources(node: Object) -> set[str]:
+def earlier_resources(node: Object) -> set[str]:
     """The device resources that we or a kubelet wrote. The server remembers, so we need not."""
     return {
         name

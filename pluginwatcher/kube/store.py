@@ -207,9 +207,9 @@ class ApiStore(ABC):
         await self._claim.confirm()
         return self._wrote(kind, await self._api.create(kind, body))
 
-    async def _delete(self, kind: Kind) -> None:
+    async def _delete(self, kind: Kind, live: Object) -> None:
         await self._claim.confirm()
-        await self._api.delete(kind, self._settings.name)
+        await self._api.delete(kind, live)
 
     async def _patch(self, kind: Kind, live: Object, patch: Object) -> Object:
         """The object after the patch. An empty patch is not sent."""

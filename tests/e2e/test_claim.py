@@ -1,5 +1,6 @@
-"""`run` writes only for a Node that is its own or abandoned."""
+"""`run` writes only for a Node that is its own or abandoned, or that it is told to take over."""
 
+import os
 import signal
 import threading
 from contextlib import closing
@@ -10,10 +11,10 @@ import pytest
 from pluginwatcher.kube.claim import PUBLISHER
 from tests.e2e.conftest import Publishing
 from tests.e2e.rig import CSINODES, LEASES, NODES
-from tests.e2e.subjects import Kubelet
+from tests.e2e.subjects import Kubelet, wiping_slices
 from tests.scenarios import entry
 from tests.subjects import YES
-from tests.support import http_get, until
+from tests.support import cli, http_get, until
 
 CSI = "fake.csi.example.com"
 THEIRS = {"drivers": [{"name": "theirs", "nodeID": "n"}]}
@@ -59,7 +60,7 @@ def test_a_lease_that_changes_is_alive_whatever_time_it_shows(ours, cluster, rep
     has_slice = cluster.add_slice(ours.name)
     cluster.create(LEASES, ours.name, spec=lease(skew))
     repeat(lambda: cluster.patch(LEASES, ours.name, {"spec": lease(skew)}))
-    assert "a live kubelet owns the Node" in last_words(ours.spawn("--register-node"))
+    assert "a live kubelet owns the Node" in last_words(ours.spawn("--take-over"))
     assert (ours.node(), ours.csinode(), has_slice()) == (node, csinode, True)
     assert list(ours.root.iterdir()) == []
 
@@ -75,16 +76,41 @@ def test_a_real_kubelet_is_left_alone_from_its_start(ours, cluster, stack):
     assert {verb for verb, uri in requests if "selfsubjectaccessreviews" not in uri} == {"get"}
 
 
-def test_a_kubelets_node_with_no_lease_is_refused(ours, cluster):
-    create_as("kubelet", cluster, ours.name)
+def test_a_suspended_kubelet_keeps_its_node_unless_it_is_taken_over(ours, cluster, stack):
+    with wiping_slices(cluster):
+        kubelet = stack.enter_context(closing(Kubelet(cluster)))
+    kubelet.plugin(stack, "csi", node_id="n1")
+    kubelet.holds(CSI, entry())
+    ours.name, has_slice = kubelet.name, cluster.add_slice(kubelet.name)
+    until(lambda: cluster.get(LEASES, ours.name))
+    os.kill(kubelet.pid, signal.SIGSTOP)
+    cluster.patch(LEASES, ours.name, {"spec": lease(-3600, seconds=2)})  # silent for an hour
+    earlier = len(cluster.requests())
+
+    assert "`run --take-over`" in last_words(ours.spawn())
+    flags = [f"--kubeconfig={cluster.kubeconfig()}", f"--node-name={ours.name}"]
+    done = cli("check", "--isolate", *flags, "--", "true")
+    assert (done.returncode, "kubelet owns the Node" in done.stderr) == (2, True), done.stderr
+    requests = cluster.requests()[earlier:]
+    assert {verb for verb, uri in requests if "selfsubjectaccessreviews" not in uri} == {"get"}
+    assert (ours.drivers(), has_slice()) == ([CSI], True)
+
+    warning = ours.start("--take-over").lines[0]
+    assert f"drivers ({CSI})" in warning and f"ResourceSlices ({ours.name}-" in warning
+    until(lambda: (ours.drivers(), has_slice()), expected=([], False))
+
+
+@pytest.mark.parametrize("manager", ["kubelet", "k3s"])
+def test_a_kubelets_node_with_no_lease_is_refused(ours, cluster, manager):
+    create_as(manager, cluster, ours.name)
     node = ours.node()
-    assert "has no Lease yet" in last_words(ours.spawn())
+    assert "a kubelet owns the Node" in last_words(ours.spawn())
     assert (ours.node(), ours.csinode()) == (node, None)
 
 
 def test_a_kubelet_under_another_name_is_given_time_to_make_its_lease(ours, cluster):
     create_as("k3s", cluster, ours.name)
-    node, service = ours.node(), ours.spawn("--http-endpoint=127.0.0.1:0")
+    node, service = ours.node(), ours.spawn("--take-over", "--http-endpoint=127.0.0.1:0")
     until(lambda: "waiting 40 s" in "".join(service.lines))
     routes = {"/healthz": 200, "/readyz": 503, "/status": 200, "/metrics": 200}
     assert {path: http_get(service.port, path)[0] for path in routes} == routes
@@ -94,17 +120,18 @@ def test_a_kubelet_under_another_name_is_given_time_to_make_its_lease(ours, clus
 
 
 @pytest.mark.parametrize("skew", [-300, 86400])
-def test_a_stopped_kubelet_is_waited_for_only_once(ours, cluster, skew):
+def test_a_stopped_kubelet_is_taken_over_only_once(ours, cluster, skew):
     create_as("kubelet", cluster, ours.name)
     cluster.create(LEASES, ours.name, spec=lease(skew, seconds=2))
-    first = ours.start()
+    first = ours.start("--take-over")
     first.stop(signal.SIGKILL)
     second = ours.start()
     assert ["waiting 2 s" in "".join(each.lines) for each in (first, second)] == [True, False]
     second.stop()
 
     cluster.patch(LEASES, ours.name, {"spec": lease(skew, seconds=2)})
-    assert "waiting 2 s" in "".join(ours.start().lines)
+    assert "a kubelet owns the Node" in last_words(ours.spawn())
+    assert "waiting 2 s" in "".join(ours.start("--take-over").lines)
 
 
 def test_it_gives_way_to_a_lease_that_appears(ours, cluster):

@@ -35,6 +35,7 @@ class Request:
     params: Mapping[str, str] = field(default_factory=dict)
     body: Object | None = None
     patch_type: str = "merge-patch+json"
+    accept: str = "application/json"
 
     @property
     def is_watch(self) -> bool:
@@ -174,7 +175,7 @@ class Connection:
         media = request.patch_type if request.method == "PATCH" else "json"
         given = {
             "User-Agent": FIELD_MANAGER,
-            "Accept": "application/json",
+            "Accept": request.accept,
             "Content-Type": f"application/{media}",
         }
         if self._takes_gzip and not request.is_watch:

@@ -1,0 +1,64 @@
+"""Who holds a Node, judged from the Node and its Lease alone.
+
+A kubelet leaves traces, and one that lives keeps adding to them. The times in them come from its
+clock, so they are compared only with their own earlier values. A pluginwatcher has no Lease, which
+would need more rights: it names itself in an annotation, its claim.
+"""
+
+import json
+from dataclasses import dataclass
+
+from pluginwatcher.kube.objects import Object, at
+
+PUBLISHER = "pluginwatcher/publisher"
+"""The annotation that holds the claim. docs/daemon.md has its format, which later versions read."""
+
+_STATUS = "status"
+_MACHINE_INFO = ("bootID", "machineID", "systemUUID", "containerRuntimeVersion")
+
+
+@dataclass(frozen=True)
+class Holders:
+    kubelet: bool
+    """A kubelet has written the Node, and we have not taken it over since."""
+    rival: bool
+    """A pluginwatcher in another place has claimed the Node. It may have stopped."""
+
+
+def holders_of(node: Object, lease: Object, place: str) -> Holders:
+    """`place` is the host and root of whoever asks. A missing object is an empty one."""
+    claim, traces = claim_in(node), kubelet_traces(node, lease)
+    is_ours = claim.get("place") == place
+    if is_ours and isinstance(taken_over := claim.get("stoppedKubelet"), list):
+        # The status has no time in it, so it cannot show that a kubelet has written since.
+        traces = {each for each in traces if each not in (_STATUS, *taken_over)}
+    return Holders(kubelet=bool(traces), rival=bool(claim) and not is_ours)
+
+
+def claim_in(node: Object) -> Object:
+    try:
+        claim = json.loads(at(node, "metadata", "annotations", PUBLISHER) or "{}")
+    except (ValueError, RecursionError):
+        return {}
+    return claim if isinstance(claim, dict) else {}
+
+
+def kubelet_traces(node: Object, lease: Object) -> set[str]:
+    """What a kubelet writes, and we never do. Claims store these words, so they must not change."""
+    writes = at(node, "metadata", "managedFields")
+    traces = {f"write {each.get('time')}" for each in writes if each.get("manager") == "kubelet"}
+    if lease:
+        traces.add(f"lease {lease['metadata']['uid']} {at(lease, 'spec').get('renewTime')}")
+    # A kubelet that is built into another program, as in k3s, writes under that program's name.
+    info = at(node, "status", "nodeInfo")
+    port = at(node, "status", "daemonEndpoints", "kubeletEndpoint", "Port")
+    if port or any(map(info.get, _MACHINE_INFO)):
+        traces.add(_STATUS)
+    return traces | {
+        f"heartbeat {each.get('lastHeartbeatTime')}"
+        for each in at(node, "status", "conditions")
+        if each["type"] == "Ready"
+        and (
+            info.get("bootID") or port or each.get("reason") in ("KubeletReady", "KubeletNotReady")
+        )
+    }
