@@ -11,7 +11,12 @@ from tests.support import Service
 
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite(
-    "tests.api_requests", "tests.scenarios", "tests.lifecycles", "tests.subjects", "tests.traits"
+    "tests.api_requests",
+    "tests.guest",
+    "tests.scenarios",
+    "tests.lifecycles",
+    "tests.subjects",
+    "tests.traits",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

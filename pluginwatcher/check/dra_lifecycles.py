@@ -104,6 +104,8 @@ async def republish(run: Run, driver: str) -> list[Finding]:
         await start_working(run)
     if not (await published(run, driver)).devices:
         raise Skipped(NO_DEVICE)
+    if not sandbox.api.can_wipe(driver):
+        raise Skipped("its slices are not ours to wipe: pass it {kubeconfig}, and not its own")
     seconds = timings.SLICE_REPAIR
     if sandbox.api.is_watched(SLICES.plural):
         # Kubernetes' Go library overlooks the loss of a slice that it has only just created, in

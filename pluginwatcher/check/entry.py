@@ -133,12 +133,13 @@ async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
         if plan.kubeconfig:
             with node_extra("--kubeconfig"):
                 from pluginwatcher.sandbox.apiserver.real import cluster_of
-            name, is_running = plan.node["metadata"]["name"], not plan.subject.make_pod
-            cluster = cluster_of(plan.kubeconfig, name, progress, keeps_slices=is_running)
+            name, is_fresh = plan.node["metadata"]["name"], plan.allocate and plan.subject.make_pod
+            cluster = cluster_of(plan.kubeconfig, name, progress, needs_no_slices=bool(is_fresh))
             plan = replace(plan, cluster=await stack.enter_async_context(cluster))
         runner = Runner(plan, progress)
         verdicts = tuple([await runner.judge(release) for release in plan.releases])
-    report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, plan.subject.notes)
+    notes = (*plan.subject.notes, *(plan.cluster.notes if plan.cluster else ()))
+    report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, notes)
     selection = Selection.of(plan)
     selection.require_judged(report)
     return replace(report, notes=(*report.notes, *selection.notes(report)))

@@ -236,7 +236,6 @@ async def new_run(plan: Plan, release: Release, known: Known | None = None) -> A
         )
         sandbox.isolate(plan.subject.isolation, plan.subject.kubelet_root)
         state = sandbox.kubelet.state
-        state.labels = dict(metadata["labels"])
         if node_ids(plan.node) is None:
             state.broken_annotation = at(metadata, "annotations", NODE_ID)
         run = Run(plan, release, sandbox, known)

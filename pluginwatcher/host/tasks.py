@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def cancel(task: asyncio.Task[None] | None) -> None:
@@ -12,7 +14,7 @@ async def cancel(task: asyncio.Task[None] | None) -> None:
         await asyncio.wait([task])
 
 
-async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     """Finish the work even if we are cancelled meanwhile; the cancellation follows it."""
     task = asyncio.create_task(work)
     cancelled = None
@@ -21,6 +23,7 @@ async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancelled = error
-    task.result()
+    result = task.result()
     if cancelled:
         raise cancelled
+    return result

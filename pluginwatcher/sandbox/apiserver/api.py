@@ -74,6 +74,11 @@ class Api:
         every, ours = self._server.slices if self._server else [], (None, self._state.name)
         return [each for each in every if each["spec"].get("nodeName") in ours]
 
+    def can_wipe(self, driver: str) -> bool:
+        """False if the driver has a slice on a real server that did not come through us."""
+        uids = (e["metadata"]["uid"] for e in self.slices if e["spec"]["driver"] == driver)
+        return not self._cluster or all(uid in self._cluster.creations for uid in uids)
+
     def is_watched(self, plural: str) -> bool:
         """Whether a driver has a watch open on this resource now."""
         return self._watches[plural] > 0
@@ -137,8 +142,8 @@ class Api:
                 yield
 
     async def kubelet_starts(self) -> None:
-        """A kubelet with DRA begins by deleting all of its node's slices."""
-        if self._server or (self._cluster and not self._cluster.keeps_slices):
+        """A kubelet with DRA begins by deleting all of its node's slices, if they are ours."""
+        if self._server:
             self._node.wipes.add(None)
         if self._server or self._cluster:
             await self._ready()

@@ -39,6 +39,8 @@ class NodeWriter:
         self._syncing = asyncio.Lock()
         self._labels: dict[str, str] = {}
         """The Node's labels when it was last read or written."""
+        if seed:
+            self._state.labels = dict(at(seed, "metadata", "labels"))
         self._state.store = _Store(self._state, self.is_behind, self.wipes)
 
     async def sync(self, server: "Embedded | Real") -> None:
@@ -59,15 +61,14 @@ class NodeWriter:
         live = await server.get(NODES, state.name) or await server.create(NODES, self._new_node())
         self._adopt_labels(at(live, "metadata", "labels"))
         node = offline.node_with(live, state.snapshot(), state.labels, release)
-        if self._cluster:
-            node = merged(node, self._cluster.claim.patch(node))
         if node != live:
             await server.update(NODES, node)
         self._labels = dict(at(node, "metadata", "labels"))
         if not (csinode := await server.get(CSINODES, state.name)):
             await server.create(CSINODES, offline.csinode_with(node, state.snapshot(), release))
-        while csinode and (patch := csinode_patch(csinode, node, state.snapshot(), release)):
-            csinode = await server.update(CSINODES, merged(csinode, patch))
+        for _ in range(2):  # a changed entry is removed, then added
+            if csinode and (patch := csinode_patch(csinode, node, state.snapshot(), release)):
+                csinode = await server.update(CSINODES, merged(csinode, patch))
 
     def _adopt_labels(self, live: dict[str, str]) -> None:
         """A label that the driver sets on the Node is one that its topology can collide with."""

@@ -1,114 +1,122 @@
-"""A real API server in place of the embedded one. It is left as it was found.
+"""A real API server in place of the embedded one. `guest/` sees to it that nothing is lost there.
 
 The driver's requests pass through us. So a pod with a network of its own reaches the server, we
 see what is refused, and we know what to remove.
 """
 
 import asyncio
-import json
-import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pluginwatcher.host.tasks import cancel, uninterrupted
-from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer, connect
-from pluginwatcher.kube.kinds import CSINODES, NODES, SLICES, Kind
-from pluginwatcher.kube.objects import Object, at, merged
-from pluginwatcher.kube.transport.connection import Connection, Request
+from pluginwatcher.kube.kinds import CSINODES, NODES, RESOURCE_CLAIMS, SLICES, Kind
+from pluginwatcher.kube.objects import Object, merged
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.sandbox.apiserver.address import Address
+from pluginwatcher.model.text import quote_all
+from pluginwatcher.sandbox.apiserver.guest.creations import Creations
+from pluginwatcher.sandbox.apiserver.guest.held_node import HeldNode
+from pluginwatcher.sandbox.apiserver.guest.proxy import Proxy
 from pluginwatcher.sandbox.apiserver.http import Exchange
 from pluginwatcher.sandbox.apiserver.resources import DRA
-from pluginwatcher.sandbox.apiserver.routes import MALFORMED
-from pluginwatcher.sandbox.apiserver.status import Failure, Unserved, succeeds
 from pluginwatcher.sandbox.apiserver.versions import in_version, to_v1
+
+_KINDS = {SLICES.plural: "ResourceSlice", RESOURCE_CLAIMS.plural: "ResourceClaim"}
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """A server on which no kubelet holds this Node."""
+    """A server on which we hold this Node."""
 
-    connection: Connection
-    claim: NodeClaim
-    node_name: str
+    api: Writer
+    node: HeldNode
+    creations: Creations
+    proxy: Proxy
     slices: Kind | None
-    keeps_slices: bool
-    """The plugin ran before us and goes on after us, so the Node's slices are not ours to wipe."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the run has left on the server, once it is over."""
+        changed = sorted(self.proxy.changed)
+        changes = (f"The plugin's change to {each} stays on the API server." for each in changed)
+        return (*changes, *self.creations.kept.values())
 
     @asynccontextmanager
     async def session(self, on_change: Callable[[str], None]) -> AsyncIterator["Real"]:
         """One sandbox's use of the server."""
         real = Real(self, on_change)
-        await real.open()
-        try:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(_clean_up, self.node.reset, self.node.name)
+            for work in real.watches():
+                stack.push_async_callback(cancel, asyncio.create_task(work))
             yield real
-        finally:
-            await uninterrupted(real.close())
 
 
 @asynccontextmanager
 async def cluster_of(
-    kubeconfig: Path, node_name: str, log: Callable[[str], object], *, keeps_slices: bool
+    kubeconfig: Path, node_name: str, log: Callable[[str], object], *, needs_no_slices: bool
 ) -> AsyncIterator[Cluster]:
-    async with connect(kubeconfig) as connection:
+    """`needs_no_slices` is for a run that would take the Node's old slices for the plugin's."""
+    async with connect(kubeconfig) as connection, AsyncExitStack() as stack:
         api = Writer(connection)
-        claim = NodeClaim(api, node_name, Path(f"/check-{os.getpid()}"), log)
+        creations = Creations(api, node_name)
+        node = HeldNode(api, node_name, creations, log)
         try:
-            await claim.examine()
+            await node.examine()
             slices = await api.served(SLICES, prefer="v1")
+            usual = [slices, replace(RESOURCE_CLAIMS, version=slices.version)] if slices else []
+            await node.recover(usual)
+            if slices and needs_no_slices:
+                await _require_no_slices(api, slices, node_name)
+            stack.push_async_callback(_clean_up, node.release, node_name)
+            await node.hold()
         except ApiError as error:
             raise SetupError(f"cannot use the API server of {kubeconfig}: {error}") from None
-        yield Cluster(connection, claim, node_name, slices, keeps_slices)
+        stack.push_async_callback(cancel, asyncio.create_task(node.keep_holding()))
+        yield Cluster(api, node, creations, Proxy(connection, node, creations), slices)
+
+
+async def _require_no_slices(api: Writer, slices: Kind, node_name: str) -> None:
+    found = api.items(slices, f"spec.nodeName={node_name}", only_metadata=True)
+    if names := [each["metadata"]["name"] async for each in found]:
+        raise SetupError(
+            f"the Node {node_name} has the ResourceSlices {quote_all(names)}, which are not ours "
+            "to delete, and which --allocate could take for the plugin's. Delete them, or choose "
+            "another --node-name"
+        )
+
+
+async def _clean_up(work: Callable[[], Coroutine[None, None, None]], node_name: str) -> None:
+    try:
+        await uninterrupted(work())
+    except ApiError as error:
+        raise SetupError(f"cannot remove what was made for the Node {node_name}: {error}") from None
 
 
 class Real:
     def __init__(self, cluster: Cluster, on_change: Callable[[str], None]) -> None:
         self._cluster, self._on_change = cluster, on_change
-        self._connection, self._api = cluster.connection, Writer(cluster.connection)
-        self._made: dict[tuple[str, str], tuple[Kind, str]] = {}
-        """What we or the driver have created, by UID and name."""
-        self._found: dict[Kind, Object] = {}
-        """The Node and the CSINode, if they were there before us."""
+        self._api, self._node, self._creations = cluster.api, cluster.node, cluster.creations
         self._is_stale = asyncio.Event()
         self._reading = asyncio.Lock()
-        self._tasks: list[asyncio.Task[None]] = []
         self.slices: list[Object] = []
 
-    async def open(self) -> None:
-        name, slices = self._cluster.node_name, self._cluster.slices
-        await self._cluster.claim.confirm()
-        for kind in (NODES, CSINODES):
-            if found := await self.get(kind, name):
-                self._found[kind] = found
-        work = [self._api.watch(NODES, f"metadata.name={name}", lambda _: self._on_change("nodes"))]
+    def watches(self) -> list[Coroutine[None, None, None]]:
+        """What must run for as long as the sandbox does."""
+        selector, slices = f"metadata.name={self._node.name}", self._cluster.slices
+        work = [self._api.watch(NODES, selector, lambda _: self._on_change(NODES.plural))]
         if slices:
             work += [self._api.watch(slices, "", lambda _: self._is_stale.set()), self._follow()]
-        self._tasks = [asyncio.create_task(each) for each in work]
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            await cancel(task)
-        name = self._cluster.node_name
-        try:
-            # If a kubelet has taken the Node meanwhile, then all of it is that kubelet's.
-            await self._cluster.claim.confirm()
-            if self._cluster.slices and not self._cluster.keeps_slices:
-                await self._api.delete_all(self._cluster.slices, f"spec.nodeName={name}")
-            for kind, made in reversed(self._made.values()):
-                await self._remove(kind, made)
-            for kind, found in self._found.items():
-                while not await succeeds(self._restore(kind, name, found), unless=409):
-                    pass
-        except ApiError as error:
-            raise SetupError(f"cannot remove what was made for the Node {name}: {error}") from None
+        return work
 
     def hold(self, objects: object, namespace: str) -> None:
         """The input is not applied to a real server, where it might start workloads."""
 
     async def get(self, kind: Kind, name: str) -> Object | None:
+        if kind in (NODES, CSINODES) and name == self._node.name:
+            return await self._node.read(kind)
         found = await self._api.get(self._served(kind), name)
         return found and to_v1(found)
 
@@ -116,109 +124,40 @@ class Real:
         if kind.group == DRA and not self._cluster.slices:
             return []
         kind = self._served(kind)
-        listing = await self._connection.request(
-            Request("GET", kind.url(), {"fieldSelector": fields})
-        )
-        head = {"apiVersion": kind.api_version, "kind": listing["kind"].removesuffix("List")}
-        return [to_v1(head | each) for each in at(listing, "items")]
+        head = {"apiVersion": kind.api_version, "kind": _KINDS.get(kind.plural, "")}
+        return [to_v1(head | each) async for each in self._api.items(kind, fields)]
 
     async def create(self, kind: Kind, body: Object) -> Object:
-        kind, made = self._served(kind), {}
-
-        async def create() -> None:
-            new = merged(_body(kind, body), {"metadata": {"resourceVersion": None}})
-            made.update(await self._api.create(kind, new))
-            self._note(kind, made)
-
-        await uninterrupted(create())
+        if kind in (NODES, CSINODES):
+            return await uninterrupted(self._node.create(kind, body))
+        await self._node.expect(kind := self._served(kind))
+        new = merged(_body(kind, body), {"metadata": {"resourceVersion": None}})
+        made = await uninterrupted(self._creations.create(kind, new))
         return await self._with_status(kind, made, body)
 
     async def update(self, kind: Kind, body: Object) -> Object:
+        if kind in (NODES, CSINODES):
+            return await self._node.update(kind, body)
+        if body["metadata"].get("uid") not in self._creations:
+            raise SetupError(f"{kind.plural}/{body['metadata']['name']} is not ours to change")
         kind = self._served(kind)
-        if kind == NODES:
-            body = merged(body, self._cluster.claim.patch(body))
-        request = Request("PUT", kind.url(body["metadata"]["name"]), body=_body(kind, body))
-        return await self._with_status(kind, await self._connection.request(request), body)
+        return await self._with_status(kind, await self._api.replace(kind, _body(kind, body)), body)
 
     async def delete(self, kind: Kind, name: str) -> None:
-        await self._remove(self._served(kind), name)
+        """An object that neither we nor the plugin created stays."""
+        await self._creations.delete(kind, name)
         if kind == SLICES:
             await self._read_slices()
 
     async def serve(self, exchange: Exchange) -> None:
-        """A write is seen through even if we are interrupted, so that what it made is known."""
-        work = self._forward(exchange)
-        await (work if exchange.method == "GET" else uninterrupted(work))
-
-    async def _forward(self, exchange: Exchange) -> None:
-        method, has_begun = exchange.method, False
-        headers = {k: v for k, v in exchange.headers.items() if k in ("content-type", "user-agent")}
-        accept = exchange.headers.get("accept", "*/*").split(",")
-        # We must be able to read a refusal, and what was created.
-        readable = (each for each in accept if "protobuf" not in each and "cbor" not in each)
-        headers["accept"] = ",".join(readable) or "application/json"
-        try:
-            async with self._connection.forward(
-                method, exchange.target, headers, exchange.body, is_watch=exchange.is_watch
-            ) as reply:
-                media = reply.headers.get("content-type", "application/json")
-                if has_begun := exchange.is_watch and reply.status == 200:
-                    exchange.start_stream(media)
-                    async for chunk in reply.chunks:
-                        if chunk:
-                            await exchange.send(chunk)
-                    return await exchange.send(b"")
-                content = b"".join([chunk async for chunk in reply.chunks])
-        except ApiError as error:
-            if has_begun:
-                return None
-            raise Unserved(503, str(error)) from None
-        if reply.status == 404 and not content.startswith(b"{"):  # as for an unknown group
-            content = json.dumps(Failure(404, "the server has no such resource").status()).encode()
-        with suppress(*MALFORMED):
-            self._look_at(exchange, reply.status, json.loads(content))
-        return exchange.reply(reply.status, content, media)
-
-    def _look_at(self, exchange: Exchange, code: int, answer: Object) -> None:
-        address = Address.of(exchange.path)
-        if code == 201 and not address.subresource and "dryRun" not in exchange.params:
-            self._note(address, answer)
-        elif code >= 400:
-            # The rights are not the driver's own, and its manifests have not been applied.
-            is_ours = ApiError(code, answer["message"]).is_misconfigured or (
-                code == 404 and exchange.method != "DELETE" and address.may_be_installed
-            )
-            raise (Unserved if is_ours else Failure)(code, answer["message"], whole=answer)
-
-    def _note(self, kind: Kind, made: Object) -> None:
-        metadata = made["metadata"]
-        self._made[metadata["uid"], metadata["name"]] = kind, metadata["name"]
-        self._is_stale.set()
+        await self._cluster.proxy.serve(exchange)
+        if exchange.method != "GET":  # the watch may have shown a slice before it was ours
+            self._is_stale.set()
 
     async def _with_status(self, kind: Kind, stored: Object, wanted: Object) -> Object:
         if wanted.get("status") and wanted["status"] != stored.get("status"):
-            url = kind.url(stored["metadata"]["name"], "status")
-            body = stored | {"status": wanted["status"]}
-            stored = await self._connection.request(Request("PUT", url, body=body))
+            stored = await self._api.replace(kind, stored | {"status": wanted["status"]}, "status")
         return to_v1(stored)
-
-    async def _remove(self, kind: Kind, name: str) -> None:
-        """With a grace period, a Pod would wait for a kubelet to confirm its end."""
-        request = Request("DELETE", kind.url(name), {"gracePeriodSeconds": "0"})
-        await succeeds(self._connection.request(request), unless=404)
-
-    async def _restore(self, kind: Kind, name: str, found: Object) -> None:
-        """Only the parts that a kubelet or a driver writes are put back."""
-        if not (live := await self.get(kind, name)):
-            return
-        parts = ("labels", "annotations", "ownerReferences")
-        metadata = live["metadata"] | {key: found["metadata"].get(key) for key in parts}
-        if kind == CSINODES:  # an entry cannot be changed, but it can be removed and added
-            kept = [d for d in at(live, "spec", "drivers") if d in at(found, "spec", "drivers")]
-            live = await self._api.patch(kind, live, {"spec": {"drivers": kept}})
-            metadata["resourceVersion"] = live["metadata"]["resourceVersion"]
-        request = Request("PUT", kind.url(name), body=found | {"metadata": metadata})
-        await self._with_status(kind, await self._connection.request(request), found)
 
     async def _follow(self) -> None:
         while await self._is_stale.wait():
@@ -231,8 +170,8 @@ class Real:
             self.slices = [
                 each
                 for each in await self.select(SLICES, "")
-                if each["spec"].get("nodeName") == self._cluster.node_name
-                or (each["metadata"]["uid"], each["metadata"]["name"]) in self._made
+                if each["spec"].get("nodeName") == self._node.name
+                or each["metadata"]["uid"] in self._creations
             ]
         self._on_change(SLICES.plural)
 
@@ -245,5 +184,4 @@ class Real:
 
 
 def _body(kind: Kind, body: Object) -> Object:
-    kinds = {"resourceslices": "ResourceSlice", "resourceclaims": "ResourceClaim"}
-    return in_version({"kind": kinds.get(kind.plural, "")} | body, kind.api_version)
+    return in_version({"kind": _KINDS.get(kind.plural, "")} | body, kind.api_version)

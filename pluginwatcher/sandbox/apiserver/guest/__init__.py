@@ -1,0 +1,1 @@
+"""`check` as a guest on a real API server: it deletes and restores only what it made."""

@@ -1,0 +1,432 @@
+"""`check --kubeconfig` beside other writers. These tests run on the embedded and the real server.
+
+A module imports them, and gives the fixture `server`: a `Server`.
+"""
+
+import asyncio
+import itertools
+import json
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2 as httpx
+import pytest
+
+from fakeplugin import FakePlugin
+from pluginwatcher.kube import kinds
+from pluginwatcher.kube.holders import PUBLISHER
+from pluginwatcher.kube.objects import NODE_ID, at
+from pluginwatcher.sandbox.apiserver.guest.record import UNDO
+from pluginwatcher.sandbox.apiserver.real import cluster_of
+from pluginwatcher.sandbox.sandbox import Sandbox
+from tests.api_requests import LEASES, MAPS, slice_
+from tests.checking import fake_command
+from tests.support import PLUGINWATCHER, cli, until
+
+NODES = "/api/v1/nodes"
+NAMESPACES = "/api/v1/namespaces"
+CSINODES = "/apis/storage.k8s.io/v1/csinodes"
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
+CSI = "fake.csi.example.com"
+DRA = "dra --kubeconfig={kubeconfig} --cdi-root={cdi} --node-name={node_name}"
+MERGE, APPLY = "application/merge-patch+json", "application/apply-patch+yaml"
+THEIRS = {"name": "theirs", "nodeID": "t", "topologyKeys": None}
+TAINT = {"key": "theirs", "effect": "NoSchedule"}
+
+_serial = itertools.count()
+_WRITER = """
+import json, os, sys, urllib.error, urllib.request
+server = json.load(open(os.environ["KUBECONFIG"]))["clusters"][0]["cluster"]["server"]
+for code, method, path, body, *media in json.load(open(sys.argv[1])):
+    headers = {"Content-Type": media[0] if media else "application/json"}
+    data = json.dumps(body).encode()
+    request = urllib.request.Request(server + path, data, headers, method=method)
+    try:
+        answer = urllib.request.urlopen(request)
+    except urllib.error.HTTPError as error:
+        answer = error
+    assert answer.status == code, (method, path, answer.status, answer.read())
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+@dataclass
+class Server:
+    """An API server as somebody else uses it."""
+
+    http: httpx.Client
+    kubeconfig: Path
+
+    def get(self, collection, name):
+        reply = self.http.get(f"{collection}/{name}")
+        return None if reply.status_code == 404 else _checked(reply)
+
+    def create(self, collection, name, metadata=None, **fields):
+        body = fields | {"metadata": {**(metadata or {}), "name": name}}
+        return _checked(self.http.post(collection, json=body))
+
+    def patch(self, collection, name, **patch):
+        headers = {"Content-Type": MERGE}
+        return _checked(self.http.patch(f"{collection}/{name}", json=patch, headers=headers))
+
+    def items(self, collection):
+        return _checked(self.http.get(collection))["items"]
+
+    def delete(self, collection, name):
+        _checked(self.http.delete(f"{collection}/{name}"))
+
+
+def _checked(reply):
+    assert reply.is_success, reply.text
+    return reply.json()
+
+
+def essence(found):
+    """What a user would miss."""
+    kept = ("uid", "labels", "annotations", "ownerReferences")
+    metadata = {key: value for key in kept if (value := found["metadata"].get(key))}
+    parts = {part: {k: v for k, v in at(found, part).items() if v} for part in ("spec", "status")}
+    return metadata, parts
+
+
+class Guest:
+    """Runs `check` on a Node name of its own."""
+
+    def __init__(self, server, folder, stack):
+        self.server, self.name = server, f"guest{next(_serial)}x"
+        self._folder, self._stack = folder, stack
+        self.flags = [f"--kubeconfig={server.kubeconfig}", f"--node-name={self.name}"]
+        self._gate = folder / "gate"
+
+    def plugin(self, *requests, fake="csi --topology=a.io/z=z"):
+        """A plugin that first sends these: the expected status, method, path, body and media."""
+        file = self._folder / f"requests{next(_serial)}"
+        file.write_text(json.dumps(requests))
+        return ["--", sys.executable, "-c", _WRITER, file, *fake_command(fake)]
+
+    def check(self, *words, only="registration"):
+        done = cli("check", "--format=json", "--settle=0", f"--only={only}", *self.flags, *words)
+        assert done.returncode == 0, done.stderr + done.stdout
+        return json.loads(done.stdout)
+
+    def start(self, *words, only="registration"):
+        """Returns once the plugin is registered. The check goes on when `finish` is called."""
+        waiting = self._folder / "waiting"
+        then = f"sh -c 'touch {waiting}; until test -e {self._gate}; do sleep 0.05; done'"
+        flags = ["--format=json", "--settle=0", f"--only={only},then", f"--then={then}"]
+        self.process = subprocess.Popen(
+            [*PLUGINWATCHER, "check", *flags, "--timeout=100", *self.flags, *words],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self._stack.enter_context(self.process)
+        self._stack.callback(self.process.kill)
+        self._stack.callback(self._gate.touch)
+        until(lambda: waiting.exists() or self.process.poll() is not None, timeout=60)
+        assert self.process.poll() is None, self.process.stdout.read()
+
+    def finish(self):
+        self._gate.touch()
+        output, _ = self.process.communicate(timeout=100)
+        assert self.process.returncode == 0, output
+        return json.loads(output)
+
+    def kill(self):
+        self.process.send_signal(signal.SIGKILL)
+        self.process.wait()
+
+    def node(self):
+        return self.server.get(NODES, self.name)
+
+    def csinode(self):
+        return self.server.get(CSINODES, self.name)
+
+    def wait_for_driver(self):
+        until(lambda: CSI in str(at(self.csinode(), "spec")) and CSI in str(self.node()))
+
+    def slice(self, name, **metadata):
+        return slice_(f"{self.name}-{name}", metadata, nodeName=self.name)
+
+    def add_slice(self, name="theirs", **metadata):
+        return _checked(self.server.http.post(SLICES, json=self.slice(name, **metadata)))
+
+    def objects(self):
+        return [
+            (collection, each["metadata"]["name"])
+            for collection in (NODES, CSINODES, SLICES, CLAIMS, LEASES, MAPS)
+            for each in self.server.items(collection)
+            if self.name in each["metadata"]["name"]
+        ]
+
+    def remains(self):
+        found = (f"{collection.rpartition('/')[2]}/{name}" for collection, name in self.objects())
+        return sorted(each.replace(self.name, "N") for each in found)
+
+    def cluster(self):
+        """The server as `check` holds it, but in this process."""
+        return cluster_of(self.server.kubeconfig, self.name, print, needs_no_slices=False)
+
+    @asynccontextmanager
+    async def sandbox(self, cluster, version):
+        """A sandbox whose CSI driver has been written to the server."""
+        async with Sandbox(cluster=cluster, node_name=self.name, kubelet_version=version) as box:
+            with FakePlugin("csi", box.layout.root, topology={"a.io/z": "z"}):
+                assert await box.until(lambda: box.kubelet.state.drivers, 30, polls=True)
+                await box.api.list(kinds.NODES)
+                await asyncio.to_thread(self.wait_for_driver)
+                yield box
+
+    def lend(self):
+        """A Node and a CSINode that were made by hand."""
+        metadata = {
+            "labels": {"kubernetes.io/hostname": "other", "old": "1", "doomed": "1"},
+            "annotations": {NODE_ID: '{"theirs": "t"}'},
+        }
+        status = {part: {"a.io/dongle": "4"} for part in ("capacity", "allocatable")}
+        return (
+            self.server.create(NODES, self.name, metadata, status=status),
+            self.server.create(CSINODES, self.name, spec={"drivers": [THEIRS]}),
+        )
+
+    def creations(self):
+        """Requests that create something, in each of the ways there are."""
+        name = self.name
+        applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"{name}-apply"}}
+        return [
+            (201, "POST", SLICES, self.slice("its")),
+            (201, "POST", MAPS, {"metadata": {"name": f"{name}-empty"}}),
+            (201, "PUT", f"{LEASES}/{name}", {"metadata": {"name": name}, "spec": {}}),
+            (200, "PATCH", f"{LEASES}/{name}", {"spec": {"holderIdentity": "me"}}, MERGE),
+            *(
+                (code, "PATCH", f"{MAPS}/{name}-apply?fieldManager=p", applied | data, APPLY)
+                for code, data in [(201, {"data": {"a": "1"}}), (200, {"data": {"a": "2"}})]
+            ),
+        ]
+
+    def changes(self):
+        """Requests that change the Node."""
+        path, head = f"{NODES}/{self.name}", {"apiVersion": "v1", "kind": "Node"}
+        taint = {"key": "its", "effect": "NoSchedule"}
+        applied = (head | {"metadata": {"name": self.name, "labels": {"ssa": v}}} for v in "12")
+        return [
+            (200, "PATCH", path, {"metadata": {"labels": {"its": "1", "old": "2"}}}, MERGE),
+            (200, "PATCH", path, {"spec": {"taints": [taint]}}, MERGE),
+            (200, "PATCH", f"{path}/status", {"status": {"capacity": {"a.io/its": "1"}}}, MERGE),
+            *((200, "PATCH", f"{path}?fieldManager=p", each, APPLY) for each in applied),
+        ]
+
+
+@pytest.fixture
+def guest(server, tmp_path, stack):
+    guest = Guest(server, tmp_path, stack)
+    yield guest
+    stack.close()
+    for collection, name in guest.objects():
+        server.delete(collection, name)
+
+
+@pytest.mark.slow
+def test_what_was_there_before_is_as_it_was(guest, server):
+    node, csinode = guest.lend()
+    theirs = guest.add_slice()
+    plugin = guest.plugin(*guest.creations(), *guest.changes())
+    assert guest.check(*plugin)["notes"] == []
+    assert (essence(guest.node()), essence(guest.csinode())) == (essence(node), essence(csinode))
+    assert server.get(SLICES, theirs["metadata"]["name"]) == theirs
+    assert guest.remains() == ["csinodes/N", "nodes/N", "resourceslices/N-theirs"]
+
+
+@pytest.mark.slow
+def test_what_others_do_meanwhile_stays(guest, server):
+    node, _ = guest.lend()
+    guest.start("--kubelet-version=1.34+", *guest.plugin(), only="kubelet-restart")
+    guest.wait_for_driver()
+    labels = {"new": "1", "old": "3", "doomed": None, "kubernetes.io/os": None}
+    ids = json.loads(guest.node()["metadata"]["annotations"][NODE_ID]) | {"late": "l"}
+    metadata = {"labels": labels, "annotations": {"note": "1", NODE_ID: json.dumps(ids)}}
+    spec = {"unschedulable": True, "taints": [TAINT]}
+    server.patch(NODES, guest.name, metadata=metadata, spec=spec)
+    server.patch(NODES, f"{guest.name}/status", status={"capacity": {"a.io/dongle": "5"}})
+    late = THEIRS | {"name": "late"}
+    drivers = [each for each in guest.csinode()["spec"]["drivers"] if each != THEIRS]
+    server.patch(CSINODES, guest.name, spec={"drivers": [*drivers, late]})
+    guest.add_slice()
+    guest.finish()
+
+    metadata, parts = essence(guest.node())
+    assert metadata["labels"] == {"kubernetes.io/hostname": "other", "new": "1", "old": "3"}
+    assert metadata["annotations"] == {"note": "1", NODE_ID: '{"late":"l","theirs":"t"}'}
+    assert parts["spec"] == spec
+    assert parts["status"] == essence(node)[1]["status"] | {"capacity": {"a.io/dongle": "5"}}
+    assert guest.csinode()["spec"]["drivers"] == [late]
+    assert guest.remains() == ["csinodes/N", "nodes/N", "resourceslices/N-theirs"]
+
+
+async def test_what_others_did_in_one_sandbox_stays_in_the_next(guest, server):
+    guest.lend()
+    async with guest.cluster() as cluster:
+        async with guest.sandbox(cluster, "1.34"):
+            labels = {"kubernetes.io/os": None, "kubernetes.io/arch": "theirs"}
+            metadata, spec = {"labels": labels}, {"unschedulable": True}
+            server.patch(NODES, guest.name, metadata=metadata, spec=spec)
+        assert guest.csinode()["spec"]["drivers"] == [THEIRS]
+        assert PUBLISHER in guest.node()["metadata"]["annotations"]
+        async with guest.sandbox(cluster, "1.36"):
+            during = guest.node()
+            assert [each["name"] for each in guest.csinode()["spec"]["drivers"]] == ["theirs", CSI]
+    assert during["status"]["nodeInfo"]["kubeletVersion"].startswith("v1.36")
+    for node in (during, guest.node()):
+        assert {key: node["metadata"]["labels"].get(key) for key in labels} == labels
+        assert node["spec"] == spec
+
+
+async def test_a_starting_kubelet_wipes_only_our_slices(guest):
+    async with guest.cluster() as cluster, guest.sandbox(cluster, "1.34") as sandbox:
+        guest.add_slice()
+        await sandbox.api.create(kinds.SLICES, guest.slice("ours"))
+        await sandbox.stop_kubelet()
+        await sandbox.start_kubelet()
+        assert guest.remains() == ["csinodes/N", "nodes/N", "resourceslices/N-theirs"]
+    assert guest.remains() == ["resourceslices/N-theirs"]
+
+
+async def test_a_node_that_was_made_anew_is_not_ours(guest, server):
+    async with guest.cluster() as cluster:
+        async with guest.sandbox(cluster, "1.34"):
+            pass
+        server.delete(NODES, guest.name)
+        node = server.create(NODES, guest.name, {"labels": {"theirs": "1"}})
+        async with guest.sandbox(cluster, "1.34"):
+            assert "a.io/z" in guest.node()["metadata"]["labels"]
+    assert essence(guest.node()) == essence(node)
+
+
+@pytest.mark.slow
+def test_an_object_that_was_made_anew_is_not_ours(guest, server):
+    guest.start(*guest.plugin(*guest.creations()))
+    for collection, name in [(SLICES, f"{guest.name}-its"), (MAPS, f"{guest.name}-empty")]:
+        old = server.get(collection, name)
+        server.delete(collection, name)
+        server.create(collection, name, spec=old.get("spec"))
+    guest.finish()
+    assert guest.remains() == ["configmaps/N-empty", "resourceslices/N-its"]
+
+
+@pytest.mark.slow
+def test_nothing_goes_that_would_take_anothers_with_it(guest, server):
+    def namespaces():
+        active = (e for e in server.items(NAMESPACES) if "deletionTimestamp" not in e["metadata"])
+        return [name for each in active if guest.name in (name := each["metadata"]["name"])]
+
+    # With no controller, a Namespace is never gone, so each sandbox needs new names.
+    request = (201, "POST", NAMESPACES, {"metadata": {"generateName": guest.name}})
+    guest.start(*guest.plugin(request, request))
+    guest.wait_for_driver()
+    shared, _ = namespaces()
+    server.create(f"{NAMESPACES}/{shared}/configmaps", "theirs")
+    owner = {"apiVersion": "v1", "kind": "Node", "name": guest.name}
+    theirs = guest.add_slice(ownerReferences=[owner | {"uid": guest.node()["metadata"]["uid"]}])
+    drivers = guest.csinode()["spec"]["drivers"]
+    server.patch(CSINODES, guest.name, spec={"drivers": [*drivers, THEIRS]})
+    kept = {each.split()[0] for each in guest.finish()["notes"]}
+
+    assert kept == {f"namespaces/{shared}", f"nodes/{guest.name}", f"csinodes/{guest.name}"}
+    assert namespaces() == [shared]
+    assert guest.csinode()["spec"]["drivers"] == [THEIRS]
+    assert "ownerReferences" not in guest.csinode()["metadata"]
+    assert not {PUBLISHER, UNDO} & guest.node()["metadata"]["annotations"].keys()
+
+    server.delete(SLICES, theirs["metadata"]["name"])
+    server.patch(CSINODES, guest.name, spec={"drivers": None})
+    guest.check(*guest.plugin())
+    assert guest.remains() == []
+
+
+@pytest.mark.slow
+def test_the_plugin_deletes_only_what_it_made(guest, server):
+    name, theirs = guest.name, guest.add_slice()
+    server.create(MAPS, name, data={"a": "1"})
+    applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    plugin = guest.plugin(
+        (201, "POST", SLICES, guest.slice("its")),
+        (403, "DELETE", f"{SLICES}?fieldSelector=spec.nodeName%3D{name}", {}),
+        (403, "DELETE", f"{SLICES}/{name}-theirs", {}),
+        (403, "PUT", f"{SLICES}/{name}-theirs", theirs),
+        (403, "DELETE", f"{MAPS}/{name}", {}),
+        (403, "DELETE", f"{NODES}/{name}", {}),
+        (200, "DELETE", f"{SLICES}/{name}-its", {}),
+        (200, "PATCH", f"{MAPS}/{name}?fieldManager=p", applied | {"data": {"b": "2"}}, APPLY),
+    )
+    assert guest.check(*plugin)["notes"] == [
+        f"The plugin's change to configmaps/{name} in default stays on the API server."
+    ]
+    assert guest.remains() == ["configmaps/N", "resourceslices/N-theirs"]
+
+
+@pytest.mark.slow
+def test_allocate_refuses_a_node_that_has_slices(guest):
+    guest.add_slice()
+    done = cli("check", "--allocate", *guest.flags, "--", *fake_command(DRA))
+    assert (done.returncode, f"{guest.name}-theirs" in done.stderr) == (2, True), done.stderr
+    assert guest.remains() == ["resourceslices/N-theirs"]
+
+
+@pytest.mark.slow
+def test_the_next_check_removes_what_a_killed_one_made(guest):
+    guest.start(*guest.plugin(*guest.creations()))
+    guest.kill()
+    assert len(guest.remains()) == 6
+    guest.add_slice()
+    guest.check(*guest.plugin())
+    assert guest.remains() == ["resourceslices/N-theirs"]
+
+
+@pytest.mark.slow
+def test_the_next_check_undoes_what_a_killed_one_changed(guest, server):
+    node, csinode = guest.lend()
+    guest.start(*guest.plugin(*guest.changes()))
+    guest.wait_for_driver()
+    guest.kill()
+    server.patch(NODES, guest.name, metadata={"labels": {"its": "theirs"}})
+    guest.check(*guest.plugin())
+    node["metadata"]["labels"]["its"] = "theirs"
+    assert (essence(guest.node()), essence(guest.csinode())) == (essence(node), essence(csinode))
+
+
+@pytest.mark.slow
+def test_a_living_check_keeps_what_it_holds(guest):
+    guest.start(*guest.plugin(*guest.creations()))
+    held = guest.remains()
+    done = cli("check", *guest.flags, "--", "true")
+    assert (done.returncode, "another pluginwatcher" in done.stderr) == (2, True), done.stderr
+    assert guest.remains() == held
+    guest.finish()
+    assert guest.remains() == []
+
+
+@pytest.mark.slow
+def test_what_a_kubelet_has_taken_since_is_left_alone(guest, server):
+    guest.start(*guest.plugin(*guest.creations()))
+    guest.kill()
+    node = server.patch(NODES, f"{guest.name}/status", status={"nodeInfo": {"bootID": "b"}})
+    left = guest.remains()
+    done = cli("check", *guest.flags, "--", "true")
+    assert (done.returncode, "a kubelet owns the Node" in done.stderr) == (2, True), done.stderr
+    assert (guest.node(), guest.remains()) == (node, left)
+
+
+@pytest.mark.slow
+def test_a_forged_record_deletes_nothing(guest, server):
+    places = [("", "configmaps", "default"), ("", "nodes", ""), ("storage.k8s.io", "csinodes", "")]
+    collections = [{"group": g, "plural": p, "namespace": n, "version": "v1"} for g, p, n in places]
+    record = json.dumps({"version": 1, "fields": [], "collections": collections})
+    server.create(NODES, guest.name, {"annotations": {UNDO: record}})
+    server.create(MAPS, guest.name, {"annotations": {"pluginwatcher/made-for": "another-node"}})
+    guest.check(*guest.plugin())
+    assert guest.remains() == ["configmaps/N", "nodes/N"]
+    assert not guest.node()["metadata"].get("annotations")

@@ -1,0 +1,13 @@
+"""`check --kubeconfig` deletes and restores only what it made, on a second embedded server."""
+
+import pytest
+
+from tests.api_requests import embedded
+from tests.guest import *  # noqa: F403
+from tests.guest import Server
+
+
+@pytest.fixture
+def server():
+    with embedded(kubelet_version="1.34") as (kubelet, http):
+        yield Server(http, kubelet.kubeconfig)
