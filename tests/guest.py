@@ -242,6 +242,16 @@ def test_what_was_there_before_is_as_it_was(guest, server):
 
 
 @pytest.mark.slow
+def test_a_label_that_was_there_is_no_gain_and_is_not_overwritten(guest):
+    node, _ = guest.lend()
+    flags = ["--settle=0", "--only=registration", *guest.flags]
+    assert "doomed" not in cli("check", *flags, *guest.plugin()).stdout
+    done = cli("check", *flags, *guest.plugin(fake="csi --topology=old=2"))
+    assert (done.returncode, "topology-collision" in done.stdout) == (1, True), done.stdout
+    assert essence(guest.node()) == essence(node)
+
+
+@pytest.mark.slow
 def test_what_others_do_meanwhile_stays(guest, server):
     node, _ = guest.lend()
     guest.start("--kubelet-version=1.34+", *guest.plugin(), only="kubelet-restart")

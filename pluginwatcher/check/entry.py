@@ -18,6 +18,7 @@ from pluginwatcher.check.subjects import PathLike
 from pluginwatcher.host import forks
 from pluginwatcher.host.command import Command, words_of
 from pluginwatcher.kube.manifest import Manifests
+from pluginwatcher.kube.objects import merged
 from pluginwatcher.kube.offline import blank_node
 from pluginwatcher.kube.settings import parse_node_name
 from pluginwatcher.model import timings
@@ -134,8 +135,10 @@ async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
             with node_extra("--kubeconfig"):
                 from pluginwatcher.sandbox.apiserver.real import cluster_of
             name, is_fresh = plan.node["metadata"]["name"], plan.allocate and plan.subject.make_pod
-            cluster = cluster_of(plan.kubeconfig, name, progress, needs_no_slices=bool(is_fresh))
-            plan = replace(plan, cluster=await stack.enter_async_context(cluster))
+            holding = cluster_of(plan.kubeconfig, name, progress, needs_no_slices=bool(is_fresh))
+            cluster = await stack.enter_async_context(holding)
+            node = merged(plan.node, {"metadata": {"labels": cluster.labels}})
+            plan = replace(plan, cluster=cluster, node=node)
         runner = Runner(plan, progress)
         verdicts = tuple([await runner.judge(release) for release in plan.releases])
     notes = (*plan.subject.notes, *(plan.cluster.notes if plan.cluster else ()))

@@ -13,7 +13,7 @@ from pathlib import Path
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.kube.client import ApiError, Writer, connect
 from pluginwatcher.kube.kinds import CSINODES, NODES, RESOURCE_CLAIMS, SLICES, Kind
-from pluginwatcher.kube.objects import Object, merged
+from pluginwatcher.kube.objects import Object, at, merged
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote_all
 from pluginwatcher.sandbox.apiserver.guest.creations import Creations
@@ -35,6 +35,8 @@ class Cluster:
     creations: Creations
     proxy: Proxy
     slices: Kind | None
+    labels: Object
+    """Those that the Node had before us."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -72,10 +74,11 @@ async def cluster_of(
                 await _require_no_slices(api, slices, node_name)
             stack.push_async_callback(_clean_up, node.release, node_name)
             await node.hold()
+            labels = at(await node.read(NODES), "metadata", "labels")
         except ApiError as error:
             raise SetupError(f"cannot use the API server of {kubeconfig}: {error}") from None
         stack.push_async_callback(cancel, asyncio.create_task(node.keep_holding()))
-        yield Cluster(api, node, creations, Proxy(connection, node, creations), slices)
+        yield Cluster(api, node, creations, Proxy(connection, node, creations), slices, labels)
 
 
 async def _require_no_slices(api: Writer, slices: Kind, node_name: str) -> None:
