@@ -4,6 +4,7 @@ A module imports them, and gives the fixture `server`: a `Server`.
 """
 
 import asyncio
+import base64
 import itertools
 import json
 import signal
@@ -52,6 +53,12 @@ for code, method, path, body, *media in json.load(open(sys.argv[1])):
         answer = error
     assert answer.status == code, (method, path, answer.status, answer.read())
 os.execv(sys.argv[2], sys.argv[2:])
+"""
+_SECRET_READER = """
+import base64, json, os, re, sys, urllib.request
+server = json.load(open(os.environ["KUBECONFIG"]))["clusters"][0]["cluster"]["server"]
+answer = urllib.request.urlopen(server + sys.argv[1]).read().decode()
+sys.exit("read " + base64.b64decode(re.search(r'"PIN": ?"(.*?)"', answer)[1]).decode())
 """
 
 
@@ -355,6 +362,20 @@ def test_nothing_goes_that_would_take_anothers_with_it(guest, server):
     server.patch(CSINODES, guest.name, spec={"drivers": None})
     guest.check(*guest.plugin())
     assert guest.remains() == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "query", ["/{}", "?fieldSelector=metadata.name%3D{}", "?watch=1&timeoutSeconds=1"]
+)
+def test_a_secret_that_the_plugin_reads_from_the_server_is_masked(guest, server, query):
+    secrets, stored = f"{NAMESPACES}/default/secrets", base64.b64encode(b"tulip-stem-9").decode()
+    server.create(secrets, guest.name, data={"PIN": stored})
+    reader = [sys.executable, "-c", _SECRET_READER, secrets + query.format(guest.name)]
+    done = cli("check", "--only=registration", *guest.flags, "--", *reader)
+    server.delete(secrets, guest.name)
+    assert done.returncode == 1 and "read <Secret key PIN>" in done.stdout
+    assert "tulip" not in done.stdout + done.stderr
 
 
 @pytest.mark.slow

@@ -14,11 +14,15 @@ def secret_values(objects: Iterable[Field]) -> Iterator[tuple[bytes, str]]:
     for secret in (each for each in objects if each.is_in_secret):
         for section in ("stringData", "data"):
             for key, text in _scalars(secret[section].value):
-                mask = f"<Secret key {escaped(key, 60)}>" if key else MASK
+                mask = mask_of(key)
                 if section == "data":
                     with suppress(ValueError):
                         yield base64.b64decode("".join(text.split()), validate=True), mask
                 yield text.encode(errors="replace"), mask
+
+
+def mask_of(key: str) -> str:
+    return f"<Secret key {escaped(key, 60)}>" if key else MASK
 
 
 def _scalars(section: Value) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ What it creates is marked and noted, and what it changes on the Node and CSINode
 acts with the user's rights, so it may not delete what it did not create.
 """
 
+import base64
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,8 +14,10 @@ from urllib.parse import parse_qsl, urlencode
 from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES, SLICES, Kind
+from pluginwatcher.kube.manifest.secrets import mask_of
 from pluginwatcher.kube.objects import Object, at
 from pluginwatcher.kube.transport.connection import Connection
+from pluginwatcher.model.redaction import conceal
 from pluginwatcher.sandbox.apiserver.address import Address
 from pluginwatcher.sandbox.apiserver.guest.cascades import Cascades, named
 from pluginwatcher.sandbox.apiserver.guest.creations import Creations
@@ -164,6 +167,7 @@ class Proxy:
         accept = exchange.headers.get("accept", "*/*").split(",") if method == "GET" else []
         readable = (each for each in accept if "protobuf" not in each and "cbor" not in each)
         headers["accept"] = ",".join(readable) or _JSON
+        has_secrets, unread = Address.of(exchange.path).plural == "secrets", b""
         try:
             async with self._connection.forward(
                 method, target, headers, exchange.body, is_watch=exchange.is_watch
@@ -172,18 +176,36 @@ class Proxy:
                 if has_begun := exchange.is_watch and reply.status == 200:
                     exchange.start_stream(media)
                     async for chunk in reply.chunks:
+                        if has_secrets:
+                            *events, unread = (unread + chunk).split(b"\n")
+                            _conceal_secrets(*events)
                         if chunk:
                             await exchange.send(chunk)
                     await exchange.send(b"")
                     return _Answer(0, b"")
-                answer = _Answer(reply.status, b"".join([c async for c in reply.chunks]), media)
+                body = b"".join([chunk async for chunk in reply.chunks])
         except ApiError as error:
             if has_begun:
                 return _Answer(0, b"")
             raise Unserved(503, str(error)) from None
+        answer = _Answer(reply.status, body, media)
         if answer.code >= 400:
             raise _refusal(exchange, answer)
+        if has_secrets:
+            _conceal_secrets(body)
         return answer
+
+
+def _conceal_secrets(*answers: bytes) -> None:
+    """The plugin may log what it reads. An answer is a Secret, a list, or an event of a watch."""
+    for answer in answers:
+        with suppress(*MALFORMED):
+            found = json.loads(answer)
+            conceal(
+                (base64.b64decode(value), mask_of(key))
+                for secret in found.get("items") or [found.get("object", found)]
+                for key, value in at(secret, "data").items()
+            )
 
 
 def _refusal(exchange: Exchange, answer: _Answer) -> Failure:
