@@ -67,7 +67,7 @@ def show(report: Report, plan: Plan, out: Console) -> None:
             for c in report.calls
         ]
         out.print("", table(["CALL", "SLOWEST", "DEADLINE", "STATUS"], times), sep="\n")
-    _section(out, "The Node would gain:", _as_yaml(_gains(plan.node, report.node)))
+    _section(out, "The Node would gain:", _as_yaml(_gains(report.node_before, report.node)))
     if drivers := report.csinode["spec"]["drivers"]:
         _section(out, "The CSINode would hold:", _as_yaml({"drivers": drivers}))
     for each in report.allocations:

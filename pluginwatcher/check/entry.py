@@ -142,7 +142,7 @@ async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
         runner = Runner(plan, progress)
         verdicts = tuple([await runner.judge(release) for release in plan.releases])
     notes = (*plan.subject.notes, *(plan.cluster.notes if plan.cluster else ()))
-    report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, notes)
+    report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, plan.node, notes)
     selection = Selection.of(plan)
     selection.require_judged(report)
     return replace(report, notes=(*report.notes, *selection.notes(report)))

@@ -77,6 +77,8 @@ class Report:
     check_ids: tuple[str, ...]
     """Every check's, in order."""
     strict: bool
+    node_before: Object
+    """The Node without what the plugin has added."""
     notes: tuple[str, ...] = ()
 
     @property

@@ -256,11 +256,11 @@ def test_placeholders_are_filled_and_other_braces_stay():
     _, report = cli_json(
         "check", "--", "sh", "-c", 'printf "%s\\n" "$@"; exec sleep 60', "sh", *words
     )
-    root = report["output"][0].partition("|")[0]
+    root = report["output"][0].partition("|")[0].removeprefix("[sh] ")
     assert len(root) == len("/var/lib/kubelet")
     assert report["output"] == [
-        f"{root}|{root}/plugins_registry|{root}/device-plugins|{root}/plugins/csi.sock",
-        f'{{"a": {{}}}} {{other}} {{{root}',
+        f"[sh] {root}|{root}/plugins_registry|{root}/device-plugins|{root}/plugins/csi.sock",
+        f'[sh] {{"a": {{}}}} {{other}} {{{root}',
     ]
     assert not os.path.exists(root)
 
@@ -325,7 +325,7 @@ def test_the_text_report_and_junit_with_hostile_text(tmp_path):
         "DEADLINE",
         r"\x1b[31m<b>[red]&",
         "last words",
-        "would not work on kubelet 1.34.3",
+        "would not work on kubelet 1.34-1.37",
     ):
         assert text in done.stdout
     assert all(line.isprintable() for line in done.stdout.split("\n"))

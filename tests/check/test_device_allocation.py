@@ -55,7 +55,7 @@ def test_a_call_that_hangs_is_given_up():
 
 def test_the_report_shows_what_a_container_gets():
     done = cli("check", "--allocate", f"--only={STEPS}", "--", *fake_command(f"device {EAGER}"))
-    assert done.stdout.count("passed  ") == 5
+    assert sum(line.startswith("passed  ") for line in done.stdout.splitlines()) == 5
     assert (
         "A container with dev-1 of example.com/fake would get:\n"
         "  variable    FAKE_DEVICES=dev-1\n"

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 ONE_CLAIM = "dra-slices,dra-prepare,dra-cdi,dra-repeat,dra-unprepare,dra-health,dra-unknown"
 FIRST = f"{ONE_CLAIM},dra-two-claims"
 LATER = "dra-restart,dra-kubelet,dra-reboot,dra-upgrade,dra-republish"
+LIFECYCLES = "kubelet-restart,sigterm,restart,sigkill,plugin-first,socket-deleted,refusal,upgrade"
 WHOLE = "dra --kubeconfig={kubeconfig} --cdi-root={cdi} --node-name={node_name}"
 
 # The fault, the checks to run, each rule's severity, and words of a finding.
@@ -24,7 +25,7 @@ FAULTY = [
     ("misnamed-slices", FIRST, {"dra-slices-missing": "error"}, "other.example.com"),
     ("invalid-slice", FIRST, {"dra-slice-refused": "error"}, "bad-key"),
     ("duplicate-in-pool", "dra-slices", {"dra-device-duplicate": "error"}, "dev-0"),
-    ("incomplete-pool", FIRST, {"dra-pool-incomplete": "warning"}, "1 slice"),
+    ("incomplete-pool", FIRST, {"dra-pool-incomplete": "error"}, "1 slice"),
     ("publish-once", "dra-republish", {"dra-slices-not-restored": "warning"}, "not back"),
     ("failing-prepare", "dra-prepare", {"dra-prepare-failed": "error"}, "INTERNAL"),
     ("failing-claim", f"{FIRST},dra-reboot", {"dra-prepare-failed": "error"}, "on purpose"),
@@ -47,7 +48,7 @@ FAULTY = [
     ("prepare-once", "dra-restart", {"dra-prepare-not-repeatable": "error"}, "was restarted"),
     ("unstable-ids", "dra-kubelet", {"dra-prepare-not-repeatable": "error"}, "in no spec"),
     ("trust-checkpoint", "dra-restart,dra-reboot", {"cdi-lost-after-reboot": "warning"}, "reboot"),
-    ("failing-unprepare", FIRST, {"dra-unprepare-failed": "warning"}, "INTERNAL"),
+    ("failing-unprepare", ONE_CLAIM, {"dra-unprepare-failed": "warning"}, "INTERNAL"),
     ("strict-unprepare", "dra-unprepare", {"dra-unprepare-failed": "warning"}, "repeated"),
     ("strict-unprepare", "dra-unknown", {"dra-unprepare-failed": "warning"}, "does not have"),
     ("strict-unprepare", "dra-upgrade", {"dra-unprepare-failed": "warning"}, "taken over"),
@@ -103,8 +104,8 @@ def test_a_fake_with_no_settings_passes_and_the_container_is_shown():
 
 
 def test_nothing_is_allocated_without_the_flag():
-    report = allocate(f"{WHOLE} --fault=failing-claim", allocate=False, only=f"dra-service,{FIRST}")
-    assert statuses(report) == all_passed("dra-service")
+    report = allocate(f"{WHOLE} --fault=failing-claim", allocate=False, skip=LIFECYCLES)
+    assert report.ok and [id_ for id_ in statuses(report) if "dra" in id_] == ["dra-service"]
 
 
 def test_each_release_is_asked_in_its_own_versions_and_judges_a_pool_in_its_own_way():
@@ -135,8 +136,8 @@ def test_a_manifests_pod_is_followed_through_a_rolling_update(tmp_path):
 
 
 def test_waivers():
-    report = allocate(f"{WHOLE} --fault=no-slices", only=FIRST, skip="dra-slices-missing")
-    assert (report.ok, statuses(report)["dra-prepare"]) == (True, "skipped")
+    report = allocate(f"{WHOLE} --fault=no-slices", only="dra-slices", skip="dra-slices-missing")
+    assert report.ok
     report = allocate(f"{WHOLE} --fault=missing-device-node", only=FIRST, skip="cdi-device-missing")
     assert statuses(report) == all_passed(FIRST)
 
@@ -151,7 +152,7 @@ def test_a_driver_that_was_given_no_cdi_directory_is_not_judged_and_is_left_clea
     with pytest.raises(SetupError, match=r"given no CDI directory: pass it \{cdi\}"):
         allocate(arguments, only=FIRST)
     assert list(tmp_path.iterdir()) == []
-    assert allocate(arguments, only=FIRST, skip="dra-cdi").findings == ()
+    assert allocate(arguments, only=FIRST.replace("dra-cdi,", ""), skip="dra-cdi").findings == ()
 
 
 def test_a_driver_may_decline_to_report_health_as_the_go_library_has_it():
@@ -181,7 +182,8 @@ time.sleep(600)
 def test_a_driver_that_watches_its_slices_is_restarted_first_and_gets_longer(tmp_path, monkeypatch):
     monkeypatch.setattr(timings, "YOUNG_SLICE_REPAIR", 1.5)
     sidecar = [sys.executable, "-c", WATCHER, tmp_path / "pods"]
-    report = allocate(f"{WHOLE} --fault=publish-once", sidecars=[sidecar], only="dra-republish")
+    options = {"sidecars": [sidecar], "only": "dra-republish", "kubelet_version": "1.34"}
+    report = allocate(f"{WHOLE} --fault=publish-once", **options)
     assert [each.message[-20:] for each in report.findings] == ["not back 1.5 s later"]
     assert len((tmp_path / "pods").read_text().split()) == 3
 

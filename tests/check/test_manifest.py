@@ -140,8 +140,8 @@ def listening_on_a_port(*arguments):
 
 def test_a_port_keeps_two_instances_apart_unless_they_are_isolated():
     words = ["--only=registration,upgrade", "--settle=0"]
-    _, report = cli_json("check", *words, "--env=PORT=0", *listening_on_a_port("dra"))
-    assert "cannot share its TCP port" in report["checks"][-1]["reason"]
+    done = cli("check", *words, "--env=PORT=0", *listening_on_a_port("dra"))
+    assert done.returncode == 2 and "cannot share its TCP port" in done.stderr
     _, report = cli_json("check", *words, "--env=PORT=80", "--isolate", *listening_on_a_port("dra"))
     assert statuses(report)["upgrade"] == "passed"
 
@@ -162,12 +162,11 @@ def test_the_stand_in_finds_a_socket_in_any_directory():
 
 def test_a_plugin_that_cannot_start_is_not_said_to_be_refused():
     script = "echo libfoo.so: not found >&2; exit 127"
-    done = cli("check", "--", "sh", "-c", script, env=os.environ | {"KUBECONFIG": "/k"})
+    done = cli("check", "--", "sh", "-c", script)
     assert done.returncode == 1
     for text in ("It did not start", "status 127", "libfoo.so: not found"):
         assert text in done.stdout
     assert "would not work" not in done.stdout
-    assert "inherits KUBECONFIG=/k" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -66,8 +66,9 @@ def test_slow_options_are_a_warning_and_leave_time_for_the_first_list(monkeypatc
     "script", [REPLACES_ITS_SOCKET, CALLS_REGISTER_AGAIN], ids=["registry", "kubelet.sock"]
 )
 def test_a_plugin_that_never_rests_works(script):
+    """1.37 refuses a second Register of one endpoint."""
     words = ["--only=registration", "--", sys.executable, "-c", script, "{root}"]
-    code, report = cli_json("check", *words)
+    code, report = cli_json("check", "--kubelet-version=1.34-1.36", *words)
     assert code == 0, report["findings"]
     assert noticed(report) - {"registered-late"} == {"keeps-registering"}
 

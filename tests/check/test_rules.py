@@ -30,6 +30,8 @@ LIFECYCLES = "kubelet-restart sigterm restart sigkill plugin-first socket-delete
 ERRORS = [
     ("csi --fault=no-socket", FIRST, "nothing-appeared"),
     ("csi --fault=crash", FIRST, "command-exited"),
+    ("csi --fault=failing-notify", FIRST, "notify-failed"),
+    ("device --fault=failing-notify", FIRST, "notify-failed"),
     ("csi --fault=hidden-socket", FIRST, "socket-ignored"),
     ("dra --file=../elsewhere/a.sock", FIRST, "socket-ignored"),
     ("dra --fault=long-path", FIRST, "socket-path-too-long"),
@@ -84,8 +86,6 @@ WARNINGS = [
     ("dra --fault=longish-path", FIRST, "path-too-long-elsewhere"),
     ("csi --fault=flaky-getinfo", FIRST, "registered-late"),
     (f"{DRIVER_ONLY} --fault=flaky-nodegetinfo", FIRST, "registered-late"),
-    ("csi --fault=failing-notify", f"{FIRST},kubelet-restart,sigkill", "notify-failed"),
-    ("device --fault=failing-notify", f"{FIRST},kubelet-restart,sigkill", "notify-failed"),
     ("dra --fault=sluggish-getinfo", FIRST, "slow-call"),
     ("csi --fault=failing-getplugininfo", FIRST, "getplugininfo-failed"),
     ("csi --fault=other-name", FIRST, "csi-name-mismatch"),
@@ -145,6 +145,13 @@ def test_a_plugin_that_works(arguments, only, rules, round_):
     assert skipped == ["get-info"] * report["played_registrar"]
 
 
+@pytest.mark.parametrize("kind", ["csi", "device"])
+def test_a_failing_notify_is_only_a_warning_on_1_34(kind):
+    only = f"--only={FIRST},kubelet-restart,sigkill"
+    code, report = check(f"{kind} --fault=failing-notify", only, "--kubelet-version=1.34")
+    assert (code, noticed(report)) == (0, {"notify-failed"})
+
+
 @pytest.mark.parametrize(
     ("kind", "quoted"), [("csi", "not found in the list of registered CSI drivers"), ("dra", "")]
 )
@@ -171,11 +178,12 @@ def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():
 
 @every_round
 @pytest.mark.parametrize(
-    "arguments", ["csi --topology=a.io/zone=z", "csi --shared", "device", LEGACY, "dra"]
+    "arguments",
+    ["csi --topology=a.io/zone=z", "csi --shared", "device", f"{LEGACY} --file={{pod_uid}}", "dra"],
 )
 def test_a_healthy_fake_passes_everything_strictly(arguments, round_):
     code, report = check(arguments, "--strict", NOT_FOR_SPEED)
-    assert (code, report["findings"], report["kubelet_version"]) == (0, [], "1.34.3")
+    assert (code, report["findings"], report["kubelet_version"]) == (0, [], "1.37.0")
     assert set(statuses(report).values()) == {"passed"}
     [plugin] = report["plugins"]
     own = {"CSIPlugin": {"csi-spec"}, "DevicePlugin": {"devices"}, "DRAPlugin": {"dra-service"}}
