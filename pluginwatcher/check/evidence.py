@@ -4,9 +4,10 @@ import re
 from dataclasses import replace
 
 from pluginwatcher.check.run import Run
+from pluginwatcher.host.dot_files import named_dot_files
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import printable, quote
 from pluginwatcher.sandbox.pod import Exit, Pod
 
 CRASHED = "plugin-crashed"
@@ -116,10 +117,22 @@ def _told(run: Run, ended: Exit) -> str:
         text = f"no other container starts, because {text}"
     if lines := _telling_lines(list(ended.output)):
         text += f", after printing: {lines}"
+    if missed := _missed_dot_files(run, ended):
+        text += (
+            f"; a container does not see {quote(missed[0])}, unless --exec or --env names the "
+            "path that it needs there"
+        )
     began = ended.started_at
     # The call that it died in may fail only just after its end has been seen.
     calls = [name for time, name in run.call_log if began <= time <= ended.time + timings.RECONNECT]
     return f"{text}; the last calls were {', '.join(calls[-_CALLS:])}" if calls else text
+
+
+def _missed_dot_files(run: Run, ended: Exit) -> list[str]:
+    for container in run.pod.spec.containers if run.pod else ():
+        if container.name == ended.container and container.user_words and not container.image_root:
+            return named_dot_files(" ".join(ended.output), container.user_words)
+    return []
 
 
 def _telling_lines(output: list[str]) -> str:

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from pluginwatcher.host import forks, proc
@@ -55,7 +56,7 @@ class Process:
     def _spawn(self, launch: Launch, more_fds: list[int]) -> None:
         with ExitStack() as held, ExitStack() as passed:
             if launch.hides_kube_directory:
-                home = held.enter_context(without_kube_directory(os.path.expanduser("~")))
+                home = held.enter_context(without_kube_directory(Path.home().absolute()))
                 launch = launch._replace(env={**launch.env, "HOME": home})
             forker = forks.shared.get() or held.enter_context(closing(forks.Forker()))
             self._control, control = socket.socketpair()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pluginwatcher
 from pluginwatcher.host.command import bare_launch, directories_to_hide
-from pluginwatcher.host.home import dot_files_to_hide
+from pluginwatcher.host.dot_files import dot_files_to_hide
 from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
 from pluginwatcher.host.process import Process
 from pluginwatcher.host.runtime.launch import Bind, Launch, Root

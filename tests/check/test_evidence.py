@@ -88,7 +88,9 @@ def test_a_missing_list_is_not_called_a_missing_registration():
 
 def test_silence_comes_with_the_last_output():
     found = messages(["sh", "-c", "echo waiting for a GPU; exec sleep 60"], "socket")
-    assert found["nothing-appeared", "error"].endswith("its last output was: waiting for a GPU")
+    assert found["nothing-appeared", "error"].endswith(
+        "its last output was: [sh] waiting for a GPU"
+    )
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,32 @@ async def test_a_program_in_a_dot_directory_runs_and_shows_no_keys(node, home, p
     assert set(await node.output(container)) == ALWAYS
 
 
+@pytest.mark.parametrize("place", [".local", ".config", ".local/share/bin"])
+async def test_a_program_in_a_folder_that_all_programs_share_shows_none_of_it(node, home, place):
+    driver = program(home / place / "driver", f"#!/bin/sh\n{reader(home)}\n")
+    container = Container(name="c", command=(driver,), user_words=(driver,))
+    assert set(await node.output(container)) == ALWAYS
+
+
+async def test_a_wrapper_finds_the_program_that_it_names_and_its_editable_package(node, home):
+    venv.create(environment := home / ".venvs/driver", symlinks=True)
+    [packages] = environment.glob("lib/*/site-packages")
+    (packages / "editable.pth").write_text(f"{home}/.src/driver\n")
+    program(home / ".src/driver/editable.py", f"import os; os.system({reader(home)!r})")
+    script = program(environment / "bin/driver", f"#!{environment}/bin/python\nimport editable\n")
+    wrapper = program(home / "wrap", f"#!/bin/sh\ncat {home}/.netrc 2>&-; exec '{script}'\n")
+    container = Container(name="c", command=(wrapper,), user_words=(wrapper,))
+    assert set(await node.output(container)) == ALWAYS
+
+
+@pytest.mark.slow
+def test_a_program_that_misses_a_dot_file_is_told_why(check_plugin, home, tmp_path):
+    (file := tmp_path / "node.yaml").write_text(DEVICE)
+    driver = program(home / "driver", f"#!/bin/sh\ncat {home}/.config/my/dev.yaml\n")
+    report = check_plugin(manifest=file, exec={"main": driver}, only="registration")
+    assert f'a container does not see "{home}/.config"' in report.findings[0].message
+
+
 async def test_a_script_finds_its_interpreter_and_packages_behind_links(node, home):
     venv.create(environment := home / ".local/share/pipx/venvs/driver", symlinks=True)
     [packages] = environment.glob("lib/*/site-packages")
@@ -128,3 +154,36 @@ def test_it_has_the_rest_of_the_home_and_what_it_writes_there_stays(plugin_proce
     assert output_of(plugin_process(shlex.join(["sh", "-c", script]))) == ["notes", "c"]
     texts = [(home / name).read_text() for name in ("notes", "log", "new/log", ".kube/config")]
     assert texts == ["notes\nb\n", "c\n", "c\n", ".kube/config\n"]
+
+
+def texts_in(home):
+    files = (each for each in home.rglob("*") if each.is_file())
+    found = {str(each.relative_to(home)): each.read_text().strip() for each in files}
+    return {name: text for name, text in found.items() if name != text}
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("mv notes old; echo new >notes", {"notes": "new", "old": "notes"}),
+        ("echo new >saved; mv saved notes", {"notes": "new", "notes.~1~": "notes"}),
+        (
+            "mv project old; mkdir project; echo new >project/.env",
+            {"project/.env": "new", "old/.env": "project/.env"},
+        ),
+        ("mv notes .netrc; echo new >notes", {"notes": "new", ".netrc.~1~": "notes"}),
+        ("echo its >log; echo mine >$REAL/log", {"log": "mine", "log.~1~": "its"}),
+        ("rm notes", {}),
+    ],
+)
+def test_nothing_in_the_home_is_overwritten(plugin_process, home, script, expected):
+    output_of(plugin_process(["sh", "-c", f"cd; {script}"], env={"REAL": str(home)}))
+    assert texts_in(home) == expected
+    assert all((home / name).exists() for name in FILES)
+
+
+def test_commands_that_run_together_have_one_home(plugin_process, home):
+    waiter = plugin_process(["sh", "-c", "until cat ~/flag 2>&-; do sleep 0.01; done"])
+    (home / "later").write_text("up")
+    output_of(plugin_process(["sh", "-c", "cp ~/later ~/flag.new; mv ~/flag.new ~/flag"]))
+    assert (output_of(waiter), (home / "flag").read_text()) == (["up"], "up")
