@@ -43,7 +43,8 @@ def verdict_of(
     granted = [each for check in shaped for each in results[check].granted]
     base = plan.node | {"status": offline.blank_node("", release)["status"]}
     # A plugin may take its name, its node ID or what it gives a container from a Secret.
-    snapshot, labels = redacted_data(first.snapshot), redacted_data(first.labels)
+    added = dict(first.labels.items() - base["metadata"]["labels"].items())
+    snapshot, labels = redacted_data(first.snapshot), redacted_data(added)
     node = offline.node_with(base, snapshot, labels, release)
     allocations = tuple({each.resource: each for each in reversed(granted)}.values())[::-1]
     return Verdict(

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pluginwatcher.model.redaction import redacted
+
 Default = str | bool | int | float
 """A flag's type is its default's. A float is a duration, in seconds."""
 
@@ -52,7 +54,9 @@ def parse_flags(words: Sequence[str], defaults: Mapping[str, Default]) -> Flags:
         if not name or name.startswith("-"):
             flags.errors.append(FlagError(f"bad flag syntax: {word}", index))
         elif name not in defaults:
-            flags.errors.append(FlagError(f"flag provided but not defined: -{name}", index, name))
+            # The name may be the start of a secret, which could not be recognised by itself.
+            shown = redacted(word).lstrip("-").partition("=")[0]
+            flags.errors.append(FlagError(f"flag provided but not defined: -{shown}", index, name))
             if not has_value and not "".join(words[index + 1 : index + 2]).startswith("-"):
                 next(ahead, None)  # probably its value
         elif isinstance(defaults[name], bool) or has_value:

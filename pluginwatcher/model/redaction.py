@@ -6,12 +6,15 @@ The register belongs to the whole process, so that it reaches every thread and e
 makes a message.
 """
 
+import posixpath
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
+
+from pluginwatcher.model.escapes import readings
 
 T = TypeVar("T")
 
@@ -22,19 +25,29 @@ _CREDENTIAL = r"(?:token|passw(?:or)?d|(?:api|access|secret)[-_]?key|client[-_]?
 _TOKENS = (
     r"\b(eyJ[\w-]{10,}\.[\w.-]+)"  # a JSON Web Token, such as a service account's
     r"|(?i:\bbearer) +((?=[\w.~+/=-]*\d|\S{20})[\w.~+/=-]{8,})"
-    r"|(?i:\bauthorization\W{1,6}basic) +([\w+/=]{8,})"
+    r"|(?i:\bauthorization\W{1,6}(?:basic|token)) +([\w.+/=-]{8,})"
+    rf"|-(?i:{_CREDENTIAL}) ((?=[\w.+=-]{{0,99}}\d)\w[\w.+/=-]{{7,}})"
     r"|://[^\s/:@]*:([^\s/@<*][^\s/@]*)@"
     # After a bare colon, a word with no digit is more likely an error's text than a value.
-    rf"""|(?i:{_CREDENTIAL})(?:\\?["']?(?: ?= ?|: ?(?=\\?["']))\\?["']?|: ?(?=\S*\d))"""
+    rf"""|(?i:{_CREDENTIAL})(?:["']?(?: ?= ?|: ?\[?(?=["']))["']?|: ?(?=\S{{0,99}}\d))"""
     r"""([^\s"'\\/$<*][^\s"'\\,;&]{7,})"""
 )
-_SETTING = (
-    r"""(?i:pass|pwd|secret|token|key|auth|credential)\w{0,20}["']?[ \t]*[=:][ \t]*"""
-    r"""(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"',;&]+))"""
+_TOKEN_WORDS = ("eyj", "bearer", "authorization", "://", "token", "passw", "key", "secret")
+"""Text that has none of these has no token. This is far quicker to find out than to search it."""
+_NAMED = r"""(?i:pass|pwd|secret|token|key|auth|credential)\w{0,20}["']?[ \t]*[=:][ \t]*"""
+_SETTINGS = (
+    rf"""{_NAMED}(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"',;&]+))""",
+    rf"""{_NAMED}([^\s"'].*)""",
+    r"(?m)^[^\s:]+:([^\s/@][^\s@]{7,})(?:@|$)",  # ID:SECRET, or a Go DSN's USER:PASSWORD@
 )
-"""A credential inside a Secret that holds a whole configuration file."""
-_NO_SECRET = ("true", "false", "yes", "no", "on", "off", "null", "none")
-_SHORTEST_VALUE, _SHORTEST_PART, _SHORTEST_VARIABLE = 2, 4, 8
+"""The credentials inside a Secret that holds a whole configuration file."""
+_NO_SECRET = (
+    *("true", "false", "yes", "off", "null", "none", "default", "kube-system", "kubernetes", "k8s"),
+    *("kubelet", "node", "pod", "csi", "dra", "driver", "plugin", "registrar", "volume", "device"),
+)
+"""A report is full of these words. Masking them would spoil it, and give the value away."""
+_SHORTEST_VALUE, _SHORTEST_PART, _SHORTEST_VARIABLE = 3, 4, 8
+_LONGEST_ESCAPE = len(r"\u0000")
 _SHORTEST_INSIDE_A_WORD = 6
 """A shorter value is masked only where it stands alone, or "user" would spoil "username"."""
 
@@ -82,12 +95,12 @@ def redacted(text: str, limit: int | None = None) -> str:
     """With a limit, the text may be cut after so many characters, but never inside a secret."""
     masks = _masks
     limit = len(text) if limit is None else limit
-    head = text[: limit + max(LONGEST_TOKEN, 0, *map(len, masks if len(text) > limit else ()))]
-    found = [(*match.span(match.lastindex or 0), MASK) for match in re.finditer(_TOKENS, head)]
-    for spelling in filter(head.__contains__, masks):
-        # A key may be spelled like a value, as in "password: password".
-        mask = MASK if any(_places(each, masks[spelling]) for each in masks) else masks[spelling]
-        found += [(start, start + len(spelling), mask) for start in _places(spelling, head)]
+    longest = _LONGEST_ESCAPE * max(map(len, masks), default=0) if len(text) > limit else 0
+    found = [
+        (*reading.original(start, end), mask)
+        for reading in readings(text[: limit + max(LONGEST_TOKEN, longest)])
+        for start, end, mask in _secrets_in(reading.text, masks)
+    ]
     shown, done = [], 0
     for start, end, mask in sorted(found, key=lambda each: (each[0], -each[1], each[2] == MASK)):
         if done <= start < limit:
@@ -113,6 +126,17 @@ def redacted_data(data: T) -> T:
     return shown
 
 
+def _secrets_in(text: str, masks: Mapping[str, str]) -> Iterator[tuple[int, int, str]]:
+    if any(map(text.lower().__contains__, _TOKEN_WORDS)):
+        yield from (
+            (*match.span(match.lastindex or 0), MASK) for match in re.finditer(_TOKENS, text)
+        )
+    for spelling in filter(text.__contains__, masks):
+        # A key may be spelled like a value, as in "password: password".
+        mask = MASK if any(_places(each, masks[spelling]) for each in masks) else masks[spelling]
+        yield from ((start, start + len(spelling), mask) for start in _places(spelling, text))
+
+
 def _places(spelling: str, text: str) -> list[int]:
     places, start = [], text.find(spelling)
     while start >= 0:
@@ -127,30 +151,36 @@ def _places(spelling: str, text: str) -> list[int]:
 def _spellings(value: bytes) -> Iterator[str]:
     """The value as programs print it. Of a file, they may print only a line or a setting."""
     text = value.decode(errors="surrogateescape")
-    if len(text.strip()) < _SHORTEST_VALUE or text.strip().lower() in _NO_SECRET:
+    if not _could_be_secret(text, _SHORTEST_VALUE):
         return
     settings = (
-        match[match.lastindex or 0]
-        for pattern in (_SETTING, _TOKENS)
+        match[match.lastindex or 0].strip()
+        for pattern in (*_SETTINGS, _TOKENS)
         for match in re.finditer(pattern, text)
     )
-    parts = {each for each in settings if len(each) >= _SHORTEST_PART}
+    # A parser of flags or paths, such as our own, trims what it is given.
+    trimmed = (re.sub(r"^\W+", "", text).rstrip("=/ \n"), posixpath.normpath(text))
+    parts = {each for each in (*settings, *trimmed) if _could_be_secret(each, _SHORTEST_PART)}
     for each in {text, text.strip(), *parts}:
-        if each.lower() not in _NO_SECRET:
-            yield from _encodings(each.encode(errors="surrogateescape"))
+        yield from _encodings(each)
     lines = map(str.strip, value.decode(errors="backslashreplace").splitlines())
-    yield from (line for line in lines if len(line) >= _SHORTEST_PART)
+    yield from (line for line in lines if _could_be_secret(line, _SHORTEST_PART))
 
 
-def _encodings(value: bytes) -> Iterator[str]:
+def _could_be_secret(text: str, shortest: int) -> bool:
+    return len(text.strip()) >= shortest and text.strip().lower() not in _NO_SECRET
+
+
+def _encodings(text: str) -> Iterator[str]:
     # Imported only here, since each container's first process imports this module too.
     import base64
-    import json
-    import urllib.parse
 
-    text = value.decode(errors="surrogateescape")
+    value = text.encode(errors="surrogateescape")
     if text == text.strip():
-        yield text
+        # A text is searched with its escapes undone, which also undoes any that the value has.
+        forms = {text, text.replace(" ", "+"), ascii(text)[1:-1], ascii(value)[2:-1]}
+        plain = (each.text for form in forms for each in readings(form))
+        yield from (each for each in plain if len(each) >= _SHORTEST_VALUE)
     yield base64.b64encode(value).decode()
     # Inside a longer base64 text, such as that of "user:password", a value can start in three
     # ways. The characters at its two ends depend on its neighbours, so they are left out.
@@ -159,15 +189,7 @@ def _encodings(value: bytes) -> Iterator[str]:
             core = encode(bytes(offset) + value)[skipped : (offset + len(value)) * 8 // 6]
             if len(core) >= _SHORTEST_INSIDE_A_WORD:
                 yield core.decode()
-    if len(value) > LONGEST_TOKEN:
-        return
-    wrapped = base64.encodebytes(value).decode().split()
-    yield from (line for line in wrapped if len(line) >= _SHORTEST_INSIDE_A_WORD)
-    in_json = json.dumps(text, ensure_ascii=False)[1:-1]
-    escaped = (
-        *(in_json, json.dumps(text)[1:-1], repr(text)[1:-1], repr(value)[2:-1]),
-        re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", in_json),  # Go's JSON
-        f"[{' '.join(map(str, value))}]",  # Go's []byte
-        *(urllib.parse.quote(value, safe=""), urllib.parse.quote_plus(value)),
-    )
-    yield from (each for each in escaped if each != text)
+    if len(value) <= LONGEST_TOKEN:
+        wrapped = base64.encodebytes(value).decode().split()
+        yield from (line for line in wrapped if len(line) >= _SHORTEST_INSIDE_A_WORD)
+        yield f"[{' '.join(map(str, value))}]"  # Go's []byte

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.goflags import parse_flags
 from pluginwatcher.model.redaction import conceal, conceal_variables, redacting
 from pluginwatcher.model.text import at_line_start, printable, quote
 
@@ -38,6 +39,10 @@ def in_base64(text):
         repr(VALUE.encode())[2:-1],
         urllib.parse.quote(VALUE, safe=""),
         urllib.parse.quote_plus(VALUE),
+        urllib.parse.quote(VALUE),
+        urllib.parse.quote(urllib.parse.quote(VALUE)),
+        json.dumps(json.dumps(VALUE)[1:-1])[1:-1],
+        r"h\303\274nter \"2\" <\\>?\/",
         "[104 195 188 110 116 101 114 32 34 50 34 32 60 92 62 63 47]",
     ],
 )
@@ -58,6 +63,18 @@ def test_a_value_inside_a_longer_base64_text(user):
         ("123", "PIN=123, pid 41234", "PIN=<K>, pid 41234"),
         ("user", "user has no username", "<K> has no username"),
         ("hunter2", "xhunter2x", "x<K>x"),
+        ("73914", "pin=\x1b[1m73914 ?pin%3D73914", r"pin=\x1b[1m<K> ?pin%3D<K>"),
+        ('50%41"x', r'"50%41\"x"', '"<K>"'),
+        ("Hunter2xyzw==", "not defined: -Hunter2xyzw", "not defined: -<K>"),
+        ("--Hunter2xyz", "not defined: -Hunter2xyz", "not defined: -<K>"),
+        ("Hunter//2xyz/", "mount it at /Hunter/2xyz", "mount it at /<K>"),
+        ("kubernetes", "kubernetes.io/hostname", "kubernetes.io/hostname"),
+        ("csi", "/csi/csi.sock", "/csi/csi.sock"),
+        ("28", "line 28", "line 28"),
+        ("[a]\npassword = correct horse\n", "tried correct horse!", "tried <K>!"),
+        (r'{"passphrase": "ab\"cdefgh12"}', 'tried ab"cdefgh12', "tried <K>"),
+        ("AKIA1:S3fsSecretHalf", "tried S3fsSecretHalf", "tried <K>"),
+        ("app:Hunter2Dsn@tcp(db:3306)/x", "tried Hunter2Dsn", "tried <K>"),
         ("true", "it is true", "it is true"),
         ("1", "status 1", "status 1"),
         ("", "anything", "anything"),
@@ -69,6 +86,24 @@ def test_a_value_inside_a_longer_base64_text(user):
 )
 def test_short_values_and_parts_of_files(value, text, expected):
     assert shown(text, value) == expected
+
+
+@given(
+    st.text(st.characters(codec="utf-8"), min_size=1), st.lists(st.sampled_from("jpu"), max_size=3)
+)
+def test_no_escaping_hides_a_value(middle, steps):
+    escapes = {"j": json.dumps, "p": ascii, "u": urllib.parse.quote}
+    text = value = f"QQ{middle}QQ"
+    for step in steps:
+        text = escapes[step](text)
+    assert "QQ" not in shown(text, value, limit=100_000)
+
+
+def test_a_flag_that_is_the_start_of_a_secret_is_not_named():
+    with redacting():
+        conceal([(b"Hunter=2xyz", "<K>")])
+        [error] = parse_flags(["--Hunter=2xyz"], {}).errors
+    assert error.message == "flag provided but not defined: -<K>"
 
 
 def test_overlapping_values_leave_nothing_of_either():
@@ -101,6 +136,11 @@ def test_no_cut_shows_a_part_of_a_secret(place, limit):
         ("--api-token=abcdefghij --v=2", "--api-token=*** --v=2"),
         ('{"password": "abcdefghij"}', '{"password": "***"}'),
         ("token: abcdef.0123456789abcdef", "token: ***"),
+        ("--token abcdef.0123456789abcdef --v 2", "--token *** --v 2"),
+        ("Authorization: token ghp_abcdefgh", "Authorization: token ***"),
+        ('{"token":["abcdefghij"]}', '{"token":["***"]}'),
+        (r'"{\"token\": \"abcdefghij\"}"', r'"{\"token\": \"***\"}"'),
+        ("the flag --token requires a value", None),
         ("open /run/secrets/token: permission denied", None),
         ("Bearer authentication failed", None),
         ("--token=/var/run/secrets/token --password=$(PASSWORD)", None),

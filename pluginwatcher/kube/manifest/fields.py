@@ -92,7 +92,7 @@ class Field:
         if self.parent is not None:
             return self.parent.is_in_secret
         kind = self.value.content.get("kind") if isinstance(self.value.content, dict) else None
-        return kind is not None and kind.content == "Secret"
+        return kind is not None and kind.content in ("Secret", "secret", "Secrets", "secrets")
 
     def __bool__(self) -> bool:
         return self.value.type != "null"
