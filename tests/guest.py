@@ -382,7 +382,7 @@ def test_a_secret_that_the_plugin_reads_from_the_server_is_masked(guest, server,
 def test_the_plugin_deletes_only_what_it_made(guest, server):
     name, theirs = guest.name, guest.add_slice()
     server.create(MAPS, name, data={"a": "1"})
-    applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    server.create(CSINODES, f"{name}-other", spec={"drivers": [THEIRS]})
     plugin = guest.plugin(
         (201, "POST", SLICES, guest.slice("its")),
         (403, "DELETE", f"{SLICES}?fieldSelector=spec.nodeName%3D{name}", {}),
@@ -391,12 +391,29 @@ def test_the_plugin_deletes_only_what_it_made(guest, server):
         (403, "DELETE", f"{MAPS}/{name}", {}),
         (403, "DELETE", f"{NODES}/{name}", {}),
         (200, "DELETE", f"{SLICES}/{name}-its", {}),
-        (200, "PATCH", f"{MAPS}/{name}?fieldManager=p", applied | {"data": {"b": "2"}}, APPLY),
+        (403, "DELETE", f"{MAPS}/{name}?dryRun=All", {"propagationPolicy": "Background"}),
+        (403, "PATCH", f"{CSINODES}/{name}-other", {"spec": {"drivers": []}}, MERGE),
     )
-    assert guest.check(*plugin)["notes"] == [
-        f"The plugin's change to configmaps/{name} in default stays on the API server."
-    ]
-    assert guest.remains() == ["configmaps/N", "resourceslices/N-theirs"]
+    assert guest.check(*plugin)["notes"] == []
+    assert guest.remains() == ["configmaps/N", "csinodes/N-other", "resourceslices/N-theirs"]
+
+
+@pytest.mark.slow
+def test_what_the_plugin_changes_in_anothers_object_is_put_back(guest, server):
+    name = guest.name
+    server.create(MAPS, name, {"labels": {"l": "1"}}, data={"a": "1", "b": "1", "c": "1"})
+    applied = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+    guest.start(
+        *guest.plugin(
+            (200, "PUT", f"{MAPS}/{name}", applied | {"data": {"b": "2", "c": "2"}}),
+            (200, "PATCH", f"{MAPS}/{name}?fieldManager=p", applied | {"data": {"d": "2"}}, APPLY),
+        )
+    )
+    server.patch(MAPS, name, data={"c": "theirs", "e": "theirs"})
+    guest.finish()
+    after = server.get(MAPS, name)
+    assert after["data"] == {"a": "1", "b": "1", "c": "theirs", "e": "theirs"}
+    assert after["metadata"]["labels"] == {"l": "1"}
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ class Cluster:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the run has left on the server, once it is over."""
-        changed = sorted(self.proxy.changed)
+        changed = sorted(self.proxy.edits.kept)
         changes = (f"The plugin's change to {each} stays on the API server." for each in changed)
         return (*changes, *self.creations.kept.values())
 
@@ -51,6 +51,7 @@ class Cluster:
         real = Real(self, on_change)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(_clean_up, self.node.reset, self.node.name)
+            stack.push_async_callback(_clean_up, self.proxy.edits.undo, self.node.name)
             for work in real.watches():
                 stack.push_async_callback(cancel, asyncio.create_task(work))
             yield real

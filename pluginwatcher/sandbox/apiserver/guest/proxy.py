@@ -1,7 +1,7 @@
 """Passes a plugin's requests to the real server, so that all it does there can be taken back.
 
-What it creates is marked and noted, and what it changes on the Node and CSINode is recorded. It
-acts with the user's rights, so it may not delete what it did not create.
+What it creates is marked and noted, and what it changes is recorded. It acts with the user's
+rights, so it may not delete what it did not create, nor change what belongs to another node.
 """
 
 import base64
@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.kube.client import ApiError, Writer
-from pluginwatcher.kube.kinds import CSINODES, NODES, SLICES, Kind
+from pluginwatcher.kube.kinds import CSINODES, LEASES, NODES, SLICES, Kind
 from pluginwatcher.kube.manifest.secrets import mask_of
 from pluginwatcher.kube.objects import Object, at
 from pluginwatcher.kube.transport.connection import Connection
@@ -21,6 +21,7 @@ from pluginwatcher.model.redaction import conceal
 from pluginwatcher.sandbox.apiserver.address import Address
 from pluginwatcher.sandbox.apiserver.guest.cascades import Cascades, named
 from pluginwatcher.sandbox.apiserver.guest.creations import Creations
+from pluginwatcher.sandbox.apiserver.guest.edits import Edits
 from pluginwatcher.sandbox.apiserver.guest.held_node import HeldNode
 from pluginwatcher.sandbox.apiserver.http import Exchange
 from pluginwatcher.sandbox.apiserver.routes import MALFORMED
@@ -44,9 +45,8 @@ class _Answer:
 
 class Proxy:
     def __init__(self, connection: Connection, node: HeldNode, creations: Creations) -> None:
-        self.changed: set[str] = set()
-        """The other objects that the plugin has changed, and did not create."""
         self._connection, self._api = connection, Writer(connection)
+        self.edits = Edits(self._api)
         self._node, self._creations = node, creations
 
     async def serve(self, exchange: Exchange) -> None:
@@ -66,10 +66,13 @@ class Proxy:
     async def _write(self, exchange: Exchange) -> _Answer:
         address, method = Address.of(exchange.path), exchange.method
         kind = Kind(address.group, address.plural, address.namespace, address.version)
-        if not address.plural or "dryRun" in exchange.params:
+        if not address.plural:
             return await self._forward(exchange)
+        # The options in a deletion's body win over its query, which so cannot make it a dry run.
         if method == "DELETE" or address.subresource == "eviction":
             await self._guard_deletion(exchange, kind, address.name)
+        elif "dryRun" in exchange.params:
+            return await self._forward(exchange)
         elif method == "POST" and not address.name:
             return await self._create(exchange, kind)
         elif method in ("PUT", "PATCH") and address.name:
@@ -105,11 +108,15 @@ class Proxy:
         if live["metadata"].get("uid") in self._creations:
             # Otherwise the mark would be lost with the last field that it manages.
             return await self._forward(exchange, self._marking(exchange))
-        if kind.plural == SLICES.plural:
+        is_a_nodes = kind in (NODES, CSINODES, LEASES) or kind.plural == SLICES.plural
+        if is_a_nodes or address.subresource not in ("", "status"):
             raise _not_its_own("change", named(kind, live["metadata"]))
-        answer = await self._forward(exchange)
-        self.changed.add(named(kind, live["metadata"]))
-        return answer
+        # Only a dry run tells this request's effect from what others write at the same time.
+        new = (await self._forward(exchange, {"dryRun": "All"})).decoded()
+        if at(new, "metadata", "resourceVersion") != live["metadata"]["resourceVersion"]:
+            return await self._update(exchange, kind, address)
+        self.edits.add(kind, address.subresource, live, new)
+        return await self._forward(exchange)
 
     async def _update_held(self, exchange: Exchange, kind: Kind, address: Address) -> _Answer:
         """A dry run shows what the request would do. We store that, together with its record."""
