@@ -81,7 +81,7 @@ class Selection:
 
     def _requests(self) -> Iterator[tuple[str, list[Check]]]:
         """Each thing that the user asked for by name, with the checks that can judge it."""
-        for id_ in self.only:
+        for id_ in (each for each in self.only if each not in self.skip):
             yield f"--only {id_}", [c for c in CHECKS if id_ in (c.id, *c.rules, CRASHED)]
         for option in sorted(self.options - {"-f"}):
             yield option, [check for check in CHECKS if check.option == option]

@@ -23,6 +23,9 @@ _USERS_CLUSTER = (
     *("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"),
 )
 """The variables by which a client finds a cluster. A command gets them only if they are given."""
+_QUOTED = r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
+_OPERATOR = r"(?<!\S)(?:[&|]+(?!\S)|<(?!\S)|[\d&]?>\S*)|;(?!\S)"
+"""A shell's operator where it cannot be part of an argument, as | is in --skip=a|b."""
 
 
 def words_of(command: Command) -> list[str]:
@@ -35,6 +38,11 @@ def words_of(command: Command) -> list[str]:
         raise SetupError(f"cannot split the command {quote(str(command))}: {error}") from None
     if not words or not words[0]:
         raise SetupError("the command is empty")
+    if isinstance(command, str) and (found := re.search(_OPERATOR, re.sub(_QUOTED, "x", command))):
+        raise SetupError(
+            f"no shell runs the command {quote(command)}, so {quote(found[0])} would be passed to "
+            "it as an argument: write sh -c '...', or put that word in quotes"
+        )
     return words
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pluginwatcher.kube.manifest import Manifests
 from pluginwatcher.kube.manifest.workloads import Workload
 from pluginwatcher.lint import csi, devices, lifecycle, neighbours, ports, sidecars
-from pluginwatcher.lint.kinds import misspelt_workloads
+from pluginwatcher.lint.kinds import misspelt_kinds
 from pluginwatcher.lint.pod import Pod
 from pluginwatcher.lint.roots import likely_root
 from pluginwatcher.lint.rule import LintRule
@@ -32,7 +32,7 @@ def lint(manifests: Manifests, kubelet_root: str | None = None) -> list[Manifest
         return []
     pods = [Pod(each, manifests, root) for each in manifests.workloads if _touches_node(each)]
     findings = [each for rule in LINT_RULES for each in rule.function(pods)]
-    findings += misspelt_workloads(manifests)
+    findings += misspelt_kinds(manifests)
     return sorted(dict.fromkeys(findings), key=lambda each: (each.file, each.line))
 
 

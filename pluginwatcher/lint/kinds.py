@@ -1,14 +1,17 @@
-"""The workloads that no API server takes, because their kind or API group is misspelt."""
+"""The objects that no API server takes, because their kind or API group is misspelt."""
 
 from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.workloads import API_VERSIONS, GROUPS
+from pluginwatcher.kube.manifest.workloads import API_VERSIONS, GROUPS, is_built_in
 from pluginwatcher.lint.pod import Pod
 from pluginwatcher.lint.rule import Findings
 from pluginwatcher.model.text import quote
 
+_OTHERS = {each.lower(): each for each in ("CSIDriver", "ConfigMap", "Secret", "ServiceAccount")}
+"""The other kinds that we read, and would otherwise pass over."""
 
-def misspelt_workloads(manifests: Manifests) -> Findings:
-    """Unlike a rule, this sees every workload, since any of them fails `kubectl apply`."""
+
+def misspelt_kinds(manifests: Manifests) -> Findings:
+    """Unlike a rule, this sees every object, since any of them fails `kubectl apply`."""
     plugins = [Pod(each, manifests, None) for each in manifests.plugins]
     for workload in manifests.all_workloads:
         if workload.source["kind"].text() != workload.kind:
@@ -26,3 +29,10 @@ def misspelt_workloads(manifests: Manifests) -> Findings:
             # `check` and JUnit report by plugin, so another workload's mistake goes with each one.
             also=() if workload in manifests.plugins else plugins,
         )
+    for each in filter(is_built_in, manifests.objects):
+        written = each["kind"]
+        meant = _OTHERS.get(written.text().lower().removesuffix("s"), written.text())
+        if meant != written.text():
+            message = f"no API server has the kind {quote(written.text())}"
+            fix = f"Write kind: {meant}."
+            yield plugins[0].finding("pod-invalid", written, message, fix, also=plugins)

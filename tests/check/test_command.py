@@ -376,6 +376,7 @@ def test_strict_only_and_skip():
         (["--host-paths", "--", "no-such-command"], 'cannot run "no-such-command"'),
         (["--", str(Path(__file__))], "Permission denied"),
         (["--sidecar=a 'b", "--", "true"], "cannot split"),
+        (["--then=true && false", "--", "true"], "write sh -c"),
         (["--sidecar=no-such-command", "--", "sleep", "600"], "cannot run"),
         (["--only=sigtrem", "--", "true"], "did you mean sigterm?"),
         (["--only=sigterm", "--skip=sigterm", "--", "true"], "no check to run"),

@@ -152,7 +152,7 @@ def test_a_driver_that_was_given_no_cdi_directory_is_not_judged_and_is_left_clea
     with pytest.raises(SetupError, match=r"given no CDI directory: pass it \{cdi\}"):
         allocate(arguments, only=FIRST)
     assert list(tmp_path.iterdir()) == []
-    assert allocate(arguments, only=FIRST.replace("dra-cdi,", ""), skip="dra-cdi").findings == ()
+    assert allocate(arguments, only=FIRST, skip="dra-cdi").findings == ()
 
 
 def test_a_driver_may_decline_to_report_health_as_the_go_library_has_it():

@@ -21,7 +21,7 @@ def selection(only="", skip="", options=""):
         (("registration allocate-failed",), "--only allocate-failed needs --allocate"),
         (("registration lint",), "--only lint needs -f"),
         (("registration ghost-driver",), "--only ghost-driver could not fail"),
-        (("registration sigkill", "sigkill"), "--skip leaves out all that --only sigkill asks for"),
+        (("socket node-id-empty", "csi-spec registration"), "all that --only node-id-empty asks"),
         (("", "then", "--then"), "--skip leaves out all that --then asks for"),
         (("", "then-failed", "--then"), "--skip leaves out all that --then asks for"),
     ],

@@ -261,6 +261,15 @@ def test_a_conflict_concerns_both_workloads_and_no_other():
     assert [len(concerning(findings, each)) for each in manifests.plugins] == [1, 1, 0]
 
 
+OTHER = "{apiVersion: v1, kind: KIND, metadata: {name: a}}\n"
+
+
+@pytest.mark.parametrize("line", ["Kind: DaemonSet", ""])
+def test_a_workload_without_a_kind_is_an_error(line):
+    [found] = lint(parsed(f"{CSI}---\n{edited(DEVICE, 'kind: DaemonSet', line)}"))
+    assert (found.rule, found.fix) == ("pod-invalid", "Write kind: DaemonSet.")
+
+
 @pytest.mark.parametrize(
     ("other", "old", "new", "fix"),
     [
@@ -268,11 +277,15 @@ def test_a_conflict_concerns_both_workloads_and_no_other():
         (f"---\n{DEVICE}", "DaemonSet", "DeamonSet", "kind: DaemonSet"),
         (f"---\n{DEVICE}", "DaemonSet", "daemonsets", "kind: DaemonSet"),
         (f"---\n{DEVICE}", "apps/v1", "app/v1", "apiVersion: apps/v1"),
+        (f"---\n{DEVICE}", "apps/v1", "apps.k8s.io/v1", "apiVersion: apps/v1"),
+        (f"---\n{DEVICE}", "DaemonSet", "ds", "kind: DaemonSet"),
         (CONTROLLER, "Deployment", "deployment", "kind: Deployment"),
+        (f"---\n{OTHER}", "KIND", "CsiDriver", "kind: CSIDriver"),
+        (f"---\n{OTHER}", "KIND", "secrets", "kind: Secret"),
     ],
     ids=lambda value: value[-20:],
 )
-def test_a_misspelt_workload_is_an_error(other, old, new, fix):
+def test_a_misspelt_kind_or_group_is_an_error(other, old, new, fix):
     manifests = parsed(text := CSI + edited(other, old, new))
     [found] = lint(manifests)
     assert (verdicts([found]), found.fix) == (["error pod-invalid"], f"Write {fix}.")

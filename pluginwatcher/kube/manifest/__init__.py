@@ -9,7 +9,7 @@ from functools import cached_property
 from pluginwatcher.kube.manifest.fields import Field, Value
 from pluginwatcher.kube.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
 from pluginwatcher.kube.manifest.secrets import secret_values
-from pluginwatcher.kube.manifest.workloads import Workload, is_workload
+from pluginwatcher.kube.manifest.workloads import Workload, has_pods, is_workload
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.redaction import conceal
 from pluginwatcher.model.text import plural, quote, quote_all
@@ -142,7 +142,7 @@ def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterato
             for item in document["items"].items():
                 # The API server leaves the kind out of the items of a list such as a PodList.
                 yield from _objects(item, kind.removesuffix("List"), depth + 1)
-        elif kind := kind or implied_kind:
+        elif (kind := kind or implied_kind) or has_pods(document):
             with_kind = content | {"kind": Value(kind, document["kind"].line)}
             yield Field(Value(with_kind, document.line, "a mapping"), document.file)
 

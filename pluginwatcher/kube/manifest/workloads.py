@@ -47,10 +47,26 @@ def is_workload(source: Field) -> bool:
     kind, group = source["kind"].text(), _group(source)
     if kind in API_VERSIONS and group in GROUPS:
         return True
-    # A custom resource may be called Job and mean something else, but its group has a dot.
-    # A chart's values may say "kind: daemonset", but they have no apiVersion and metadata.
-    is_built_in = source["apiVersion"] and source["metadata"] and "." not in group
-    return bool(is_built_in and _nearest_kind(kind))
+    if _nearest_kind(kind) and (is_built_in(source) or (group in GROUPS and has_pods(source))):
+        return True
+    return (group == "apps" or not source["apiVersion"]) and has_pods(source)
+
+
+def is_built_in(source: Field) -> bool:
+    """A custom resource may be called Job and mean something else, but its group is a domain.
+
+    A chart's values may say "kind: daemonset", but they have no apiVersion and metadata.
+    """
+    is_object = bool(source["apiVersion"] and source["metadata"])
+    return is_object and "." not in _group(source).removesuffix(".k8s.io")
+
+
+def has_pods(source: Field) -> bool:
+    """Whether it has the shape of a whole workload, whatever it calls itself."""
+    spec = source["spec"].value.content
+    return (
+        bool(source["metadata"]) and isinstance(spec, dict) and {"selector", "template"} <= {*spec}
+    )
 
 
 def _group(source: Field) -> str:
@@ -72,7 +88,8 @@ class Workload:
     @cached_property
     def kind(self) -> str:
         """The one that is meant, if it is misspelt."""
-        return _nearest_kind(self.source["kind"].text())
+        nearest = _nearest_kind(self.source["kind"].text())
+        return nearest or ("Deployment" if self.source["spec"]["replicas"] else "DaemonSet")
 
     @property
     def group(self) -> str:
