@@ -366,7 +366,8 @@ def test_nothing_goes_that_would_take_anothers_with_it(guest, server):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "query", ["/{}", "?fieldSelector=metadata.name%3D{}", "?watch=1&timeoutSeconds=1"]
+    "query",
+    ["/{}", "?fieldSelector=metadata.name%3D{}", "?watch=1&resourceVersion=0&timeoutSeconds=2"],
 )
 def test_a_secret_that_the_plugin_reads_from_the_server_is_masked(guest, server, query):
     secrets, stored = f"{NAMESPACES}/default/secrets", base64.b64encode(b"tulip-stem-9").decode()

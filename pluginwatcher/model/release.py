@@ -212,7 +212,7 @@ RELEASES = {each.version: each for each in globals().values() if isinstance(each
 """The rows above, by version."""
 
 DEFAULT = V1_34
-"""The release by which `check` judges when it is given none."""
+"""The release that the fixtures are when they are given none."""
 
 RECOVERING = replace(
     DEFAULT,

@@ -229,7 +229,8 @@ def test_what_allocate_finds_in_pydra(tmp_path):
     lifecycles = (
         "kubelet-restart,sigterm,restart,sigkill,plugin-first,socket-deleted,refusal,upgrade"
     )
-    report = check_plugin(PYDRA, env=env, allocate=True, skip=f"{lifecycles},slow-call")
+    skip = f"{lifecycles},slow-call"
+    report = check_plugin(PYDRA, env=env, allocate=True, skip=skip, kubelet_version="1.34")
     assert {each.rule: each.severity for each in report.findings} == {
         "dra-unknown-claim-accepted": "warning",  # it falls back on its first device
         "dra-slices-not-restored": "warning",

@@ -59,6 +59,7 @@ class TestOnePluginAppears:
         code, report = cli_json(
             *(
                 "check",
+                "--kubelet-version=1.34",
                 "--only=socket,get-info,registration,devices,dra-service",
                 NO_LONG_CALLS,
                 "--settle=0.4",
