@@ -9,8 +9,8 @@ from tests.support import until
 
 # The kubelet sees no socket, so the wait can only list those that there are.
 UNSEEN = {"nothing-appeared": "No plugin has a socket", "socket-ignored": "not watched"}
-# It registers. `check` fails it for a call of its own, or for the second of two sockets.
-WORKS_AT_FIRST = ("unserved-dra", "twin")
+# It registers. `check` fails it for a call of its own, for the second of two sockets, or from 1.36.
+WORKS_AT_FIRST = ("unserved-dra", "twin", "failing-notify")
 
 
 def rows():
