@@ -76,7 +76,9 @@ def allocate(arguments, **options):
 
 
 def severities(report):
-    return {each.rule: each.severity for each in report.findings if each.rule != "slow-call"}
+    """A rule that is an error on some release counts as one."""
+    findings = sorted(report.findings, key=lambda each: each.severity == "error")
+    return {each.rule: each.severity for each in findings if each.rule != "slow-call"}
 
 
 def statuses(report):
