@@ -1,6 +1,8 @@
 """Shapes what the checks saw into one release's verdict, by --only, --skip and --strict."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, TypeVar
 
 from pluginwatcher.check import evidence, opening
 from pluginwatcher.check.checks import CHECKS
@@ -15,8 +17,10 @@ from pluginwatcher.kube import offline
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.node import Snapshot
 from pluginwatcher.model.plugin import Plugin
-from pluginwatcher.model.redaction import redacted_data
+from pluginwatcher.model.redaction import redacted
 from pluginwatcher.model.release import Release
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def verdict_of(
     base = plan.node | {"status": offline.blank_node("", release)["status"]}
     # A plugin may take its name, its node ID or what it gives a container from a Secret.
     added = dict(first.labels.items() - base["metadata"]["labels"].items())
-    snapshot, labels = redacted_data(first.snapshot), redacted_data(added)
+    snapshot, labels = _redacted_data(first.snapshot), _redacted_data(added)
     node = offline.node_with(base, snapshot, labels, release)
     allocations = tuple({each.resource: each for each in reversed(granted)}.values())[::-1]
     return Verdict(
@@ -55,14 +59,14 @@ def verdict_of(
             for check, outcome in outcomes.items()
             if outcome.status != "skipped" or results[check].had_nothing_to_judge
         ),
-        plugins=redacted_data(first.working),
+        plugins=_redacted_data(first.working),
         has_started=bool(first.seen),
         calls=first.calls,
         node=node,
         csinode=offline.csinode_with(node, snapshot, release),
         output=next(filter(None, outputs), ()),
         played_registrar=first.played_registrar,
-        allocations=redacted_data(allocations),
+        allocations=_redacted_data(allocations),
     )
 
 
@@ -86,3 +90,19 @@ def _outcome(plan: Plan, check: Check, result: Result, first: FirstRun) -> Outco
     elif result.skipped:
         status = "skipped"
     return Outcome(check.id, check.title, status, kept, result.skipped, result.seconds)
+
+
+def _redacted_data(data: T) -> T:
+    """Masks the secrets in each string in a dataclass, a mapping or a tuple, at any depth."""
+    result: Any = data
+    if isinstance(data, str):
+        result = redacted(data)
+    elif isinstance(data, tuple):
+        result = tuple(map(_redacted_data, data))
+    elif isinstance(data, Mapping):
+        result = {_redacted_data(key): _redacted_data(value) for key, value in data.items()}
+    elif is_dataclass(data) and not isinstance(data, type):
+        values = {each.name: _redacted_data(getattr(data, each.name)) for each in fields(data)}
+        result = replace(data, **values)
+    shown: T = result
+    return shown

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _DEEPEST = 3
 """JSON inside a JSON log line that is itself quoted."""
 _BYTE = r"(?:%|\\x)([0-9A-Fa-f]{2})|\\([0-3][0-7]{2})"
-_ESCAPE = re.compile(
+_ESCAPE = (
     rf"(?P<bytes>(?:{_BYTE})+)|(?P<units>(?:\\u[0-9A-Fa-f]{{4}})+)"
     r"""|\\U(?P<wide>00(?:0[0-9A-Fa-f]|10)[0-9A-Fa-f]{4})"""
     r"""|\\(?P<letter>[abfnrtv"'/\\])|\x1b\[[0-9;]*m"""
@@ -17,8 +17,7 @@ _AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 """Python writes a character below 256 as if it were a byte, which is then no UTF-8."""
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     text: str
     places: list[tuple[int, int]] | None = None
     """Where each character stands in the original. None if this is the original."""
@@ -31,7 +30,9 @@ def readings(text: str) -> Iterator[Reading]:
     """The text itself, and then with one more level of escapes undone each time."""
     yield (reading := Reading(text))
     for _ in range(_DEEPEST):
-        if not (any(map(reading.text.__contains__, "%\\\x1b")) and _ESCAPE.search(reading.text)):
+        if not (
+            any(map(reading.text.__contains__, "%\\\x1b")) and re.search(_ESCAPE, reading.text)
+        ):
             return
         yield (reading := _unescaped(reading))
 
@@ -39,7 +40,7 @@ def readings(text: str) -> Iterator[Reading]:
 def _unescaped(reading: Reading) -> Reading:
     old = reading.places or [(each, each + 1) for each in range(len(reading.text))]
     parts, places, done = [], [], 0
-    for match in _ESCAPE.finditer(reading.text):
+    for match in re.finditer(_ESCAPE, reading.text):
         meaning = _meaning(match)
         parts += [reading.text[done : match.start()], meaning]
         places += [*old[done : match.start()], *[reading.original(*match.span())] * len(meaning)]

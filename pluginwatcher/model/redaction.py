@@ -11,12 +11,8 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
 
 from pluginwatcher.model.escapes import readings
-
-T = TypeVar("T")
 
 MASK = "***"
 LONGEST_TOKEN = 4096
@@ -108,22 +104,6 @@ def redacted(text: str, limit: int | None = None) -> str:
         if start < max(limit, done):
             done = max(done, end)
     return "".join([*shown, text[done:limit], "..." * (len(text) > max(limit, done))])
-
-
-def redacted_data(data: T) -> T:
-    """The same for each string in a dataclass, a mapping or a tuple, at any depth."""
-    result: Any = data
-    if isinstance(data, str):
-        result = redacted(data)
-    elif isinstance(data, tuple):
-        result = tuple(map(redacted_data, data))
-    elif isinstance(data, Mapping):
-        result = {redacted_data(key): redacted_data(value) for key, value in data.items()}
-    elif is_dataclass(data) and not isinstance(data, type):
-        values = {each.name: redacted_data(getattr(data, each.name)) for each in fields(data)}
-        result = replace(data, **values)
-    shown: T = result
-    return shown
 
 
 def _secrets_in(text: str, masks: Mapping[str, str]) -> Iterator[tuple[int, int, str]]:
