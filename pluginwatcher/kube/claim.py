@@ -13,8 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from pluginwatcher.kube.client import ApiError, Writer
-from pluginwatcher.kube.holders import PUBLISHER as PUBLISHER
-from pluginwatcher.kube.holders import claim_in, holders_of, kubelet_traces
+from pluginwatcher.kube.holders import PUBLISHER, claim_in, holders_of, kubelet_traces
 from pluginwatcher.kube.kinds import LEASES, NODES
 from pluginwatcher.kube.objects import Object, at, changes
 from pluginwatcher.model import timings

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pluginwatcher.kube.claim import PUBLISHER
+from pluginwatcher.kube.holders import PUBLISHER
 from tests.e2e.conftest import Publishing
 from tests.e2e.rig import CSINODES, LEASES, NODES
 from tests.e2e.subjects import Kubelet, wiping_slices

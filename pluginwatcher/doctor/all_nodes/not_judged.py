@@ -7,6 +7,7 @@ and a pod that is starting will soon be judged, so those are left to the `unknow
 from collections.abc import Iterator, Sequence
 
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
+from pluginwatcher.doctor.not_judged import undecided_names
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 
@@ -28,6 +29,4 @@ def not_judged(
     if not (has_ready_node or "Nodes" in inventory.unread):
         yield "any plugin (no node is ready: check the context, or wait for a node)"
     names = set(map(printable, expect))
-    for each in findings:
-        if each.rule == "unknown" and each.subject in names:
-            yield f"--expect {each.subject} ({each.message})"
+    yield from undecided_names([each for each in findings if each.subject in names])

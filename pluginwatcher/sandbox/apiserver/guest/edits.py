@@ -10,9 +10,9 @@ from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import Kind
 from pluginwatcher.kube.objects import Object
 from pluginwatcher.sandbox.apiserver.guest.cascades import named
+from pluginwatcher.sandbox.apiserver.guest.fields import METADATA
 
 _ATTEMPTS = 10
-_METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
 
 
 class Edits:
@@ -47,7 +47,7 @@ class Edits:
             if before["metadata"]["uid"] == live["metadata"]["uid"]:
                 wanted = reverted(wanted, _content(before), _content(after)) or {}
         if wanted != _content(live):
-            stays = {k: v for k, v in live["metadata"].items() if k not in _METADATA}
+            stays = {k: v for k, v in live["metadata"].items() if k not in METADATA}
             body = wanted | {"metadata": stays | wanted.get("metadata", {})}
             await self._api.replace(kind, body, *filter(None, [subresource]))
 
@@ -68,4 +68,4 @@ def reverted(live: Any, before: Any, after: Any) -> Any:
 
 def _content(found: Object) -> Object:
     """Without the metadata that the server keeps."""
-    return found | {"metadata": {k: v for k, v in found["metadata"].items() if k in _METADATA}}
+    return found | {"metadata": {k: v for k, v in found["metadata"].items() if k in METADATA}}

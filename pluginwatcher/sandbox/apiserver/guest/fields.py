@@ -16,8 +16,9 @@ Fields = dict[FieldPath, Any]
 NODE_IDS = ("metadata", "annotations", NODE_ID)
 """The annotation's text. Each of its entries is a field below this one."""
 OWNERS = ("metadata", "ownerReferences")
+METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
+"""The parts of the metadata that a writer sets. The server keeps the others."""
 
-_METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
 _LIST_KEYS: dict[FieldPath, tuple[str, ...]] = {
     OWNERS: ("uid",),
     ("metadata", "finalizers"): (),
@@ -34,7 +35,7 @@ _SET_ONCE = (("spec", "podCIDR"), ("spec", "podCIDRs"), ("spec", "providerID"))
 def is_field(path: FieldPath) -> bool:
     """Whether a writer can set this, and set it back."""
     if path[:1] == ("metadata",):
-        return len(path) > 2 and path[1] in _METADATA
+        return len(path) > 2 and path[1] in METADATA
     return len(path) > 1 and path[0] in ("spec", "status") and path not in _SET_ONCE
 
 

@@ -111,9 +111,7 @@ class Proxy:
         is_a_nodes = kind in (NODES, CSINODES, LEASES) or kind.plural == SLICES.plural
         if is_a_nodes or address.subresource not in ("", "status"):
             raise _not_its_own("change", named(kind, live["metadata"]))
-        # Only a dry run tells this request's effect from what others write at the same time.
-        new = (await self._forward(exchange, {"dryRun": "All"})).decoded()
-        if at(new, "metadata", "resourceVersion") != live["metadata"]["resourceVersion"]:
+        if not (new := await self._dry_run(exchange, live)):
             return await self._update(exchange, kind, address)
         self.edits.add(kind, address.subresource, live, new)
         return await self._forward(exchange)
@@ -122,8 +120,7 @@ class Proxy:
         """A dry run shows what the request would do. We store that, together with its record."""
         place = [address.subresource] if address.subresource else []
         while live := await self._node.read(kind):
-            new = (await self._forward(exchange, {"dryRun": "All"})).decoded()
-            if at(new, "metadata", "resourceVersion") != live["metadata"]["resourceVersion"]:
+            if not (new := await self._dry_run(exchange, live)):
                 continue
             try:
                 stored = await self._node.write(kind, live, new, *place, manager=_manager(exchange))
@@ -138,6 +135,12 @@ class Proxy:
                     stored = await self._api.patch(kind, stored, patch)
             return _Answer(200, stored)
         raise Failure(404, f'{kind.plural} "{address.name}" not found')
+
+    async def _dry_run(self, exchange: Exchange, live: Object) -> Object | None:
+        """What the request alone would make of `live`. None if somebody has changed that since."""
+        new = (await self._forward(exchange, {"dryRun": "All"})).decoded()
+        is_of_live = at(new, "metadata", "resourceVersion") == live["metadata"]["resourceVersion"]
+        return new if is_of_live else None
 
     async def _guard_deletion(self, exchange: Exchange, kind: Kind, name: str) -> None:
         if name:
