@@ -13,6 +13,7 @@ pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite(
     "tests.api_requests",
     "tests.guest",
+    "tests.guest_rig",
     "tests.scenarios",
     "tests.lifecycles",
     "tests.subjects",

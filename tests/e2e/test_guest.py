@@ -3,7 +3,7 @@
 import pytest
 
 from tests.guest import *  # noqa: F403
-from tests.guest import Server
+from tests.guest_rig import Server
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from tests.api_requests import embedded
 from tests.guest import *  # noqa: F403
-from tests.guest import Server
+from tests.guest_rig import Server
 
 
 @pytest.fixture
