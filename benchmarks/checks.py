@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median
 
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.model.release import RELEASES
+from pluginwatcher.runtime.process import PluginProcess
 from tests.e2e.rig import Cluster
 from tests.e2e.subjects import KubeletOf
 from tests.manifests import CSI, edited

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import httpx2 as httpx
 
-from pluginwatcher.kube.objects import merged
+from pluginwatcher.model.objects import merged
 from pluginwatcher.testing import SyncKubelet
 
 GROUP = "/apis/resource.k8s.io"

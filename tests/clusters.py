@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from pluginwatcher.kube.objects import MIGRATED, merged
+from pluginwatcher.kube.objects import MIGRATED
 from pluginwatcher.kube.settings import ATTACH
+from pluginwatcher.model.objects import merged
 from tests.e2e.rig import CSIDRIVERS, CSINODES, NODES, SLICES
 
 NAMESPACE = "plugins"

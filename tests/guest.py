@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
+from pluginwatcher.apiserver.guest.record import UNDO
 from pluginwatcher.kube import kinds
 from pluginwatcher.kube.holders import PUBLISHER
 from pluginwatcher.kube.objects import NODE_ID
-from pluginwatcher.sandbox.apiserver.guest.record import UNDO
 from tests.api_requests import MAPS
 from tests.checking import fake_command
 from tests.guest_rig import (

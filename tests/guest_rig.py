@@ -13,9 +13,10 @@ from pathlib import Path
 import httpx2 as httpx
 
 from fakeplugin import FakePlugin
+from pluginwatcher.apiserver.real import cluster_of
 from pluginwatcher.kube import kinds
-from pluginwatcher.kube.objects import NODE_ID, at
-from pluginwatcher.sandbox.apiserver.real import cluster_of
+from pluginwatcher.kube.objects import NODE_ID
+from pluginwatcher.model.objects import at
 from pluginwatcher.sandbox.sandbox import Sandbox
 from tests.api_requests import LEASES, MAPS, slice_
 from tests.checking import fake_command

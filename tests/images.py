@@ -10,7 +10,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from pluginwatcher.sandbox.images.archive import this_platform, zstd
+from pluginwatcher.runtime.images.archive import this_platform, zstd
 
 ARCHITECTURE = this_platform().partition("/")[2]
 COMPRESS = {"plain": bytes, "gzip": gzip.compress, "zstd": zstd.compress, "xz": lzma.compress}

@@ -1,7 +1,7 @@
 """Healthy manifests of each kind of plugin, for tests to spoil."""
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.files import parse_documents
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.files import parse_documents
 
 CSI = """\
 apiVersion: apps/v1

@@ -10,14 +10,15 @@ from rich.text import Text
 
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.result import Report, Verdict
-from pluginwatcher.host.report import describe, exit_code, tally
-from pluginwatcher.host.terminal import STYLES, styled, table
-from pluginwatcher.kube.objects import NODE_ID, Object, at, changes
+from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.objects import Object, at, changes
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 from pluginwatcher.model.versions import in_short
+from pluginwatcher.report.findings import describe, exit_code, tally
+from pluginwatcher.report.terminal import STYLES, styled, table
 
 _FORETOLD_BY = {
     "prestop-failed": ("prestop-cannot-run",),

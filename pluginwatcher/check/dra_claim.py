@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from pluginwatcher.check.definition import Check, Needs, Skipped, check
 from pluginwatcher.check.run import Run
-from pluginwatcher.host import cdi
 from pluginwatcher.kube.kinds import NODES, RESOURCE_CLAIMS
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.model import timings
 from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal, SetupError, Shortage
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.plugin import DRA
 from pluginwatcher.model.pools import Device, Offer, allocated_claim
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.rpc.connection import CallError
+from pluginwatcher.runtime import cdi
 from pluginwatcher.sandbox.claims import offer_of, refused_slices, resolve
 
 OfDriver = Callable[[Run, str], Awaitable[list[Finding]]]

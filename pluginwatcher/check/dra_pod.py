@@ -20,7 +20,6 @@ from pluginwatcher.check.dra_claim import (
 from pluginwatcher.check.evidence import exit_finding
 from pluginwatcher.check.run import Run
 from pluginwatcher.check.standing import settle
-from pluginwatcher.host.cdi import defined_ids
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
 from pluginwatcher.manager.claims import WrongClaims
 from pluginwatcher.manager.dra import HEALTH_SERVICES
@@ -32,6 +31,7 @@ from pluginwatcher.model.pools import REQUEST
 from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.text import quote_all
 from pluginwatcher.rpc.connection import CallError
+from pluginwatcher.runtime.cdi import defined_ids
 from pluginwatcher.sandbox.claims import granted, offer_of, refused_slices, resolve
 
 

@@ -15,17 +15,17 @@ from pluginwatcher.check.result import Report
 from pluginwatcher.check.runner import Runner
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.subjects import PathLike
-from pluginwatcher.host import forks
-from pluginwatcher.host.command import Command, words_of
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.objects import merged
 from pluginwatcher.kube.offline import blank_node
 from pluginwatcher.kube.settings import parse_node_name
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.plugin_pod import clean_path
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError, node_extra
-from pluginwatcher.model.plugin_pod import clean_path
+from pluginwatcher.model.objects import merged
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.versions import Versions, parse_releases
+from pluginwatcher.runtime import forks
+from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
 
 DEFAULT_RELEASES = "1.34+"
@@ -133,7 +133,7 @@ async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
         stack.enter_context(forks.sharing())
         if plan.kubeconfig:
             with node_extra("--kubeconfig"):
-                from pluginwatcher.sandbox.apiserver.real import cluster_of
+                from pluginwatcher.apiserver.real import cluster_of
             name, is_fresh = plan.node["metadata"]["name"], plan.allocate and plan.subject.make_pod
             holding = cluster_of(plan.kubeconfig, name, progress, needs_no_slices=bool(is_fresh))
             cluster = await stack.enter_async_context(holding)

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 
 from pluginwatcher.check.run import Run
-from pluginwatcher.host.dot_files import named_dot_files
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote
+from pluginwatcher.runtime.dot_files import named_dot_files
 from pluginwatcher.sandbox.pod import Exit, Pod
 
 CRASHED = "plugin-crashed"

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from pluginwatcher.kube.manifest.fields import Field
-from pluginwatcher.kube.manifest.files import read_documents
-from pluginwatcher.kube.objects import NODE_ID, Object
+from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.kube.offline import blank_node
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.files import read_documents
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.text import quote, quote_all
 from pluginwatcher.model.validation import is_label_key, is_label_value, is_subdomain
 

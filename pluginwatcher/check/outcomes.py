@@ -12,13 +12,13 @@ from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.result import Outcome, Status, Verdict
 from pluginwatcher.check.run import Known
 from pluginwatcher.check.selection import Selection
-from pluginwatcher.host.report import exit_code
 from pluginwatcher.kube import offline
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.node import Snapshot
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.redaction import redacted
 from pluginwatcher.model.release import Release
+from pluginwatcher.report.findings import exit_code
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pluginwatcher.host.layout import DEFAULT_ROOT, Layout
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.model import timings
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding
 
 if TYPE_CHECKING:
-    from pluginwatcher.sandbox.apiserver.real import Cluster
+    from pluginwatcher.apiserver.real import Cluster
 
 Option = Literal["-f", "--allocate", "--then"]
 """An option that turns some checks on."""

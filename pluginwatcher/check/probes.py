@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from pluginwatcher.check.run import Run
-from pluginwatcher.host.command import Placeholders
 from pluginwatcher.host.layout import DEFAULT_ROOT, DEVICE_PLUGINS, KNOWN_ROOTS
 from pluginwatcher.host.sockets import identify, knock, sockets_under
 from pluginwatcher.model import timings
@@ -20,6 +19,7 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.model.validation import MAX_SOCKET_PATH, check_dialable
 from pluginwatcher.rpc.connection import DEVICE_OPTIONS, GET_INFO, NODE_GET_INFO, Method
 from pluginwatcher.rpc.dialing import dial_path
+from pluginwatcher.runtime.command import Placeholders
 
 _HIDDEN = "a name in its path starts with a dot"
 _MENDED_BY_TIME = (

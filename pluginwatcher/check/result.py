@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from pluginwatcher.host import junit
-from pluginwatcher.host.report import by_severity, exit_code
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.events import Call
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding
+from pluginwatcher.report import junit
+from pluginwatcher.report.findings import by_severity, exit_code
 
 Status = Literal["passed", "warned", "failed", "skipped"]
 

@@ -9,15 +9,17 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from pluginwatcher.apiserver.status import Refused
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import identify, knock
-from pluginwatcher.kube.objects import NODE_ID, at, node_ids
+from pluginwatcher.kube.objects import NODE_ID, node_ids
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.events import Call, Event
 from pluginwatcher.model.instance import Failure, Instance
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import DEVICE, DRA, Plugin
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding
@@ -25,7 +27,6 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.model.timings import Deadlines
 from pluginwatcher.rpc.connection import Connection
 from pluginwatcher.rpc.dialing import dial_path, endpoint_path
-from pluginwatcher.sandbox.apiserver.status import Refused
 from pluginwatcher.sandbox.pod import Exit, Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox

@@ -8,13 +8,13 @@ from itertools import chain
 
 from pluginwatcher import lint
 from pluginwatcher.check.plan import Shipped, Subject
-from pluginwatcher.host.command import Command, words_of
 from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import explain_missing, knock
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
 from pluginwatcher.model.sidecars import REGISTRAR, recognise
+from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
 

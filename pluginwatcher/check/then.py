@@ -5,11 +5,11 @@ import os
 from pluginwatcher.check.definition import check
 from pluginwatcher.check.lifecycles import start_working
 from pluginwatcher.check.run import Run
-from pluginwatcher.host.command import Placeholders, asks_for_api, bare_launch
 from pluginwatcher.host.layout import private_root
-from pluginwatcher.host.process import Process
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.runtime.command import Placeholders, asks_for_api, bare_launch
+from pluginwatcher.runtime.process import Process
 
 
 @check(

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from pluginwatcher.cli.failures import exit_2_on_errors
-from pluginwatcher.host.streams import safe_streams
 from pluginwatcher.model.redaction import redacting
+from pluginwatcher.report.streams import safe_streams
 
 _MODULES = {
     "check": "check",

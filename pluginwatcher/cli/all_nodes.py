@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pluginwatcher.doctor.all_nodes.diagnosis import ClusterDiagnosis, diagnose_cluster
 from pluginwatcher.doctor.all_nodes.table import table_of
-from pluginwatcher.host.report import conclude, print_diagnosis
-from pluginwatcher.host.terminal import console, print_error, print_json, table
 from pluginwatcher.kube.client import Reader, connect
 from pluginwatcher.kube.transport.files import Kubeconfig
 from pluginwatcher.model import timings
 from pluginwatcher.model.text import plural, printable, quote
+from pluginwatcher.report.findings import conclude, print_diagnosis
+from pluginwatcher.report.terminal import console, print_error, print_json, table
 
 
 def report(

@@ -14,8 +14,8 @@ from pluginwatcher.cli import completion, options
 from pluginwatcher.cli import junit as junit_option
 from pluginwatcher.cli.lint import kubelet_root
 from pluginwatcher.host.clock import PausingLoop
-from pluginwatcher.host.terminal import console, print_json
 from pluginwatcher.model.text import quote
+from pluginwatcher.report.terminal import console, print_json
 
 T = TypeVar("T")
 
@@ -156,7 +156,7 @@ def check(
     options.collect_garbage_rarely()
     options.prepare_process(runs_plugins=True)
     from pluginwatcher.check.entry import make_plan, run_check
-    from pluginwatcher.host.junit import write_report
+    from pluginwatcher.report.junit import write_report
 
     plan = make_plan(
         command or None, manifest=manifest or None, registrar=not no_registrar, **given

@@ -64,8 +64,8 @@ def doctor(output_format: str, all_nodes: bool, strict: bool, **given: Any) -> N
     options.prepare_process()
     options.uses_api(given["kubeconfig"], given["in_cluster"])
     from pluginwatcher.doctor.diagnosis import diagnose, open_target
-    from pluginwatcher.host.report import conclude
-    from pluginwatcher.host.terminal import print_error, print_json
+    from pluginwatcher.report.findings import conclude
+    from pluginwatcher.report.terminal import print_error, print_json
 
     async def look() -> "Diagnosis":
         async with open_target(
@@ -136,9 +136,9 @@ def _all_nodes(output_format: str, strict: bool, given: dict[str, Any]) -> int:
 
 
 def _show(diagnosis: "Diagnosis") -> None:
-    from pluginwatcher.host.report import print_diagnosis
-    from pluginwatcher.host.terminal import console, table
     from pluginwatcher.model.text import at_line_start
+    from pluginwatcher.report.findings import print_diagnosis
+    from pluginwatcher.report.terminal import console, table
 
     out = console()
     out.print(f"Node {diagnosis.node_name}, kubelet root {diagnosis.root_dir}", style="bold")

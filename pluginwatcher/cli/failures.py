@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 import click
 
-from pluginwatcher.host.causes import explain
-from pluginwatcher.host.terminal import print_error
+from pluginwatcher.report.terminal import print_error
+from pluginwatcher.report.unexpected import explain
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from click.shell_completion import ShellComplete
 
 from pluginwatcher.cli import options
 from pluginwatcher.cli.failures import exit_2_on_errors
-from pluginwatcher.host.streams import safe_streams
 from pluginwatcher.model.errors import node_extra
+from pluginwatcher.report.streams import safe_streams
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})

@@ -9,13 +9,13 @@ import click
 
 from pluginwatcher.cli import completion, options
 from pluginwatcher.cli import junit as junit_option
-from pluginwatcher.host.terminal import print_error, print_json, print_spans
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import RULES, unknown_id
 from pluginwatcher.model.text import plural
+from pluginwatcher.report.terminal import print_error, print_json, print_spans
 
 if TYPE_CHECKING:
-    from pluginwatcher.kube.manifest import Manifests
+    from pluginwatcher.manifest import Manifests
 
 
 def _root(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
@@ -90,9 +90,9 @@ def lint(
     """
     options.collect_garbage_rarely()
     from pluginwatcher import lint as rules
-    from pluginwatcher.host.report import describe, exit_code, tally
-    from pluginwatcher.kube.manifest import Manifests
     from pluginwatcher.lint import formats
+    from pluginwatcher.manifest import Manifests
+    from pluginwatcher.report.findings import describe, exit_code, tally
 
     for id_ in (*only, *skip):
         if id_ not in RULES:
@@ -115,7 +115,7 @@ def lint(
     # The file comes first, since printing may wait; and if it fails, the findings are still shown.
     try:
         if junit:
-            from pluginwatcher.host.junit import write_report
+            from pluginwatcher.report.junit import write_report
 
             write_report(junit, formats.to_junit(findings, plugins, strict=strict))
     finally:
@@ -130,8 +130,8 @@ def lint(
 
 def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:
     """A hook gets any YAML files, in any batches, and many are templates or alternatives."""
-    from pluginwatcher.kube.manifest import Manifests
-    from pluginwatcher.kube.manifest.files import NoManifest, files_in, read_documents
+    from pluginwatcher.manifest import Manifests
+    from pluginwatcher.manifest.files import NoManifest, files_in, read_documents
 
     for file in (file for path in paths for file in files_in(path)):
         try:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 import click
 
 from pluginwatcher.cli import completion, options
-from pluginwatcher.host.terminal import console, print_json, table
 from pluginwatcher.model.rules import RULES, Rule, unknown_id
+from pluginwatcher.report.terminal import console, print_json, table
 
 
 @click.command()

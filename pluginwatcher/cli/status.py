@@ -8,11 +8,11 @@ import click
 from pluginwatcher.cli import options
 from pluginwatcher.daemon.control import Status, ask_status
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.terminal import console, print_error, print_json, table
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import pointer
 from pluginwatcher.model.text import at_line_start, printable
+from pluginwatcher.report.terminal import console, print_error, print_json, table
 
 
 @click.command()

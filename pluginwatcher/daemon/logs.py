@@ -6,12 +6,12 @@ import sys
 import time
 from datetime import UTC, datetime
 
-from pluginwatcher.host import streams
-from pluginwatcher.host.causes import complaint
 from pluginwatcher.model import timings
 from pluginwatcher.model.events import Event
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
+from pluginwatcher.report import streams
+from pluginwatcher.report.unexpected import complaint
 
 _LEVEL_STYLES = {"info": "1;32", "warning": "1;33", "error": "1;31"}
 _NEEDS_QUOTES = frozenset(" =\"'")

@@ -11,10 +11,10 @@ from pluginwatcher.daemon.logs import EventLog, Log, log_finding
 from pluginwatcher.daemon.status import status_of
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.own_socket import OwnSocket
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.errors import node_extra
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 

@@ -8,7 +8,7 @@ from pluginwatcher.doctor import kubelet
 from pluginwatcher.doctor.cluster import Cluster
 from pluginwatcher.doctor.kubelet import Kubelet
 from pluginwatcher.doctor.registry import Socket
-from pluginwatcher.kube.objects import at
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from pluginwatcher.doctor.cluster import Cluster
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.kube.kinds import CLAIMS, VOLUMES, Kind
-from pluginwatcher.kube.objects import MIGRATED, MIGRATED_PLUGINS, Object, at
+from pluginwatcher.kube.objects import MIGRATED, MIGRATED_PLUGINS
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.text import quote
 

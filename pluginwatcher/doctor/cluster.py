@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from pluginwatcher.doctor.pods import is_plugin_pod
 from pluginwatcher.kube import kinds
-from pluginwatcher.kube.objects import Object, at
 from pluginwatcher.kube.transport.errors import ApiError
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.validation import is_subdomain

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.kube.objects import at
 from pluginwatcher.kube.settings import ATTACH, is_cordon_taint
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import quote, quote_all
 

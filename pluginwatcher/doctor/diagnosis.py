@@ -24,12 +24,12 @@ from pluginwatcher.doctor.registry import read_registry, socket_findings
 from pluginwatcher.host import proc
 from pluginwatcher.host.kubelets import running_kubelets
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.report import by_severity
 from pluginwatcher.kube.settings import parse_node_name
 from pluginwatcher.model.errors import SetupError, node_extra
 from pluginwatcher.model.plugin import DRA
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable
+from pluginwatcher.report.findings import by_severity
 
 if TYPE_CHECKING:
     from pluginwatcher.kube.client import Reader

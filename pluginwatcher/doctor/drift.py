@@ -7,7 +7,8 @@ from pluginwatcher.doctor.chain import Chain
 from pluginwatcher.doctor.cluster import Cluster
 from pluginwatcher.doctor.names import name_in
 from pluginwatcher.doctor.registry import Registry
-from pluginwatcher.kube.objects import at, is_owned_by
+from pluginwatcher.kube.objects import is_owned_by
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import DRA
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.validation import is_resource_name

@@ -11,8 +11,8 @@ from pluginwatcher.host import proc
 from pluginwatcher.host.kubelets import RunningKubelet, running_kubelets
 from pluginwatcher.host.layout import DEVICE_PLUGINS, KNOWN_ROOTS, Layout
 from pluginwatcher.host.sockets import changed_at, is_abstract, knock
-from pluginwatcher.kube.objects import at
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.rules import Finding, finding
 
 SUBJECT = "kubelet"

@@ -12,13 +12,13 @@ from typing import Any
 
 from pluginwatcher.doctor.cluster import Cluster
 from pluginwatcher.doctor.diagnosis import THOROUGH_RULES, Diagnosis, Target, diagnose
-from pluginwatcher.host.report import by_severity
 from pluginwatcher.host.watcher import Watcher
 from pluginwatcher.kube.kinds import CSINODES, NODES
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.report.findings import by_severity
 
 _RULES_WITHOUT_GRACE = {*THOROUGH_RULES, "kube-proxy-version", "registry-unwatchable"}
 """Registering takes a moment, during which any rule but these may be briefly broken."""

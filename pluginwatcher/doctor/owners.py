@@ -21,7 +21,7 @@ from pluginwatcher.doctor.pods import (
 )
 from pluginwatcher.host import proc
 from pluginwatcher.host.layout import DEVICE_PLUGINS
-from pluginwatcher.kube.objects import Object, at
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import RULES, Finding, finding
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pluginwatcher.kube.objects import Object, at
+from pluginwatcher.manifest.plugin_pod import clean_path
 from pluginwatcher.model import timings
-from pluginwatcher.model.plugin_pod import clean_path
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import plural
 
 _PLUGIN_DIRECTORY = re.compile(

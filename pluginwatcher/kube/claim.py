@@ -15,9 +15,9 @@ from pathlib import Path
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.holders import PUBLISHER, claim_in, holders_of, kubelet_traces
 from pluginwatcher.kube.kinds import LEASES, NODES
-from pluginwatcher.kube.objects import Object, at, changes
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object, at, changes
 from pluginwatcher.model.text import printable, quote
 
 CHALLENGER = "pluginwatcher/challenger"

@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from pluginwatcher.kube.kinds import PODS, Kind
-from pluginwatcher.kube.objects import FIELD_MANAGER, Object, at, merged
+from pluginwatcher.kube.objects import FIELD_MANAGER
 from pluginwatcher.kube.transport.backoff import next_pause
 from pluginwatcher.kube.transport.connection import Connection, Request, decode
 from pluginwatcher.kube.transport.connection import connect as connect
 from pluginwatcher.kube.transport.errors import ApiError as ApiError
 from pluginwatcher.model import timings
+from pluginwatcher.model.objects import Object, at, merged
 
 PAGE_SIZE = 500
 PAGE_BYTES = 4 << 20

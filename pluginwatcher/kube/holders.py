@@ -8,7 +8,7 @@ would need more rights: it names itself in an annotation, its claim.
 import json
 from dataclasses import dataclass
 
-from pluginwatcher.kube.objects import Object, at
+from pluginwatcher.model.objects import Object, at
 
 PUBLISHER = "pluginwatcher/publisher"
 """The annotation that holds the claim. docs/daemon.md has its format, which later versions read."""

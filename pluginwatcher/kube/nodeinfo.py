@@ -14,13 +14,14 @@ from pluginwatcher.kube import objects
 from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES
-from pluginwatcher.kube.objects import MIGRATED, NODE_ID, Object, at, changes
+from pluginwatcher.kube.objects import MIGRATED, NODE_ID
 from pluginwatcher.kube.retries import Retries
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.kube.store import ApiStore, refused_by_server
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, RewordedRefusal, SetupError
 from pluginwatcher.model.node import Driver, NodeState
+from pluginwatcher.model.objects import Object, at, changes
 from pluginwatcher.model.rules import Finding, finding_for
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import check_entry, check_labels, immutable_entry

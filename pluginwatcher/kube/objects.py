@@ -3,17 +3,14 @@
 Changes are JSON merge patches that name only our own fields.
 """
 
-import copy
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from pluginwatcher.model.node import Driver, Snapshot, share_of_node
+from pluginwatcher.model.objects import Object, at, changes
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.validation import is_resource_name
-
-Object = dict[str, Any]
 
 FIELD_MANAGER = "pluginwatcher"
 NODE_ID = "csi.volume.kubernetes.io/nodeid"
@@ -30,36 +27,6 @@ MIGRATED_PLUGINS = {
 """Each in-tree plugin's field in a PersistentVolume, and the CSI driver that serves it now."""
 
 _GO_ESCAPES = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
-
-
-def at(value: Object | None, *keys: str) -> Any:
-    """A nested field, or an empty dict where the server left it out."""
-    found: Any = value or {}
-    for key in keys:
-        found = found.get(key) or {}
-    return found
-
-
-def merged(target: Object, patch: Mapping[str, Any]) -> Object:
-    result = copy.deepcopy(target)
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merged(at(result, key), value) if isinstance(value, dict) else value
-    return result
-
-
-def changes(live: Object, wanted: Mapping[str, Any]) -> Object:
-    """The part of a merge patch that would change something."""
-    patch = {}
-    for key, value in wanted.items():
-        if isinstance(value, dict):
-            if inner := changes(at(live, key), value):
-                patch[key] = inner
-        elif live.get(key) != value:
-            patch[key] = value
-    return patch
 
 
 def quantity(count: int) -> str:

@@ -3,9 +3,10 @@
 import uuid
 from collections.abc import Mapping
 
-from pluginwatcher.kube.objects import Object, csinode_patch, merged, new_csinode, node_patch
+from pluginwatcher.kube.objects import csinode_patch, new_csinode, node_patch
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.model.node import Snapshot
+from pluginwatcher.model.objects import Object, merged
 from pluginwatcher.model.release import DEFAULT, Release
 
 

@@ -12,11 +12,11 @@ from pluginwatcher.kube import objects
 from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES
-from pluginwatcher.kube.objects import Object, at
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.kube.store import ApiStore, refused_by_server
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.node import Driver, NodeState
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.validation import check_entry, check_labels, immutable_entry
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 
 from pluginwatcher.kube.client import ApiError, Reader
 from pluginwatcher.kube.kinds import CSIDRIVERS
-from pluginwatcher.kube.objects import at
 from pluginwatcher.kube.retries import Retries
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.rules import Finding, finding
 
 

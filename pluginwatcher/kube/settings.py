@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from pluginwatcher.kube.objects import Object, at, changes, merged
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.goflags import BOOLEANS
 from pluginwatcher.model.node import ARCHITECTURE, default_labels
+from pluginwatcher.model.objects import Object, at, changes, merged
 from pluginwatcher.model.release import RECOVERING, Release
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import (

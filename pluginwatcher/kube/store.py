@@ -15,7 +15,6 @@ from typing import ClassVar
 from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import NODES, Kind
-from pluginwatcher.kube.objects import Object, merged
 from pluginwatcher.kube.preflight import preflight
 from pluginwatcher.kube.refresh import RefreshTimers
 from pluginwatcher.kube.retries import Retries
@@ -24,6 +23,7 @@ from pluginwatcher.kube.slices import SliceWiper
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.node import Driver, NodeState, Snapshot
+from pluginwatcher.model.objects import Object, merged
 from pluginwatcher.model.rules import Finding, finding
 
 _CONTESTED_REPAIRS = 6

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from pluginwatcher.kube.client import ApiError, Reader
 from pluginwatcher.kube.kinds import CSINODES, SLICES
-from pluginwatcher.kube.objects import NODE_ID, Object, at, earlier_resources, is_owned_by, node_ids
+from pluginwatcher.kube.objects import NODE_ID, earlier_resources, is_owned_by, node_ids
 from pluginwatcher.kube.settings import NodeSettings
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import printable
 
 

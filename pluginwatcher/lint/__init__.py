@@ -5,15 +5,15 @@ A rule is a function under `@rule` or `@rule_across_pods`, in one of the modules
 
 from collections.abc import Iterable
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.workloads import Workload
 from pluginwatcher.lint import csi, devices, lifecycle, neighbours, ports, sidecars
 from pluginwatcher.lint.kinds import misspelt_kinds
 from pluginwatcher.lint.pod import Pod
 from pluginwatcher.lint.roots import likely_root
 from pluginwatcher.lint.rule import LintRule
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.plugin_pod import clean_path
+from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
-from pluginwatcher.model.plugin_pod import clean_path
 from pluginwatcher.model.text import printable
 
 LINT_RULES = [

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from pluginwatcher.kube.manifest.fields import Field
-from pluginwatcher.kube.manifest.pod import UNDECLARED
 from pluginwatcher.lint.pod import Member, Pod, Setting
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.plugin_pod import clean_path, mount_of, place_of
+from pluginwatcher.manifest.pod import UNDECLARED
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.manifest_finding import ManifestFinding
-from pluginwatcher.model.plugin_pod import clean_path, mount_of, place_of
 from pluginwatcher.model.podspec import VolumeMount
 from pluginwatcher.model.sidecars import socket_path
 from pluginwatcher.model.validation import check_dialable

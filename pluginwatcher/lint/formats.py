@@ -6,12 +6,12 @@ from dataclasses import asdict
 from typing import Any
 from urllib.parse import quote
 
-from pluginwatcher.host.report import exit_code
-from pluginwatcher.kube.manifest.files import STDIN
-from pluginwatcher.kube.manifest.workloads import Workload
 from pluginwatcher.lint import concerning
+from pluginwatcher.manifest.files import STDIN
+from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import RULES, pointer
+from pluginwatcher.report.findings import exit_code
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
 
@@ -61,7 +61,7 @@ def to_junit(
     findings: Sequence[ManifestFinding], plugins: Sequence[Workload], *, strict: bool
 ) -> bytes:
     """One case for each plugin workload."""
-    from pluginwatcher.host.junit import Case, Suite, to_xml
+    from pluginwatcher.report.junit import Case, Suite, to_xml
 
     cases = []
     for workload in {each.key: each for each in plugins}.values():

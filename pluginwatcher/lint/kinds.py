@@ -1,9 +1,9 @@
 """The objects that no API server takes, because their kind or API group is misspelt."""
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.workloads import API_VERSIONS, GROUPS, is_built_in
 from pluginwatcher.lint.pod import Pod
 from pluginwatcher.lint.rule import Findings
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.workloads import API_VERSIONS, GROUPS, is_built_in
 from pluginwatcher.model.text import quote
 
 _OTHERS = {each.lower(): each for each in ("CSIDriver", "ConfigMap", "Secret", "ServiceAccount")}

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from pluginwatcher.host.layout import DEVICE_PLUGINS
-from pluginwatcher.kube.manifest.env import SUB_PATH_VARIABLE
-from pluginwatcher.kube.manifest.fields import Field
-from pluginwatcher.kube.manifest.pod import UNDECLARED
 from pluginwatcher.lint.csi import registration_directory
 from pluginwatcher.lint.driver import csi_address, driver_name
 from pluginwatcher.lint.pod import PLACEMENT, Member, Pod
 from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
-from pluginwatcher.model.plugin_pod import is_within, place_of
+from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.plugin_pod import is_within, place_of
+from pluginwatcher.manifest.pod import UNDECLARED
 from pluginwatcher.model.podspec import Absent
 from pluginwatcher.model.sidecars import program_of
 

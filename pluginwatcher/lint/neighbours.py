@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from pluginwatcher.kube.manifest.fields import Field
-from pluginwatcher.kube.manifest.workloads import OS_LABELS, Requirement
 from pluginwatcher.lint.csi import is_same, registration_directory
 from pluginwatcher.lint.driver import csi_address, driver_name, stated_endpoint
 from pluginwatcher.lint.pod import PLACEMENT, Pod
 from pluginwatcher.lint.ports import Port, free_port, ports_of
 from pluginwatcher.lint.rule import Findings, rule_across_pods
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.workloads import OS_LABELS, Requirement
 from pluginwatcher.model.rules import Severity
 
 T = TypeVar("T")

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.fields import Field
-from pluginwatcher.kube.manifest.pod import pod_spec
-from pluginwatcher.kube.manifest.workloads import Workload
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.plugin_pod import may_be_plugin, paths_named_by, place_of
+from pluginwatcher.manifest.pod import pod_spec
+from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.manifest_finding import ManifestFinding
-from pluginwatcher.model.plugin_pod import may_be_plugin, paths_named_by, place_of
 from pluginwatcher.model.podspec import Container, Placement, PodSpec, VolumeMount
 from pluginwatcher.model.rules import Severity, finding
 from pluginwatcher.model.sidecars import REGISTRAR, Sidecar, is_upstream, recognise

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.kube.manifest.fields import Field
 from pluginwatcher.lint.pod import Member, Pod
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.lint.sidecars import probed_ports, served_port
+from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.manifest_finding import ManifestFinding
 
 _LISTEN_FLAG = re.compile(r"metrics|listen|bind|health|http-?endpoint")

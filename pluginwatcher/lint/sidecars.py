@@ -2,12 +2,12 @@
 
 import difflib
 
-from pluginwatcher.kube.manifest.fields import Field
-from pluginwatcher.kube.manifest.pod import port_number
 from pluginwatcher.lint.pod import Member, Pod
 from pluginwatcher.lint.rule import Findings, rule
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.plugin_pod import place_of
+from pluginwatcher.manifest.pod import port_number
 from pluginwatcher.model.goflags import FlagError
-from pluginwatcher.model.plugin_pod import place_of
 from pluginwatcher.model.podspec import LOCALHOST
 from pluginwatcher.model.rules import Severity
 from pluginwatcher.model.sidecars import NEWEST, Sidecar, recognise, socket_path

@@ -10,12 +10,12 @@ from urllib.parse import quote as quote_url
 import grpc
 from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
-from pluginwatcher.host.process import Process
-from pluginwatcher.host.runtime.launch import Launch
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import LOCALHOST, POD_IP, Action, Container
 from pluginwatcher.model.text import printable, quote, quote_all
+from pluginwatcher.runtime.process import Process
+from pluginwatcher.runtime.shim.launch import Launch
 from pluginwatcher.sandbox.runtime import Runtime
 
 _HEALTH, _SERVING = "/grpc.health.v1.Health/Check", 1

@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from pluginwatcher.host.command import Command, Placeholders, asks_for_api, kubelet_directories
 from pluginwatcher.host.layout import CDI_DIRECTORIES, Layout
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Container, Isolation, PodSpec, Volume, VolumeMount
 from pluginwatcher.model.text import quote
+from pluginwatcher.runtime.command import Command, Placeholders, asks_for_api, kubelet_directories
 
 
 def bare_pod(

@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.host.process import Process
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
 from pluginwatcher.model.sidecars import is_upstream
+from pluginwatcher.runtime.process import Process
 from pluginwatcher.sandbox.actions import perform
 from pluginwatcher.sandbox.runtime import Runtime
 

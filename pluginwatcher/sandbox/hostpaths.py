@@ -7,9 +7,9 @@ it: its hardware, its drivers and its installed CDI specs. Nothing here writes.
 import os
 from pathlib import Path
 
-from pluginwatcher.host import cdi
 from pluginwatcher.host.layout import CDI_DIRECTORIES
 from pluginwatcher.model.allocation import Allocation, with_edits
+from pluginwatcher.runtime import cdi
 from pluginwatcher.sandbox.sandbox import Sandbox
 
 

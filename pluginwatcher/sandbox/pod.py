@@ -12,9 +12,9 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import PodSpec
 from pluginwatcher.model.text import printable
+from pluginwatcher.runtime.volumes import FailedMount
 from pluginwatcher.sandbox.container import ContainerRunner, Exit, PodEvent, Reason
 from pluginwatcher.sandbox.runtime import ContainerRuntime, Runtime
-from pluginwatcher.sandbox.volumes import FailedMount
 
 __all__ = ["Exit", "Pod", "PodEvent"]
 

@@ -9,15 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pluginwatcher
-from pluginwatcher.host.command import bare_launch, directories_to_hide
-from pluginwatcher.host.dot_files import dot_files_to_hide
 from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
-from pluginwatcher.host.process import Process
-from pluginwatcher.host.runtime.launch import Bind, Launch, Root
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import API_NAMES, POD_IP, Container, PodSpec
+from pluginwatcher.runtime.command import bare_launch, directories_to_hide
+from pluginwatcher.runtime.dot_files import dot_files_to_hide
+from pluginwatcher.runtime.process import Process
+from pluginwatcher.runtime.shim.launch import Bind, Launch, Root
+from pluginwatcher.runtime.volumes import Volumes
 from pluginwatcher.sandbox import stock
-from pluginwatcher.sandbox.volumes import Volumes
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PURPOSE = "a container"

@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any, Self
 from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS, Layout, private_root
 from pluginwatcher.host.sockets import sockets_under
 from pluginwatcher.host.tasks import uninterrupted
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model import timings
 from pluginwatcher.model.events import Event
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.rules import Finding
-from pluginwatcher.sandbox.apiserver.api import Api
+from pluginwatcher.sandbox.api import Api
 from pluginwatcher.sandbox.pod import Pod
 
 if TYPE_CHECKING:
-    from pluginwatcher.sandbox.apiserver.real import Cluster
+    from pluginwatcher.apiserver.real import Cluster
 
 
 class Sandbox:

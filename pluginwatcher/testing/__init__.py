@@ -1,8 +1,8 @@
 """A kubelet for synchronous tests, with or without pytest. docs/fixtures.md is the guide."""
 
 from pluginwatcher.check.result import Report
-from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod
 from pluginwatcher.testing.check import check_plugin

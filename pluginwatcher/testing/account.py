@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable
 
-from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model.rules import pointer
 from pluginwatcher.model.text import at_line_start, printable
+from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.sandbox.pod import Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox

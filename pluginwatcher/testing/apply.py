@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.files import parse_documents
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.files import parse_documents
 from pluginwatcher.model import timings
 from pluginwatcher.model.podspec import Placement, PodSpec
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program

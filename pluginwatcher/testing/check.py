@@ -4,9 +4,9 @@ from contextlib import closing
 from typing import Any
 
 from pluginwatcher.check.result import Report
-from pluginwatcher.host.command import Command
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.redaction import redacting
+from pluginwatcher.runtime.command import Command
 from pluginwatcher.testing.background import Background
 
 

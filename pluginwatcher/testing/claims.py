@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.model.allocation import Allocation, PodRequest
 from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.pools import MOST_DEVICES, Device, allocated_claim
 from pluginwatcher.model.text import plural, printable, quote_all
 from pluginwatcher.sandbox.claims import granted, offer_of, resolve

@@ -8,9 +8,7 @@ from typing import Any, Self, TypeVar
 
 from fakeplugin import FakePlugin
 from fakeplugin.spec import DRA_SETTINGS
-from pluginwatcher.host.command import Command, asks_for_api
-from pluginwatcher.host.process import PluginProcess
-from pluginwatcher.kube.pod_requests import pod_request
+from pluginwatcher.manifest.pod_requests import pod_request
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.errors import SetupError
@@ -21,6 +19,8 @@ from pluginwatcher.model.release import DEFAULT, DRA_GATE
 from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
 from pluginwatcher.model.versions import parse_release
+from pluginwatcher.runtime.command import Command, asks_for_api
+from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
 from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.account import outputs

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.model import timings
 from pluginwatcher.model.events import Event
+from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.account import account

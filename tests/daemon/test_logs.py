@@ -153,7 +153,7 @@ def test_monitor_goes_on_and_stops_while_nobody_reads(root, unread):
 def test_a_burst_loses_no_line_while_somebody_reads(tmp_path):
     program = """
 from pluginwatcher.daemon.logs import make_log
-from pluginwatcher.host.streams import safe_streams
+from pluginwatcher.report.streams import safe_streams
 with safe_streams():
     log = make_log("json")
     for number in range(3000):

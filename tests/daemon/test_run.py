@@ -14,8 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fakeplugin import FakePlugin
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.process import PluginProcess
 from pluginwatcher.model.rules import RULES
+from pluginwatcher.runtime.process import PluginProcess
 from tests.support import FAKEPLUGIN, PLUGINWATCHER, Service, cli, cli_json, http_get, until
 
 NAMES = {"csi": "fake.csi.example.com", "device": "example.com/fake", "dra": "fake.dra.example.com"}

@@ -5,7 +5,8 @@ import socket
 
 import pytest
 
-from pluginwatcher.kube.objects import NODE_ID, merged
+from pluginwatcher.kube.objects import NODE_ID
+from pluginwatcher.model.objects import merged
 from tests.kube.servers import ApiServer, Reply, status
 from tests.kube.test_holders import CLAIM_OF_0_1_0, HERE, STOPPED, claimed, lease
 from tests.support import Service, cli, until

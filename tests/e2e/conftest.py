@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.process import PluginProcess
+from pluginwatcher.runtime.process import PluginProcess
 from tests.clusters import clear
 from tests.e2e.rig import Cluster
 from tests.e2e.subjects import Kubelet, Published, Watcher, WatcherAs, wiping_slices

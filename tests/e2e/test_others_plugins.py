@@ -3,7 +3,7 @@
 import pytest
 
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.process import PluginProcess
+from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.testing import check_plugin
 from tests.e2e.pydra import PYDRA, PYDRA_ENV
 from tests.scenarios import counts

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.pod import pod_spec
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.model.podspec import Placement
 from tests.e2e.pod_node import HOST_IP, PODS, kubelet_for_pods
 from tests.e2e.rig import NODES, Cluster, RealKubelet

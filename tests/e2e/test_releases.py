@@ -11,7 +11,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from pluginwatcher.kube.objects import MIGRATED, at
+from pluginwatcher.kube.objects import MIGRATED
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.release import RELEASES
 from tests.e2e.rig import CSIDRIVERS, CSINODES
 from tests.e2e.subjects import KubeletOf, WatcherAs

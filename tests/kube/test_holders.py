@@ -5,8 +5,8 @@ import json
 import pytest
 
 from pluginwatcher.kube.holders import PUBLISHER, Holders, holders_of, kubelet_traces
-from pluginwatcher.kube.objects import merged
 from pluginwatcher.kube.settings import NodeSettings
+from pluginwatcher.model.objects import merged
 from pluginwatcher.model.release import RELEASES
 
 HERE = "host:/srv/node"

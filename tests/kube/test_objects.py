@@ -2,8 +2,9 @@
 
 import pytest
 
-from pluginwatcher.kube.objects import merged, resources_patch
+from pluginwatcher.kube.objects import resources_patch
 from pluginwatcher.model.node import MAX_RESOURCES, Resource, Snapshot
+from pluginwatcher.model.objects import merged
 
 
 def capacity_after(ours, *, live=(), awaited=frozenset(), theirs=None):

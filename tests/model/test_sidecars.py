@@ -2,7 +2,7 @@
 
 import pytest
 
-from pluginwatcher.model.plugin_pod import plugin_containers
+from pluginwatcher.manifest.plugin_pod import plugin_containers
 from pluginwatcher.model.podspec import Container, PodSpec, Volume, VolumeMount
 from pluginwatcher.model.sidecars import LIVENESS_PROBE, REGISTRAR, recognise
 

@@ -2,9 +2,9 @@
 
 import json
 
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.files import parse_documents
-from pluginwatcher.kube.manifest.pod import pod_spec
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.files import parse_documents
+from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.model.podspec import Placement
 
 ADVERTISED = "/var/lib/kubelet/plugins/example/csi.sock"

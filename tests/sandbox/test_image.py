@@ -9,14 +9,14 @@ import tarfile
 import pytest
 
 from pluginwatcher import SetupError
-from pluginwatcher.sandbox.images import layers
-from pluginwatcher.sandbox.images.cache import load_image
+from pluginwatcher.runtime.images import layers
+from pluginwatcher.runtime.images.cache import load_image
 from tests import images
 from tests.images import Layout, directory, entry, file, hard_link, oci, symlink, tar
 from tests.support import until
 
 LAYOUTS = [oci, images.new_docker, images.old_docker]
-LOAD = "import sys, pluginwatcher.sandbox.images.cache as i; print(i.load_image(sys.argv[1]).root)"
+LOAD = "import sys, pluginwatcher.runtime.images.cache as i; print(i.load_image(sys.argv[1]).root)"
 
 
 def listing(root):

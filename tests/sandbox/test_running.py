@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pluginwatcher.host import forks
 from pluginwatcher.host.sockets import knock
+from pluginwatcher.runtime import forks
 from pluginwatcher.sandbox.manifest_pod.programs import assign_programs
 from tests import images
 from tests.images import file, symlink, tar

@@ -11,9 +11,9 @@ from pluginwatcher.doctor.all_nodes.plugin_rules import PluginRules
 from pluginwatcher.doctor.all_nodes.problems import join, on_nodes
 from pluginwatcher.doctor.all_nodes.storage import storage_findings
 from pluginwatcher.doctor.all_nodes.table import Row, rows_of
-from pluginwatcher.host.report import by_severity
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.model.rules import Finding
+from pluginwatcher.report.findings import by_severity
 
 
 @dataclass(frozen=True)

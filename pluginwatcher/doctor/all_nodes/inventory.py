@@ -13,8 +13,8 @@ from pluginwatcher.doctor.all_nodes.plugins import Plugin, plugin_in
 from pluginwatcher.doctor.all_nodes.pods import Pod, fold_pod
 from pluginwatcher.kube import kinds
 from pluginwatcher.kube.client import ApiError, Reader
-from pluginwatcher.kube.objects import Object, at
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.rules import Finding, finding
 
 MAX_PODS_IN_FULL = 10_000

@@ -5,12 +5,12 @@ from dataclasses import fields, replace
 
 from pluginwatcher.doctor.all_nodes.inventory import DaemonSet, Inventory
 from pluginwatcher.doctor.all_nodes.problems import NodesFinding, on_nodes
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.fields import Field, Value
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.lint import lint
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.fields import Field, Value
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.rules import Finding, finding
 
 

@@ -9,8 +9,8 @@ from pluginwatcher.doctor.all_nodes.pods import is_recent
 from pluginwatcher.doctor.all_nodes.problems import Problem, Problems
 from pluginwatcher.doctor.cluster import Cluster
 from pluginwatcher.doctor.deprecations import node_deprecations
-from pluginwatcher.kube.objects import Object
 from pluginwatcher.model import timings
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.rules import finding
 from pluginwatcher.model.text import quote, some_of
 from pluginwatcher.model.versions import nearest_release

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from pluginwatcher.kube.objects import MIGRATED, Object, at, count_of
+from pluginwatcher.kube.objects import MIGRATED, count_of
 from pluginwatcher.kube.settings import ATTACH
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.validation import is_resource_name
 
 State = Literal["ready", "not ready", "unreachable", "leaving", "virtual", "unknown"]

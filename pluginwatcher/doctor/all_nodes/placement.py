@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pluginwatcher.doctor.all_nodes.nodes import Node
-from pluginwatcher.kube.objects import Object, at
+from pluginwatcher.model.objects import Object, at
 
 _SAYS_NOTHING_OF_DEVICES = ("kubernetes.io/os", "kubernetes.io/arch", "metadata.name")
 _CONTROL_PLANE = tuple(

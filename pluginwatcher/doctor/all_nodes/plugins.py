@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pluginwatcher.doctor.pods import plugin_directories
-from pluginwatcher.kube.objects import Object, at
-from pluginwatcher.model.plugin_pod import is_windows_path, may_be_registrar
+from pluginwatcher.manifest.plugin_pod import is_windows_path, may_be_registrar
+from pluginwatcher.model.objects import Object, at
 
 Type = Literal["CSI", "DRA", "device"]
 

@@ -8,8 +8,8 @@ from pluginwatcher.doctor.all_nodes.nodes import condition, time_of
 from pluginwatcher.doctor.all_nodes.placement import Placement
 from pluginwatcher.doctor.all_nodes.plugins import Plugin
 from pluginwatcher.doctor.pods import CrashLoop, crash_loops, statuses
-from pluginwatcher.kube.objects import Object, at
 from pluginwatcher.model import timings
+from pluginwatcher.model.objects import Object, at
 
 State = Literal["running", "unready", "changing", "stuck", "unscheduled", "crash-looping"]
 """A pod that is changing has just started, or is on its way up or down in the usual time."""

@@ -9,7 +9,8 @@ from pluginwatcher.doctor.all_nodes.problems import NodesFinding, on_nodes
 from pluginwatcher.doctor.claims import judge_claim
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.kube.kinds import CLAIMS, VOLUMES
-from pluginwatcher.kube.objects import MIGRATED_PLUGINS, at
+from pluginwatcher.kube.objects import MIGRATED_PLUGINS
+from pluginwatcher.model.objects import at
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import some_of
 

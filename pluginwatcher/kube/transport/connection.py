@@ -12,7 +12,7 @@ from http.client import responses
 from pathlib import Path
 from urllib.parse import urlencode
 
-from pluginwatcher.kube.objects import FIELD_MANAGER, Object
+from pluginwatcher.kube.objects import FIELD_MANAGER
 from pluginwatcher.kube.transport import config
 from pluginwatcher.kube.transport.backoff import Backoff
 from pluginwatcher.kube.transport.credentials import Credentials, Identity
@@ -22,6 +22,7 @@ from pluginwatcher.kube.transport.files import Kubeconfig
 from pluginwatcher.kube.transport.http import Http, Response
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object
 from pluginwatcher.model.text import printable
 
 MAX_REPLY = 64 << 20

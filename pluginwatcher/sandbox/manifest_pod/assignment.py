@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from pluginwatcher.manifest.plugin_pod import mount_of
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.plugin_pod import mount_of
 from pluginwatcher.model.podspec import Action, Container, Probe
 from pluginwatcher.model.sidecars import Sidecar, is_upstream, program_of
 from pluginwatcher.model.text import quote, quote_all
@@ -19,7 +19,7 @@ from pluginwatcher.sandbox.runtime import DEFAULT_PATH
 from pluginwatcher.sandbox.stock import stand_in_command, through_stand_in
 
 if TYPE_CHECKING:
-    from pluginwatcher.sandbox.images.cache import Image
+    from pluginwatcher.runtime.images.cache import Image
 
 _LOOKS_LIKE_A_PROGRAM = re.compile(r"(\.?|/.*bin|/app)/[\w-]+(\.sh)?")
 

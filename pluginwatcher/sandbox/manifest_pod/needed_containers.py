@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pluginwatcher.model.plugin_pod import (
+from pluginwatcher.manifest.plugin_pod import (
     clean_path,
     may_be_plugin,
     mount_of,

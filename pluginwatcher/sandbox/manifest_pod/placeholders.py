@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from pluginwatcher.host.layout import DEVICE_PLUGINS
+from pluginwatcher.manifest.plugin_pod import path_to
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.plugin_pod import path_to
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.text import printable, quote
 from pluginwatcher.sandbox.manifest_pod.needed_containers import dialled_sockets

@@ -18,7 +18,7 @@ from pluginwatcher.sandbox.manifest_pod.assignment import Assignment, map_action
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
 
 if TYPE_CHECKING:
-    from pluginwatcher.sandbox.images.cache import Image
+    from pluginwatcher.runtime.images.cache import Image
 
 Loader = Callable[[File, str], "Image"]
 
@@ -37,7 +37,7 @@ class Programs:
 
 def load_image(archive: File, name: str) -> "Image":
     # Imported only here, as it needs compression modules that some builds of Python lack.
-    from pluginwatcher.sandbox.images import cache
+    from pluginwatcher.runtime.images import cache
 
     return cache.load_image(archive, name)
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import cast
 
+from pluginwatcher.apiserver.access import is_provided
 from pluginwatcher.host.layout import DEFAULT_ROOT
-from pluginwatcher.kube.manifest import Manifests
-from pluginwatcher.kube.manifest.objects import automounts_token, objects_for
-from pluginwatcher.kube.manifest.pod import pod_spec
-from pluginwatcher.kube.manifest.workloads import Workload
+from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.objects import automounts_token, objects_for
+from pluginwatcher.manifest.pod import pod_spec
+from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import API_HOST, API_PORT, Container, Placement, PodSpec
 from pluginwatcher.model.text import printable
-from pluginwatcher.sandbox.apiserver.access import is_provided
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program, split_program
 from pluginwatcher.sandbox.manifest_pod.placeholders import PodPlaceholders
 from pluginwatcher.sandbox.manifest_pod.programs import (

@@ -8,8 +8,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from pluginwatcher.host.runtime.launch import Call
 from pluginwatcher.model.sidecars import Sidecar
+from pluginwatcher.runtime.shim.launch import Call
 
 _PYTHON = (sys.executable, "-I", "-S")
 """With these flags, it reads nothing from the environment, the working directory or $HOME."""

@@ -1,0 +1,118 @@
+"""The embedded server: its objects as the sandbox reaches them, in its own process."""
+
+import copy
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from pluginwatcher.apiserver import resources
+from pluginwatcher.apiserver.http import Exchange
+from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, POD, SLICE, Resource
+from pluginwatcher.apiserver.routes import MALFORMED, Routes, normalised
+from pluginwatcher.apiserver.selectors import selector
+from pluginwatcher.apiserver.status import Failure
+from pluginwatcher.apiserver.store import Store
+from pluginwatcher.kube.kinds import Kind
+from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.release import Release
+
+_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
+
+
+class Embedded:
+    def __init__(self, release: Release, node_name: str, on_change: Callable[[str], None]) -> None:
+        self._node_name = node_name
+        self._resources = list(BUILT_IN)
+        self._store = Store(release, on_change)
+        self._routes = Routes(self._store, self._resources, release)
+        self.hold(_namespace(name) for name in _NAMESPACES)
+
+    @property
+    def slices(self) -> list[Object]:
+        return self._store.select(SLICE, lambda _: True)
+
+    def hold(self, objects: Iterable[Object], namespace: str = "default") -> None:
+        """Store the input's objects. One that is there already, or is not valid, is left out."""
+        objects = list(objects)
+        for each in objects:
+            if each.get("kind") == "CustomResourceDefinition":
+                with suppress(*MALFORMED):
+                    self._add(resources.defined_by(each))
+        for each in objects:
+            with suppress(Failure, *MALFORMED):
+                resource = self._add(resources.implied_by(each))
+                home = (each["metadata"].get("namespace") or namespace) * resource.is_namespaced
+                self._store.create(resource, normalised(resource, each, each["apiVersion"], home))
+                if home:
+                    self.hold([_namespace(home)])
+
+    async def serve(self, exchange: Exchange) -> None:
+        await self._routes.serve(exchange)
+
+    async def get(self, kind: Kind, name: str) -> Object | None:
+        return copy.deepcopy(self._store.find(self._resource(kind), kind.namespace, name))
+
+    async def select(self, kind: Kind, fields: str) -> list[Object]:
+        resource = self._resource(kind)
+        return copy.deepcopy(
+            self._store.select(resource, selector(resource, kind.namespace, fields))
+        )
+
+    async def create(self, kind: Kind, body: Object) -> Object:
+        return self._write(self._store.create, kind, body)
+
+    async def update(self, kind: Kind, body: Object) -> Object:
+        return self._write(self._store.update, kind, body)
+
+    async def delete(self, kind: Kind, name: str) -> None:
+        if found := self._store.find(resource := self._resource(kind), kind.namespace, name):
+            self._store.delete(resource, found)
+
+    def _write(
+        self, verb: Callable[[Resource, Object], Object], kind: Kind, body: Object
+    ) -> Object:
+        resource = self._resource(kind)
+        body = normalised(resource, copy.deepcopy(body), kind.api_version, kind.namespace)
+        stored = verb(resource, body)
+        for user in at(stored, "status", "reservedFor") if resource == CLAIM else ():
+            with suppress(Failure):  # no cluster could have a pod of that name
+                self._hold_pod(stored["metadata"], user)
+        return copy.deepcopy(stored)
+
+    def _hold_pod(self, claim: Object, user: Object) -> None:
+        """A cluster has each pod that a claim is reserved for, and some drivers read it."""
+        found = self._store.find(POD, claim["namespace"], user["name"])
+        entries = at(found, "spec", "resourceClaims")
+        names = [*filter(None, (each.get("resourceClaimName") for each in entries))]
+        if claim["name"] not in names:
+            metadata = {"namespace": claim["namespace"], "name": user["name"], "uid": user["uid"]}
+            pod = _pod(metadata, self._node_name, [*names, claim["name"]])
+            (self._store.update if found else self._store.create)(POD, pod)
+
+    def _resource(self, kind: Kind) -> Resource:
+        return {(each.group, each.plural): each for each in self._resources}[
+            kind.group, kind.plural
+        ]
+
+    def _add(self, new: Resource) -> Resource:
+        for each in self._resources:
+            if (each.group, each.kind) == (new.group, new.kind):
+                return each
+        self._resources.append(new)
+        return new
+
+
+def _pod(metadata: Object, node_name: str, claims: list[str]) -> Object:
+    """A pod whose one container waits for these claims."""
+    resources = {"claims": [{"name": name} for name in claims]}
+    spec = {
+        "nodeName": node_name,
+        "containers": [{"name": "main", "image": "pluginwatcher", "resources": resources}],
+        "resourceClaims": [{"name": name, "resourceClaimName": name} for name in claims],
+    }
+    head = {"apiVersion": "v1", "kind": "Pod"}
+    return {**head, "metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}
+
+
+def _namespace(name: str) -> Object:
+    head = {"apiVersion": "v1", "kind": "Namespace"}
+    return {**head, "metadata": {"name": name}, "status": {"phase": "Active"}}

@@ -1,0 +1,245 @@
+"""Passes a plugin's requests to the real server, so that all it does there can be taken back.
+
+What it creates is marked and noted, and what it changes is recorded. It acts with the user's
+rights, so it may not delete what it did not create, nor change what belongs to another node.
+"""
+
+import base64
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from urllib.parse import parse_qsl, urlencode
+
+from pluginwatcher.apiserver.address import Address
+from pluginwatcher.apiserver.guest.cascades import Cascades, named
+from pluginwatcher.apiserver.guest.creations import Creations
+from pluginwatcher.apiserver.guest.edits import Edits
+from pluginwatcher.apiserver.guest.held_node import HeldNode
+from pluginwatcher.apiserver.http import Exchange
+from pluginwatcher.apiserver.routes import MALFORMED
+from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.host.tasks import uninterrupted
+from pluginwatcher.kube.client import ApiError, Writer
+from pluginwatcher.kube.kinds import CSINODES, LEASES, NODES, SLICES, Kind
+from pluginwatcher.kube.transport.connection import Connection
+from pluginwatcher.manifest.secrets import mask_of
+from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.redaction import conceal
+
+_JSON = "application/json"
+
+
+@dataclass(frozen=True)
+class _Answer:
+    code: int
+    body: Object | bytes
+    media: str = _JSON
+
+    def decoded(self) -> Object:
+        """Empty if it is not an object in JSON."""
+        with suppress(*MALFORMED):
+            return dict(json.loads(self.body) if isinstance(self.body, bytes) else self.body)
+        return {}
+
+
+class Proxy:
+    def __init__(self, connection: Connection, node: HeldNode, creations: Creations) -> None:
+        self._connection, self._api = connection, Writer(connection)
+        self.edits = Edits(self._api)
+        self._node, self._creations = node, creations
+
+    async def serve(self, exchange: Exchange) -> None:
+        """Answer, or raise Failure."""
+        try:
+            if exchange.method == "GET":
+                answer = await self._forward(exchange)
+            else:  # it is seen through even if we are interrupted, so that what it made is known
+                answer = await uninterrupted(self._write(exchange))
+        except Failure:
+            raise
+        except ApiError as error:
+            raise Unserved(error.code or 503, str(error)) from None
+        if answer.code:
+            exchange.reply(answer.code, answer.body, answer.media)
+
+    async def _write(self, exchange: Exchange) -> _Answer:
+        address, method = Address.of(exchange.path), exchange.method
+        kind = Kind(address.group, address.plural, address.namespace, address.version)
+        if not address.plural:
+            return await self._forward(exchange)
+        # The options in a deletion's body win over its query, which so cannot make it a dry run.
+        if method == "DELETE" or address.subresource == "eviction":
+            await self._guard_deletion(exchange, kind, address.name)
+        elif "dryRun" in exchange.params:
+            return await self._forward(exchange)
+        elif method == "POST" and not address.name:
+            return await self._create(exchange, kind)
+        elif method in ("PUT", "PATCH") and address.name:
+            return await self._update(exchange, kind, address)
+        return await self._forward(exchange)
+
+    async def _create(self, exchange: Exchange, kind: Kind) -> _Answer:
+        await self._node.expect(kind)
+        exchange = replace(exchange, body=self._creations.body_for(exchange.body))
+        with self._creations.attempt(kind):
+            answer = await self._forward(exchange, self._marking(exchange))
+        # A review is created too, but not stored.
+        if answer.code == 201 and at(made := answer.decoded(), "metadata", "resourceVersion"):
+            return _Answer(201, await self._creations.add(kind, made))
+        return answer
+
+    async def _update(self, exchange: Exchange, kind: Kind, address: Address) -> _Answer:
+        if self._is_held(kind, address.name) and address.subresource in ("", "status"):
+            return await self._update_held(exchange, kind, address)
+        try:
+            live = await self._api.get(kind, address.name)
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            # The user may write it but not read it, so only the answer can tell whether it is new.
+            answer = await self._forward(exchange)
+            if answer.code == 201:
+                await self._node.expect(kind)
+                return _Answer(201, await self._creations.add(kind, answer.decoded()))
+            return answer
+        if not live:  # server-side apply creates it, and so does PUT for some kinds
+            return await self._create(exchange, kind)
+        if live["metadata"].get("uid") in self._creations:
+            # Otherwise the mark would be lost with the last field that it manages.
+            return await self._forward(exchange, self._marking(exchange))
+        is_a_nodes = kind in (NODES, CSINODES, LEASES) or kind.plural == SLICES.plural
+        if is_a_nodes or address.subresource not in ("", "status"):
+            raise _not_its_own("change", named(kind, live["metadata"]))
+        if not (new := await self._dry_run(exchange, live)):
+            return await self._update(exchange, kind, address)
+        self.edits.add(kind, address.subresource, live, new)
+        return await self._forward(exchange)
+
+    async def _update_held(self, exchange: Exchange, kind: Kind, address: Address) -> _Answer:
+        """A dry run shows what the request would do. We store that, together with its record."""
+        place = [address.subresource] if address.subresource else []
+        while live := await self._node.read(kind):
+            if not (new := await self._dry_run(exchange, live)):
+                continue
+            try:
+                stored = await self._node.write(kind, live, new, *place, manager=_manager(exchange))
+            except ApiError as error:
+                if error.code != 409:
+                    raise
+                continue
+            if _is_apply(exchange) and (managers := at(new, "metadata", "managedFields")):
+                # The plugin's next apply must find that it applied these fields.
+                with suppress(ApiError):
+                    patch = {"metadata": {"managedFields": managers}}
+                    stored = await self._api.patch(kind, stored, patch)
+            return _Answer(200, stored)
+        raise Failure(404, f'{kind.plural} "{address.name}" not found')
+
+    async def _dry_run(self, exchange: Exchange, live: Object) -> Object | None:
+        """What the request alone would make of `live`. None if somebody has changed that since."""
+        new = (await self._forward(exchange, {"dryRun": "All"})).decoded()
+        is_of_live = at(new, "metadata", "resourceVersion") == live["metadata"]["resourceVersion"]
+        return new if is_of_live else None
+
+    async def _guard_deletion(self, exchange: Exchange, kind: Kind, name: str) -> None:
+        if name:
+            targets = [found] if (found := await self._api.get(kind, name)) else []
+        else:
+            fields, labels = (exchange.params.get(f"{k}Selector", "") for k in ("field", "label"))
+            items = self._api.items(kind, fields, labels=labels, only_metadata=True)
+            targets = [each async for each in items]
+        cascades = Cascades(self._api)
+        for each in targets:
+            metadata = each["metadata"]
+            if metadata.get("uid") not in self._creations or self._is_held(kind, metadata["name"]):
+                raise _not_its_own("delete", named(kind, metadata))
+            if theirs := await cascades.dependent(kind, each, self._creations):
+                raise _not_its_own("delete", theirs)
+
+    def _is_held(self, kind: Kind, name: str) -> bool:
+        return kind in (NODES, CSINODES) and name == self._node.name
+
+    def _marking(self, exchange: Exchange) -> dict[str, str]:
+        if _is_apply(exchange) and "fieldManager" not in exchange.params:
+            return {}  # the server must still refuse this
+        return {"fieldManager": self._creations.manager_for(_manager(exchange))}
+
+    async def _forward(self, exchange: Exchange, params: Mapping[str, str] = {}) -> _Answer:
+        """The server's answer, or Failure. After a watch, which is streamed, the code is 0."""
+        method, target, has_begun = exchange.method, exchange.target, False
+        if params:
+            path, _, query = target.partition("?")
+            given = [(k, v) for k, v in parse_qsl(query, keep_blank_values=True) if k not in params]
+            target = f"{path}?{urlencode([*given, *params.items()])}"
+        headers = {k: v for k, v in exchange.headers.items() if k in ("content-type", "user-agent")}
+        # We must be able to read a refusal, and what was written.
+        accept = exchange.headers.get("accept", "*/*").split(",") if method == "GET" else []
+        readable = (each for each in accept if "protobuf" not in each and "cbor" not in each)
+        headers["accept"] = ",".join(readable) or _JSON
+        has_secrets, unread = Address.of(exchange.path).plural == "secrets", b""
+        try:
+            async with self._connection.forward(
+                method, target, headers, exchange.body, is_watch=exchange.is_watch
+            ) as reply:
+                media = reply.headers.get("content-type", _JSON)
+                if has_begun := exchange.is_watch and reply.status == 200:
+                    exchange.start_stream(media)
+                    async for chunk in reply.chunks:
+                        if has_secrets:
+                            *events, unread = (unread + chunk).split(b"\n")
+                            _conceal_secrets(*events)
+                        if chunk:
+                            await exchange.send(chunk)
+                    await exchange.send(b"")
+                    return _Answer(0, b"")
+                body = b"".join([chunk async for chunk in reply.chunks])
+        except ApiError as error:
+            if has_begun:
+                return _Answer(0, b"")
+            raise Unserved(503, str(error)) from None
+        answer = _Answer(reply.status, body, media)
+        if answer.code >= 400:
+            raise _refusal(exchange, answer)
+        if has_secrets:
+            _conceal_secrets(body)
+        return answer
+
+
+def _conceal_secrets(*answers: bytes) -> None:
+    """The plugin may log what it reads. An answer is a Secret, a list, or an event of a watch."""
+    for answer in answers:
+        with suppress(*MALFORMED):
+            found = json.loads(answer)
+            conceal(
+                (base64.b64decode(value), mask_of(key))
+                for secret in found.get("items") or [found.get("object", found)]
+                for key, value in at(secret, "data").items()
+            )
+
+
+def _refusal(exchange: Exchange, answer: _Answer) -> Failure:
+    code, status = answer.code, answer.decoded()
+    if not isinstance(status.get("message"), str):  # as for an unknown group
+        reason = "has no such resource" if code == 404 else f"answered {code}"
+        status = Failure(code, f"the server {reason}").status()
+    # The rights are not the driver's own, and its manifests have not been applied.
+    is_ours = ApiError(code, status["message"]).is_misconfigured or (
+        code == 404 and exchange.method != "DELETE" and Address.of(exchange.path).may_be_installed
+    )
+    return (Unserved if is_ours else Failure)(code, status["message"], whole=status)
+
+
+def _not_its_own(verb: str, what: str) -> Unserved:
+    message = f"pluginwatcher does not let the plugin {verb} {what}, which it did not create"
+    return Unserved(403, message, "Forbidden")
+
+
+def _is_apply(exchange: Exchange) -> bool:
+    return "apply-patch" in exchange.headers.get("content-type", "")
+
+
+def _manager(exchange: Exchange) -> str:
+    """The field manager that the server would take for the request."""
+    agent = exchange.headers.get("user-agent", "").partition("/")[0]
+    return exchange.params.get("fieldManager") or "".join(filter(str.isprintable, agent))[:128]

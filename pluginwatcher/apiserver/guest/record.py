@@ -1,0 +1,121 @@
+"""The record of what `check` has changed on a Node or CSINode, kept in an annotation of it.
+
+The record is stored by the same request as the change, so it is true whenever we are killed. It
+holds only digests of what was written. Anybody who may write the object can forge it, so it says
+where to look for objects, and never that one is ours. docs/apiserver.md has the format.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any, NamedTuple
+
+from pluginwatcher.apiserver.guest.fields import (
+    NODE_IDS,
+    OWNERS,
+    FieldPath,
+    Fields,
+    differences,
+    fields_of,
+    is_field,
+    with_fields,
+)
+from pluginwatcher.apiserver.routes import MALFORMED
+from pluginwatcher.kube.claim import CHALLENGER
+from pluginwatcher.kube.kinds import Kind
+from pluginwatcher.kube.objects import node_ids
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object, at
+
+UNDO = "pluginwatcher/undo"
+VERSION = 1
+
+_UNDO_PATH = ("metadata", "annotations", UNDO)
+_UNRECORDED = (_UNDO_PATH, ("metadata", "annotations", CHALLENGER))
+_URL_PART = re.compile(r"([a-z0-9][a-z0-9.-]*)?")
+
+
+class Change(NamedTuple):
+    before: Any
+    written: str
+    """The digest of the value that we left."""
+
+
+@dataclass(frozen=True)
+class Record:
+    changes: Mapping[FieldPath, Change] = field(default_factory=dict)
+    collections: frozenset[Kind] = frozenset()
+    """Where objects with our mark may be."""
+
+    @classmethod
+    def of(cls, found: Object) -> "Record | None":
+        """None if the object has none, or a damaged one."""
+        try:
+            stored = json.loads(at(found, *_UNDO_PATH))
+            if stored["version"] > VERSION:
+                raise SetupError(
+                    f"a newer pluginwatcher left the annotation {UNDO} for the Node "
+                    f"{found['metadata']['name']}. Check with that version, or choose another "
+                    "--node-name"
+                )
+            changes = {
+                tuple(e["path"]): Change(e["before"], e["written"]) for e in stored["fields"]
+            }
+            record = cls(changes, frozenset(Kind(**each) for each in stored["collections"]))
+            fields_of(record.undone(found))  # which fails if a value has not its field's shape
+            is_sound = all(map(is_field, changes)) and all(map(is_collection, record.collections))
+        except MALFORMED:
+            return None
+        return record if is_sound and stored["version"] == VERSION else None
+
+    def stored_in(self, found: Object) -> Object:
+        """The object with this record in it. An empty record is not stored."""
+        stored = {
+            "version": VERSION,
+            "fields": [{"path": path, **each._asdict()} for path, each in self.changes.items()],
+            "collections": [vars(each) for each in sorted(self.collections, key=astuple)],
+        }
+        text = json.dumps(stored, separators=(",", ":"))
+        return with_fields(found, {_UNDO_PATH: text if self.changes or self.collections else None})
+
+    def ours_in(self, live: Object) -> dict[FieldPath, Change]:
+        """The changes whose fields still hold what we wrote."""
+        fields = fields_of(live)
+        return {p: c for p, c in self.changes.items() if c.written == _digest(fields.get(p))}
+
+    def after(self, live: Object, new: Object) -> "Record":
+        """The record once we have replaced `live` with `new`."""
+        old, changes = fields_of(live), self.ours_in(live)
+        for path, value in differences(old, fields_of(new)).items():
+            before = changes.pop(path).before if path in changes else old.get(path)
+            if before != value and path not in _UNRECORDED:
+                changes[path] = Change(before, _digest(value))
+        return replace(self, changes=changes)
+
+    def undone(self, live: Object) -> Object:
+        """The object without our changes."""
+        # An owner is never put back: the garbage collector deletes an object whose owner is gone.
+        fields: Fields = {
+            path: change.before
+            for path, change in self.ours_in(live).items()
+            if path[:2] != OWNERS or change.before is None
+        }
+        result = with_fields(live, {p: v for p, v in fields.items() if p != NODE_IDS})
+        if NODE_IDS in fields:
+            # The entries decide. The old text gives their spelling, or is no list of entries.
+            as_spelled = with_fields(result, {NODE_IDS: fields[NODE_IDS]})
+            old_ids, ids = node_ids(as_spelled), node_ids(result)
+            if old_ids == ids or None in (old_ids, ids):
+                return as_spelled
+        return result
+
+
+def is_collection(kind: Kind) -> bool:
+    """Whether its URL leads to a list of objects, and nowhere else."""
+    return bool(kind.plural and kind.version) and all(map(_URL_PART.fullmatch, astuple(kind)))
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

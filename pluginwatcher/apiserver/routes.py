@@ -1,0 +1,228 @@
+"""The embedded server's answer to each request. It always answers in JSON."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from pluginwatcher.apiserver import schema
+from pluginwatcher.apiserver.address import Address
+from pluginwatcher.apiserver.http import Exchange
+from pluginwatcher.apiserver.patches import json_patch, merge_patch
+from pluginwatcher.apiserver.resources import DRA, NODE, SLICE, Resource, discovery
+from pluginwatcher.apiserver.selectors import Test, selector
+from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.apiserver.store import Store, require
+from pluginwatcher.apiserver.versions import in_version, to_v1
+from pluginwatcher.apiserver.watch import watch
+from pluginwatcher.model.node import ARCHITECTURE
+from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.release import Release
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
+"""What comes of handling JSON that has not the shape of its kind."""
+_NO_RESOURCE = "the server could not find the requested resource"
+
+
+def normalised(resource: Resource, body: Object, api_version: str, namespace: str) -> Object:
+    """A body as it is stored."""
+    head = {"apiVersion": api_version, "kind": resource.kind}
+    metadata = schema.pruned("Meta", body.get("metadata"), api_version, "metadata")
+    if (metadata.pop("namespace", namespace) != namespace) and resource.is_namespaced:
+        raise Failure(400, "the namespace of the object does not match that of the request")
+    if resource.is_namespaced:
+        metadata["namespace"] = namespace
+    if resource == SLICE:
+        body = {"spec": schema.pruned("SliceSpec", body.get("spec"), api_version, "spec")}
+    elif resource.kind == "Secret":
+        body = schema.with_string_data(body)
+    return to_v1(body | head | {"metadata": metadata})
+
+
+class Routes:
+    def __init__(self, store: Store, resources: Sequence[Resource], release: Release) -> None:
+        self._store, self._resources, self._release = store, resources, release
+
+    async def serve(self, exchange: Exchange) -> None:
+        """Answer, or raise Failure."""
+        address = Address.of(exchange.path)
+        if not address.plural:
+            return self._describe(exchange, address)
+        request = _Request(self._store, self._resource(address), address, exchange)
+        try:
+            if exchange.is_watch:
+                return await request.watch()
+            return exchange.reply(*request.answer())
+        except (*MALFORMED, yaml.YAMLError):
+            raise Failure(400, f"the request cannot be read as one for {address.plural}") from None
+
+    def _describe(self, exchange: Exchange, address: Address) -> None:
+        if exchange.path in (["healthz"], ["livez"], ["readyz"]):
+            exchange.reply(200, b"ok", "text/plain")
+        elif exchange.path == ["version"]:
+            exchange.reply(200, _version(self._release))
+        elif document := discovery(exchange.path, self._resources, self._release):
+            exchange.reply(200, document)
+        elif address.group == DRA:
+            raise Failure(404, _NO_RESOURCE)
+        else:
+            raise Unserved(404, "pluginwatcher's API server has nothing at this path")
+
+    def _resource(self, address: Address) -> Resource:
+        if address.group == DRA and address.version not in self._release.resource_versions:
+            raise Failure(404, _NO_RESOURCE)
+        for each in self._resources:
+            if (each.group, each.plural) == (address.group, address.plural) and (
+                address.version in each.served_versions(self._release)
+                and address.subresource in ("", "status" * each.has_status)
+            ):
+                is_scoped = bool(address.namespace)
+                if is_scoped != each.is_namespaced and (is_scoped or address.name):
+                    raise Failure(404, _NO_RESOURCE)
+                return each
+        raise Unserved(404, "pluginwatcher's API server does not have this resource")
+
+
+@dataclass(frozen=True)
+class _Request:
+    store: Store
+    resource: Resource
+    address: Address
+    exchange: Exchange
+
+    @property
+    def _is_dry(self) -> bool:
+        return "dryRun" in self.exchange.params
+
+    def answer(self) -> tuple[int, Object]:
+        name = self.address.name
+        is_placed = self.address.namespace or not self.resource.is_namespaced
+        match self.exchange.method:
+            case "GET" if name:
+                return 200, self._shown(self._stored())
+            case "GET":
+                return 200, self._listed(self.store.select(self.resource, self._selector()))
+            case "POST" if is_placed and not name:
+                return self._create(self._body())
+            case "PUT" if name:
+                if not (stored := self._find()) and self.resource.kind in ("Lease", "Event"):
+                    return self._create(self._body())
+                return self._update(self._body(stored or {}))
+            case "PATCH" if name:
+                return self._patch()
+            case "DELETE" if name:
+                return 200, self._shown(self._delete(self.store.get(*self._key)))
+            case "DELETE" if is_placed:
+                found = self.store.select(self.resource, self._selector())
+                return 200, self._listed([self._delete(each) for each in found])
+        raise Failure(405, "the server does not allow this method on the requested resource")
+
+    async def watch(self) -> None:
+        await watch(self.exchange, self.store, self.resource, self._selector(), self._shown)
+
+    @property
+    def _key(self) -> tuple[Resource, str, str]:
+        return self.resource, self.address.namespace, self.address.name
+
+    def _find(self) -> Object | None:
+        return self.store.find(*self._key)
+
+    def _stored(self) -> Object:
+        if not self._find() and self.address.may_be_installed:
+            message = f'{self.resource} "{self.address.name}" not found in pluginwatcher\'s input'
+            raise Unserved(404, message)
+        return self.store.get(*self._key)
+
+    def _selector(self) -> Test:
+        params, name = self.exchange.params, self.address.name
+        fields = params.get("fieldSelector", "") + (f",metadata.name={name}" if name else "")
+        labels = params.get("labelSelector", "")
+        return selector(self.resource, self.address.namespace, fields, labels)
+
+    def _shown(self, found: Object) -> Object:
+        if self._wants_metadata:
+            head = {"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"}
+            return {**head, "metadata": found["metadata"]}
+        return in_version(found, self.address.api_version)
+
+    def _listed(self, items: list[Object]) -> Object:
+        """A server may ignore a limit, and then sends all."""
+        empty = {
+            "kind": self.resource.kind,
+            "metadata": {"resourceVersion": str(self.store.revision)},
+        }
+        head = self._shown(empty)
+        return head | {"kind": f"{head['kind']}List", "items": list(map(self._shown, items))}
+
+    @property
+    def _wants_metadata(self) -> bool:
+        return "as=PartialObjectMetadata" in self.exchange.headers.get("accept", "")
+
+    def _body(self, stored: Object | None = None) -> Any:
+        """The first bytes decide, since the Python client may send JSON with no Content-Type."""
+        if self.exchange.body.startswith(schema.MAGIC):
+            shown = stored and in_version(stored, self.address.api_version)
+            return schema.decode(self.exchange.body, shown)
+        if not self.exchange.body.lstrip().startswith((b"{", b"[")):
+            media = self.exchange.headers.get("content-type", "")
+            if "cbor" in media:  # client-go then tries again in JSON
+                raise Failure(415, "the body must be JSON, YAML or protobuf")
+            if "yaml" in media:
+                return json.loads(json.dumps(yaml.safe_load(self.exchange.body), default=str))
+        return json.loads(self.exchange.body)
+
+    def _normalised(self, body: Object) -> Object:
+        address = self.address
+        for key, wanted in (("apiVersion", address.api_version), ("kind", self.resource.kind)):
+            if body.get(key) not in (None, "", wanted):
+                raise Failure(400, f"the {key} in the data ({body[key]}) is not {wanted}")
+        new = normalised(self.resource, body, address.api_version, address.namespace)
+        if address.name not in ("", new["metadata"].get("name")):
+            raise Failure(400, "the name of the object does not match the name on the URL")
+        return new
+
+    def _create(self, body: Object) -> tuple[int, Object]:
+        new = self._normalised(body)
+        new["metadata"].pop("uid", None)
+        if new["metadata"].get("resourceVersion"):
+            raise Failure(500, "resourceVersion should not be set on objects to be created")
+        if self.resource.has_status and self.resource != NODE:
+            new["status"] = {}
+        return 201, self._shown(self.store.create(self.resource, new, is_dry=self._is_dry))
+
+    def _update(self, body: Object) -> tuple[int, Object]:
+        stored, new = self._stored(), self._normalised(body)
+        if self.address.subresource:
+            require(self.resource, stored, new["metadata"])
+            metadata = new["metadata"] if self.resource.group == "" else stored["metadata"]
+            new = stored | {"metadata": metadata, "status": at(new, "status")}
+        elif self.resource.has_status:
+            new["status"] = at(stored, "status")
+        return 200, self._shown(self.store.update(self.resource, new, is_dry=self._is_dry))
+
+    def _patch(self) -> tuple[int, Object]:
+        media = self.exchange.headers.get("content-type", "").partition(";")[0].strip()
+        style, patch = media.removeprefix("application/").partition("-patch+")[0], self._body()
+        if style not in ("json", "merge", "strategic-merge", "apply") or "-patch+" not in media:
+            raise Failure(415, f"the body of the request was in an unknown format: {media}")
+        if style == "apply" and not self._find():
+            return self._create(patch)
+        old = in_version(self._stored(), self.address.api_version)
+        if style == "json":
+            return self._update(json_patch(old, patch))
+        return self._update(merge_patch(old, patch, is_strategic=style != "merge"))
+
+    def _delete(self, stored: Object) -> Object:
+        options = self._body() if self.exchange.body else {}
+        require(self.resource, stored, at(options, "preconditions"))
+        is_dry = self._is_dry or at(options, "dryRun")
+        return stored if is_dry else self.store.delete(self.resource, stored)
+
+
+def _version(release: Release) -> Object:
+    major, minor = release.version.split(".")
+    unknown = dict.fromkeys(("gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler"), "")
+    known = {"gitVersion": f"v{release.patch}", "platform": f"linux/{ARCHITECTURE}"}
+    return {"major": major, "minor": minor, **known, **unknown}

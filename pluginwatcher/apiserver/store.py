@@ -1,0 +1,143 @@
+"""The embedded server's objects, with its rules for writing them. A stored one never changes."""
+
+import asyncio
+import random
+import uuid
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pluginwatcher.apiserver.resources import SLICE, Resource
+from pluginwatcher.apiserver.selectors import Test
+from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.apiserver.versions import drop_gated_fields
+from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.release import Release
+from pluginwatcher.model.slices import immutable_errors, slice_errors
+from pluginwatcher.model.text import quote
+from pluginwatcher.model.validation import is_label_key, is_label_value, is_subdomain
+
+MAX_OBJECTS = 10_000
+KEPT_CHANGES = 1000
+_SET_BY_SERVER = ("uid", "creationTimestamp", "generation", "resourceVersion")
+
+
+@dataclass(frozen=True)
+class Change:
+    revision: int
+    resource: Resource
+    old: Object | None
+    new: Object | None
+
+
+class Store:
+    def __init__(self, release: Release, on_change: Callable[[str], None]) -> None:
+        """`on_change` is given the plural of what has changed."""
+        self.revision = 1
+        self.changes: deque[Change] = deque(maxlen=KEPT_CHANGES)
+        self.next_change = asyncio.Event()
+        self._release, self._on_change = release, on_change
+        self._objects: dict[tuple[Resource, str, str], Object] = {}
+
+    def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        return self._objects.get((resource, namespace, name))
+
+    def get(self, resource: Resource, namespace: str, name: str) -> Object:
+        if (found := self.find(resource, namespace, name)) is None:
+            raise Failure(404, f'{resource} "{name}" not found')
+        return found
+
+    def select(self, resource: Resource, test: Test) -> list[Object]:
+        keys = sorted(key[1:] for key in self._objects if key[0] == resource)
+        return list(filter(test, (self._objects[(resource, *key)] for key in keys)))
+
+    def create(self, resource: Resource, body: Object, *, is_dry: bool = False) -> Object:
+        metadata = dict(at(body, "metadata"))
+        if not metadata.get("name") and (prefix := metadata.get("generateName")):
+            metadata["name"] = prefix[:58] + "".join(random.choices("bcdfghjklmnpqrstvwxz", k=5))
+        metadata["uid"] = metadata.get("uid") or str(uuid.uuid4())
+        metadata["creationTimestamp"] = f"{datetime.now(UTC):%FT%TZ}"
+        if resource == SLICE:
+            metadata["generation"] = 1
+        new = self._admitted(resource, body | {"metadata": metadata}, None)
+        if _key(resource, new) in self._objects:
+            raise Failure(409, f'{resource} "{metadata["name"]}" already exists', "AlreadyExists")
+        if len(self._objects) >= MAX_OBJECTS:
+            raise Unserved(507, f"pluginwatcher holds at most {MAX_OBJECTS} objects")
+        return new if is_dry else self._commit(resource, None, new)
+
+    def update(self, resource: Resource, body: Object, *, is_dry: bool = False) -> Object:
+        old = self.get(*_key(resource, body))
+        require(resource, old, body["metadata"])
+        ours = {key: old["metadata"][key] for key in _SET_BY_SERVER if key in old["metadata"]}
+        new = self._admitted(resource, body | {"metadata": body["metadata"] | ours}, old)
+        if resource == SLICE and new["spec"] != old["spec"]:
+            new["metadata"]["generation"] += 1
+        return new if is_dry or new == old else self._commit(resource, old, new)
+
+    def delete(self, resource: Resource, old: Object) -> Object:
+        del self._objects[_key(resource, old)]
+        gone = self._stamped(old)
+        self._announce(Change(self.revision, resource, gone, None))
+        return gone
+
+    def _admitted(self, resource: Resource, new: Object, old: Object | None) -> Object:
+        name = new["metadata"].get("name", "")
+        errors = _metadata_errors(resource, new["metadata"])
+        if resource == SLICE:
+            spec = new.setdefault("spec", {})
+            spec["pool"] = {"generation": 0, "resourceSliceCount": 0} | at(spec, "pool")
+            drop_gated_fields(spec, self._release)
+            errors += slice_errors(spec) + (immutable_errors(old["spec"], spec) if old else [])
+        if errors:
+            kind = f"{resource.kind}.{resource.group}".removesuffix(".")
+            raise Failure(422, f'{kind} "{name}" is invalid: {", ".join(errors[:20])}')
+        return new
+
+    def _commit(self, resource: Resource, old: Object | None, new: Object) -> Object:
+        self._objects[_key(resource, new)] = new = self._stamped(new)
+        self._announce(Change(self.revision, resource, old, new))
+        return new
+
+    def _stamped(self, found: Object) -> Object:
+        self.revision += 1
+        return found | {"metadata": found["metadata"] | {"resourceVersion": str(self.revision)}}
+
+    def _announce(self, change: Change) -> None:
+        self.changes.append(change)
+        self.next_change.set()
+        self.next_change = asyncio.Event()
+        self._on_change(change.resource.plural)
+
+
+def require(resource: Resource, stored: Object, preconditions: Object) -> None:
+    for key in ("uid", "resourceVersion"):
+        if preconditions.get(key) not in (None, "", stored["metadata"][key]):
+            raise Failure(
+                409,
+                f'Operation cannot be fulfilled on {resource} "{stored["metadata"]["name"]}": '
+                f"the object has been modified, and has another {key}",
+            )
+
+
+def _key(resource: Resource, found: Object) -> tuple[Resource, str, str]:
+    return resource, found["metadata"].get("namespace", ""), found["metadata"].get("name", "")
+
+
+def _metadata_errors(resource: Resource, metadata: Object) -> list[str]:
+    errors = []
+    if not (name := metadata.get("name")):
+        errors.append("metadata.name: Required value: name or generateName is required")
+    elif not is_subdomain(name) and resource.kind != "Event" and "rbac" not in resource.group:
+        errors.append(f"metadata.name: Invalid value: {quote(name)}: must be a DNS subdomain")
+    for key, value in at(metadata, "labels").items():
+        if not (is_label_key(key) and is_label_value(value)):
+            errors.append(f"metadata.labels: Invalid value: {quote(f'{key}={value}')}")
+    for key in at(metadata, "annotations"):
+        if not is_label_key(key.lower()):
+            errors.append(f"metadata.annotations: Invalid value: {quote(key)}")
+    for owner in at(metadata, "ownerReferences"):
+        missing = (key for key in ("apiVersion", "kind", "name", "uid") if not owner.get(key))
+        errors += [f"metadata.ownerReferences.{key}: must not be empty" for key in missing]
+    return errors

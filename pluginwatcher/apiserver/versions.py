@@ -1,0 +1,70 @@
+"""Slices and claims between the v1 shape, in which we hold them, and the older versions."""
+
+import copy
+from collections.abc import Iterator
+
+from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.release import Release
+
+_FLAT = ("v1beta1", "v1alpha3")
+"""In these, a device has its fields under `basic`, and a request has no `exactly`."""
+_GATED_IN_SPEC = ("perDeviceNodeSelection", "sharedCounters")
+_ALWAYS_IN_DEVICE = ("name", "attributes", "capacity")
+_LIST_VALUES = ("ints", "bools", "strings", "versions")
+
+
+def to_v1(given: Object) -> Object:
+    """Objects of other groups are returned as they are."""
+    group, _, version = given["apiVersion"].rpartition("/")
+    if group != "resource.k8s.io":
+        return given
+    result = copy.deepcopy(given) | {"apiVersion": f"{group}/v1"}
+    if version in _FLAT:
+        for device in _devices(result):
+            device.update(device.pop("basic", None) or {})
+            if version == "v1alpha3" and "capacity" in device:
+                device["capacity"] = {k: {"value": v} for k, v in device["capacity"].items()}
+        for request in _requests(result):
+            if "firstAvailable" not in request:
+                request["exactly"] = {k: request.pop(k) for k in list(request) if k != "name"}
+    return result
+
+
+def in_version(held: Object, api_version: str) -> Object:
+    group, _, version = api_version.rpartition("/")
+    if group != "resource.k8s.io" or version not in _FLAT:
+        return held | {"apiVersion": api_version}
+    result = copy.deepcopy(held) | {"apiVersion": api_version}
+    for device in _devices(result):
+        if version == "v1alpha3" and "capacity" in device:
+            device["capacity"] = {k: v["value"] for k, v in device["capacity"].items()}
+        device["basic"] = {k: device.pop(k) for k in list(device) if k != "name"}
+    for request in _requests(result):
+        request.update(request.pop("exactly", {}))
+    return result
+
+
+def drop_gated_fields(spec: Object, release: Release) -> None:
+    """Remove from a slice what the release's server drops, with its default feature gates."""
+    found = [(holder, key) for holder, key in _gated(spec) if key in holder]
+    if found and not release.keeps_newer_slice_fields:
+        for holder, key in found:
+            del holder[key]
+
+
+def _gated(spec: Object) -> Iterator[tuple[Object, str]]:
+    yield from ((spec, key) for key in _GATED_IN_SPEC)
+    for device in at(spec, "devices"):
+        yield from ((device, key) for key in device if key not in _ALWAYS_IN_DEVICE)
+        yield from ((each, "requestPolicy") for each in at(device, "capacity").values())
+        yield from ((each, k) for each in at(device, "attributes").values() for k in _LIST_VALUES)
+
+
+def _devices(found: Object) -> list[Object]:
+    return list(at(found, "spec", "devices")) if found["kind"] == "ResourceSlice" else []
+
+
+def _requests(found: Object) -> list[Object]:
+    paths = {"ResourceClaim": ["spec"], "ResourceClaimTemplate": ["spec", "spec"]}
+    path = paths.get(found["kind"])
+    return list(at(found, *path, "devices", "requests")) if path else []

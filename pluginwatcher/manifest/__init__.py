@@ -1,0 +1,152 @@
+"""The objects of a set of manifests, and the plugin workloads among them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from pluginwatcher.manifest.fields import Field, Value
+from pluginwatcher.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
+from pluginwatcher.manifest.secrets import secret_values
+from pluginwatcher.manifest.workloads import Workload, has_pods, is_workload
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.redaction import conceal
+from pluginwatcher.model.text import plural, quote, quote_all
+
+
+@dataclass(frozen=True)
+class Manifests:
+    objects: tuple[Field, ...]
+
+    @classmethod
+    def of(cls, documents: Iterable[Field]) -> "Manifests":
+        """Lists give their items, and documents that are not objects are left out.
+
+        From here on, the values of the Secrets among them are masked in all that we show.
+        """
+        objects = tuple(each for document in documents for each in _objects(document))
+        conceal(secret_values(objects))
+        return cls(objects)
+
+    @classmethod
+    def read(cls, paths: Iterable[str]) -> "Manifests":
+        """Each path is a file, a directory, or "-" for standard input, and must hold an object.
+
+        A file is read once, however often it is named, since a pipe gives nothing the second time.
+        """
+        held: dict[str, tuple[Field, ...]] = {}
+        for path in paths:
+            files = {_identity(file): file for file in files_in(path)}
+            for key, file in files.items():
+                if key not in held:
+                    held[key] = cls.of(read_documents(file)).objects
+            if not any(held[key] for key in files):
+                raise SetupError(
+                    f"{STDIN if path == '-' else path} has no Kubernetes object, so it cannot be "
+                    "judged: if a command was to write it, see whether that command failed"
+                )
+        return cls(tuple(each for objects in held.values() for each in objects))
+
+    def of_kind(self, kind: str) -> list[Field]:
+        return [each for each in self.objects if each["kind"].text() == kind]
+
+    @cached_property
+    def csi_drivers(self) -> dict[str, Field]:
+        return {each["metadata"]["name"].text(): each for each in self.of_kind("CSIDriver")}
+
+    @cached_property
+    def all_workloads(self) -> list[Workload]:
+        return [Workload(each) for each in self.objects if is_workload(each)]
+
+    @cached_property
+    def workloads(self) -> list[Workload]:
+        """Those for Linux."""
+        return [each for each in self.all_workloads if each.is_linux and not each.is_patch]
+
+    @cached_property
+    def plugins(self) -> list[Workload]:
+        plugins = [workload for workload in self.workloads if workload.is_plugin]
+        for workload in plugins or self.workloads:
+            workload.require_rendered()
+        return plugins
+
+    def find(self, kind: str, name: str, user: Workload) -> Field | None:
+        """The object that a workload refers to. One in its own file is preferred."""
+        found = [
+            each
+            for each in self._by_name.get((kind, name), [])
+            if not user.namespace
+            or each["metadata"]["namespace"].text(user.namespace) == user.namespace
+        ]
+        beside = [each for each in found if each.file == user.source.file]
+        return (beside or found)[-1] if found else None
+
+    def choose(self, name: str | None = None) -> Workload:
+        """The one plugin workload, or any Linux one by NAME, KIND/NAME or NAMESPACE/NAME."""
+        found = self.require_plugins() if name is None else self._named(name)
+        # As with kubectl apply, a later copy of an object replaces an earlier one.
+        distinct = list({each.key: each for each in found}.values())
+        if len(distinct) == 1:
+            return distinct[0]
+        names = [str(each) for each in distinct]
+        if len(set(names)) < len(names):
+            names = [f"{each.namespace or 'default'}/{each.name}" for each in distinct]
+        raise SetupError(f"the input has the workloads {quote_all(names)}: choose with --workload")
+
+    def require_plugins(self) -> list[Workload]:
+        if not self.plugins:
+            names = f": {quote_all(map(str, self.workloads))}" if self.workloads else ""
+            raise SetupError(
+                "the input has no plugin pod: a Linux pod with node-driver-registrar, or with a "
+                f"volume for plugins_registry or device-plugins. It has "
+                f"{plural(len(self.objects), 'object')}, and "
+                f"{plural(len(self.workloads), 'Linux workload')}{names}"
+            )
+        return self.plugins
+
+    def _named(self, name: str) -> list[Workload]:
+        prefix, _, wanted = name.lower().rpartition("/")
+        found = [
+            each
+            for each in self.workloads
+            if each.name == wanted
+            and prefix in ("", each.kind.lower(), each.namespace or "default")
+        ]
+        if not found:
+            names = quote_all(map(str, self.workloads))
+            raise SetupError(f"the input has no Linux workload {quote(name)}; it has {names}")
+        return [each for each in found if each.is_plugin] or found
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, str], list[Field]]:
+        index = defaultdict(list)
+        for each in self.objects:
+            if each["kind"].text() in ("ConfigMap", "Secret", "ServiceAccount"):
+                index[each["kind"].text(), each["metadata"]["name"].text()].append(each)
+        return index
+
+
+def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterator[Field]:
+    if depth > MAX_DEPTH:  # only aliases lead this deep
+        raise document.error(f"is nested more than {MAX_DEPTH} deep")
+    content = document.value.content
+    if isinstance(content, list):
+        for item in document.items():
+            yield from _objects(item, depth=depth + 1)
+    elif isinstance(content, dict):
+        # Any YAML file, such as a chart's values, may have a key "kind" of its own.
+        is_object = document["apiVersion"] and document["metadata"]
+        kind = document["kind"].text() if is_object or document["kind"].type == "a string" else ""
+        if kind.endswith("List") and "items" in content:
+            for item in document["items"].items():
+                # The API server leaves the kind out of the items of a list such as a PodList.
+                yield from _objects(item, kind.removesuffix("List"), depth + 1)
+        elif (kind := kind or implied_kind) or has_pods(document):
+            with_kind = content | {"kind": Value(kind, document["kind"].line)}
+            yield Field(Value(with_kind, document.line, "a mapping"), document.file)
+
+
+def _identity(file: str) -> str:
+    """The same for every name of one file or pipe."""
+    return os.path.realpath("/dev/stdin" if file == "-" else file)

@@ -1,0 +1,233 @@
+"""An object that makes pods: which nodes they run on, how they are replaced, and what they are."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.files import unrendered
+from pluginwatcher.manifest.plugin_pod import is_windows_path, may_be_registrar
+
+Strategy = Literal["delete first", "surge", "on delete"]
+"""Whether an update stops the old pod first, starts the new one first, or waits for a deletion."""
+
+Requirement = tuple[str, str, frozenset[str]]
+"""A node's label, an operator and its values."""
+
+MAX_CONTAINERS = 100
+MAX_MOUNTS = 500
+"""In one pod. The rules compare each with each."""
+
+API_VERSIONS = {
+    "DaemonSet": "apps/v1",
+    "Deployment": "apps/v1",
+    "StatefulSet": "apps/v1",
+    "ReplicaSet": "apps/v1",
+    "ReplicationController": "v1",
+    "Job": "batch/v1",
+    "Pod": "v1",
+}
+"""For each kind of workload."""
+GROUPS = ("", "apps", "batch", "extensions", "apps.kruise.io")
+"""The API groups in which those kinds are workloads."""
+OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
+
+# These take in the usual misspellings, so that a pod with one is still found, and told of it.
+REGISTRY_NAME = re.compile(r"plugins_registry|kubelet/*plugins?[-_/]?regist\w*")
+DEVICES_NAME = re.compile(r"/device-plugins(?![^/])|kubelet/*device[-_]?plugins?(?![^/])")
+
+_SAYS_PLUGIN = re.compile(r"device-?plugin|kubelet-?plugin|\bdra(net)?\b")
+_HELM_ACTION = re.compile(r"\{\{[^{}]{0,200}(\.(Values|Release|Chart)\.|(include|template) \")")
+
+
+def is_workload(source: Field) -> bool:
+    """One with a misspelt kind or group counts too, so that it is judged, and told of that."""
+    kind, group = source["kind"].text(), _group(source)
+    if kind in API_VERSIONS and group in GROUPS:
+        return True
+    if _nearest_kind(kind) and (is_built_in(source) or (group in GROUPS and has_pods(source))):
+        return True
+    return (group == "apps" or not source["apiVersion"]) and has_pods(source)
+
+
+def is_built_in(source: Field) -> bool:
+    """A custom resource may be called Job and mean something else, but its group is a domain.
+
+    A chart's values may say "kind: daemonset", but they have no apiVersion and metadata.
+    """
+    is_object = bool(source["apiVersion"] and source["metadata"])
+    return is_object and "." not in _group(source).removesuffix(".k8s.io")
+
+
+def has_pods(source: Field) -> bool:
+    """Whether it has the shape of a whole workload, whatever it calls itself."""
+    spec = source["spec"].value.content
+    return (
+        bool(source["metadata"]) and isinstance(spec, dict) and {"selector", "template"} <= {*spec}
+    )
+
+
+def _group(source: Field) -> str:
+    return source["apiVersion"].text().rpartition("/")[0]
+
+
+@lru_cache(maxsize=1024)
+def _nearest_kind(written: str) -> str:
+    """The kind of workload that is meant, or "". No other built-in kind is this close to one."""
+    kinds = {kind.lower(): kind for kind in API_VERSIONS}
+    close = get_close_matches(written.lower(), kinds, n=1, cutoff=0.8)
+    return kinds[close[0]] if close and not written.endswith("List") else ""
+
+
+@dataclass(frozen=True)
+class Workload:
+    source: Field
+
+    @cached_property
+    def kind(self) -> str:
+        """The one that is meant, if it is misspelt."""
+        nearest = _nearest_kind(self.source["kind"].text())
+        return nearest or ("Deployment" if self.source["spec"]["replicas"] else "DaemonSet")
+
+    @property
+    def group(self) -> str:
+        return _group(self.source)
+
+    @property
+    def name(self) -> str:
+        metadata = self.source["metadata"]
+        return metadata["name"].text() or metadata["generateName"].text().rstrip("-")
+
+    @property
+    def namespace(self) -> str:
+        """Empty if it is left to kubectl or Helm."""
+        return self.source["metadata"]["namespace"].text()
+
+    @cached_property
+    def key(self) -> str:
+        """Two workloads with one key are copies of one object."""
+        return f"{self.namespace or 'default'}/{self}"
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @cached_property
+    def template(self) -> Field:
+        return self.source if self.kind == "Pod" else self.source["spec"]["template"]
+
+    @cached_property
+    def pod(self) -> Field:
+        return self.template["spec"]
+
+    @property
+    def service_account(self) -> str:
+        return self.pod["serviceAccountName"].text() or self.pod["serviceAccount"].text("default")
+
+    @cached_property
+    def containers(self) -> list[Field]:
+        """In the order of a PodSpec's: init containers first."""
+        every = self.pod["initContainers"].items() + self.pod["containers"].items()
+        mounts = sum(len(each["volumeMounts"].items()) for each in every)
+        if len(every) > MAX_CONTAINERS or mounts > MAX_MOUNTS:
+            raise self.pod.error(f"has over {MAX_CONTAINERS} containers or {MAX_MOUNTS} mounts")
+        return every
+
+    @cached_property
+    def volumes(self) -> dict[str, Field]:
+        return {volume["name"].text(): volume for volume in self.pod["volumes"].items()}
+
+    @cached_property
+    def host_paths(self) -> list[Field]:
+        return [path for volume in self.volumes.values() if (path := volume["hostPath"]["path"])]
+
+    @property
+    def max_surge(self) -> Field:
+        return self._update["rollingUpdate"]["maxSurge"]
+
+    @property
+    def strategy(self) -> Strategy:
+        kind = self._update["type"].text("RollingUpdate")
+        if kind == "OnDelete" or self.kind not in ("DaemonSet", "Deployment", "StatefulSet"):
+            return "on delete"
+        if kind != "RollingUpdate" or self.kind == "StatefulSet":
+            return "delete first"
+        surge = self.max_surge.scalar() or ("25%" if self.kind == "Deployment" else "0")
+        if not re.fullmatch(r"[0-9]+(%|\.0)?", surge):
+            raise self.max_surge.error("should be a whole number or a percentage")
+        return "surge" if surge.strip("0.%") else "delete first"
+
+    @property
+    def _update(self) -> Field:
+        return self.source["spec"]["strategy" if self.kind == "Deployment" else "updateStrategy"]
+
+    @cached_property
+    def node_terms(self) -> list[list[Requirement]]:
+        """It runs on the nodes that meet every requirement of some one term."""
+        selector = self.pod["nodeSelector"].text_entries()
+        always = [(key, "In", frozenset([value])) for key, value in selector.items()]
+        if node := self.pod["nodeName"].text():
+            always.append(("metadata.name", "In", frozenset([node])))
+        affinity = self.pod["affinity"]["nodeAffinity"]
+        terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+        return [
+            always
+            + [
+                (each["key"].text(), each["operator"].text(), frozenset(each["values"].texts()))
+                for each in term["matchExpressions"].items() + term["matchFields"].items()
+            ]
+            for term in terms.items()
+        ] or [always]
+
+    @property
+    def is_linux(self) -> bool:
+        def rules_out_linux(key: str, operator: str, values: frozenset[str]) -> bool:
+            return key in OS_LABELS and operator == ("NotIn" if "linux" in values else "In")
+
+        return not (
+            self.pod["os"]["name"].text() == "windows"
+            or all(any(rules_out_linux(*each) for each in term) for term in self.node_terms)
+            or any(is_windows_path(path.text()) for path in self.host_paths)
+            or self.pod["securityContext"]["windowsOptions"]["hostProcess"].boolean()
+        )
+
+    @property
+    def is_patch(self) -> bool:
+        """It is only the part of a workload that an overlay changes, so it proves nothing."""
+        is_whole = self.volumes and all(each["image"] for each in self.containers)
+        return self.kind != "Pod" and not self.source["spec"]["selector"] and not is_whole
+
+    @cached_property
+    def is_named_as_plugin(self) -> bool:
+        names = [each[key].text() for each in self.containers for key in ("name", "image")]
+        return any(_SAYS_PLUGIN.search(name) for name in [self.name, *names])
+
+    @cached_property
+    def is_plugin(self) -> bool:
+        """It has a registrar, or a volume for one of the directories where plugins register."""
+        paths = [path.text() for path in self.host_paths]
+        if self.is_named_as_plugin and any(p.rstrip("/").endswith("/kubelet") for p in paths):
+            return True
+        for container in self.containers:
+            command, args = container["command"].texts(), container["args"].texts()
+            if may_be_registrar(container["image"].text(), command, args):
+                return True
+            for mount in container["volumeMounts"].items():
+                paths += [mount["mountPath"].text(), f"/{mount['subPath'].text()}"]
+        return any(REGISTRY_NAME.search(path) or DEVICES_NAME.search(path) for path in paths)
+
+    def require_rendered(self) -> None:
+        """A template whose every action is inside a string is valid YAML."""
+        for path in self.host_paths:
+            if "{{" in path.text():
+                raise unrendered(path.file, path.line)
+        ahead = [self.source["metadata"]["name"].value, self.pod.value]
+        while ahead:
+            value = ahead.pop()
+            if not isinstance(value.content, str):
+                ahead += (
+                    value.content if isinstance(value.content, list) else value.content.values()
+                )
+            elif _HELM_ACTION.search(value.content):
+                raise unrendered(self.source.file, value.line)

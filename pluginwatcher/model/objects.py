@@ -1,0 +1,37 @@
+"""API objects as plain dicts, and JSON merge patches on them."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+Object = dict[str, Any]
+
+
+def at(value: Object | None, *keys: str) -> Any:
+    """A nested field, or an empty dict where the server left it out."""
+    found: Any = value or {}
+    for key in keys:
+        found = found.get(key) or {}
+    return found
+
+
+def merged(target: Object, patch: Mapping[str, Any]) -> Object:
+    result = copy.deepcopy(target)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(at(result, key), value) if isinstance(value, dict) else value
+    return result
+
+
+def changes(live: Object, wanted: Mapping[str, Any]) -> Object:
+    """The part of a merge patch that would change something."""
+    patch = {}
+    for key, value in wanted.items():
+        if isinstance(value, dict):
+            if inner := changes(at(live, key), value):
+                patch[key] = inner
+        elif live.get(key) != value:
+            patch[key] = value
+    return patch

@@ -1,0 +1,1 @@
+"""What the commands print and write: text for a terminal, JSON, JUnit and the streams."""

@@ -1,0 +1,136 @@
+"""Chooses what to hide of the home directory from a container that has this machine's files."""
+
+import os
+import pwd
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pluginwatcher.host.layout import MAX_LINKS
+from pluginwatcher.runtime.home import entries
+
+_CREDENTIALS = (
+    *(".aws", ".azure", ".config/gcloud", ".docker", ".git-credentials", ".gnupg", ".kube"),
+    *(".netrc", ".npmrc", ".pypirc", ".ssh"),
+)
+"""These stay hidden even if the user names them. A container has no network to use them on."""
+_CODE = ("bin", "sbin", "lib", "lib64", "libexec", "pyvenv.cfg")
+"""What a program needs of a folder such as ~/.local or ~/.cargo, which also holds keys."""
+_SHARED = (".cache", ".config", ".local", ".local/share", ".local/state")
+"""Every program keeps its data in these, so none is the folder of one program."""
+_LONGEST_SCRIPT = 64 * 1024
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".sh", ".jar")
+
+
+def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
+    """The home directory's dot files, without those that a container needs in order to run.
+
+    The words are those of the user's own command and variables. A manifest's words must not be
+    among them, or a manifest could name a file in order to see it.
+    """
+    homes = _homes()
+    needed = {each for path in _needed(user_words, homes) for each in _along_links(path)}
+    hidden = []
+    for home in homes:
+        never = [home / name for name in _CREDENTIALS]
+        kept = {path for path in needed if home in path.parents}
+        ways = {parent for path in kept for parent in path.parents}
+        ahead = [path for path in entries(home) if path.name.startswith(".")]
+        while ahead:
+            if (path := ahead.pop()) in never or not (path in kept or path in ways):
+                hidden.append(path)
+            elif path in kept:
+                hidden += [each for each in never if path in each.parents and each.exists()]
+            elif not path.is_symlink():
+                ahead += entries(path)
+    return sorted(map(str, hidden))
+
+
+def named_dot_files(text: str, user_words: Iterable[str]) -> list[str]:
+    """Those of the hidden ones that a text, such as a program's last words, names or leads into."""
+    paths = {each for path in _paths_in(text) for each in (path, *path.parents)}
+    return [each for each in dot_files_to_hide(user_words) if Path(each) in paths]
+
+
+def _homes() -> set[Path]:
+    """Under sudo, the caller's home counts too. /root is the HOME of every container."""
+    homes = {"/root", os.path.expanduser("~"), os.path.expanduser(f"~{os.getenv('SUDO_USER', '')}")}
+    with suppress(KeyError):
+        homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
+    return {_real(Path(home)) for home in homes if os.path.isabs(home)}
+
+
+def _needed(user_words: Iterable[str], homes: set[Path]) -> Iterator[Path]:
+    """A wrapper script may start our own Python, or any program on the user's PATH."""
+    yield from (home / ".local/lib" for home in homes)  # where pip install --user puts packages
+    yield from _absolute([sys.prefix, sys.base_prefix, *sys.path, str(Path(__file__).parents[2])])
+    with suppress(FileNotFoundError):
+        yield Path.cwd()
+    for directory in _absolute(os.get_exec_path()):
+        yield from _installation(directory, homes)
+    yield from (named := {path for word in user_words for path in _paths_in(word)})
+    for program in _programs(named):
+        for path in _along_links(program):
+            yield path
+            if os.path.isfile(path):
+                yield from _installation(path.parent, homes)
+
+
+def _programs(paths: set[Path]) -> set[Path]:
+    """The programs among them, and those that a script names, as its interpreter or otherwise."""
+    found: set[Path] = set()
+    while paths := set(filter(_is_program, paths)) - found:
+        found |= paths
+        paths = {path for each in paths for path in _paths_in(_script(each))}
+    return found
+
+
+def _is_program(path: Path) -> bool:
+    return os.path.isfile(path) and (os.access(path, os.X_OK) or path.suffix in _SCRIPTS)
+
+
+def _script(program: Path) -> str:
+    """What follows its #!, if it has one."""
+    with suppress(OSError), program.open("rb") as file:
+        if file.read(2) == b"#!":
+            return os.fsdecode(file.read(_LONGEST_SCRIPT))
+    return ""
+
+
+def _installation(directory: Path, homes: set[Path]) -> Iterator[Path]:
+    """A directory of programs, and the libraries that are installed beside it."""
+    prefix, shared = directory.parent, {home / name for home in homes for name in _SHARED}
+    if _real(directory) not in shared:
+        yield directory
+    if directory.name in ("bin", "sbin", "shims"):
+        is_dot_folder = directory.name != "shims" and _real(prefix.parent) in homes
+        is_mixed = is_dot_folder or _real(prefix) in shared
+        yield from (prefix / name for name in _CODE) if is_mixed else [prefix]
+        for file in prefix.glob("lib/python*/site-packages/*.pth"):  # as of an editable install
+            with suppress(OSError):
+                yield from _absolute(os.fsdecode(file.read_bytes()).splitlines())
+
+
+def _along_links(path: Path) -> Iterator[Path]:
+    """Each link that is followed on the way to a path, and then the real path."""
+    for _ in range(MAX_LINKS):
+        link = next(filter(os.path.islink, [*reversed(path.parents), path]), None)
+        if link is None:
+            break
+        yield link
+        path = Path(os.path.normpath(link.parent / link.readlink() / path.relative_to(link)))
+    yield path
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _paths_in(text: str) -> set[Path]:
+    return _absolute([text, text.partition("=")[2], *re.split(r"""[\s\0=:;,"'()]""", text)])
+
+
+def _absolute(texts: Iterable[str]) -> set[Path]:
+    return {Path(os.path.normpath(text)) for text in texts if text.startswith("/")}

@@ -1,0 +1,73 @@
+"""Our end of the process that forks reapers. A command has one to itself, unless one is shared."""
+
+import array  # noqa: F401 (send_fds imports it, when no descriptor may be free)
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from pluginwatcher.host import janitor
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.runtime.shim.launch import Call
+
+# With -I and -S, neither the working directory nor the environment decides what is imported.
+_COMMAND = (
+    *(sys.executable, "-IS", f"-Xutf8={sys.flags.utf8_mode}", "-c"),
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from pluginwatcher.runtime.shim.forker import main; main()",
+    str(Path(__file__).parents[2]),
+)
+_KEPT_VARIABLES = ("LD_", "LC_", "LANG")
+"""What Python may need to start as ours did. A pod can read the environment of its stand-ins."""
+
+
+class Forker:
+    def __init__(self) -> None:
+        with ExitStack() as stack:
+            hold = stack.enter_context(janitor.HOLD).writer
+            self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            stack.enter_context(self._requests)
+            # Closing would not end its input while a fork of this process has the socket too.
+            stack.callback(self._requests.shutdown, socket.SHUT_WR)
+            with theirs:
+                self._process = subprocess.Popen(
+                    [*_COMMAND, str(hold)],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env={k: v for k, v in os.environ.items() if k.startswith(_KEPT_VARIABLES)},
+                    pass_fds=[hold],
+                    start_new_session=True,
+                )
+            self._stack = stack.pop_all()
+
+    def fork(self, call: Call | None, fds: Sequence[int]) -> None:
+        socket.send_fds(self._requests, [json.dumps(call).encode()], fds)
+
+    def close(self) -> None:
+        """This returns once all of its reapers have ended."""
+        self._stack.close()
+        self._process.wait()
+
+
+shared: ContextVar[Forker | None] = ContextVar("forker", default=None)
+
+
+@contextmanager
+def sharing() -> Iterator[None]:
+    """The commands that are started in here inherit the working directory that we have now."""
+    try:
+        forker = Forker()
+    except OSError as error:
+        raise SetupError(f"cannot run {sys.executable}: {error.strerror}") from None
+    with closing(forker):
+        token = shared.set(forker)
+        try:
+            yield
+        finally:
+            shared.reset(token)

@@ -1,0 +1,246 @@
+"""Reads an OCI archive or the output of `docker save`, and picks the image for this machine."""
+
+import bz2
+import gzip
+import hashlib
+import json
+import lzma
+import platform
+import posixpath
+import re
+import sys
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from io import BufferedReader
+from pathlib import Path
+from typing import IO, Any, cast
+
+from pluginwatcher.model.text import printable, quote, quote_all
+from pluginwatcher.runtime.images.layers import ImageError, require_few, require_room
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_JSON_BYTES = 4 * 2**20
+MAX_MANIFESTS = 1000
+
+DAMAGE = (
+    *(tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
+    *(ValueError, OverflowError, RecursionError),
+)
+"""What reading a truncated or corrupt file can raise."""
+
+_GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
+_NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
+_DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
+_FOREIGN = "it is not an image archive. Make one with `docker save -o FILE IMAGE`"
+
+
+def this_platform() -> str:
+    return f"linux/{_GO_ARCHITECTURES.get(platform.machine(), platform.machine())}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """One image of an archive."""
+
+    digest: str
+    """The SHA-256 of its configuration, which in turn has the digest of each layer."""
+    names: tuple[str, ...]
+    platform: str
+    variant: str
+    layers: tuple[tuple[str, str], ...]
+    """Each layer's file in the archive, and its digest when it is uncompressed."""
+    entrypoint: tuple[str, ...]
+    cmd: tuple[str, ...]
+    env: tuple[str, ...]
+    working_dir: str
+
+
+class Archive:
+    def __init__(self, tar: tarfile.TarFile) -> None:
+        self._tar = tar
+        self._members: dict[str, tarfile.TarInfo] = {}
+        for count, member in enumerate(tar, 1):
+            require_few(count)
+            self._members[posixpath.normpath(member.name)] = member
+
+    def choose(self, name: str) -> Manifest:
+        """The image for this machine. The name decides only between several."""
+        images = self._images()
+        ours = [image for image in images if image.platform == this_platform()]
+        if not ours:
+            found = printable(", ".join(sorted({image.platform for image in images})))
+            raise ImageError(
+                f"its image is for {found}, but this machine is {this_platform()}. "
+                f"Build or pull it with --platform={this_platform()}"
+            )
+        best = max(_likeness(image, name) for image in ours)
+        ours = [image for image in ours if _likeness(image, name) == best]
+        # Of one image's variants, the oldest runs on every processor.
+        first, *others = sorted(ours, key=lambda image: image.variant)
+        if any(other.variant == first.variant or other.names != first.names for other in others):
+            names = quote_all(image.names[0] if image.names else image.digest for image in ours)
+            raise ImageError(
+                f"it has several images, {names}, and the container's {quote(name)} does not "
+                "tell which is meant. Save that one alone"
+            )
+        for file, _ in first.layers:
+            self._open(file).close()
+        return first
+
+    @contextmanager
+    def layer(self, file: str) -> Iterator[IO[bytes]]:
+        with self._open(file) as stored, _decompressed(stored) as stream:
+            yield stream
+
+    def _images(self) -> list[Manifest]:
+        if not {"manifest.json", "index.json"} & self._members.keys():
+            if any(re.match(r"blobs/|[0-9a-f]{64}", name) for name in self._members):
+                raise ImageError("it is truncated: it has no manifest.json or index.json")
+            raise ImageError(_FOREIGN)
+        images: dict[str, Manifest] = {}
+        try:
+            for image in filter(None, [*self._docker_images(), *self._oci_images()]):
+                known = images.get(image.digest)
+                images[image.digest] = (
+                    replace(known, names=known.names + image.names) if known else image
+                )
+        except (LookupError, TypeError, AttributeError):
+            raise ImageError(f"its manifest is not an image's, so {_FOREIGN}") from None
+        if not images:
+            raise ImageError("it holds no image that can run, or is truncated")
+        return list(images.values())
+
+    def _docker_images(self) -> Iterator[Manifest | None]:
+        entries = self._json("manifest.json")[0] if "manifest.json" in self._members else None
+        for count, entry in enumerate(entries or (), 1):
+            _require_few_manifests(count)
+            yield self._image(entry["Config"], entry["Layers"], _strings(entry.get("RepoTags")))
+
+    def _oci_images(self) -> Iterator[Manifest | None]:
+        ahead: list[tuple[str, tuple[str, ...]]] = [("index.json", ())]
+        for count, (file, names) in enumerate(ahead):
+            _require_few_manifests(count)
+            # Docker lists every platform of an image, but saves only those that it has pulled.
+            if file not in self._members:
+                continue
+            document = self._json(file)[0]
+            for entry in document.get("manifests") or ():
+                notes = entry.get("annotations") or {}
+                more = _strings([notes[key] for key in _NAME_ANNOTATIONS if key in notes])
+                ahead.append((_blob(entry), names + more))
+            if "config" in document and _blob(document["config"]) in self._members:
+                layers = [_blob(layer) for layer in document.get("layers") or ()]
+                yield self._image(_blob(document["config"]), layers, names)
+
+    def _image(self, file: str, layers: object, names: tuple[str, ...]) -> Manifest | None:
+        """None for what is stored like an image but is none: an attestation, a chart."""
+        document, digest = self._json(file)
+        if "rootfs" not in document or document.get("architecture") == "unknown":
+            return None
+        files, digests = _strings(layers), _strings(document["rootfs"].get("diff_ids"))
+        if len(files) != len(digests) or not all(map(_DIGEST.fullmatch, digests)):
+            raise ImageError("it is damaged: its configuration lacks a digest for each layer")
+        config = document.get("config") or {}
+        return Manifest(
+            digest=digest,
+            names=names,
+            platform=f"{document.get('os') or 'linux'}/{document['architecture']}",
+            variant=str(document.get("variant") or ""),
+            layers=tuple(zip(files, digests, strict=True)),
+            entrypoint=_strings(config.get("Entrypoint")),
+            cmd=_strings(config.get("Cmd")),
+            env=_strings(config.get("Env")),
+            working_dir=_strings([config.get("WorkingDir") or ""])[0],
+        )
+
+    def _json(self, file: str) -> tuple[Any, str]:
+        """A document and its SHA-256, which must be the one in the file's name, if any."""
+        with self._open(file) as stream:
+            data = stream.read(MAX_JSON_BYTES + 1)
+        if len(data) > MAX_JSON_BYTES:
+            raise ImageError(f"{quote(file)} is over the limit of {MAX_JSON_BYTES // 2**20} MiB")
+        digest = hashlib.sha256(data).hexdigest()
+        named = re.search(r"(?:^|[/:])([0-9a-f]{64})(?:\.json)?$", file)
+        if named and named[1] != digest:
+            raise ImageError(f"it is damaged: {quote(file)} does not match its digest")
+        return json.loads(data), digest
+
+    def _open(self, file: str) -> BufferedReader:
+        try:
+            stream = self._tar.extractfile(self._members[posixpath.normpath(file)])
+        except KeyError:
+            stream = None
+        if stream is None:
+            raise ImageError(f"it is truncated or incomplete: it lacks {quote(file)}")
+        return cast(BufferedReader, stream)
+
+
+@contextmanager
+def open_archive(file: BufferedReader, scratch: Path) -> Iterator[Archive]:
+    """A compressed archive, or a pipe, is first copied to a nameless file in `scratch`."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(_decompressed(file))
+        if stream is not file or not file.seekable():
+            copy = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
+            while data := stream.read(2**20):
+                require_room(copy.tell() + len(data))
+                copy.write(data)
+            stream = copy
+        stream.seek(257)
+        if stream.read(5) != b"ustar":
+            raise ImageError(_FOREIGN)
+        stream.seek(0)
+        yield Archive(stack.enter_context(tarfile.open(fileobj=stream, mode="r:")))
+
+
+def _decompressed(stream: BufferedReader) -> IO[bytes]:
+    # As in the runtimes, the first bytes decide: `docker save` gives no media types.
+    start = stream.peek(10)
+    for magic, module in (
+        (rb"\x1f\x8b\x08", gzip),
+        (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd),
+        (rb"BZh\d1AY&SY", bz2),
+        (rb"\xfd7zXZ\x00", lzma),
+    ):
+        if re.match(magic, start):
+            return cast(IO[bytes], module.open(stream))
+    return stream
+
+
+def _require_few_manifests(count: int) -> None:
+    if count > MAX_MANIFESTS:
+        raise ImageError(f"it has more than the limit of {MAX_MANIFESTS:,} manifests")
+
+
+def _blob(descriptor: Any) -> str:
+    return "blobs/" + str(descriptor["digest"]).replace(":", "/")
+
+
+def _strings(value: object) -> tuple[str, ...]:
+    items = value or []
+    if not isinstance(items, list) or not all(isinstance(i, str) and "\0" not in i for i in items):
+        raise TypeError("not a list of strings")
+    return tuple(items)
+
+
+def _likeness(image: Manifest, wanted: str) -> tuple[bool, bool, bool]:
+    """Whether a name agrees in full, but for the registry, and but for the tag as well."""
+    forms = [_forms(name) for name in image.names]
+    whole, tagged, untagged = (
+        any(form[place] == _forms(wanted)[place] for form in forms) for place in range(3)
+    )
+    return whole, tagged, untagged
+
+
+def _forms(name: str) -> tuple[str, str, str]:
+    whole = name.partition("@")[0]
+    repository, _, tag = whole.rpartition("/")[2].partition(":")
+    return whole, f"{repository}:{tag or 'latest'}", repository

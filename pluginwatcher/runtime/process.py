@@ -1,0 +1,208 @@
+"""A running command, for any thread or event loop. Nothing that it starts outlives it, or us."""
+
+import asyncio
+import os
+import re
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pluginwatcher.host import proc
+from pluginwatcher.host.layout import Layout
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.redaction import LONGEST_TOKEN, conceal_variables, redacted
+from pluginwatcher.model.text import printable, quote
+from pluginwatcher.runtime import forks
+from pluginwatcher.runtime.command import Command, Placeholders, bare_launch, words_of
+from pluginwatcher.runtime.home import without_kube_directory
+from pluginwatcher.runtime.shim.launch import Launch
+
+__all__ = ["Command", "PluginProcess", "Process", "words_of"]
+
+T = TypeVar("T")
+
+_KEPT_OUTPUT = 64 * 1024
+
+
+class Process:
+    """A launch and its reaper. Its status is as a shell gives it: 128 + N after the signal N."""
+
+    def __init__(
+        self, launch: Launch, *, pause: "Process | None" = None, pause_socket: int | None = None
+    ) -> None:
+        """A container joins the namespaces of a `pause`, which is started with the socket."""
+        conceal_variables(launch.env)
+        self._pause = pause
+        self._reaper_pid = 0
+        self.args = list(launch.command)
+        self._failure = f"cannot run {quote(self.args[0]) if self.args else 'the pod'}"
+        self._output = b""
+        self._pid: Future[int] = Future()
+        self._code: Future[int] = Future()
+        for future in (self._pid, self._code):
+            future.set_running_or_notify_cancel()  # so that no waiter can cancel it
+        try:
+            self._spawn(launch, [] if pause_socket is None else [pause_socket])
+        except (OSError, RuntimeError) as error:  # we are out of descriptors, processes or threads
+            raise SetupError(f"{self._failure}: {getattr(error, 'strerror', error)}") from None
+
+    def _spawn(self, launch: Launch, more_fds: list[int]) -> None:
+        with ExitStack() as held, ExitStack() as passed:
+            if launch.hides_kube_directory:
+                home = held.enter_context(without_kube_directory(Path.home().absolute()))
+                launch = launch._replace(env={**launch.env, "HOME": home})
+            forker = forks.shared.get() or held.enter_context(closing(forks.Forker()))
+            self._control, control = socket.socketpair()
+            held.enter_context(self._control)
+            passed.enter_context(control)
+            self._pipe, output = os.pipe()
+            held.callback(os.close, self._pipe)
+            passed.callback(os.close, output)
+            forker.fork(launch.call, [control.fileno(), output, *more_fds])
+            kept = held.pop_all()
+            try:
+                threading.Thread(target=self._follow, args=[launch, kept], daemon=True).start()
+            except RuntimeError:
+                held.push(kept)
+                raise
+
+    @property
+    def pid_now(self) -> int | None:
+        """Its process ID, while it runs."""
+        return (
+            self._pid.result()
+            if self._pid.done() and not (self._code.done() or self._pid.exception())
+            else None
+        )
+
+    @property
+    def returncode(self) -> int | None:
+        return self._code.result() if self._code.done() else None
+
+    @property
+    def output(self) -> str:
+        """The last 64 KiB of its standard output and error."""
+        return self._output.decode(errors="backslashreplace")
+
+    def last_lines(self, count: int = 20) -> list[str]:
+        """The end of its output, safe to print."""
+        is_cut, lines = len(self._output) == _KEPT_OUTPUT, self.output.splitlines()
+        if is_cut:  # it may start with the end of a secret, which could not be recognised
+            lines[0] = f"...{redacted(lines[0])[LONGEST_TOKEN:]}"
+        return [printable(redacted(line, 500).expandtabs(), 500) for line in lines[-count:]]
+
+    def tcp_ports(self) -> set[int]:
+        return proc.tcp_ports(self._reaper_pid) if self.pid_now else set()
+
+    def send_signal(self, number: int) -> None:
+        with suppress(OSError):  # it has ended already
+            self._control.send(bytes([number]), socket.MSG_NOSIGNAL)
+
+    async def started(self) -> int:
+        """Its process ID, once the program runs. If it cannot, a SetupError says why."""
+        return await _awaited(self._pid)
+
+    async def ended(self) -> int:
+        return await _awaited(self._code)
+
+    async def end(self) -> int:
+        """Kill it and all that it started."""
+        self._hang_up()
+        return await self.ended()
+
+    def _hang_up(self) -> None:
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_WR)
+
+    def _follow(self, launch: Launch, held: ExitStack) -> None:
+        """The work of this process's thread: collect the reply, the output and the status."""
+        with held, self._control.makefile("rb") as replies:
+            reply = status = b""
+            with suppress(OSError):  # the reaper has died, or we have hung up
+                if launch_now := self._once_paused(launch):
+                    self._control.sendall(launch_now.encode(), socket.MSG_NOSIGNAL)
+            with suppress(OSError):
+                reply = replies.readline().strip()
+            if ids := re.fullmatch(rb"(\d+) (\d+)", reply):
+                self._reaper_pid = int(ids[1])
+                self._pid.set_result(int(ids[2]))
+            self._read_output()
+            with suppress(OSError):
+                status = replies.readline()
+        self._code.set_result(int(status or (128 + signal.SIGKILL if ids else 127)))
+        if not self._pid.done():
+            reason = os.fsdecode(reply) or f"{sys.executable}, which was to start it, has ended"
+            self._pid.set_exception(SetupError(f"{self._failure}: {printable(reason)}"))
+
+    def _once_paused(self, launch: Launch) -> Launch | None:
+        if not self._pause:
+            return launch
+        if error := self._pause._pid.exception():
+            self._pid.set_exception(error)
+            self._hang_up()
+            return None
+        return launch._replace(join_pid=self._pause._pid.result())
+
+    def _read_output(self) -> None:
+        """Read until the reaper has ended. A stranger may hold the pipe for longer."""
+        events = select.poll()
+        events.register(self._pipe, select.POLLIN)
+        events.register(self._control, select.POLLRDHUP)
+        while True:
+            ready = dict(events.poll())
+            chunk = os.read(self._pipe, 16 * _KEPT_OUTPUT) if self._pipe in ready else b""
+            self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
+            if not chunk or self._control.fileno() in ready:
+                return
+
+
+async def _awaited(future: Future[T]) -> T:
+    return future.result() if future.done() else await asyncio.wrap_future(future)
+
+
+class PluginProcess(Process):
+    """A user's command, with its placeholders filled in, for synchronous callers."""
+
+    def __init__(
+        self,
+        command: Command,
+        layout: Layout,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        *,
+        node_name: str = "node-1",
+        has_api: bool = False,
+    ) -> None:
+        values = Placeholders.of(layout, node_name, has_api=has_api)
+        launch = bare_launch(values.words(command), values.environment(env), layout)
+        super().__init__(launch if cwd is None else launch._replace(cwd=os.fspath(cwd)))
+        try:
+            self.pid = self._pid.result()
+        except BaseException:
+            self.kill()
+            raise
+
+    def wait(self, timeout: float | None = None) -> int:
+        try:
+            return self._code.result(timeout)
+        except TimeoutError:
+            raise subprocess.TimeoutExpired(self.args, timeout or 0) from None
+
+    def stop(self, timeout: float = 5) -> int:
+        """Send SIGTERM, and SIGKILL after the timeout."""
+        self.send_signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            self.wait(timeout)
+        return self.kill()
+
+    def kill(self) -> int:
+        self._hang_up()
+        return self.wait()

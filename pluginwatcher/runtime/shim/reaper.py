@@ -1,0 +1,214 @@
+"""Runs one command as a container runtime would: when it ends, so does all that it started.
+
+Standard input is a socket. A Launch comes over it, and one line goes back: the process IDs of the
+reaper and the command, or why it could not start. Each further byte is a signal for the command.
+The end of input, which even our parent's SIGKILL brings, kills everything. The last line that goes
+back is the command's exit status.
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+import warnings  # noqa: F401 (execvpe imports it, when the library may be out of sight)
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.runtime.shim import mounts, namespaces, pause, rootfs
+from pluginwatcher.runtime.shim.launch import Call, Launch
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_CONTROL = 0
+# These two are not in model/timings.py, which takes longer to import than all of this program.
+_GROUP_GRACE = 3
+"""Seconds for which the rest of a signalled group may outlive its leader."""
+_KILL_PAUSE = 0.005
+"""Seconds between looks at killed processes that are not our children, and so send no signal."""
+
+
+def run(pause_socket: int | None) -> None:
+    """With that socket, hold a pod's namespaces in place of a command."""
+    with open(_CONTROL, "rb", closefd=False) as control:
+        request = control.readline()
+    if not request.endswith(b"\n"):
+        return
+    try:
+        reaper = _Reaper(Launch.decode(request), pause_socket)
+    except (OSError, SetupError) as error:
+        reply(reason_of(error))
+        return
+    reply(f"{os.getpid()} {reaper.pid}")
+    reply(str(reaper.run()))
+
+
+def reply(text: str, control: int = _CONTROL) -> None:
+    with suppress(OSError):  # our parent has gone, which the end of input will tell too
+        os.write(control, os.fsencode(text.replace("\n", " ")) + b"\n")
+
+
+def reason_of(error: BaseException) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror)
+
+
+class _Reaper:
+    def __init__(self, launch: Launch, pause_socket: int | None) -> None:
+        self._launch = launch
+        self._status: int | None = None
+        self._proc = os.open("/proc", os.O_RDONLY)  # a container's own does not show us
+        self._wakeup, notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
+        # A signal for everybody must not end us before we have cleaned up.
+        for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        namespaces.prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        namespaces.enter(launch)
+        self.pid = _start(launch, pause_socket)
+
+    def run(self) -> int:
+        events = select.poll()
+        events.register(_CONTROL, select.POLLIN)
+        events.register(self._wakeup, select.POLLIN)
+        was_signalled = False
+        while self._reap() and self._status is None:
+            if _CONTROL in dict(events.poll()):
+                numbers = _read_control()
+                was_signalled = bool(numbers)
+                for number in numbers or [signal.SIGKILL]:
+                    self._signal(number)
+                if not numbers:
+                    events.unregister(_CONTROL)
+        # A shell dies of SIGTERM at once, while the plugin under it is still cleaning up.
+        give_up = time.monotonic() + _GROUP_GRACE * (was_signalled and not self._launch.root)
+        while self._reap() and self._signal(0) and (left := give_up - time.monotonic()) > 0:
+            if _CONTROL in dict(events.poll(left * 1000)) and not _read_control():
+                break
+        self._kill_the_rest()
+        code = os.waitstatus_to_exitcode(self._status or 0)
+        return code if code >= 0 else 128 - code
+
+    def _signal(self, number: int) -> bool:
+        """Signal a container's first process, as a runtime does, or a bare command's group."""
+        with suppress(OSError):
+            (os.kill if self._launch.root else os.killpg)(self.pid, number)
+            return True
+        return False
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended, and say whether any is left."""
+        with suppress(BlockingIOError):
+            os.read(self._wakeup, 4096)
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self.pid:
+                    self._status = ended[1]
+        except ChildProcessError:
+            return False
+        return True
+
+    def _kill_the_rest(self) -> None:
+        is_sharing_pids = self._launch.root and "pid" not in self._launch.unshare
+        while self._reap() or is_sharing_pids:  # each death may hand us more
+            killed = 0
+            for pid in self._the_rest():
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+                    killed += 1
+            if not killed:
+                return
+            time.sleep(_KILL_PAUSE)
+
+    def _the_rest(self) -> Iterator[int]:
+        """Our children, and a container's processes: in a shared PID namespace they are not."""
+        ours = self._launch.root and os.readlink("self/ns/mnt", dir_fd=self._proc)
+        for pid in {int(name) for name in os.listdir(self._proc) if name.isdigit()} - {os.getpid()}:
+            with suppress(OSError, IndexError):
+                with open(os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=self._proc), "rb") as stat:
+                    parent = int(stat.read().rpartition(b")")[2].split()[1])
+                if parent == os.getpid() or (
+                    ours and os.readlink(f"{pid}/ns/mnt", dir_fd=self._proc) == ours
+                ):
+                    yield pid
+
+
+def _read_control() -> bytes:
+    try:
+        return os.read(_CONTROL, 64)
+    except ConnectionResetError:  # our parent died before it read the reply
+        return b""
+
+
+def _start(launch: Launch, pause_socket: int | None) -> int:
+    """Fork the command. The pipe closes when it runs, or else carries the reason."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            _become(launch, pause_socket, writer)
+        except BaseException as error:
+            os.write(writer, os.fsencode(reason_of(error)))
+        finally:
+            os._exit(127)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        if reason := pipe.read():
+            os.waitpid(pid, 0)
+            raise SetupError(os.fsdecode(reason))
+    return pid
+
+
+def _become(launch: Launch, pause_socket: int | None, errors: int) -> None:
+    os.setsid()
+    namespaces.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    if launch.root:
+        os.umask(0o022)
+        rootfs.enter(launch, launch.root)
+    elif launch.hidden or launch.binds:
+        mounts.rearrange(launch)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _CONTROL)
+    if pause_socket is not None:
+        pause.prepare(launch)
+        os.close(errors)
+        pause.serve(pause_socket)
+        return
+    if launch.cwd:
+        os.chdir(launch.cwd)
+    if launch.is_confined:
+        namespaces.confine()
+    if launch.call:
+        _call(launch.call, launch.env)
+    else:
+        _execute(launch)
+
+
+def _call(call: Call, env: Mapping[str, str]) -> None:
+    """Leave the process as starting Python would, with none of the reaper's descriptors."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    os.environ.clear()
+    os.environ.update(env)
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    try:
+        sys.modules[call.modules[0]].main(*call.arguments)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        os._exit(1)
+
+
+def _execute(launch: Launch) -> None:
+    program = launch.command[0]
+    try:
+        os.execvpe(program, list(launch.command), launch.env)
+    except OSError as error:
+        reason = str(error.strerror)
+        places = [""] if "/" in program else os.get_exec_path(launch.env)
+        if isinstance(error, FileNotFoundError) and any(
+            os.path.exists(os.path.join(place, program)) for place in places
+        ):
+            reason = "it is there, but the interpreter or dynamic loader that it names is not"
+        raise SetupError(reason) from None

@@ -1,0 +1,228 @@
+"""A sandbox's one way to API objects, and the record of what a driver could not do with them.
+
+Nothing starts until an object, a kubeconfig or a pod's listener is asked for. Slices and claims
+are given and taken in their v1 shape.
+"""
+
+import asyncio
+import secrets
+import socket
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pluginwatcher.apiserver.access import with_service_account, write_kubeconfig
+from pluginwatcher.apiserver.address import Address
+from pluginwatcher.apiserver.embedded import Embedded
+from pluginwatcher.apiserver.http import Exchange, serving
+from pluginwatcher.apiserver.status import Failure, Refused, Unserved
+from pluginwatcher.host.tasks import cancel
+from pluginwatcher.kube.kinds import CSINODES, NODES, Kind
+from pluginwatcher.kube.transport.errors import ApiError
+from pluginwatcher.manager.kubelet import Kubelet
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.objects import Object
+from pluginwatcher.model.podspec import API_HOST, API_PORT, PodSpec
+from pluginwatcher.model.redaction import MASK, conceal
+from pluginwatcher.model.text import printable
+from pluginwatcher.sandbox.api_node import NodeWriter
+
+if TYPE_CHECKING:
+    from pluginwatcher.apiserver.real import Cluster, Real
+
+Objects = list[Object]
+Refusals = list[Refused]
+
+MAX_NOTED = 20
+"""How many refused writes are kept, and how many unserved requests."""
+
+
+class Api:
+    def __init__(
+        self,
+        kubelet: Kubelet,
+        wake: Callable[[], None],
+        fail: Callable[[BaseException], None],
+        node: Object | None = None,
+        cluster: "Cluster | None" = None,
+    ) -> None:
+        """`node` is the Node to start from, and `cluster` a real server to use."""
+        self.refused: Refusals = []
+        """The driver's writes that were refused for what they held, without repeats."""
+        self.unserved: Refusals = []
+        """The driver's requests that a real cluster might have served, without repeats."""
+        self.is_given = False
+        """Whether any pod or command has been told of the server."""
+        self.was_asked = cluster is not None
+        """Whether a driver may have sent a request. It may know a real server by other means."""
+        self._watches: Counter[str] = Counter()
+        self._kubelet, self._state, self._wake, self._fail = kubelet, kubelet.state, wake, fail
+        self._cluster, self._node = cluster, NodeWriter(kubelet, node, cluster)
+        self._secret = secrets.token_hex(16)
+        conceal([(self._secret.encode(), MASK)])
+        self._server: Embedded | Real | None = None
+        self._stack = AsyncExitStack()
+        self._starting = asyncio.Lock()
+        self._pods: list[PodSpec] = []
+        """Those whose objects the server has yet to be given."""
+
+    @property
+    def slices(self) -> Objects:
+        """Those of this node, and those that name none. They must not be changed."""
+        every, ours = self._server.slices if self._server else [], (None, self._state.name)
+        return [each for each in every if each["spec"].get("nodeName") in ours]
+
+    def can_wipe(self, driver: str) -> bool:
+        """False if the driver has a slice on a real server that did not come through us."""
+        uids = (e["metadata"]["uid"] for e in self.slices if e["spec"]["driver"] == driver)
+        return not self._cluster or all(uid in self._cluster.creations for uid in uids)
+
+    def is_watched(self, plural: str) -> bool:
+        """Whether a driver has a watch open on this resource now."""
+        return self._watches[plural] > 0
+
+    async def get(self, kind: Kind, name: str) -> Object | None:
+        return await (await self._ready()).get(kind, name)
+
+    async def list(self, kind: Kind, selector: str = "") -> Objects:
+        return await (await self._ready()).select(kind, selector)
+
+    async def create(self, kind: Kind, body: Object) -> Object:
+        """The status is stored too, as it is by update."""
+        return await (await self._ready()).create(kind, body)
+
+    async def update(self, kind: Kind, body: Object) -> Object:
+        return await (await self._ready()).update(kind, body)
+
+    async def delete(self, kind: Kind, name: str) -> None:
+        """An object that is already gone is no error."""
+        await (await self._ready()).delete(kind, name)
+
+    async def kubeconfig(self) -> Path:
+        """A file for the processes that have this machine's network."""
+        path = self._kubelet.layout.kubeconfig
+        await self._ready()
+        async with self._starting:
+            if not path.exists():
+                listener = socket.create_server((API_HOST, 0))
+                await self._stack.enter_async_context(serving(listener, self._secret, self._serve))
+                write_kubeconfig(path, listener.getsockname()[1], self._secret)
+        self.is_given = True
+        return path
+
+    async def admit(self, pod: PodSpec) -> PodSpec:
+        """Make ready what a pod needs to reach the server, and return the pod that is to run."""
+        if pod.api == "none":
+            return pod
+        self.is_given = True
+        self._pods.append(pod)
+        if pod.api == "in-cluster":
+            from pluginwatcher.apiserver.tls import identity
+
+            return with_service_account(pod, self._secret, identity()[0])
+        if pod.isolation == "containers":
+            write_kubeconfig(self._kubelet.layout.pod_kubeconfig, API_PORT, self._secret)
+        else:
+            await self.kubeconfig()
+        return pod
+
+    @asynccontextmanager
+    async def listening(self, pod: PodSpec, in_pod: socket.socket) -> AsyncIterator[None]:
+        """Serve on a new socket of the pod's own network."""
+        with in_pod:
+            tls = None
+            if pod.api == "in-cluster":
+                from pluginwatcher.apiserver.tls import identity
+
+                tls = identity()[1]
+            in_pod.bind((API_HOST, API_PORT))
+            async with serving(in_pod, self._secret, self._serve, tls):
+                yield
+
+    async def kubelet_starts(self) -> None:
+        """A kubelet with DRA begins by deleting all of its node's slices, if they are ours."""
+        if self._server:
+            self._node.wipes.add(None)
+        if self._server or self._cluster:
+            await self._ready()
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def _ready(self) -> "Embedded | Real":
+        """The server, with all that the kubelet has done so far."""
+        try:
+            async with self._starting:
+                server = self._server or await self._start()
+            while self._pods:
+                pod = self._pods.pop(0)
+                server.hold(pod.objects(), pod.namespace)
+            if self._node.is_behind.is_set() or self._node.wipes:
+                await self._node.sync(server)
+        except ApiError as error:
+            raise SetupError(f"cannot keep the Node on the API server: {error}") from None
+        return server
+
+    async def _start(self) -> "Embedded | Real":
+        if self._cluster:
+            session = self._cluster.session(self._on_change)
+            self._server = await self._stack.enter_async_context(session)
+        else:
+            self._server = Embedded(self._kubelet.release, self._state.name, self._on_change)
+        await self._node.sync(self._server)
+        self._stack.push_async_callback(cancel, asyncio.create_task(self._keep_up()))
+        return self._server
+
+    def _on_change(self, plural: str) -> None:
+        if plural in (NODES.plural, CSINODES.plural):
+            self._node.is_behind.set()
+        self._wake()
+
+    async def _keep_up(self) -> None:
+        try:
+            while await self._node.is_behind.wait():
+                await self._ready()
+        except Exception as error:
+            self._fail(error)
+
+    async def _serve(self, exchange: Exchange) -> None:
+        watched = Counter([Address.of(exchange.path).plural] if exchange.is_watch else [])
+        self.was_asked = True
+        self._watches += watched
+        try:
+            await (await self._ready()).serve(exchange)
+        except Failure as failure:
+            self._note(exchange, failure)
+            exchange.reply(failure.code, failure.status())
+        except OSError:
+            raise  # the client has gone
+        except Exception as error:
+            self._fail(error)
+            raise Failure(500, "pluginwatcher has failed") from None
+        else:
+            await self._forget_created(exchange)
+        finally:
+            self._watches -= watched
+
+    def _note(self, exchange: Exchange, failure: Failure) -> None:
+        path = printable(f"/{exchange.target.partition('?')[0]}"[:300])
+        plural = printable(Address.of(exchange.path).plural)
+        entry = Refused(printable(exchange.method), path, plural, failure.code, str(failure))
+        is_refused_write = exchange.method != "GET" and failure.code in (400, 403, 422)
+        if isinstance(failure, Unserved) or is_refused_write:
+            noted = self.unserved if isinstance(failure, Unserved) else self.refused
+            if entry not in noted and len(noted) < MAX_NOTED:
+                noted.append(entry)
+                self._wake()
+
+    async def _forget_created(self, exchange: Exchange) -> None:
+        """An object that the driver looked for, and then made itself, was not ours to provide."""
+        if exchange.method == "GET":
+            return
+        for entry in [each for each in self.unserved if each.method == "GET"]:
+            place = Address.of(entry.path.split("/")[1:])
+            with suppress(LookupError, ValueError, ApiError):
+                if place.name and not place.subresource and await self.get(place, place.name):
+                    self.unserved.remove(entry)

@@ -1,0 +1,219 @@
+"""The embedded API server. tests/e2e/test_apiserver.py holds the same table to a real one."""
+
+import json
+import socket
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+import httpx2 as httpx
+import pytest
+
+from pluginwatcher.apiserver.http import MAX_BODY
+from pluginwatcher.apiserver.store import KEPT_CHANGES
+from pluginwatcher.kube.client import ApiError
+from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES
+from pluginwatcher.model.pools import Device, allocated_claim
+from pluginwatcher.sandbox.sandbox import Sandbox
+from tests import api_requests as table
+from tests.api_requests import GROUP, STEPS, embedded, slice_
+from tests.support import until
+
+NODE = f"{table.NODES}/node-1"
+
+
+@pytest.fixture
+def running():
+    with embedded() as both:
+        yield both
+
+
+@pytest.fixture
+def http(running):
+    return running[1]
+
+
+def wire(*fields):
+    """Protobuf from pairs of a small number and short bytes."""
+    return b"".join(bytes([number << 3 | 2, len(value)]) + value for number, value in fields)
+
+
+def protobuf(api_version, kind, *fields):
+    return b"k8s\0" + wire((1, wire((1, api_version), (2, kind))), (2, wire(*fields)))
+
+
+def test_the_table(http):
+    answers = [(step, step.send(http)) for step in STEPS]
+    assert [(step, each.text) for step, each in answers if each.status_code != step.code] == []
+
+
+@pytest.mark.parametrize("streams_list", [False, True])
+def test_watches(http, streams_list):
+    assert table.watched(http, streams_list=streams_list) == table.WATCHED
+
+
+async def test_a_watch_from_too_long_ago_is_told_so():
+    async with Sandbox() as sandbox, httpx.AsyncClient(trust_env=False) as http:
+        config = json.loads((await sandbox.kubeconfig()).read_text())
+        for n in range(KEPT_CHANGES):
+            await sandbox.api.create(SLICES, slice_(f"s{n}"))
+        server = config["clusters"][0]["cluster"]["server"]
+        event = (await http.get(f"{server}{table.SLICES}?watch=1&resourceVersion=2")).json()
+        assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
+
+
+def test_it_needs_the_token_or_the_path(running):
+    kubelet, http = running
+    token = json.loads(kubelet.kubeconfig.read_text())["users"][0]["user"]["token"]
+    bare = f"http://127.0.0.1:{http.base_url.port}{NODE}"
+    given = [{}, {"Authorization": "Bearer other"}, {"Authorization": f"Bearer {token}"}]
+    assert [http.get(bare, headers=each).status_code for each in given] == [401, 401, 200]
+    assert kubelet.kubeconfig.stat().st_mode & 0o077 == 0
+
+
+def test_an_answer_says_whether_its_connection_ends(http):
+    """Otherwise a client sends its next request there, and is reset."""
+    urls = (NODE, f"{table.NODES}?watch=1&fieldSelector=a", http.base_url.copy_with(path="/"))
+    assert [(r.status_code, r.headers.get("connection")) for r in map(http.get, urls)] == [
+        *((200, None), (400, "close"), (401, "close"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rest", "code"),
+    [
+        (f"Content-Length: {MAX_BODY + 1}\r\n\r\n", 413),
+        ("Content-Length: many\r\n\r\n", 400),
+        ("Content-Length: 2\r\n\r\n[]", 400),
+        ('Content-Length: 14\r\n\r\n{"metadata":1}', 400),
+        (f"Content-Length: 100000\r\n\r\n{'[' * 100000}", 400),
+        (
+            "Transfer-Encoding: chunked\r\n\r\n"
+            'c\r\n{"metadata":\r\nd\r\n{"name":"a"}}\r\n0\r\n\r\n',
+            201,
+        ),
+    ],
+    ids=range(6),
+)
+def test_odd_bodies(http, rest, code):
+    url = urlsplit(str(http.base_url))
+    with socket.create_connection((url.hostname, url.port)) as client:
+        client.sendall(f"POST {url.path}{table.MAPS[1:]} HTTP/1.1\r\n{rest}".encode())
+        assert client.recv(12) == f"HTTP/1.1 {code}".encode()
+    assert http.get(NODE).is_success
+
+
+@pytest.mark.parametrize(
+    ("release", "versions"),
+    [("1.31", "v1alpha3"), ("1.32", "v1beta1"), ("1.33", "v1beta2 v1beta1")],
+)
+def test_the_versions_of_the_release(release, versions):
+    with embedded(kubelet_version=release) as (_, http):
+        assert [each["version"] for each in http.get(GROUP).json()["versions"]] == versions.split()
+        assert http.get(table.SLICES).status_code == 404
+        assert http.get("/version").json()["gitVersion"].startswith(f"v{release}.")
+
+
+async def test_the_sandbox_sees_v1_whatever_the_driver_speaks():
+    async with Sandbox(kubelet_version="1.31") as sandbox:
+        api, config = sandbox.api, json.loads((await sandbox.kubeconfig()).read_text())
+        server = f"{config['clusters'][0]['cluster']['server']}{GROUP}/v1alpha3"
+        devices = [{"name": "d", "basic": {"capacity": {"memory": "1Gi"}}}]
+        await api.create(replace(RESOURCE_CLAIMS, namespace="a"), table.ALLOCATED)
+        async with httpx.AsyncClient(base_url=server, trust_env=False) as http:
+            made = await http.post(
+                "resourceslices", json=slice_(nodeName="node-1", devices=devices)
+            )
+            await http.post("resourceslices", json=slice_("bad", driver="a_b"))
+            claim = (await http.get("namespaces/a/resourceclaims/c")).json()
+        assert made.json()["spec"]["devices"] == devices
+        assert claim["spec"]["devices"]["requests"] == [table.REQUEST]
+        assert claim["status"] == table.ALLOCATED["status"]
+        [held] = api.slices
+        assert held["spec"]["devices"] == [{"name": "d", "capacity": {"memory": {"value": "1Gi"}}}]
+        [refused] = api.refused
+        assert (refused.plural, refused.code) == ("resourceslices", 422)
+        assert "spec.driver" in refused.message and not api.unserved
+        with pytest.raises(ApiError, match="already exists"):
+            await api.create(SLICES, slice_())
+
+
+async def test_the_pod_that_claims_are_reserved_for_names_them_all():
+    async with Sandbox() as sandbox:
+        first, second = (allocated_claim(n, "default", [Device("a.io", "p", n)]) for n in "ab")
+        second["status"]["reservedFor"] = first["status"]["reservedFor"]
+        for claim in (first, second):
+            await sandbox.api.create(RESOURCE_CLAIMS, claim)
+        [pod] = await sandbox.api.list(PODS)
+        assert [each["resourceClaimName"] for each in pod["spec"]["resourceClaims"]] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("release", "is_kept"), [("1.35", False), ("1.36", True)])
+def test_gated_fields(release, is_kept):
+    with embedded(kubelet_version=release) as (_, http):
+        made = http.post(table.SLICES, json=slice_(devices=[table.NEWER_DEVICE])).json()
+        plain = {"name": "d", "capacity": {"memory": {"value": "8"}}}
+        assert made["spec"]["devices"] == [table.NEWER_DEVICE if is_kept else plain]
+
+
+def test_a_node_in_protobuf_loses_nothing_that_we_cannot_decode(http):
+    before = http.get(NODE).json()
+    metadata = wire((1, b"node-1"), (11, wire((1, b"a"), (2, b"b"))))
+    capacity = wire((1, wire((1, b"a.io/b"), (2, wire((1, b"2"))))))
+    body = protobuf(b"v1", b"Node", (1, metadata), (3, capacity))
+    after = http.put(f"{NODE}/status", content=body).json()
+    assert after["status"] == {"capacity": {"a.io/b": "2"}} | {
+        key: before["status"][key] for key in ("addresses", "nodeInfo")
+    }
+    assert after["metadata"]["labels"] == {"a": "b"}
+
+
+def test_what_cannot_be_served_is_named_by_a_failed_wait(running):
+    kubelet, http = running
+    pod = protobuf(b"v1", b"Pod", (1, wire((1, b"p"))))
+    assert http.post("/api/v1/namespaces/default/pods", content=pod).status_code == 415
+    for path in (f"{table.MAPS}/absent", f"{table.MAPS}/made", f"{table.CLAIMS}/c", f"{GROUP}/v9"):
+        assert http.get(path).status_code == 404
+    http.post(table.MAPS, json=table.labelled("made"))
+    with pytest.raises(AssertionError) as failure:
+        kubelet.wait_registered("nobody", timeout=0)
+    named = [line.split()[7] for line in str(failure.value).split("\n") if "not serve" in line]
+    assert named == ["/api/v1/namespaces/default/pods:", f"{table.MAPS}/absent:"]
+
+
+def test_the_node_follows_the_kubelet_and_the_kubelet_the_nodes_labels(running):
+    kubelet, http = running
+    kubelet.start_fake("csi", name="a.example.com", topology={"a.io/zone": "z"})
+    kubelet.wait_registered("a.example.com")
+    csinode = http.get("/apis/storage.k8s.io/v1/csinodes/node-1").json()
+    assert csinode["spec"] == kubelet.csinode()["spec"]
+    patch = {"metadata": {"labels": {"a.io/rack": "1"}}}
+    node = http.patch(NODE, json=patch, headers={"Content-Type": table.MERGE}).json()
+    assert node["metadata"]["labels"]["a.io/zone"] == "z"
+    kubelet.start_fake("csi", name="b.example.com", topology={"a.io/rack": "2"})
+    assert "a.io/rack" in kubelet.wait_rejected("b.example.com").error
+
+
+def test_the_kubelet_wipes_slices():
+    with embedded(deadlines={"slice_wipe": 0.01}) as (kubelet, http):
+
+        def left():
+            return [each["metadata"]["name"] for each in http.get(table.SLICES).json()["items"]]
+
+        fake = kubelet.start_fake("dra", name=table.DRIVER)
+        kubelet.wait_registered(table.DRIVER)
+        http.post(table.SLICES, json=slice_("elsewhere"))
+        http.post(table.SLICES, json=slice_("its", nodeName="node-1"))
+        http.post(table.SLICES, json=slice_("other", nodeName="node-1", driver="other"))
+        fake.stop()
+        until(left, expected=["elsewhere", "other"])
+        kubelet.restart()
+        assert left() == ["elsewhere"]
+
+
+async def test_nothing_starts_unasked():
+    async with Sandbox() as sandbox:
+        await sandbox.stop_kubelet()
+        await sandbox.start_kubelet()
+        assert not (
+            sandbox.api.slices or sandbox.api.is_given or sandbox.layout.kubeconfig.exists()
+        )
