@@ -9,15 +9,15 @@ from pluginwatcher.check.definition import Check, Needs, Skipped, check
 from pluginwatcher.check.run import Run
 from pluginwatcher.kube.kinds import NODES, RESOURCE_CLAIMS
 from pluginwatcher.model import timings
-from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal, SetupError, Shortage
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.plugin import DRA
 from pluginwatcher.model.pools import Device, Offer, allocated_claim
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.rpc.connection import CallError
 from pluginwatcher.runtime import cdi
-from pluginwatcher.sandbox.claims import offer_of, refused_slices, resolve
+from pluginwatcher.sandbox.dra_devices import offer_of, refused_slices, resolve
 
 OfDriver = Callable[[Run, str], Awaitable[list[Finding]]]
 

@@ -17,7 +17,7 @@ from pluginwatcher.check.standing import Standing, settle, standing
 from pluginwatcher.kube.kinds import SLICES
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
-from pluginwatcher.sandbox.claims import offer_of
+from pluginwatcher.sandbox.dra_devices import offer_of
 
 _SURVIVAL = "dra-prepare-not-repeatable dra-unprepare-failed"
 _LOST, _LOST_TO_KUBELET = "lost-after-restart", "lost-after-kubelet-restart"

@@ -21,18 +21,18 @@ from pluginwatcher.check.evidence import exit_finding
 from pluginwatcher.check.run import Run
 from pluginwatcher.check.standing import settle
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
-from pluginwatcher.manager.claims import WrongClaims
 from pluginwatcher.manager.dra import HEALTH_SERVICES
+from pluginwatcher.manager.dra_prepare import WrongClaims
 from pluginwatcher.model import timings
 from pluginwatcher.model.cdi import is_id
-from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.pools import REQUEST
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.text import quote_all
 from pluginwatcher.rpc.connection import CallError
 from pluginwatcher.runtime.cdi import defined_ids
-from pluginwatcher.sandbox.claims import granted, offer_of, refused_slices, resolve
+from pluginwatcher.sandbox.dra_devices import granted, offer_of, refused_slices, resolve
 
 
 @driver_check(

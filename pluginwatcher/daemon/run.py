@@ -102,8 +102,8 @@ class Daemon:
     async def _connect(self, stack: AsyncExitStack) -> None:
         kubeconfig, node = self._options.kubeconfig, self._options.node
         with node_extra("--kubeconfig" if kubeconfig else "--in-cluster"):
-            from pluginwatcher.kube.claim import NodeClaim
             from pluginwatcher.kube.client import Writer, connect
+            from pluginwatcher.kube.node_ownership import NodeClaim
             from pluginwatcher.kube.nodeinfo import NodeInfoManager
             from pluginwatcher.kube.publisher import Publisher
             from pluginwatcher.kube.takeover import erased_by_take_over

@@ -186,7 +186,7 @@ async def _read_api(
         return Cluster(target.node_name, gaps=[gap]), []
     cluster = await read_cluster(target.api, target.node_name, names, recent)
     if target.claims and thorough and cluster.is_readable:
-        from pluginwatcher.doctor.claims import storage_findings
+        from pluginwatcher.doctor.pvcs import storage_findings
 
         return cluster, await storage_findings(target.api, cluster)
     if target.claims:

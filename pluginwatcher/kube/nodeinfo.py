@@ -11,9 +11,9 @@ from dataclasses import replace
 from functools import partial
 
 from pluginwatcher.kube import objects
-from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES
+from pluginwatcher.kube.node_ownership import NodeClaim
 from pluginwatcher.kube.objects import MIGRATED, NODE_ID
 from pluginwatcher.kube.retries import Retries
 from pluginwatcher.kube.settings import NodeSettings

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pluginwatcher.kube import objects
-from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES
+from pluginwatcher.kube.node_ownership import NodeClaim
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.kube.store import ApiStore, refused_by_server
 from pluginwatcher.model.errors import Refusal

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
-from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import SLICES
+from pluginwatcher.kube.node_ownership import NodeClaim
 from pluginwatcher.kube.retries import Retries
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.model.rules import Finding, finding

@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import ClassVar
 
-from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import NODES, Kind
+from pluginwatcher.kube.node_ownership import NodeClaim
 from pluginwatcher.kube.preflight import preflight
 from pluginwatcher.kube.refresh import RefreshTimers
 from pluginwatcher.kube.retries import Retries

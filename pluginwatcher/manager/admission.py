@@ -12,9 +12,9 @@ from google.protobuf.message import Message
 
 from pluginwatcher.manager.device import DeviceHandler, Endpoint
 from pluginwatcher.model.allocation import Allocation, DeviceSpec, Mount, PodRequest
-from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.node import NodeState
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import plural, quote_all
 from pluginwatcher.rpc.connection import Method, R

@@ -3,7 +3,7 @@
 import asyncio
 
 from pluginwatcher.host.tasks import cancel
-from pluginwatcher.manager.runtime import Runtime, blame
+from pluginwatcher.manager.context import Runtime, blame
 from pluginwatcher.model import validation
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.instance import Instance

@@ -14,9 +14,9 @@ from google.protobuf.message import Message
 
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.host.tasks import cancel
+from pluginwatcher.manager.context import Runtime, blame, dropped
 from pluginwatcher.manager.device_stream import read_lists
 from pluginwatcher.manager.resources import Resources
-from pluginwatcher.manager.runtime import Runtime, blame, dropped
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.instance import STREAM, Instance

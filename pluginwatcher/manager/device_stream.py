@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 
-from pluginwatcher.manager.runtime import Runtime, blame
+from pluginwatcher.manager.context import Runtime, blame
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.instance import Instance

@@ -8,7 +8,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from pluginwatcher.host.tasks import uninterrupted
-from pluginwatcher.manager.runtime import Runtime, blame
+from pluginwatcher.manager.context import Runtime, blame
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.events import Step

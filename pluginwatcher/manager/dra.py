@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from pluginwatcher.host.tasks import cancel
-from pluginwatcher.manager.runtime import Runtime
+from pluginwatcher.manager.context import Runtime
 from pluginwatcher.model import timings, validation
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.instance import Instance

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pluginwatcher.host.sockets import changed_at, is_dead, knock, reach_of
 from pluginwatcher.manager.backoff import Backoff
+from pluginwatcher.manager.context import Runtime, blame
 from pluginwatcher.manager.dispatch import Dispatcher, Stopped
-from pluginwatcher.manager.lane import Lane
-from pluginwatcher.manager.runtime import Runtime, blame
+from pluginwatcher.manager.handshake_limiter import Lane
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.instance import Instance

@@ -16,16 +16,16 @@ from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.host.watcher import Watcher
 from pluginwatcher.kube import offline
 from pluginwatcher.manager.admission import Admission
-from pluginwatcher.manager.claims import Claims
+from pluginwatcher.manager.context import Runtime
 from pluginwatcher.manager.csi import CsiHandler
 from pluginwatcher.manager.device import DeviceHandler
 from pluginwatcher.manager.dispatch import Dispatcher, InstanceHandler, UsersHandler, Verb
 from pluginwatcher.manager.dra import DraHandler
+from pluginwatcher.manager.dra_prepare import Claims
 from pluginwatcher.manager.kubelet_socket_route import KubeletSocketRoute
 from pluginwatcher.manager.pod_resources import PodResources
 from pluginwatcher.manager.registry_route import RegistryRoute
-from pluginwatcher.manager.returning import await_earlier_plugins
-from pluginwatcher.manager.runtime import Runtime
+from pluginwatcher.manager.restart_grace import await_earlier_plugins
 from pluginwatcher.model.errors import sole
 from pluginwatcher.model.events import Event, PluginStatus
 from pluginwatcher.model.instance import Instance

@@ -16,8 +16,8 @@ from pluginwatcher.host.own_socket import OwnSocket
 from pluginwatcher.host.sockets import identify, knock
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.host.watcher import MAX_SOCKETS
+from pluginwatcher.manager.context import Runtime, blame
 from pluginwatcher.manager.dispatch import Dispatcher, Stopped
-from pluginwatcher.manager.runtime import Runtime, blame
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.instance import Instance

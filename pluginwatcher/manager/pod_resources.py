@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError, Message
 
 from pluginwatcher.host.own_socket import OwnSocket
 from pluginwatcher.manager.admission import Admission, AdmittedPod
-from pluginwatcher.manager.runtime import Runtime
-from pluginwatcher.model.claims import PreparedClaim
+from pluginwatcher.manager.context import Runtime
 from pluginwatcher.model.errors import Refusal, SetupError
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.rpc.messages import podresources as api
 from pluginwatcher.rpc.serving import Throttled, Unary, serve
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pluginwatcher.host.sockets import is_dead
 from pluginwatcher.host.watcher import MAX_SOCKETS
 from pluginwatcher.manager.backoff import Backoff
+from pluginwatcher.manager.context import Runtime
 from pluginwatcher.manager.dispatch import Dispatcher
 from pluginwatcher.manager.handshake import Handshake
-from pluginwatcher.manager.lane import Lane
-from pluginwatcher.manager.runtime import Runtime
+from pluginwatcher.manager.handshake_limiter import Lane
 from pluginwatcher.model.instance import Instance
 
 _FEW_SOCKETS = 50

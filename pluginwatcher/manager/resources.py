@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 
-from pluginwatcher.manager.runtime import Runtime
+from pluginwatcher.manager.context import Runtime
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.node import Resource, share_of_node

@@ -6,9 +6,9 @@ from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod
 from pluginwatcher.testing.check import check_plugin
-from pluginwatcher.testing.claims import Claim
 from pluginwatcher.testing.kubelet import SyncKubelet, WaitTimeout
 from pluginwatcher.testing.records import Devices, Registration
+from pluginwatcher.testing.resource_claims import Claim
 
 __all__ = [
     "Allocation",

@@ -7,10 +7,10 @@ from typing import Any
 
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged
-from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.redaction import redacted
-from pluginwatcher.sandbox.claims import prepare_pod, unprepare_pod
+from pluginwatcher.sandbox.dra_devices import prepare_pod, unprepare_pod
 from pluginwatcher.sandbox.hostpaths import as_created
 from pluginwatcher.sandbox.sandbox import Sandbox
 

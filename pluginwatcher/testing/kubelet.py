@@ -27,9 +27,9 @@ from pluginwatcher.testing.account import outputs
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for
 from pluginwatcher.testing.background import Background
-from pluginwatcher.testing.claims import Claim
 from pluginwatcher.testing.node import Node
 from pluginwatcher.testing.records import Devices, Registration
+from pluginwatcher.testing.resource_claims import Claim
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.account import account
 from pluginwatcher.testing.admission import Pods
-from pluginwatcher.testing.claims import Scheduler
 from pluginwatcher.testing.records import Records
+from pluginwatcher.testing.resource_claims import Scheduler
 
 T = TypeVar("T")
 

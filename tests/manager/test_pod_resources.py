@@ -9,7 +9,7 @@ from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.errors import SetupError
 from tests.device_pods import RESOURCE, ask, pod_of, statuses_of_a_burst
 from tests.support import Service, until
-from tests.testing.test_claims import pod_with
+from tests.testing.test_resource_claims import pod_with
 
 
 def entry(id_, *nodes):

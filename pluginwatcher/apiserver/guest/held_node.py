@@ -24,10 +24,10 @@ from pluginwatcher.apiserver.guest.fields import (
 )
 from pluginwatcher.apiserver.guest.record import Record, is_collection
 from pluginwatcher.apiserver.status import succeeds
-from pluginwatcher.kube.claim import NodeClaim
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.holders import PUBLISHER, claim_in
 from pluginwatcher.kube.kinds import CSINODES, NODES, Kind
+from pluginwatcher.kube.node_ownership import NodeClaim
 from pluginwatcher.kube.objects import FIELD_MANAGER
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.objects import Object, at, merged

@@ -23,8 +23,8 @@ from pluginwatcher.apiserver.guest.fields import (
     with_fields,
 )
 from pluginwatcher.apiserver.routes import MALFORMED
-from pluginwatcher.kube.claim import CHALLENGER
 from pluginwatcher.kube.kinds import Kind
+from pluginwatcher.kube.node_ownership import CHALLENGER
 from pluginwatcher.kube.objects import node_ids
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.objects import Object, at

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
 from pluginwatcher.doctor.all_nodes.placement import Placement, is_control_plane
 from pluginwatcher.doctor.all_nodes.problems import NodesFinding, on_nodes
-from pluginwatcher.doctor.claims import judge_claim
+from pluginwatcher.doctor.pvcs import judge_claim
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.kube.kinds import CLAIMS, VOLUMES
 from pluginwatcher.kube.objects import MIGRATED_PLUGINS

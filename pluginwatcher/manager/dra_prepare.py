@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pluginwatcher.manager.dra import DraHandler
-from pluginwatcher.model.claims import PreparedClaim, PreparedDevice
 from pluginwatcher.model.errors import Refusal, Shortage
+from pluginwatcher.model.prepared_claim import PreparedClaim, PreparedDevice
 from pluginwatcher.model.text import quote, quote_all
 from pluginwatcher.rpc.connection import CallError
 from pluginwatcher.rpc.messages import dra

@@ -6,7 +6,7 @@ flicker, and takes no live plugin's devices to 0.
 
 import asyncio
 
-from pluginwatcher.manager.runtime import Runtime
+from pluginwatcher.manager.context import Runtime
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.plugin import CSI, DEVICE

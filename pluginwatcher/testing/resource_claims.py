@@ -9,12 +9,12 @@ from typing import Any
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.model.allocation import Allocation, PodRequest
-from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.pools import MOST_DEVICES, Device, allocated_claim
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.text import plural, printable, quote_all
-from pluginwatcher.sandbox.claims import granted, offer_of, resolve
+from pluginwatcher.sandbox.dra_devices import granted, offer_of, resolve
 from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.admission import AllocationError
 

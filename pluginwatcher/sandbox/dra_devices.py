@@ -10,10 +10,10 @@ from pluginwatcher.apiserver.status import Refused
 from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.model.allocation import Allocation, PodRequest, with_edits
-from pluginwatcher.model.claims import PreparedClaim
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.objects import Object, merged
 from pluginwatcher.model.pools import Offer, offer
+from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.text import quote
 from pluginwatcher.runtime import cdi
 from pluginwatcher.sandbox.hostpaths import host_path

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.poller import Poller
 from pluginwatcher.host.sockets import knock
-from pluginwatcher.manager.lane import Lane
+from pluginwatcher.manager.handshake_limiter import Lane
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.events import Event, Kind
