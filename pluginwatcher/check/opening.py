@@ -195,15 +195,17 @@ def _remarks(run: Run, now: Standing) -> list[Finding]:
         remarks.append(finding("keeps-registering", run.name, message))
     # An exit after the registration did not delay it. If it was a crash, it is reported as one.
     first_success = min(run.registrations, default=0)
-    setbacks = [
+    earlier_failures = [
         each.finding
-        for each in now.setbacks
+        for each in now.earlier_failures
         if each.finding.rule != "command-exited" or each.time < first_success
     ]
     if run.subject.manifest:  # the check "pod" tells one exit from a crash loop
-        setbacks = [each for each in setbacks if each.rule not in manifest.pod.rules]
-    remarks += [each for each in setbacks if each.rule == "not-a-registration-socket"]
-    if first := next((each for each in setbacks if each not in remarks), None):
+        earlier_failures = [
+            each for each in earlier_failures if each.rule not in manifest.pod.rules
+        ]
+    remarks += [each for each in earlier_failures if each.rule == "not-a-registration-socket"]
+    if first := next((each for each in earlier_failures if each not in remarks), None):
         message = f"it worked only after a failure: {first.rule}: {first.message}"
         remarks.append(finding("registered-late", run.name, message))
     return remarks

@@ -130,7 +130,7 @@ class Runner:
         stand_in = run.stand_in
         if not (self._hurries_stand_in and (stand_in.calls or stand_in.problem)):
             return False
-        has_setback = run.exits or any(each.setbacks for each in run.instances)
+        has_setback = run.exits or any(each.earlier_failures for each in run.instances)
         return bool(stand_in.is_displaced or stand_in.problem or has_setback)
 
     async def _give_head_start(self, run: Run) -> list[Instance] | None:

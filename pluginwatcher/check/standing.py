@@ -33,7 +33,7 @@ class Standing:
     working: list[Instance] = field(default_factory=list)
     faults: list[Failure] = field(default_factory=list)
     """Why it does not work now."""
-    setbacks: list[Failure] = field(default_factory=list)
+    earlier_failures: list[Failure] = field(default_factory=list)
     """What went wrong on the way, in order."""
     is_busy: bool = False
     """A call is under way, within its deadline."""
@@ -55,7 +55,7 @@ class Standing:
 def standing(run: Run, since: float = 0, names: Collection[str] = ()) -> Standing:
     """How things stand. Only a registration after `since` counts; each of the names needs one."""
     _require_sound_sandbox(run)
-    now = Standing(setbacks=_setbacks(run, since))
+    now = Standing(earlier_failures=_setbacks(run, since))
     registered = {each.name for each in run.instances if (each.registered_at or 0) > since}
     now.has_registered = bool(registered) and registered >= set(names)
     for instance in run.sandbox.kubelet.instances:
@@ -137,7 +137,7 @@ async def settle(
 
 def _troubles(run: Run, now: Standing, since: float, names: Collection[str]) -> list[Finding]:
     # After a restart, the old socket's death is expected; only what has failed since counts.
-    troubles = [each.finding for each in [*([] if names else now.faults), *now.setbacks]]
+    troubles = [each.finding for each in [*([] if names else now.faults), *now.earlier_failures]]
     if _is_crash_looping(run, since):
         return troubles
     # An exit is how many plugins ask for a restart, and how a sidecar waits for its driver.
@@ -148,20 +148,22 @@ def _causes(now: Standing) -> list[Failure]:
     # A refused registrar leaves a dead socket, or none: the refusal is the cause.
     causes = [each for each in now.faults if each.finding.rule != "stale-socket"]
     # If nothing was refused, a dead endpoint or stream is only the effect of an exit.
-    if not causes or (now.setbacks and now.setbacks[0].finding.rule in _OF_POD):
-        causes = now.setbacks[:1]
+    if not causes or (now.earlier_failures and now.earlier_failures[0].finding.rule in _OF_POD):
+        causes = now.earlier_failures[:1]
     return causes or now.faults
 
 
 def _faults(run: Run, instance: Instance) -> list[Failure]:
     if failure := instance.failure:
         # A dial that is merely slow has not failed yet.
-        has_failed = failure.step != "dial" or bool(instance.setbacks)
+        has_failed = failure.step != "dial" or bool(instance.earlier_failures)
         is_real = failure.finding.rule != _ON_PURPOSE and not _was_passing_name(run, instance)
         if not (has_failed and is_real):
             return []
         # A retry can fail otherwise only because of what the first failure left behind.
-        return [next((f for f in instance.setbacks.values() if f.step == "register"), failure)]
+        return [
+            next((f for f in instance.earlier_failures.values() if f.step == "register"), failure)
+        ]
     lost = dict.fromkeys([*instance.lost.values(), *filter(None, [instance.stream_end])])
     return [Failure(each, None, instance.found_at) for each in lost]
 
@@ -170,7 +172,7 @@ def _setbacks(run: Run, since: float) -> list[Failure]:
     attempts = [
         failure
         for instance in run.instances
-        for failure in instance.setbacks.values()
+        for failure in instance.earlier_failures.values()
         if failure.time >= since and failure.finding.rule != _ON_PURPOSE
         if not _was_passing_name(run, instance)
     ]
@@ -219,9 +221,11 @@ def _require_sound_sandbox(run: Run) -> None:
     causes = [*run.sandbox.kubelet.problems]
     longest_wait = timings.Deadlines.dial + (run.plan.timeout or timings.OPTIONS_WAIT)
     for instance in run.instances:
-        causes += [each.finding for each in instance.setbacks.values()]
+        causes += [each.finding for each in instance.earlier_failures.values()]
         causes += filter(None, [instance.stream_end])
-        is_waited_for = instance.awaits_verdict and not (instance.is_gone or instance.setbacks)
+        is_waited_for = instance.awaits_verdict and not (
+            instance.is_gone or instance.earlier_failures
+        )
         if (
             is_waited_for
             and instance.info.type == DEVICE

@@ -52,7 +52,7 @@ class Instance:
     lost: dict[str, Finding] = field(default_factory=dict)
     """The peers that cannot be reached now, and why."""
 
-    setbacks: dict[str, Failure] = field(default_factory=dict)
+    earlier_failures: dict[str, Failure] = field(default_factory=dict)
     """The first failed attempt under each rule."""
     refusal: Failure | None = None
     """The latest time that it was told no."""
@@ -140,7 +140,7 @@ class Instance:
 
     def _fail(self, event: Event, failure: Failure) -> None:
         cause = failure.finding
-        self.setbacks.setdefault(cause.rule, failure)
+        self.earlier_failures.setdefault(cause.rule, failure)
         self.awaits_verdict = False
         self.retry_at = None if event.retry_in is None else event.time + event.retry_in
         is_cut_off = event.step == "dial" or cause.rule in _UNREACHABLE
