@@ -35,8 +35,9 @@ def rules_page() -> list[str]:
         lines += ["", f"## {title}", "", "| Rule | Expected | Fix | A kubelet says | Source |"]
         lines.append("|---|---|---|---|---|")
         for rule in (each for each in RULES.values() if each.group == group):
-            echo = rule.kubelet and f"`{rule.kubelet}`"
-            cells = [f"`{rule.id}` ({rule.severity})", rule.expected, rule.fix, echo, rule.source]
+            errors = rule.kubelet_errors("`, `")
+            fix, echo = rule.fixes(" "), errors and f"`{errors}`"
+            cells = [f"`{rule.id}` ({rule.severity})", rule.expected, fix, echo, rule.source]
             lines.append(f"| {' | '.join(cells)} |")
     return lines
 
@@ -85,7 +86,8 @@ def releases_page() -> list[str]:
         "recorded from a kubelet.",
         "",
         "A feature gate is on or off by default, locked (always on), or absent (-). To turn off a",
-        "locked gate, or to name one that the release lacks, is an error.",
+        "locked gate, or to name one that the release lacks, is an error. A gate is removed only",
+        "after it has been locked, so its feature stays on.",
         "`make docs` writes this page from the rows in `model/release.py`.",
         "",
         *table("Trait", rows),

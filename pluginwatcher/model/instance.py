@@ -16,9 +16,6 @@ from pluginwatcher.model.rules import Finding
 STREAM, ENDPOINT = "stream", "endpoint"
 """The peers that an instance can lose, besides its own socket."""
 
-_UNREACHABLE = ("endpoint-missing", "endpoint-dead", "socket-denied", "socket-unresponsive")
-_ONGOING = ("device-list-late", "plugin-floods")
-
 
 @dataclass(frozen=True)
 class Failure:
@@ -98,7 +95,7 @@ class Instance:
         """What is wrong with it now, if anything."""
         if self.failure:
             return self.failure.finding
-        ongoing = (self.remarks[rule] for rule in _ONGOING if rule in self.remarks)
+        ongoing = (each for each in self.remarks.values() if each.has("ongoing"))
         return next(reversed(self.lost.values()), None) or next(
             (each for each in ongoing if each.rule != "device-list-late" or not self.devices), None
         )
@@ -143,7 +140,7 @@ class Instance:
         self.earlier_failures.setdefault(cause.rule, failure)
         self.awaits_verdict = False
         self.retry_at = None if event.retry_in is None else event.time + event.retry_in
-        is_cut_off = event.step == "dial" or cause.rule in _UNREACHABLE
+        is_cut_off = event.step == "dial" or cause.has("unreachable")
         self.lost = {self.socket: cause} if is_cut_off else {}
         if event.kind == "rejected":
             self.state, self.failure, self.refusal = "rejected", failure, failure

@@ -40,6 +40,8 @@ class Release:
     """The patch release that the row describes, such as 1.34.3."""
     evidence: Literal["the real kubelet", "source and recordings", "source alone"]
     gates: Mapping[str, Gate] = field(hash=False)
+    removed_gates: frozenset[str] = frozenset()
+    """The gates that earlier releases had locked on, and that this one no longer knows."""
 
     retries_register: bool = _trait("Tries again after a handler's register step has failed")
     undoes_failed_notify: bool = _trait("Drops and retries a plugin whose notification fails")
@@ -83,32 +85,36 @@ class Release:
 
     @property
     def has_dra(self) -> bool:
-        return self.gates[DRA_GATE] != "off"
+        return self._is_on(DRA_GATE)
 
     @property
     def refreshes_node_info(self) -> bool:
         """Whether it calls NodeGetInfo again, at the period that the CSIDriver object gives."""
-        return self.gates.get(MUTABLE_COUNT_GATE, "off") != "off"
+        return self._is_on(MUTABLE_COUNT_GATE)
 
     @property
     def dra_health_stream(self) -> Literal["never", "always", "if listed"]:
-        return "never" if self.gates[HEALTH_GATE] == "off" else self.dra_health
+        return self.dra_health if self._is_on(HEALTH_GATE) else "never"
 
     @property
     def gets_pod_resources(self) -> bool:
-        return self.gates[_POD_RESOURCES_GATES[0]] != "off"
+        return self._is_on(_POD_RESOURCES_GATES[0])
 
     @property
     def lists_dynamic_resources(self) -> bool:
-        return self.gates[_POD_RESOURCES_GATES[1]] != "off"
+        return self._is_on(_POD_RESOURCES_GATES[1])
 
     @property
     def sets_kube_proxy_version(self) -> bool:
-        return self.gates[PROXY_GATE] == "off"
+        return not self._is_on(PROXY_GATE)
 
     @property
     def migrates_portworx(self) -> bool:
-        return self.gates.get(PORTWORX_GATE) != "off"
+        return self._is_on(PORTWORX_GATE)
+
+    def _is_on(self, gate: str) -> bool:
+        """A feature is off before its gate exists, and stays on after the gate has been removed."""
+        return gate in self.removed_gates or self.gates.get(gate, "off") != "off"
 
 
 def _after(
@@ -116,7 +122,11 @@ def _after(
 ) -> Release:
     """The next release. A gate that is None has been removed."""
     kept = {name: state for name, state in {**previous.gates, **gates}.items() if state}
-    return replace(previous, version=patch.rpartition(".")[0], patch=patch, gates=kept, **traits)
+    removed = previous.removed_gates | (previous.gates.keys() - kept.keys())
+    version = patch.rpartition(".")[0]
+    return replace(
+        previous, version=version, patch=patch, gates=kept, removed_gates=removed, **traits
+    )
 
 
 V1_31 = Release(
@@ -232,9 +242,10 @@ RECOVERING = replace(
 
 
 class Consultation:
-    """Stands for a release during one run, and notes each trait that the run asks for.
+    """Takes the place of a release during one run, and records each trait that the run reads.
 
-    A release that gives the same answers would have had the same run.
+    Another release with the same values of those traits would have had the same run, so `check`
+    does not run the plugin again for it.
     """
 
     def __init__(self, release: Release) -> None:

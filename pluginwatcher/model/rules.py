@@ -4,15 +4,37 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pluginwatcher.model.errors import Refusal, RewordedRefusal, SetupError
+from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.text import printable, quote
 
 Severity = Literal["error", "warning", "info"]
+Stage = Literal["apply", "start", "register", "recover", "serve"]
+Trait = Literal[
+    # A retry or a restart of the container may end it, so `check` waits before it gives up.
+    "transient",
+    # The plugin's own paths or replies break the rule. No crash or API server can be the cause.
+    "intrinsic",
+    # The plugin's service did not answer the kubelet, and may only have started late.
+    "service-late",
+    # The plugin may serve an older version of the API in place of the one that was called.
+    "may-be-old-api",
+    # The plugin did reach the kubelet, which could not understand it.
+    "not-understood",
+    # The kubelet refused it because another instance has its name or its endpoint.
+    "duplicate",
+    # The kubelet cannot connect to the socket.
+    "unreachable",
+    # It does not stop a registration, but `status` shows it for as long as it lasts.
+    "ongoing",
+]
+TYPE_KEYS = {CSI: "csi", DEVICE: "device", DRA: "dra"}
+"""How the catalogue spells each plugin type."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +47,29 @@ class Rule:
     source: str
     kubelet: str = ""
     """A fragment of the kubelet's own error, for a web search."""
+    blames: Literal["plugin", "node", "pluginwatcher"] = "plugin"
+    """Whose fault it is. The plugin includes its manifest."""
+    stage: Stage | None = None
+    """The stage that an error fails. By default it is the stage of the check that found it."""
+    traits: list[Trait] = field(default_factory=list)
+    foretold_by: list[str] = field(default_factory=list)
+    """The rules by which `lint` knows the same mistake, before anything runs."""
+    fix_for: dict[str, str] = field(default_factory=dict)
+    """For each plugin type that has one, the fix that replaces the general one."""
+    kubelet_for: dict[str, str] = field(default_factory=dict)
+    """The same for the kubelet's error."""
+
+    def fixes(self, separator: str) -> str:
+        """The general fix, and then that for each type."""
+        return _with_types(self.fix, self.fix_for, separator)
+
+    def kubelet_errors(self, separator: str) -> str:
+        return _with_types(self.kubelet, self.kubelet_for, separator)
+
+
+def _with_types(general: str, by_type: Mapping[str, str], separator: str) -> str:
+    special = (f"{name}: {by_type[key]}" for name, key in TYPE_KEYS.items() if key in by_type)
+    return separator.join(filter(None, (general, *special)))
 
 
 GROUPS = {
@@ -38,7 +83,7 @@ GROUPS = {
 
 
 class _Catalogue(Mapping[str, Rule]):
-    """Parses an entry when it is first cited. To parse them all would slow every command."""
+    """Parses an entry when it is first cited, since parsing all of them would slow each command."""
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[str, str]] = {}
@@ -79,6 +124,19 @@ class Finding:
     fix: str
     expected: str
     kubelet_error: str
+
+    def has(self, trait: Trait) -> bool:
+        return trait in RULES[self.rule].traits
+
+    def for_type(self, plugin_type: str | None) -> Self:
+        """The finding with the advice for this type of plugin, unless it has advice of its own."""
+        rule, key = RULES[self.rule], TYPE_KEYS.get(plugin_type or "", "")
+        fix, error = self.fix, self.kubelet_error
+        if fix == rule.fix:
+            fix = rule.fix_for.get(key, fix)
+        if error == rule.kubelet:
+            error = rule.kubelet_for.get(key, error)
+        return replace(self, fix=fix, kubelet_error=error)
 
     def __str__(self) -> str:
         echo = f' (A kubelet says "{self.kubelet_error}".)' if self.kubelet_error else ""

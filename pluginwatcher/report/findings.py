@@ -26,6 +26,7 @@ def tally(findings: Iterable[Finding]) -> str:
 
 
 def describe(finding: Finding) -> list[Span]:
+    """An error or a warning takes a few lines, and an info takes one."""
     located = finding if isinstance(finding, ManifestFinding) else None
     facts = {
         "observed": finding.message,
@@ -41,16 +42,24 @@ def describe(finding: Finding) -> list[Span]:
         (f" {finding.rule}", "bold"),
         (f"  {finding.subject}", ""),
     ]
+    if finding.severity == "info":
+        return [*spans, (f": {finding.message}", "")]
     for label, fact in facts.items():
         if fact:
             spans += [(f"\n  {label:10}", "dim"), (fact, "")]
     return spans
 
 
+def print_findings(findings: Sequence[Finding]) -> None:
+    """A blank line comes before each finding, except between two infos."""
+    for previous, finding in zip([None, *findings], findings, strict=False):
+        is_joined = previous and previous.severity == finding.severity == "info"
+        print_spans([("" if is_joined else "\n", ""), *describe(finding)])
+
+
 def print_diagnosis(findings: Sequence[Finding]) -> None:
     """How a report of `doctor` ends: each finding, and their number."""
-    for finding in findings:
-        print_spans([("\n", ""), *describe(finding)])
+    print_findings(findings)
     unknowns = sum(finding.rule == "unknown" for finding in findings)
     print_spans([(f"\n{tally(findings)}, {unknowns} unknown.", "bold")])
 

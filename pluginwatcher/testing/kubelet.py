@@ -15,10 +15,10 @@ from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.events import Event
 from pluginwatcher.model.plugin import Handler
 from pluginwatcher.model.redaction import redacting
-from pluginwatcher.model.release import DEFAULT, DRA_GATE
+from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
-from pluginwatcher.model.versions import parse_release
+from pluginwatcher.model.versions import parse_release, with_dra, with_gates
 from pluginwatcher.runtime.command import Command, asks_for_api
 from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
@@ -58,7 +58,7 @@ class SyncKubelet:
         """
         version = DEFAULT.version if kubelet_version is None else kubelet_version
         # As in `check`, a DRA driver meets a kubelet that has been set up for one.
-        release = parse_release(version, {DRA_GATE: True, **(feature_gates or {})})
+        release = with_gates(with_dra(parse_release(version)), feature_gates or {})
         self.kubelet_version = release.version
         self._settings: dict[str, Any] = {
             "handlers": handlers,

@@ -55,7 +55,10 @@ def fragments_in_code():
 def test_each_quoted_fragment_is_in_a_real_binary():
     in_code = fragments_in_code()
     assert "driver name is empty" in in_code
-    missing = {rule.kubelet for rule in RULES.values()} | in_code
+    quoted = (
+        text for rule in RULES.values() for text in (rule.kubelet, *rule.kubelet_for.values())
+    )
+    missing = {*quoted, *in_code}
     older = sorted(CHECKOUT.glob(".tools/kubelet-*/bin/kubelet"))
     for path in (shutil.which("kubelet"), shutil.which("kube-apiserver"), *older):
         binary = Path(path).read_bytes()

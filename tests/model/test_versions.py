@@ -4,8 +4,8 @@ import pytest
 
 from pluginwatcher import Kubelet, SetupError
 from pluginwatcher.kube.objects import MIGRATED
-from pluginwatcher.model.release import RELEASES
-from pluginwatcher.model.versions import in_short, parse_release, parse_releases
+from pluginwatcher.model.release import RELEASES, _after
+from pluginwatcher.model.versions import in_short, parse_release, parse_releases, with_dra
 
 # From 1.31 to 1.37. A release does not know a gate that has "-".
 GATES = {
@@ -57,3 +57,16 @@ def test_portworx_is_migrated_unless_its_gate_is_off(version, gates, is_listed):
 )
 def test_a_version_as_it_is_pasted(text, expected):
     assert in_short(each.version for each in parse_releases(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "gate", [gate for gate, states in GATES.items() if states.endswith("locked")]
+)
+def test_a_feature_stays_on_in_a_release_that_has_removed_its_gate(gate):
+    newest = list(RELEASES.values())[-1]
+    later = with_dra(_after(_after(newest, "2.0.0", {gate: None}), "2.1.0", {}))
+    features = [name for name, value in vars(type(later)).items() if isinstance(value, property)]
+    assert gate not in later.gates
+    assert [getattr(later, each) for each in features] == [
+        getattr(newest, each) for each in features
+    ]
