@@ -16,6 +16,8 @@ _REASONS = {
     413: "RequestEntityTooLarge",
     415: "UnsupportedMediaType",
     422: "Invalid",
+    431: "BadRequest",
+    501: "BadRequest",
     503: "ServiceUnavailable",
 }
 

@@ -45,7 +45,7 @@ async def watch(
                 events = []
                 await next_change.wait()
             await _send(exchange, [("ERROR", Failure(410, "too old resource version").status())])
-    await exchange.send(b"")
+    exchange.end_stream()
 
 
 async def _send(exchange: Exchange, events: Iterable[tuple[str, Object]]) -> None:

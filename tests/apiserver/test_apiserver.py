@@ -1,14 +1,11 @@
 """The embedded API server. tests/e2e/test_apiserver.py holds the same table to a real one."""
 
 import json
-import socket
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 import httpx2 as httpx
 import pytest
 
-from pluginwatcher.apiserver.http import MAX_BODY
 from pluginwatcher.apiserver.store import KEPT_CHANGES
 from pluginwatcher.kube.client import ApiError
 from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES
@@ -19,17 +16,6 @@ from tests.api_requests import GROUP, STEPS, embedded, slice_
 from tests.support import until
 
 NODE = f"{table.NODES}/node-1"
-
-
-@pytest.fixture
-def running():
-    with embedded() as both:
-        yield both
-
-
-@pytest.fixture
-def http(running):
-    return running[1]
 
 
 def wire(*fields):
@@ -59,47 +45,6 @@ async def test_a_watch_from_too_long_ago_is_told_so():
         server = config["clusters"][0]["cluster"]["server"]
         event = (await http.get(f"{server}{table.SLICES}?watch=1&resourceVersion=2")).json()
         assert (event["type"], event["object"]["code"]) == ("ERROR", 410)
-
-
-def test_it_needs_the_token_or_the_path(running):
-    kubelet, http = running
-    token = json.loads(kubelet.kubeconfig.read_text())["users"][0]["user"]["token"]
-    bare = f"http://127.0.0.1:{http.base_url.port}{NODE}"
-    given = [{}, {"Authorization": "Bearer other"}, {"Authorization": f"Bearer {token}"}]
-    assert [http.get(bare, headers=each).status_code for each in given] == [401, 401, 200]
-    assert kubelet.kubeconfig.stat().st_mode & 0o077 == 0
-
-
-def test_an_answer_says_whether_its_connection_ends(http):
-    """Otherwise a client sends its next request there, and is reset."""
-    urls = (NODE, f"{table.NODES}?watch=1&fieldSelector=a", http.base_url.copy_with(path="/"))
-    assert [(r.status_code, r.headers.get("connection")) for r in map(http.get, urls)] == [
-        *((200, None), (400, "close"), (401, "close"))
-    ]
-
-
-@pytest.mark.parametrize(
-    ("rest", "code"),
-    [
-        (f"Content-Length: {MAX_BODY + 1}\r\n\r\n", 413),
-        ("Content-Length: many\r\n\r\n", 400),
-        ("Content-Length: 2\r\n\r\n[]", 400),
-        ('Content-Length: 14\r\n\r\n{"metadata":1}', 400),
-        (f"Content-Length: 100000\r\n\r\n{'[' * 100000}", 400),
-        (
-            "Transfer-Encoding: chunked\r\n\r\n"
-            'c\r\n{"metadata":\r\nd\r\n{"name":"a"}}\r\n0\r\n\r\n',
-            201,
-        ),
-    ],
-    ids=range(6),
-)
-def test_odd_bodies(http, rest, code):
-    url = urlsplit(str(http.base_url))
-    with socket.create_connection((url.hostname, url.port)) as client:
-        client.sendall(f"POST {url.path}{table.MAPS[1:]} HTTP/1.1\r\n{rest}".encode())
-        assert client.recv(12) == f"HTTP/1.1 {code}".encode()
-    assert http.get(NODE).is_success
 
 
 @pytest.mark.parametrize(

@@ -189,9 +189,8 @@ class Proxy:
                         if has_secrets:
                             *events, unread = (unread + chunk).split(b"\n")
                             _conceal_secrets(*events)
-                        if chunk:
-                            await exchange.send(chunk)
-                    await exchange.send(b"")
+                        await exchange.send(chunk)
+                    exchange.end_stream()
                     return _Answer(0, b"")
                 body = b"".join([chunk async for chunk in reply.chunks])
         except ApiError as error:
