@@ -8,7 +8,7 @@ JAILS ?= 3
 # The tests start Python thousands of times, and would compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs kubernetes prometheus promtool
+.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs fields kubernetes prometheus promtool
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
@@ -36,6 +36,9 @@ lint: .venv/.installed ## Run ruff, mypy and import-linter, and look for stale g
 
 proto docs: .venv/.installed ## Make the descriptors, stubs and generated pages again
 	$(BIN)/python scripts/generate.py
+
+fields: .venv/.installed kubernetes ## Make the embedded API server's table of protobuf fields again
+	$(WITH_TOOLS) python scripts/protobuf_fields.py
 
 kubernetes:
 	@scripts/install-kubernetes.sh "$(TOOLS)"

@@ -61,6 +61,7 @@ def many(attributes, capacities):
     )
 
 
+EMPTY_SELECTOR = slice_()["spec"] | {"nodeSelector": {}}
 PLAIN_DEVICE = {
     "name": "d",
     "attributes": {
@@ -203,6 +204,8 @@ STEPS = [
         201, "POST", f"{GROUP}/v1beta1/resourceslices", slice_("t", devices=[BASIC], nodeName="m")
     ),
     Step(201, "POST", f"{GROUP}/v1beta1/resourceslices", slice_("u", nodeName="", allNodes=True)),
+    # Unlike an empty nodeName, an empty nodeSelector counts as set in v1beta1.
+    Step(422, "POST", f"{GROUP}/v1beta1/resourceslices", slice_("v") | {"spec": EMPTY_SELECTOR}),
     Step(200, "GET", f"{SLICES}?{OURS}&limit=500"),
     *(Step(200, "GET", f"{SLICES}?{OURS},spec.nodeName{each}") for each in ("=n", "=", "!=n")),
     Step(400, "GET", f"{SLICES}?fieldSelector=spec.devices=d"),

@@ -29,13 +29,14 @@ _NO_RESOURCE = "the server could not find the requested resource"
 def normalised(resource: Resource, body: Object, api_version: str, namespace: str) -> Object:
     """A body as it is stored."""
     head = {"apiVersion": api_version, "kind": resource.kind}
-    metadata = schema.pruned("Meta", body.get("metadata"), api_version, "metadata")
+    metadata = schema.pruned(schema.METADATA, body.get("metadata"), "metadata")
     if (metadata.pop("namespace", namespace) != namespace) and resource.is_namespaced:
         raise Failure(400, "the namespace of the object does not match that of the request")
     if resource.is_namespaced:
         metadata["namespace"] = namespace
     if resource == SLICE:
-        body = {"spec": schema.pruned("SliceSpec", body.get("spec"), api_version, "spec")}
+        spec_type = schema.message_name(api_version, "ResourceSliceSpec")
+        body = {"spec": schema.pruned(spec_type, body.get("spec"), "spec")}
     elif resource.kind == "Secret":
         body = schema.with_string_data(body)
     return to_v1(body | head | {"metadata": metadata})

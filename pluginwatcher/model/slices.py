@@ -98,18 +98,19 @@ def _attribute(path: str, attribute: Fields) -> Iterator[str]:
 
 
 def _node_selection(path: str, holder: Fields, keys: Sequence[str]) -> Iterator[str]:
-    if sum(key in holder for key in keys) != 1:
-        yield f"{path}: Invalid value: exactly one of {', '.join(keys)} is required"
     if "nodeName" in holder and not is_subdomain(holder["nodeName"]):
         yield _invalid(f"{path}.nodeName", holder["nodeName"], "must be a DNS subdomain")
     for key in (key for key in keys if holder.get(key) is False):
         yield _invalid(f"{path}.{key}", "false", "must be either unset or set to true")
     if "nodeSelector" in holder:
-        path, terms = f"{path}.nodeSelector", holder["nodeSelector"].get("nodeSelectorTerms", [])
+        terms_path = f"{path}.nodeSelector.nodeSelectorTerms"
+        terms = holder["nodeSelector"].get("nodeSelectorTerms", [])
         if len(terms) != 1:
-            yield f"{path}.nodeSelectorTerms: Invalid value: must have exactly one term"
+            yield f"{terms_path}: Invalid value: must have exactly one term"
         for term in terms:
-            yield from _term(f"{path}.nodeSelectorTerms", term)
+            yield from _term(terms_path, term)
+    if sum(key in holder for key in keys) != 1:
+        yield f"{path}: Invalid value: exactly one of {', '.join(keys)} is required"
 
 
 def _term(path: str, term: Fields) -> Iterator[str]:

@@ -13,18 +13,10 @@ from pluginwatcher.model.pools import Device, allocated_claim
 from pluginwatcher.sandbox.sandbox import Sandbox
 from tests import api_requests as table
 from tests.api_requests import GROUP, STEPS, embedded, slice_
+from tests.apiserver.protobuf import protobuf, wire
 from tests.support import until
 
 NODE = f"{table.NODES}/node-1"
-
-
-def wire(*fields):
-    """Protobuf from pairs of a small number and short bytes."""
-    return b"".join(bytes([number << 3 | 2, len(value)]) + value for number, value in fields)
-
-
-def protobuf(api_version, kind, *fields):
-    return b"k8s\0" + wire((1, wire((1, api_version), (2, kind))), (2, wire(*fields)))
 
 
 def test_the_table(http):
@@ -98,18 +90,6 @@ def test_gated_fields(release, is_kept):
         made = http.post(table.SLICES, json=slice_(devices=[table.NEWER_DEVICE])).json()
         plain = {"name": "d", "capacity": {"memory": {"value": "8"}}}
         assert made["spec"]["devices"] == [table.NEWER_DEVICE if is_kept else plain]
-
-
-def test_a_node_in_protobuf_loses_nothing_that_we_cannot_decode(http):
-    before = http.get(NODE).json()
-    metadata = wire((1, b"node-1"), (11, wire((1, b"a"), (2, b"b"))))
-    capacity = wire((1, wire((1, b"a.io/b"), (2, wire((1, b"2"))))))
-    body = protobuf(b"v1", b"Node", (1, metadata), (3, capacity))
-    after = http.put(f"{NODE}/status", content=body).json()
-    assert after["status"] == {"capacity": {"a.io/b": "2"}} | {
-        key: before["status"][key] for key in ("addresses", "nodeInfo")
-    }
-    assert after["metadata"]["labels"] == {"a": "b"}
 
 
 def test_what_cannot_be_served_is_named_by_a_failed_wait(running):

@@ -18,7 +18,7 @@ from tests.e2e.pydra import PYDRA, PYDRA_ENV, PYTHON
 from tests.e2e.rig import CSINODES, NODES, SLICES
 from tests.e2e.subjects import Kubelet
 from tests.manifests import DRA
-from tests.support import PLUGINWATCHER, cli, until
+from tests.support import CHECKOUT, PLUGINWATCHER, cli, until
 
 BETAS = "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"
 GATES = ("DeviceTaints", "PartitionableDevices", "DeviceBindingConditions", "ConsumableCapacity")
@@ -62,6 +62,25 @@ def test_the_same_events(real):
     assert table.watched(real.http) == table.WATCHED
 
 
+def test_the_table_of_protobuf_fields_is_that_of_kubernetes():
+    script = [sys.executable, CHECKOUT / "scripts/protobuf_fields.py", "--check"]
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_each_protobuf_field_has_the_same_name_in_json(real):
+    """The descriptors give only the protobuf name, which the embedded server uses for both."""
+    definitions = real.http.get("/openapi/v2", timeout=60).json()["definitions"]
+    in_json = {".".join(name.split(".")[-3:]): each for name, each in definitions.items()}
+    messages = json.loads((CHECKOUT / "pluginwatcher/apiserver/protobuf_fields.json").read_text())
+    compared = [name for name in messages if "properties" in in_json.get(name, {})]
+    assert {"core.v1.Event", "events.v1.Event", "resource.v1beta1.BasicDevice"} < set(compared)
+    unknown = {
+        key for name in compared for key in messages[name].keys() - in_json[name]["properties"]
+    }
+    assert unknown == {"ints", "bools", "strings", "versions", "nodeAllocatableResourceMappings"}
+
+
 def test_protobuf_bodies(real, ours):
     owner = {"apiVersion": "v1", "kind": "Node", "name": "n", "uid": "u", "controller": False}
     metadata = {"labels": {"a": ""}, "annotations": {"b": "c"}, "ownerReferences": [owner]}
@@ -72,6 +91,7 @@ def test_protobuf_bodies(real, ours):
         "renewTime": "2026-01-02T03:04:05.000006Z",
     }
     event = {"involvedObject": {"kind": "Node", "name": "n"}, "reason": "R", "message": "m"}
+    event |= {"count": 2, "source": {"host": "n"}, "lastTimestamp": "2026-01-02T03:04:05Z"}
     status = {"capacity": {"a.io/b": "1"}, "allocatable": {"a.io/b": "1"}}
     spec = {"taints": [table.TAINT], "unschedulable": True, "providerID": "p"}
     bodies = [
