@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pluginwatcher.manifest.plugin_pod import clean_path
+from pluginwatcher.manifest.paths import clean_path
 from pluginwatcher.model import timings
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import plural

@@ -11,7 +11,7 @@ from pluginwatcher.lint.pod import Pod
 from pluginwatcher.lint.roots import likely_root
 from pluginwatcher.lint.rule import LintRule
 from pluginwatcher.manifest import Manifests
-from pluginwatcher.manifest.plugin_pod import clean_path
+from pluginwatcher.manifest.paths import clean_path
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.text import printable

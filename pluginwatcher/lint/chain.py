@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pluginwatcher.lint.pod import Member, Pod, Setting
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.plugin_pod import clean_path, mount_of, place_of
+from pluginwatcher.manifest.paths import clean_path, mount_of, place_of
 from pluginwatcher.manifest.pod import UNDECLARED
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.manifest_finding import ManifestFinding

@@ -16,7 +16,7 @@ from pluginwatcher.lint.pod import Member, Pod, Setting
 from pluginwatcher.lint.roots import followed, likely_root, registry_findings, registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.lint.sidecars import flags_are_read, probed_ports, served_port
-from pluginwatcher.manifest.plugin_pod import clean_path, is_within, path_to
+from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.sidecars import LIVENESS_PROBE, socket_path
 

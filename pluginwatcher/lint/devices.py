@@ -12,7 +12,7 @@ from pluginwatcher.lint.chain import Chain, draw, read_only, undefined_variables
 from pluginwatcher.lint.pod import Member, Pod
 from pluginwatcher.lint.roots import MICROK8S, followed, registry_findings, registry_root
 from pluginwatcher.lint.rule import Findings, rule
-from pluginwatcher.manifest.plugin_pod import clean_path, is_within, path_to, paths_named_by
+from pluginwatcher.manifest.paths import clean_path, is_within, path_to, paths_named_by
 from pluginwatcher.manifest.workloads import DEVICES_NAME, REGISTRY_NAME
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Severity

@@ -14,7 +14,7 @@ from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.plugin_pod import is_within, place_of
+from pluginwatcher.manifest.paths import is_within, place_of
 from pluginwatcher.manifest.pod import UNDECLARED
 from pluginwatcher.model.podspec import Absent
 from pluginwatcher.model.sidecars import program_of

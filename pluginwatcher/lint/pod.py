@@ -7,7 +7,8 @@ from functools import cached_property
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.plugin_pod import may_be_plugin, paths_named_by, place_of
+from pluginwatcher.manifest.paths import paths_named_by, place_of
+from pluginwatcher.manifest.plugin_pod import may_be_plugin
 from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.goflags import Flags

@@ -7,7 +7,7 @@ from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS
 from pluginwatcher.lint.chain import Chain, draw
 from pluginwatcher.lint.pod import Pod
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.plugin_pod import clean_path, is_within, path_to
+from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Severity
 

@@ -5,7 +5,7 @@ import difflib
 from pluginwatcher.lint.pod import Member, Pod
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.plugin_pod import place_of
+from pluginwatcher.manifest.paths import place_of
 from pluginwatcher.manifest.pod import port_number
 from pluginwatcher.model.goflags import FlagError
 from pluginwatcher.model.podspec import LOCALHOST

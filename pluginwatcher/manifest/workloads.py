@@ -8,7 +8,8 @@ from typing import Literal
 
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.files import unrendered
-from pluginwatcher.manifest.plugin_pod import is_windows_path, may_be_registrar
+from pluginwatcher.manifest.paths import is_windows_path
+from pluginwatcher.manifest.plugin_pod import may_be_registrar
 
 Strategy = Literal["delete first", "surge", "on delete"]
 """Whether an update stops the old pod first, starts the new one first, or waits for a deletion."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pluginwatcher.doctor.pods import plugin_directories
-from pluginwatcher.manifest.plugin_pod import is_windows_path, may_be_registrar
+from pluginwatcher.manifest.paths import is_windows_path
+from pluginwatcher.manifest.plugin_pod import may_be_registrar
 from pluginwatcher.model.objects import Object, at
 
 Type = Literal["CSI", "DRA", "device"]

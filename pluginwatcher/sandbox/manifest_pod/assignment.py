@@ -7,14 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from pluginwatcher.manifest.plugin_pod import mount_of
+from pluginwatcher.manifest import scripts
+from pluginwatcher.manifest.paths import mount_of
+from pluginwatcher.manifest.scripts import Script, Words
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
 from pluginwatcher.model.sidecars import Sidecar, is_upstream, program_of
 from pluginwatcher.model.text import quote, quote_all
-from pluginwatcher.sandbox.manifest_pod import local_program, scripts
-from pluginwatcher.sandbox.manifest_pod.local_program import Program, Words
-from pluginwatcher.sandbox.manifest_pod.scripts import Script
+from pluginwatcher.sandbox.manifest_pod import local_program
+from pluginwatcher.sandbox.manifest_pod.local_program import Program
 from pluginwatcher.sandbox.runtime import DEFAULT_PATH
 from pluginwatcher.sandbox.stock import stand_in_command, through_stand_in
 

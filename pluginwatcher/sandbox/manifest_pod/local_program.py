@@ -6,10 +6,10 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
+from pluginwatcher.manifest.scripts import Words
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote
 
-Words = tuple[str, ...]
 File = str | os.PathLike[str]
 Program = File | Sequence[File]
 

@@ -8,14 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pluginwatcher.manifest.plugin_pod import (
-    clean_path,
-    may_be_plugin,
-    mount_of,
-    paths_named_by,
-    place_of,
-    plugin_containers,
-)
+from pluginwatcher.manifest.paths import clean_path, mount_of, paths_named_by, place_of
+from pluginwatcher.manifest.plugin_pod import may_be_plugin, plugin_containers
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.sidecars import REGISTRAR, Sidecar, recognise, socket_path
 

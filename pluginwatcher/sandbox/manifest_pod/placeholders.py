@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from pluginwatcher.host.layout import DEVICE_PLUGINS
-from pluginwatcher.manifest.plugin_pod import path_to
+from pluginwatcher.manifest.paths import path_to
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.text import printable, quote

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from pluginwatcher.sandbox.manifest_pod.local_program import Words
+Words = tuple[str, ...]
 
 SHELLS = ("sh", "bash", "ash", "dash")
 _TOKEN = re.compile(
