@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 
@@ -11,9 +11,9 @@ from pluginwatcher.check.plan import Shipped, Subject
 from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import explain_missing, knock
+from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
-from pluginwatcher.model.sidecars import REGISTRAR, recognise
 from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
@@ -21,7 +21,6 @@ from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
 PathLike = str | os.PathLike[str]
 
 _PLACEHOLDER = re.compile(r"(?:\{?PLUGINWATCHER_|\{)(\w+)")
-_NAMES_A_REGISTRAR = re.compile(r"registrar|\{registry\}|(plugins|pluginwatcher)_registry", re.I)
 
 
 def running_socket(address: PathLike) -> Subject:
@@ -48,7 +47,10 @@ def bare_command(
     words, others = words_of(command), [words_of(each) for each in sidecars]
     text = " ".join(chain(words, *others, map(str, env.values())))
     why_no_stand_in = None if may_stand_in else "--no-registrar is set"
-    if may_stand_in and any(map(_NAMES_A_REGISTRAR.search, map(" ".join, others))):
+    roles = PluginPod.of_commands([words, *others])
+    beside = roles.spec.containers[1:]
+    registrars = [*roles.registering, *roles.possible_registrars]
+    if may_stand_in and any(each in registrars for each in beside):
         why_no_stand_in = "a sidecar looks like one"
     return Subject(
         title=words[0],
@@ -66,7 +68,10 @@ def bare_command(
         why_no_stand_in=why_no_stand_in,
         placeholders=frozenset(name.lower() for name in _PLACEHOLDER.findall(text)),
         has_sidecars=bool(others),
-        has_stock_registrar=any(map(_runs_stock_registrar, [words, *others])),
+        has_stock_registrar=any(
+            each.is_sure or (each.is_stock and each.container in beside)
+            for each in roles.registrars
+        ),
     )
 
 
@@ -88,28 +93,26 @@ def manifest(template: PodTemplate, kubelet_root: str | None) -> Subject:
     notes = notes_on(programs)
     if not kubelet_root and root != DEFAULT_ROOT:
         notes = (f"The kubelet's root is {root}, as the manifest has it.", *notes)
-    played = [name for name, each in programs.stand_ins.items() if each.program == REGISTRAR]
+    played = [name for name, each in programs.stand_ins.items() if each.is_registrar]
     unprobed = sum(c.name in played and not c.liveness_probe for c in programs.pod.containers)
-    given = (each for each in programs.pod.containers if not each.is_stand_in)
+    # A program of --exec inherits the registrar's flags, so only its name can show what it is.
+    has_stock = any(
+        each.is_sure or (each.is_stock and each.container.name not in template.exec)
+        for each in PluginPod(programs.pod).registrars
+    )
     return Subject(
         title=title,
         make_pod=lambda _: template.new_pod(),
         isolation="containers",
         kubelet_root=root,
         why_no_stand_in=why,
-        has_stock_registrar=bool(played) or any(_runs_stock_registrar(c.command) for c in given),
+        has_stock_registrar=bool(played) or has_stock,
         plays_stock_registrar=bool(played),
         manifest=replace(
             shipped, dialled_sockets=programs.dialled_sockets, unprobed_stand_ins=unprobed
         ),
         notes=notes,
     )
-
-
-def _runs_stock_registrar(words: Sequence[str]) -> bool:
-    """Its program may stand behind a wrapper, such as env or sh -c."""
-    programs = (recognise("", [each], []) for word in words for each in word.split())
-    return any(each and each.program == REGISTRAR for each in programs)
 
 
 def _reachable(address: PathLike) -> str:

@@ -122,7 +122,9 @@ def lint(
         if output_format == "text":
             for finding in findings:
                 print_spans([*describe(finding), ("\n", "")])
-            print(f"{plural(len(plugins), 'plugin pod')}: {tally(findings)}")
+            unfollowed = sum(each.rule == "pod-not-followed" for each in findings)
+            ending = f"; {plural(unfollowed, 'pod')} not followed" if unfollowed else ""
+            print(f"{plural(len(plugins), 'plugin pod')}: {tally(findings)}{ending}")
         else:
             print_json((formats.to_json if output_format == "json" else formats.to_sarif)(findings))
     raise SystemExit(exit_code(findings, strict=strict))

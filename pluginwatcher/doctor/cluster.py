@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 _TYPE_RULES = ("not-published", "kubelet-attach-detach", "no-slices", "not-registered")
 """These depend on what type a driver is, and on whether it needs attaching."""
-_POD_RULES = ("crash-looping", "pod-not-running")
+_POD_RULES = ("crash-looping", "pod-not-running", "pod-not-followed")
 _NODE_RULES = (
     *("ghost-driver", "csinode-owner", "node-missing", "nothing-allocatable"),
     *("no-devices", "driver-renamed", *_POD_RULES),

@@ -18,7 +18,7 @@ from pluginwatcher.doctor.kubelet import Kubelet, find_kubelet, find_root, kubel
 from pluginwatcher.doctor.listeners import inotify_findings, lost_listeners, registrar_findings
 from pluginwatcher.doctor.logs import Logs
 from pluginwatcher.doctor.not_judged import undecided_names, unread_objects, unreadable_files
-from pluginwatcher.doctor.owners import pod_findings, with_owners
+from pluginwatcher.doctor.owners import pod_findings, unfollowed_pods, with_owners
 from pluginwatcher.doctor.registration import api_findings, endpoint_findings
 from pluginwatcher.doctor.registry import read_registry, socket_findings
 from pluginwatcher.host import proc
@@ -147,6 +147,7 @@ async def diagnose(
         found += endpoint_findings(chains, lost, cluster)
         found += device_findings(chains, registry, lost, kubelet, cluster)
         found += list(pod_findings(cluster, kubelet, found))
+        found += unfollowed_pods(cluster, chains)
         found += [*drift(cluster), *api_findings(chains, registry, kubelet, cluster, table)]
         found = Logs(kubelet, cluster, chains).explained(found)
         expected = list(expectations(target.expect, chains, registry, cluster, found))

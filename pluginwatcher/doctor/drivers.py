@@ -14,6 +14,7 @@ from pluginwatcher.doctor.listeners import Lost, is_superseded
 from pluginwatcher.doctor.registry import Registry, Socket, look_at
 from pluginwatcher.host import proc
 from pluginwatcher.host.sockets import Knock
+from pluginwatcher.manifest.command_lines import advertised_by
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 
@@ -74,7 +75,7 @@ class Drivers:
         """The endpoint that it gave to GetInfo, or that node-driver-registrar was told to give."""
         if socket.plugin and not socket.plugin.endpoint:
             return socket
-        told = proc.flag(proc.command_line(pid), "kubelet-registration-path")
+        told = advertised_by(proc.command_line(pid))
         if not (path := socket.plugin.endpoint if socket.plugin else told):
             return None
         path = self._kubelet.locate(path)

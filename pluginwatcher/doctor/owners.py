@@ -15,7 +15,7 @@ from pluginwatcher.doctor.logs import CONTAINER_LOGS, POD_LOGS, mentions
 from pluginwatcher.doctor.pods import (
     crash_loops,
     name_of,
-    plugin_directories,
+    roles_of,
     statuses,
     uid_on_node,
 )
@@ -75,7 +75,7 @@ def _by_spec(chain: Chain, pods: list[Object]) -> Chain | None:
     folders = {name, chain.endpoint.folder if chain.endpoint else name}
 
     def mounts_folder(pod: Object) -> bool:
-        paths = map(PurePath, plugin_directories(pod))
+        paths = map(PurePath, roles_of(pod).directories)
         return any(path.parent.name == "plugins" and path.name in folders for path in paths)
 
     for candidates in (
@@ -95,24 +95,8 @@ def _settings(pod: Object) -> str:
 
 def _container(pod: Object) -> str | None:
     """The one container that can make a registration socket."""
-    able = [
-        each["name"]
-        for each in pod["spec"]["containers"]
-        for volumes in [{mount["name"] for mount in at(each, "volumeMounts")}]
-        for own in [[volume for volume in pod["spec"]["volumes"] if volume["name"] in volumes]]
-        if _watched({"spec": {"containers": [each], "volumes": own}})
-    ]
-    return able[0] if len(able) == 1 else None
-
-
-def _watched(pod: Object) -> list[PurePath]:
-    """The host directories in which the pod expects a kubelet to find it."""
-    return [
-        next(each for each in (path, *path.parents) if each.name == name)
-        for path in map(PurePath, plugin_directories(pod))
-        for name in ("plugins_registry", "device-plugins")
-        if name in path.parts
-    ]
+    able = roles_of(pod).registering
+    return able[0].name if len(able) == 1 else None
 
 
 def _blocked(pod: Object) -> Iterator[str]:
@@ -134,14 +118,28 @@ def pod_findings(cluster: Cluster, kubelet: Kubelet, others: list[Finding]) -> I
         if blocked := list(_blocked(pod)):
             yield finding("pod-not-running", name_of(pod), "; ".join(blocked))
         sockets = [PurePath(each.subject) for each in others if each.rule == "wrong-root"]
-        is_told = any(path in socket.parents for socket in sockets for path in _watched(pod))
+        is_told = any(
+            path in socket.parents
+            for socket in sockets
+            for path in roles_of(pod).watched_directories
+        )
         # Only in the kubelet's own view can we rule out a link from one root to the other.
         if misplaced and kubelet.process and not is_told:
             yield finding("wrong-root", name_of(pod), misplaced)
 
 
+def unfollowed_pods(cluster: Cluster, chains: list[Chain]) -> Iterator[Finding]:
+    """The plugins' pods to which we could trace no socket, and whose spec does not say why."""
+    owners = {each.pod for each in chains}
+    for pod in cluster.pods or ():
+        roles = roles_of(pod)
+        if roles.type and name_of(pod) not in owners and roles.why_not_followed:
+            message = f"no socket was traced to this pod: {roles.why_not_followed}"
+            yield finding("pod-not-followed", name_of(pod), message)
+
+
 def _misplaced(pod: Object, kubelet: Kubelet) -> str | None:
-    layout, paths = kubelet.layout, _watched(pod)
+    layout, paths = kubelet.layout, roles_of(pod).watched_directories
     right = {"plugins_registry": layout.registry, "device-plugins": layout.device_plugins}
     wrong = [p for p in paths if not proc.is_same(kubelet.locate(f"{p}"), right[p.name])]
     # A pod may mount both directories, and use either one.

@@ -1,18 +1,13 @@
 """What a Pod object says about a plugin: whether it is one, and whether it keeps exiting."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pluginwatcher.manifest.paths import clean_path
+from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model import timings
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import plural
-
-_PLUGIN_DIRECTORY = re.compile(
-    r"/(plugins_registry|device-plugins)(/|$)|/kubelet/plugins/(?!kubernetes\.io|volume(/|$))"
-)
 
 
 def name_of(pod: Object) -> str:
@@ -25,47 +20,17 @@ def uid_on_node(pod: Object) -> str | None:
     return mirrored or at(pod, "metadata", "uid") or None
 
 
-def plugin_directories(pod: Object) -> list[str]:
-    """The host paths in which the pod could make a plugin's socket.
-
-    Backup and logging agents mount the kubelet's whole root too, so a path above a plugin
-    directory counts only if the container's arguments or environment lead down into one.
-    """
-    containers = [*at(pod, "spec", "initContainers"), *at(pod, "spec", "containers")]
-    paths = []
-    for volume in at(pod, "spec", "volumes"):
-        if not (host := at(volume, "hostPath", "path")):
-            continue
-        mounts = [
-            (container, mount)
-            for container in containers
-            for mount in at(container, "volumeMounts")
-            if mount["name"] == volume["name"]
-        ]
-        paths += [] if mounts else [host]
-        for container, mount in mounts:
-            if not mount.get("readOnly"):
-                source = f"{host}/{mount.get('subPath', '')}"
-                is_direct = _PLUGIN_DIRECTORY.search(clean_path(source))
-                below = [""] if is_direct else _named_below(container, mount["mountPath"])
-                paths += [f"{source}/{rest}" for rest in below]
-    return [
-        path for path in dict.fromkeys(map(clean_path, paths)) if _PLUGIN_DIRECTORY.search(path)
-    ]
-
-
-def _named_below(container: Object, directory: str) -> list[str]:
-    values = (each.get("value", "") for each in at(container, "env"))
-    text = " ".join([*at(container, "command"), *at(container, "args"), *values])
-    return re.findall(rf"""{re.escape(directory.rstrip("/"))}/([^\s,;"']+)""", text)
+def roles_of(pod: Object) -> PluginPod:
+    return PluginPod.of_object(pod, at(pod, "metadata").get("name", ""))
 
 
 def is_plugin_pod(pod: Object) -> bool:
-    """It mounts a plugin directory, and has neither finished nor been deleted."""
+    """It could make a plugin's socket, and has neither finished nor been deleted."""
     is_over = at(pod, "status", "phase") in ("Succeeded", "Failed")
-    return not (is_over or at(pod, "metadata", "deletionTimestamp")) and bool(
-        plugin_directories(pod)
-    )
+    if is_over or at(pod, "metadata", "deletionTimestamp"):
+        return False
+    roles = roles_of(pod)
+    return bool(roles.type or roles.directories)
 
 
 @dataclass(frozen=True)

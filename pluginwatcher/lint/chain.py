@@ -8,8 +8,8 @@ from functools import cached_property
 
 from pluginwatcher.lint.pod import Member, Pod, Setting
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.outline import UNDECLARED
 from pluginwatcher.manifest.paths import clean_path, mount_of, place_of
-from pluginwatcher.manifest.pod import UNDECLARED
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.podspec import VolumeMount
@@ -144,6 +144,8 @@ def undefined_variables(chain: Chain) -> Iterator[ManifestFinding]:
 def undefined_in(
     pod: Pod, member: Member, name: str, text: str, source: Field
 ) -> Iterator[ManifestFinding]:
+    if member.is_in_script and name != "the subPath":
+        return  # the shell expands it, and pod-not-followed says so if we cannot
     for match in _SHELL_VARIABLE.finditer(text):
         if match[1] in member.container.env:
             message = f"{name} of the container {member.name} stays {text}: no shell expands it"

@@ -13,7 +13,7 @@ from pluginwatcher.lint.pod import Member, Pod
 from pluginwatcher.lint.roots import MICROK8S, followed, registry_findings, registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to, paths_named_by
-from pluginwatcher.manifest.workloads import DEVICES_NAME, REGISTRY_NAME
+from pluginwatcher.manifest.plugin_pod import DEVICES_NAME, REGISTRY_NAME
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Severity
 
@@ -76,7 +76,7 @@ def writable_directory(pod: Pod) -> Findings:
     stated = _stated(pod, _REGISTRAR_DIRECTORY) + _plugins_directories(pod)
     if stated:
         yield from (read_only(chain) for chain in stated if chain.is_read_only)
-    elif pod.workload.is_named_as_plugin:
+    elif pod.roles.is_named_as_plugin:
         mounted = _mounts(pod, REGISTRY_NAME) + _mounts(pod, DEVICES_NAME)
         if mounted and all(chain.is_read_only for chain in mounted):
             yield read_only(mounted[0])
@@ -84,7 +84,7 @@ def writable_directory(pod: Pod) -> Findings:
 
 @rule("socket-ignored device-plugins-mount")
 def unmounted_volume(pod: Pod) -> Findings:
-    if pod.registrars or not pod.workload.is_named_as_plugin or _stated(pod, _REGISTRAR_DIRECTORY):
+    if pod.registrars or not pod.roles.is_named_as_plugin or _stated(pod, _REGISTRAR_DIRECTORY):
         return
     if _mounts(pod, REGISTRY_NAME) or _mounts(pod, DEVICES_NAME):
         return
@@ -107,7 +107,7 @@ def advertised_directory(pod: Pod) -> Findings:
         return
     severity: Severity = "error"
     chains = _plugins_directories(pod)
-    if not chains and pod.workload.is_named_as_plugin and _mounts(pod, REGISTRY_NAME):
+    if not chains and pod.roles.is_named_as_plugin and _mounts(pod, REGISTRY_NAME):
         chains = [chain for chain in _mounts(pod, _PLUGINS) if _PLUGINS.fullmatch(chain.path)]
         if not chains:  # it serves inside the registry, where it need not advertise any path
             registries = _mounts(pod, REGISTRY_NAME)

@@ -14,9 +14,10 @@ from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.paths import is_within, place_of
-from pluginwatcher.manifest.pod import UNDECLARED
+from pluginwatcher.manifest.outline import UNDECLARED
+from pluginwatcher.manifest.paths import is_within, mount_of, place_of
 from pluginwatcher.model.podspec import Absent
+from pluginwatcher.model.rules import Severity
 from pluginwatcher.model.sidecars import program_of
 
 _MAX_SCRIPT = 10_000
@@ -64,6 +65,24 @@ def _user_of(pod: Pod, member: Member, absent: Absent) -> Field:
             return source["subPathExpr"]
     entries = member.source["env"].items()
     return next((e for e in entries if e["name"].text() == absent.variable), member.source)
+
+
+@rule("registrar-cannot-run")
+def runnable_registrar(pod: Pod) -> Findings:
+    for member in (each for each in pod.members if each.is_registrar):
+        container, script = member.container, member.role and member.role.script
+        if container.role == "init" and member.flags.text("kubelet-registration-path"):
+            message = f"{member.name} is an init container that never exits, so no driver starts"
+            fix = "Give it restartPolicy: Always, or move it to containers."
+            yield pod.finding("registrar-cannot-run", member.source["name"], message, fix)
+        if script and member.is_upstream and not mount_of(container, member.words[0][0]):
+            message = f"{member.name} runs {script.words[0]}, but the upstream image has no shell"
+            fix = "Remove command, and give the flags in args, with $(NAME) for each variable."
+            # Another registry's image of that name may have been built anew, with a shell.
+            is_official = container.image.startswith(("registry.k8s.io/", "k8s.gcr.io/"))
+            severity: Severity = "error" if is_official else "warning"
+            at = member.words[0][1]
+            yield pod.finding("registrar-cannot-run", at, message, fix, severity=severity)
 
 
 @rule("tolerations-missing")

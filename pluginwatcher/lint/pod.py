@@ -6,16 +6,17 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.command_lines import SidecarContainer
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.paths import paths_named_by, place_of
-from pluginwatcher.manifest.plugin_pod import may_be_plugin
+from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.podspec import Container, Placement, PodSpec, VolumeMount
 from pluginwatcher.model.rules import Severity, finding
-from pluginwatcher.model.sidecars import REGISTRAR, Sidecar, is_upstream, recognise
+from pluginwatcher.model.sidecars import Sidecar, is_upstream
 from pluginwatcher.model.text import escaped, printable
 
 PLACEMENT = Placement(
@@ -46,6 +47,8 @@ class Member:
 
     container: Container
     source: Field
+    role: SidecarContainer | None
+    """Set if it runs a registrar or livenessprobe."""
 
     @property
     def name(self) -> str:
@@ -60,31 +63,23 @@ class Member:
     def mounts(self) -> list[tuple[VolumeMount, Field]]:
         return list(zip(self.container.mounts, self.source["volumeMounts"].items(), strict=True))
 
-    @cached_property
+    @property
     def sidecar(self) -> Sidecar | None:
-        container = self.container
-        if container.role == "init":
-            return None
-        return recognise(container.image, container.command, container.args)
+        """The stock program that it runs, of which we know every flag."""
+        return self.role.sidecar if self.role and self.role.is_stock else None
 
-    @cached_property
-    def registrar(self) -> Sidecar | None:
-        """Also one under an unknown image name, if its name and its flags give it away."""
-        if self.sidecar:
-            return self.sidecar if self.sidecar.program == REGISTRAR else None
-        names = {setting.name.lstrip("-") for setting in self.options}
-        if (
-            "registrar" in self.name
-            and "kubelet-registration-path" in names
-            and not self.is_wrapped
-        ):
-            return Sidecar(REGISTRAR, None, self.container.command[1:] + self.container.args)
-        return None
+    @property
+    def is_registrar(self) -> bool:
+        return bool(self.role and self.role.is_registrar)
+
+    @property
+    def is_in_script(self) -> bool:
+        """A shell starts its sidecar, and expands that program's arguments."""
+        return bool(self.role and self.role.script)
 
     @cached_property
     def flags(self) -> Flags:
-        sidecar = self.sidecar or self.registrar
-        return sidecar.parse() if sidecar else Flags({})
+        return self.role.flags if self.role else Flags({})
 
     @property
     def is_upstream(self) -> bool:
@@ -100,9 +95,12 @@ class Member:
         return {place_of(self.container, path) for path in paths_named_by(self.container)}
 
     def argument(self, index: int) -> tuple[str, Field]:
-        """One of a sidecar's arguments, as its flags count them."""
-        sidecar = self.sidecar or self.registrar
-        return self.words[index - len(sidecar.arguments) if sidecar else index]
+        """One of its sidecar's arguments, and the field in which that is written."""
+        assert self.role
+        arguments, script = self.role.sidecar.arguments, self.role.script
+        # A script, and the arguments of a program outside one, are the last words of the line.
+        from_end = script.index - len(script.words) if script else index - len(arguments)
+        return arguments[index], self.words[from_end][1]
 
     def flag(self, name: str) -> Setting:
         """One of a stock sidecar's flags."""
@@ -138,7 +136,9 @@ class Member:
         return None
 
     def is_hidden(self, text: str) -> bool:
-        """It needs a variable from a ConfigMap or a Secret that is not in the input."""
+        """Its value comes from a running script, or from an object that is not in the input."""
+        if self.role and self.role.needs_shell(text):
+            return True
         return bool(_REFERENCE.search(text)) and not self.undefined_in(text)
 
     def undefined_in(self, text: str) -> list[str]:
@@ -153,7 +153,7 @@ class Member:
     def _setting(self, name: str, value: str, field: Field) -> Setting:
         """A flag that is only $(VAR) is changed where the variable is."""
         reference = _REFERENCE.fullmatch(field.text().rpartition("=")[2])
-        if reference and reference[1] in self._variables:
+        if reference and not self.is_in_script and reference[1] in self._variables:
             return Setting(reference[1], value, self._variables[reference[1]])
         return Setting(name, value, field)
 
@@ -170,9 +170,13 @@ class Pod:
         return pod_spec(self.workload, self.manifests, PLACEMENT)
 
     @cached_property
+    def roles(self) -> PluginPod:
+        return PluginPod(self.spec)
+
+    @cached_property
     def members(self) -> list[Member]:
         pairs = zip(self.spec.containers, self.workload.containers, strict=True)
-        return [Member(container, source) for container, source in pairs]
+        return [Member(each, source, self.roles.sidecar_of(each)) for each, source in pairs]
 
     @cached_property
     def running(self) -> list[Member]:
@@ -180,14 +184,13 @@ class Pod:
 
     @cached_property
     def registrars(self) -> list[Member]:
-        return [each for each in self.running if each.registrar]
+        return [each for each in self.running if each.is_registrar]
 
     @cached_property
     def others(self) -> list[Member]:
         """The containers of which one is the plugin."""
-        return [
-            each for each in self.running if may_be_plugin(each.container) and not each.registrar
-        ]
+        drivers = self.roles.possible_drivers
+        return [each for each in self.running if any(each.container is one for one in drivers)]
 
     def finding(
         self,
@@ -202,8 +205,9 @@ class Pod:
     ) -> ManifestFinding:
         """`fix` has the value to write, and replaces the catalogue's general advice."""
         found = finding(rule, str(self.workload), message, severity)
+        found = replace(found, fix=printable(fix) or found.fix)
         return ManifestFinding(
-            **asdict(replace(found, fix=printable(fix) or found.fix)),
+            **asdict(found),
             file=escaped(at.file),
             line=at.line,
             workloads=tuple(dict.fromkeys(printable(each.workload.key) for each in (self, *also))),

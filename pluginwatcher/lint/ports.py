@@ -91,10 +91,10 @@ def _listens(port: Port, same_number: list[Port]) -> bool:
     """A container also declares a port that another serves, so that its probe can name it."""
     if port.evidence != "declared":
         return True
-    if port.member.sidecar or port.member.registrar:
+    if port.member.role:
         return False  # its flags say what it serves
     stock = [each.member for each in same_number if each.evidence == "stock sidecar"]
-    if any(not member.registrar for member in stock):
+    if any(not member.is_registrar for member in stock):
         return False  # livenessprobe serves on behalf of the driver
     declaring = {each.member for each in same_number if each.evidence == "declared"}
     probing = {member for member in declaring if port.number in probed_ports(member)}

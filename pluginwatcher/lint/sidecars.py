@@ -26,7 +26,7 @@ def flags_are_read(member: Member) -> bool:
 
 def served_port(member: Member) -> int | None:
     """The port of a stock sidecar's /healthz."""
-    sidecar = member.sidecar or member.registrar
+    sidecar = member.role and member.role.sidecar
     port = sidecar.health_address(member.flags).rpartition(":")[2] if sidecar else ""
     is_known = port.isdecimal() and len(port) <= 5 and flags_are_read(member)
     return int(port) or None if is_known else None
@@ -166,7 +166,7 @@ def _refused(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
     if not (refusal := sidecar.refusal(parsed)) or member.is_hidden(parsed.text("health-port")):
         return
     path = member.flag("kubelet-registration-path")
-    if member.registrar and not path.value:
+    if member.is_registrar and not path.value:
         place = place_of(member.container, socket_path(parsed.text("csi-address")))
         at, fix = path.source, path.change_to(place if place.startswith("/") else "HOST_PATH")
     else:

@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping
 
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.outline import VARIABLE
 from pluginwatcher.manifest.references import References
 from pluginwatcher.model.podspec import Absent
 
 MAX_EXPANDED = 2 * 2**20
 """The characters that $(VAR) may add to one container: about what Linux lets a program have."""
-
-VARIABLE = re.compile(r"\$\$|\$\(([^)]{0,253}+)\)")
 
 SUB_PATH_VARIABLE = "subPathExpr variable"
 """The kind of what is absent when a subPathExpr cannot be expanded."""

@@ -6,6 +6,7 @@ from typing import Literal
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.env import Environment
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.outline import UNDECLARED
 from pluginwatcher.manifest.references import References
 from pluginwatcher.manifest.volumes import PROJECTED_KINDS, resolve_volume
 from pluginwatcher.manifest.workloads import Workload
@@ -18,9 +19,6 @@ from pluginwatcher.model.podspec import (
     Volume,
     VolumeMount,
 )
-
-UNDECLARED = "undeclared"
-"""The kind of a volume that a container mounts, but that the pod does not have."""
 
 
 def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> PodSpec:
@@ -36,6 +34,7 @@ def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> 
             _container(source, references, volumes, is_init=n < first_main)
             for n, source in enumerate(workload.containers)
         ),
+        volumes=tuple(volumes.values()),
         name=references.pod_name,
         namespace=references.namespace,
         hostname=placement.node_name if host_network else pod["hostname"].text(references.pod_name),

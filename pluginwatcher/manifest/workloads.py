@@ -8,8 +8,9 @@ from typing import Literal
 
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.files import unrendered
+from pluginwatcher.manifest.outline import outline
 from pluginwatcher.manifest.paths import is_windows_path
-from pluginwatcher.manifest.plugin_pod import may_be_registrar
+from pluginwatcher.manifest.plugin_pod import PluginPod
 
 Strategy = Literal["delete first", "surge", "on delete"]
 """Whether an update stops the old pod first, starts the new one first, or waits for a deletion."""
@@ -35,11 +36,6 @@ GROUPS = ("", "apps", "batch", "extensions", "apps.kruise.io")
 """The API groups in which those kinds are workloads."""
 OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 
-# These take in the usual misspellings, so that a pod with one is still found, and told of it.
-REGISTRY_NAME = re.compile(r"plugins_registry|kubelet/*plugins?[-_/]?regist\w*")
-DEVICES_NAME = re.compile(r"/device-plugins(?![^/])|kubelet/*device[-_]?plugins?(?![^/])")
-
-_SAYS_PLUGIN = re.compile(r"device-?plugin|kubelet-?plugin|\bdra(net)?\b")
 _HELM_ACTION = re.compile(r"\{\{[^{}]{0,200}(\.(Values|Release|Chart)\.|(include|template) \")")
 
 
@@ -200,23 +196,9 @@ class Workload:
         return self.kind != "Pod" and not self.source["spec"]["selector"] and not is_whole
 
     @cached_property
-    def is_named_as_plugin(self) -> bool:
-        names = [each[key].text() for each in self.containers for key in ("name", "image")]
-        return any(_SAYS_PLUGIN.search(name) for name in [self.name, *names])
-
-    @cached_property
     def is_plugin(self) -> bool:
-        """It has a registrar, or a volume for one of the directories where plugins register."""
-        paths = [path.text() for path in self.host_paths]
-        if self.is_named_as_plugin and any(p.rstrip("/").endswith("/kubelet") for p in paths):
-            return True
-        for container in self.containers:
-            command, args = container["command"].texts(), container["args"].texts()
-            if may_be_registrar(container["image"].text(), command, args):
-                return True
-            for mount in container["volumeMounts"].items():
-                paths += [mount["mountPath"].text(), f"/{mount['subPath'].text()}"]
-        return any(REGISTRY_NAME.search(path) or DEVICES_NAME.search(path) for path in paths)
+        """Whether it looks like a plugin. No reference is looked up, so any workload can say."""
+        return bool(self.containers) and PluginPod(outline(self.pod, self.name)).looks_like_plugin
 
     def require_rendered(self) -> None:
         """A template whose every action is inside a string is valid YAML."""

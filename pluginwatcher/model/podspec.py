@@ -143,6 +143,8 @@ class Container:
 class PodSpec:
     containers: tuple[Container, ...]
     """Init containers come first, in their order."""
+    volumes: tuple[Volume, ...] = ()
+    """Those that the manifest declares, whether or not a container mounts them."""
     name: str = "plugin"
     namespace: str = "default"
     hostname: str = ""

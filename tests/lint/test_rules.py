@@ -149,6 +149,13 @@ MISTAKES = {
     "only a DRA driver's hostPaths moved": (edited(DRA, "{path: /var/lib/kubelet", f"{{path: {K0S}"), "error endpoint-missing", f"{K0S}/plugins}}", f"mount it at {K0S}/plugins"),
     "a DRA driver is told of no mount": (edited(TOLD_DRA, "path=/var/lib/kubelet/plugins", "path=/data"), "error endpoint-missing", "args", "Mount the hostPath /data"),
     "a DRA registry is read-only": (edited(TOLD_DRA, "registry, mountPath", "registry, readOnly: true, mountPath"), "error socket-read-only", "readOnly", "volume registry"),
+    "a variable from an absent ConfigMap": (edited(CSI, ADVERTISED, "path=$(SOCK)", PROBE, f"{PROBE}{FIELD}envFrom: [{{configMapRef: {{name: c}}}}]"), "info pod-not-followed", "name: disk-node", "$(SOCK) in registrar needs"),
+    "a reader of device-plugins": (edited(DEVICE, "widget-device-plugin", "exporter", "sockets, mountPath", "sockets, readOnly: true, mountPath"), "info pod-not-followed", "name: widgets", "cannot write"),
+    "a pod of no known type": (edited(DRA, "gpu-dra", "gpu"), "info pod-not-followed", "name: gpu", "which type"),
+    "a pod with only the root": (edited(DEVICE, "/device-plugins", ""), "info pod-not-followed", "name: widgets", "whole root"),
+    "a node driver with no registrar": (CSI + edited(CONTROLLER, "Deployment", "DaemonSet", "emptyDir: {}", "hostPath: {path: /var/lib/kubelet/plugins/b}"), "info pod-not-followed", "name: controller", "no registrar"),
+    "the upstream image has no shell": (edited(CSI, "- --csi-address=/plugin/csi.sock" + NEXT, "- /csi-node-driver-registrar --csi-address=/plugin/csi.sock ", NEXT + "--http", " --http", "registrar:v2.17.0", f"registrar:v2.17.0{FIELD}command: [sh, -c]"), "error registrar-cannot-run", "[sh, -c]", "no shell"),
+    "the registrar is an init container": (edited(CSI, "        - name: registrar", "      initContainers:\n        - name: registrar", "livenessprobe:v2.19.0", f"livenessprobe:v2.19.0{FIELD}restartPolicy: Always"), "error registrar-cannot-run", "name: registrar", "restartPolicy: Always"),
     "no tolerations": (edited(DEVICE, "[{operator: Exists}]", "[]"), "info tolerations-missing", "tolerations", "operator: Exists"),
     "no probe of the registrar": (edited(CSI, PROBE, ""), "info socket-not-recreated", "name: registrar", "port 9809"),
 }
@@ -177,7 +184,6 @@ WORKING = {
     "a driver with no flag": edited(CSI, "- --endpoint=$(CSI_ENDPOINT)", "", "CSI_ENDPOINT", "UNUSED", "///csi/csi.sock", "///x.sock"),
     "an endpoint of another kind": edited(CSI, "$(CSI_ENDPOINT)", "https://example.com"),
     "a driver under a shell": edited(CSI, IMAGE, f"{IMAGE}{FIELD}command: [chroot, /host, disk]", "///csi/csi.sock", f"//{SOCKET}"),
-    "a variable from an absent ConfigMap": edited(CSI, ADVERTISED, "path=$(SOCK)", PROBE, f"{PROBE}{FIELD}envFrom: [{{configMapRef: {{name: c}}}}]"),
     "a level from an absent Secret": edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--v=$(V)", PROBE, f"{PROBE}{FIELD}env: [{{name: V, valueFrom: {{secretKeyRef: {{name: s, key: v}}}}}}]"),
     "an optional key": edited(CSI, "env:", f"env:{NEXT}{{name: K, valueFrom: {{configMapKeyRef: {{name: c, key: b, optional: true}}}}}}") + CONFIG_MAP,
     "a subPathExpr from an absent Secret": edited(CSI, "name: pods, m", "subPathExpr: $(E), name: pods, m", IMAGE, f"{IMAGE}{FIELD}envFrom: [{{secretRef: {{name: s}}}}]"),
@@ -197,7 +203,6 @@ WORKING = {
     "a controller": ON_HOST + CONTROLLER,
     "a device plugin's own mountPath": edited(DEVICE, f"mountPath: {DEVICES}", "mountPath: /device-plugin"),
     "a device plugin on MicroK8s": edited(DEVICE, "{path: /var/lib/kubelet", f"{{path: {MICROK8S}"),
-    "a reader of device-plugins": edited(DEVICE, "widget-device-plugin", "exporter", "sockets, mountPath", "sockets, readOnly: true, mountPath"),
 }
 # fmt: on
 

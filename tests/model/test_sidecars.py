@@ -2,8 +2,6 @@
 
 import pytest
 
-from pluginwatcher.manifest.plugin_pod import plugin_containers
-from pluginwatcher.model.podspec import Container, PodSpec, Volume, VolumeMount
 from pluginwatcher.model.sidecars import LIVENESS_PROBE, REGISTRAR, recognise
 
 
@@ -53,13 +51,3 @@ def test_a_mistake_has_gos_words(line, message):
 def test_a_default_follows_the_version():
     images = ["livenessprobe:v2.16.0", "livenessprobe:v2.17.0", "livenessprobe"]
     assert [parse("", image).number("probe-timeout") for image in images] == [1, 3, 3]
-
-
-def test_the_plugin_is_the_container_that_names_the_registrars_socket():
-    def container(name, *args):
-        mount = VolumeMount(volume=Volume(name="v", host_path="/a"), path="/run/csi")
-        return Container(name=name, image=name, args=args, mounts=(mount,))
-
-    driver = container("driver", "--listen=unix:/run/csi/socket")
-    others = [container(name) for name in ("csi-node-driver-registrar", "csi-provisioner", "shell")]
-    assert plugin_containers(PodSpec(containers=(*others, driver))) == [driver]

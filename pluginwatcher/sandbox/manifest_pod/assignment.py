@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from pluginwatcher.manifest import scripts
+from pluginwatcher.manifest.command_lines import SidecarContainer
 from pluginwatcher.manifest.paths import mount_of
 from pluginwatcher.manifest.scripts import Script, Words
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
-from pluginwatcher.model.sidecars import Sidecar, is_upstream, program_of
+from pluginwatcher.model.sidecars import is_upstream, program_of
 from pluginwatcher.model.text import quote, quote_all
 from pluginwatcher.sandbox.manifest_pod import local_program
 from pluginwatcher.sandbox.manifest_pod.local_program import Program
@@ -51,27 +52,46 @@ class Assignment:
     container: Container
     notes: list[str]
 
-    def stand_in(self, sidecar: Sidecar) -> Container:
+    def stand_in(self, role: SidecarContainer) -> Container:
+        sidecar = role.sidecar
         command = stand_in_command(sidecar)
+        # A mirror may have renamed the program, and its probes then call it by that name.
+        started = role.command.program if role.command else "".join(self.container.command[:1])
+
+        def is_sidecar(program: str) -> bool:
+            is_same = posixpath.basename(program) == posixpath.basename(started)
+            return program_of("", [program]) == sidecar.program or (is_same and not role.is_sure)
 
         def change(action: Action, what: str) -> Action | None:
             if not action.command:
                 return action
-            if program_of("", action.command) == sidecar.program:
+            if is_sidecar(action.command[0]):
                 return replace(action, command=(*command, *action.command[1:]))
             if is_upstream(self.container.image):
                 return action  # it will fail, as it does on a node
-            calls = script.calls() if (script := Script.of(action.command)) else ()
-            names = {
-                posixpath.basename(call.program)
-                for call in calls
-                if program_of("", [call.program]) == sidecar.program
-            }
+            calls = script.commands if (script := Script.of(action.command)) else ()
+            names = {posixpath.basename(call.program) for call in calls if is_sidecar(call.program)}
             ours = self._redirect(action, what, names, command)
             return ours and replace(ours, command=through_stand_in(ours.command))
 
         container = map_actions(self.container, change)
+        if line := self._script_around(role, (*command, *sidecar.arguments)):
+            return replace(container, command=through_stand_in(line), args=(), is_stand_in=True)
         return replace(container, command=command, args=sidecar.arguments, is_stand_in=True)
+
+    def _script_around(self, role: SidecarContainer, stand_in: Words) -> Words | None:
+        """The script that starts the sidecar, with the stand-in in it, if it can run here."""
+        if not (role.script and role.command):
+            return None
+        others = [each.program for each in role.script.commands if each != role.command]
+        for program in (role.script.words[0], *others):
+            if not self._can_find(program):
+                self.notes.append(
+                    f"The rest of the script of {self.container.name} is left out: "
+                    f"only its image has {program}."
+                )
+                return None
+        return role.script.replacing_command(role.command, stand_in)
 
     def given(self, program: Program | None, image: "Image | None") -> Container:
         words = () if program is None else local_program.split_program(program)
@@ -150,7 +170,7 @@ class Assignment:
             return (*runnable, *line[1:]), names
         names = script.main_program(words[0])
         if len(names) != 1:
-            found = quote_all(dict.fromkeys(call.program for call in script.calls()))
+            found = quote_all(dict.fromkeys(call.program for call in script.commands))
             raise SetupError(
                 f"the container {quote(self.container.name)} runs a shell script that starts "
                 f"{found}, and it is not plain which of them --exec should replace. Give your "
@@ -164,7 +184,7 @@ class Assignment:
         if not action.command:
             return action
         script = Script.of(action.command)
-        called = [call.program for call in script.calls()] if script else []
+        called = [call.program for call in script.commands] if script else []
         for program in (action.command[0], *called):
             if posixpath.basename(program) not in names and not self._can_find(program):
                 self.notes.append(f"{what} is left out: only its image has {program}.")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.manifest.paths import path_to
+from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.text import printable, quote
-from pluginwatcher.sandbox.manifest_pod.needed_containers import dialled_sockets
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class PodPlaceholders:
         places = {
             "registry": [f"{root}/plugins_registry"],
             "device_plugins": [DEVICE_PLUGINS],
-            "csi_socket": dialled_sockets(self.pod),
+            "csi_socket": PluginPod(self.pod).csi_sockets,
             "cdi": ["/run/cdi", "/etc/cdi"],
         }.get(name)
         if places is None:

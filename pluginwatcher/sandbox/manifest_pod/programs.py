@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from pluginwatcher.manifest.command_lines import SidecarContainer
+from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, PodSpec
-from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.text import printable, quote, quote_all
 from pluginwatcher.sandbox.manifest_pod import needed_containers
 from pluginwatcher.sandbox.manifest_pod.assignment import Assignment, map_actions
@@ -26,7 +27,7 @@ Loader = Callable[[File, str], "Image"]
 @dataclass(frozen=True, kw_only=True)
 class Programs:
     pod: PodSpec
-    stand_ins: Mapping[str, Sidecar]
+    stand_ins: Mapping[str, SidecarContainer]
     """By the name of the container that each one plays."""
     left_out: tuple[str, ...]
     dialled_sockets: tuple[str, ...]
@@ -57,19 +58,21 @@ def assign_programs(
     given = {*exec, *images}
     if both := given & unwanted:
         raise SetupError(f"the container {quote(min(both))} has a program, and is in --without")
+    roles = PluginPod(pod)
     stand_ins = {
-        each.name: sidecar
-        for each in pod.containers
-        if each.name not in given | unwanted and (sidecar := needed_containers.stock_sidecar(each))
+        each.container.name: each
+        for each in roles.sidecars
+        if each.can_be_played and each.container.name not in given | unwanted
     }
     kept = [each for each in pod.containers if each.name in given or each.name in stand_ins]
     left_out = [each for each in pod.containers if each not in kept]
-    _require_needed(pod, kept, given, unwanted)
+    _require_needed(roles, kept, given, unwanted)
 
     notes: list[str] = []
     containers = []
     for container in kept:
-        assignment = Assignment(_without_unanswered(container, kept, left_out, notes), notes)
+        probed = _without_unanswered(roles, container, kept, left_out, notes)
+        assignment = Assignment(probed, notes)
         if sidecar := stand_ins.get(container.name):
             containers.append(assignment.stand_in(sidecar))
         else:
@@ -80,9 +83,7 @@ def assign_programs(
         pod=replace(pod, containers=tuple(containers)),
         stand_ins=stand_ins,
         left_out=tuple(each.name for each in left_out),
-        dialled_sockets=tuple(
-            each for each in needed_containers.dialled_sockets(pod) if pod.uid not in each
-        ),
+        dialled_sockets=tuple(each for each in roles.csi_sockets if pod.uid not in each),
         notes=tuple(notes),
     )
 
@@ -98,13 +99,16 @@ def _require_known(pod: PodSpec, flags: Mapping[str, Iterable[str]]) -> None:
 
 
 def _require_needed(
-    pod: PodSpec, kept: Sequence[Container], given: set[str], unwanted: set[str]
+    roles: PluginPod, kept: Sequence[Container], given: set[str], unwanted: set[str]
 ) -> None:
     """The user may leave out a container that seems needed, so long as some program is left."""
-    settled = given | unwanted
+    pod, settled = roles.spec, given | unwanted
     lacking = {
         need.containers[0].name: need.role
-        for need in (*needed_containers.plugin_needs(pod), *needed_containers.init_needs(pod, kept))
+        for need in (
+            *needed_containers.plugin_needs(roles),
+            *needed_containers.init_needs(pod, kept),
+        )
         if need.containers and not any(each.name in settled for each in need.containers)
     }
     if lacking:
@@ -128,15 +132,23 @@ def _require_needed(
 
 
 def _without_unanswered(
-    container: Container, kept: Sequence[Container], left_out: Sequence[Container], notes: list[str]
+    roles: PluginPod,
+    container: Container,
+    kept: Sequence[Container],
+    left_out: Sequence[Container],
+    notes: list[str],
 ) -> Container:
     """Containers share their ports, so a probe may be answered by one that is left out."""
 
     def answered(action: Action, what: str) -> Action | None:
-        if not action.port or any(needed_containers.may_serve(each, action.port) for each in kept):
+        if not action.port or any(
+            needed_containers.may_serve(roles, each, action.port) for each in kept
+        ):
             return action
         for other in left_out:
-            if other.role != "init" and needed_containers.is_likely_to_serve(other, action.port):
+            if other.role != "init" and needed_containers.is_likely_to_serve(
+                roles, other, action.port
+            ):
                 notes.append(f"{what} is left out with {other.name}, which would answer it.")
                 return None
         return action

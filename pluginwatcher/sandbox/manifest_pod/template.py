@@ -73,8 +73,9 @@ class PodTemplate:
 def notes_on(programs: Programs) -> tuple[str, ...]:
     """A sentence for each way in which the pod is not what a node would run."""
     notes = [
-        f"The container {name} is played by our stand-in for {sidecar.program}."
-        for name, sidecar in programs.stand_ins.items()
+        f"The container {name} is played by our stand-in for {each.sidecar.program}."
+        + ("" if each.is_sure else " Only its flags say that it is one: --image runs its own.")
+        for name, each in programs.stand_ins.items()
     ]
     notes += [f"The container {name} is left out." for name in programs.left_out]
     notes += [

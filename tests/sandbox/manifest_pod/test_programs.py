@@ -185,7 +185,7 @@ def test_stock_sidecars_are_played_and_others_left_out(mine):
     pod = csi_pod(provisioner, client, DRIVER, REGISTRAR, LIVENESS)
     programs = assign_programs(pod, exec={"driver": mine})
     assert programs.left_out == ("other", "liveness-metrics")
-    assert {name: each.version for name, each in programs.stand_ins.items()} == {
+    assert {name: each.sidecar.version for name, each in programs.stand_ins.items()} == {
         "registrar": (2, 17),
         "liveness": (2, 19),
     }
@@ -221,7 +221,7 @@ READER = container("driver", args=["--config=/c/file"], volumeMounts=mounts(scra
 WRITER = container("setup", volumeMounts=mounts(scratch="/out"))
 BARE = container("bare", volumeMounts=[])
 DEVICES = container("plugin", volumeMounts=mounts(devices="/var/lib/kubelet/device-plugins"))
-OWN_REGISTRAR = container("own", command=["sh", "-c", "/r " + " ".join(REGISTRAR["args"])])
+OWN_REGISTRAR = container("own", command=["sh", "-c", "/r --x=1 " + " ".join(REGISTRAR["args"])])
 
 
 @pytest.mark.parametrize(
