@@ -5,7 +5,16 @@ A rule is a function under `@rule` or `@rule_across_pods`, in one of the modules
 
 from collections.abc import Iterable
 
-from pluginwatcher.lint import csi, devices, lifecycle, neighbours, ports, sidecars, unfollowed
+from pluginwatcher.lint import (
+    csi,
+    devices,
+    lifecycle,
+    neighbours,
+    placement,
+    ports,
+    sidecars,
+    unfollowed,
+)
 from pluginwatcher.lint.kinds import misspelt_kinds
 from pluginwatcher.lint.pod import Pod
 from pluginwatcher.lint.roots import likely_root
@@ -18,7 +27,7 @@ from pluginwatcher.model.text import printable
 
 LINT_RULES = [
     each
-    for module in (sidecars, csi, devices, ports, lifecycle, neighbours, unfollowed)
+    for module in (sidecars, csi, devices, ports, lifecycle, placement, neighbours, unfollowed)
     for each in vars(module).values()
     if isinstance(each, LintRule)
 ]

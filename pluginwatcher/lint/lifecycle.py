@@ -1,4 +1,4 @@
-"""The rules for how a plugin's pod is admitted, placed, stopped and replaced."""
+"""The rules for how a plugin's pod is admitted, started, stopped and replaced."""
 
 import posixpath
 import re
@@ -83,13 +83,6 @@ def runnable_registrar(pod: Pod) -> Findings:
             severity: Severity = "error" if is_official else "warning"
             at = member.words[0][1]
             yield pod.finding("registrar-cannot-run", at, message, fix, severity=severity)
-
-
-@rule("tolerations-missing")
-def tolerations(pod: Pod) -> Findings:
-    if pod.workload.kind == "DaemonSet" and not pod.workload.pod["tolerations"].items():
-        message = "the pod has no tolerations, so no tainted node gets the plugin"
-        yield pod.finding("tolerations-missing", pod.workload.pod["tolerations"], message)
 
 
 @rule("upgrade-loses-socket")

@@ -10,7 +10,7 @@ from pluginwatcher.lint.pod import PLACEMENT, Pod
 from pluginwatcher.lint.ports import Port, free_port, ports_of
 from pluginwatcher.lint.rule import Findings, rule_across_pods
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.workloads import OS_LABELS, Requirement
+from pluginwatcher.manifest.node_selection import OS_LABELS, Requirement, contradiction_in
 from pluginwatcher.model.rules import Severity
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ def _meeting(one: Pod, other: Pod) -> Severity | None:
     ours, theirs = one.workload.node_terms, other.workload.node_terms
     if one.workload.key == other.workload.key:
         return None  # two copies of one object
-    if all(_is_contradictory(a + b) for a in ours[:20] for b in theirs[:20]):
+    if all(contradiction_in(a + b) for a in ours[:20] for b in theirs[:20]):
         return None
     return "error" if _covers(one, other) or _covers(other, one) else "warning"
 
@@ -123,7 +123,7 @@ def _covers(wide: Pod, narrow: Pod) -> bool:
 
     def terms(pod: Pod) -> list[set[Requirement]]:
         every = pod.workload.node_terms[:20]
-        return [{each for each in term if each[0] not in OS_LABELS} for term in every]
+        return [{each for each in term if each.key not in OS_LABELS} for term in every]
 
     def tolerated(pod: Pod) -> set[str]:
         return {each["key"].text() for each in pod.workload.pod["tolerations"].items()}
@@ -133,20 +133,6 @@ def _covers(wide: Pod, narrow: Pod) -> bool:
     return wide.workload.kind == "DaemonSet" and any(
         a == b or (a < b and is_let_in) for a in terms(wide) for b in terms(narrow)
     )
-
-
-def _is_contradictory(requirements: list[Requirement]) -> bool:
-    allowed: dict[str, frozenset[str]] = {}
-    for key, operator, values in requirements:
-        if operator == "In":
-            allowed[key] = allowed.get(key, values) & values
-    present = {key for key, operator, _ in requirements if operator in ("In", "Exists", "Gt", "Lt")}
-    for key, operator, values in requirements:
-        if operator == "NotIn" and key in allowed:
-            allowed[key] -= values
-        if operator == "DoesNotExist" and key in present:
-            return True
-    return not all(allowed.values())
 
 
 def _other(pod: Pod, theirs: Field, ours: Field) -> str:

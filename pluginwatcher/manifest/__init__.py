@@ -97,6 +97,8 @@ class Manifests:
     def require_plugins(self) -> list[Workload]:
         if not self.plugins:
             names = f": {quote_all(map(str, self.workloads))}" if self.workloads else ""
+            if others := [str(each) for each in self.all_workloads if not each.is_linux]:
+                names += f". These ask for nodes that do not run Linux: {quote_all(others)}"
             raise SetupError(
                 "the input has no plugin pod: a Linux pod with node-driver-registrar, or with a "
                 f"volume for plugins_registry or device-plugins. It has "

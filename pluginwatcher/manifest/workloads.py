@@ -8,15 +8,13 @@ from typing import Literal
 
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.files import unrendered
+from pluginwatcher.manifest.node_selection import Term, is_for_other_system, node_terms
 from pluginwatcher.manifest.outline import outline
 from pluginwatcher.manifest.paths import is_windows_path
 from pluginwatcher.manifest.plugin_pod import PluginPod
 
 Strategy = Literal["delete first", "surge", "on delete"]
 """Whether an update stops the old pod first, starts the new one first, or waits for a deletion."""
-
-Requirement = tuple[str, str, frozenset[str]]
-"""A node's label, an operator and its values."""
 
 MAX_CONTAINERS = 100
 MAX_MOUNTS = 500
@@ -34,7 +32,6 @@ API_VERSIONS = {
 """For each kind of workload."""
 GROUPS = ("", "apps", "batch", "extensions", "apps.kruise.io")
 """The API groups in which those kinds are workloads."""
-OS_LABELS = ("kubernetes.io/os", "beta.kubernetes.io/os")
 
 _HELM_ACTION = re.compile(r"\{\{[^{}]{0,200}(\.(Values|Release|Chart)\.|(include|template) \")")
 
@@ -160,31 +157,14 @@ class Workload:
         return self.source["spec"]["strategy" if self.kind == "Deployment" else "updateStrategy"]
 
     @cached_property
-    def node_terms(self) -> list[list[Requirement]]:
-        """It runs on the nodes that meet every requirement of some one term."""
-        selector = self.pod["nodeSelector"].text_entries()
-        always = [(key, "In", frozenset([value])) for key, value in selector.items()]
-        if node := self.pod["nodeName"].text():
-            always.append(("metadata.name", "In", frozenset([node])))
-        affinity = self.pod["affinity"]["nodeAffinity"]
-        terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
-        return [
-            always
-            + [
-                (each["key"].text(), each["operator"].text(), frozenset(each["values"].texts()))
-                for each in term["matchExpressions"].items() + term["matchFields"].items()
-            ]
-            for term in terms.items()
-        ] or [always]
+    def node_terms(self) -> list[Term]:
+        return node_terms(self.pod)
 
     @property
     def is_linux(self) -> bool:
-        def rules_out_linux(key: str, operator: str, values: frozenset[str]) -> bool:
-            return key in OS_LABELS and operator == ("NotIn" if "linux" in values else "In")
-
         return not (
-            self.pod["os"]["name"].text() == "windows"
-            or all(any(rules_out_linux(*each) for each in term) for term in self.node_terms)
+            self.pod["os"]["name"].text().lower() == "windows"
+            or all(map(is_for_other_system, self.node_terms))
             or any(is_windows_path(path.text()) for path in self.host_paths)
             or self.pod["securityContext"]["windowsOptions"]["hostProcess"].boolean()
         )

@@ -67,6 +67,12 @@ def selecting(text, label):
     return edited(text, "kubernetes.io/os: linux", label)
 
 
+def requiring(*terms):
+    terms = ", ".join(f"{{matchExpressions: [{each}]}}" for each in terms)
+    required = f"requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{terms}]}}"
+    return edited(CSI, "hostNetwork: false", f"affinity: {{nodeAffinity: {{{required}}}}}")
+
+
 # A manifest, its one finding, a text on the finding's line, and a text in the fix or the message.
 # fmt: off
 MISTAKES = {
@@ -156,6 +162,16 @@ MISTAKES = {
     "a node driver with no registrar": (CSI + edited(CONTROLLER, "Deployment", "DaemonSet", "emptyDir: {}", "hostPath: {path: /var/lib/kubelet/plugins/b}"), "info pod-not-followed", "name: controller", "no registrar"),
     "the upstream image has no shell": (edited(CSI, "- --csi-address=/plugin/csi.sock" + NEXT, "- /csi-node-driver-registrar --csi-address=/plugin/csi.sock ", NEXT + "--http", " --http", "registrar:v2.17.0", f"registrar:v2.17.0{FIELD}command: [sh, -c]"), "error registrar-cannot-run", "[sh, -c]", "no shell"),
     "the registrar is an init container": (edited(CSI, "        - name: registrar", "      initContainers:\n        - name: registrar", "livenessprobe:v2.19.0", f"livenessprobe:v2.19.0{FIELD}restartPolicy: Always"), "error registrar-cannot-run", "name: registrar", "restartPolicy: Always"),
+    "Linux has a capital": (selecting(CSI, "kubernetes.io/os: Linux"), "error no-node-matches", "os: Linux", 'Write linux in place of "Linux"'),
+    "a distribution is the system": (selecting(CSI, "beta.kubernetes.io/os: ubuntu"), "error no-node-matches", "ubuntu", "Write linux"),
+    "uname's architecture": (selecting(CSI, "kubernetes.io/arch: x86_64"), "error no-node-matches", "x86_64", "Write amd64"),
+    "no label has such a value": (selecting(CSI, "pool: a b"), "error no-node-matches", "a b", "no label can"),
+    "os.name has a capital": (edited(CSI, "hostNetwork: false", "os: {name: Linux}"), "error no-node-matches", "os: {", "name: linux"),
+    "an affinity is misspelt": (requiring("{key: kubernetes.io/arch, operator: In, values: [aarch64]}"), "error no-node-matches", "aarch64", "Write arm64"),
+    "an affinity contradicts the selector": (requiring("{key: kubernetes.io/os, operator: In, values: [windows]}"), "error no-node-matches", "windows", "os=linux and for kubernetes.io/os=windows"),
+    "a label is there and is not": (requiring("{key: a, operator: Exists}, {key: a, operator: DoesNotExist}"), "error no-node-matches", "affinity", "a Exists and for a DoesNotExist"),
+    "an operator is misspelt": (requiring("{key: a, operator: in, values: [b]}"), "error no-node-matches", "affinity", 'no operator "in"'),
+    "an affinity term is empty": (requiring(""), "error no-node-matches", "affinity", "selects no node"),
     "no tolerations": (edited(DEVICE, "[{operator: Exists}]", "[]"), "info tolerations-missing", "tolerations", "operator: Exists"),
     "no probe of the registrar": (edited(CSI, PROBE, ""), "info socket-not-recreated", "name: registrar", "port 9809"),
 }
@@ -196,6 +212,9 @@ WORKING = {
     "a surge that is not used": edited(CSI, "{rollingUpdate: {maxSurge: 0}}", "{type: OnDelete, rollingUpdate: {maxSurge: 1}}"),
     "livenessprobe declares its port too": edited(CSI, "v2.19.0", f"v2.19.0{FIELD}ports: [{{containerPort: 9808}}]"),
     "another protocol": edited(CSI, "9808}]", "9808}, {containerPort: 9809, protocol: UDP}]"),
+    "one value of two is right": requiring("{key: kubernetes.io/arch, operator: In, values: [x86_64, amd64]}"),
+    "one term of two is right": requiring("", "{key: a, operator: Exists}"),
+    "a label of the cluster's own": selecting(CSI, "example.com/os: Linux"),
     "two drivers": both(SECOND),
     "one object twice": both(ON_HOST, ON_HOST),
     "one driver for two kinds of node": both(selecting(edited(ON_HOST, "disk-node", "arm"), "arch: arm64"), selecting(ON_HOST, "arch: amd64")),
