@@ -12,10 +12,11 @@ from pluginwatcher.cli import junit as junit_option
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import RULES, unknown_id
 from pluginwatcher.model.text import plural
-from pluginwatcher.report.terminal import print_error, print_json, print_spans
+from pluginwatcher.report.terminal import Span, print_error, print_json, print_spans
 
 if TYPE_CHECKING:
     from pluginwatcher.manifest import Manifests
+    from pluginwatcher.model.manifest_finding import ManifestFinding
 
 
 def _root(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
@@ -121,13 +122,21 @@ def lint(
     finally:
         if output_format == "text":
             for finding in findings:
-                print_spans([*describe(finding), ("\n", "")])
+                print_spans([*describe(finding), *_ending(finding)])
             unfollowed = sum(each.rule == "pod-not-followed" for each in findings)
             ending = f"; {plural(unfollowed, 'pod')} not followed" if unfollowed else ""
             print(f"{plural(len(plugins), 'plugin pod')}: {tally(findings)}{ending}")
         else:
             print_json((formats.to_json if output_format == "json" else formats.to_sarif)(findings))
     raise SystemExit(exit_code(findings, strict=strict))
+
+
+def _ending(finding: "ManifestFinding") -> list[Span]:
+    """Helm's template, if there is one, and then a blank line. An info stays on its one line."""
+    if finding.severity == "info":
+        return [(f" (from {finding.template})" if finding.template else "", "dim")]
+    template = [(f"\n  {'template':10}", "dim"), (finding.template, "")]
+    return [*(template if finding.template else ()), ("\n", "")]
 
 
 def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:

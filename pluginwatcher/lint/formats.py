@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from pluginwatcher.lint import concerning
+from pluginwatcher.manifest import helm
 from pluginwatcher.manifest.files import STDIN
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
@@ -31,23 +32,7 @@ def to_sarif(findings: Sequence[ManifestFinding]) -> dict[str, Any]:
         }
         for id_ in ids
     ]
-    results = [
-        {
-            "ruleId": each.rule,
-            "ruleIndex": ids.index(each.rule),
-            "level": _LEVELS[each.severity],
-            "message": {"text": _plain(f"{each.subject}: {each.message}. {each.fix}")},
-            "locations": [
-                {
-                    "physicalLocation": {
-                        "artifactLocation": {"uri": _uri(each.file)},
-                        "region": {"startLine": each.line},
-                    }
-                }
-            ],
-        }
-        for each in findings
-    ]
+    results = [_result(each, ids.index(each.rule)) for each in findings]
     return {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -69,6 +54,23 @@ def to_junit(
         failed = exit_code(own, strict=strict)
         cases.append(Case(str(workload), "failed" if failed else "passed", own, classname=file))
     return to_xml([Suite("pluginwatcher lint", cases)])
+
+
+def _result(finding: ManifestFinding, rule_index: int) -> dict[str, Any]:
+    text = f"{finding.subject}: {finding.message}. {finding.fix}"
+    file, line = finding.file, finding.line
+    # A rendering that was saved has the true line. One that was piped cannot be opened again.
+    if finding.template and (file.startswith(("/dev/", "/proc/")) or not os.path.isfile(file)):
+        text += f" (Line {line} of Helm's output, which this template rendered.)"
+        file, line = helm.locate(finding.template), 1
+    location = {"artifactLocation": {"uri": _uri(file)}, "region": {"startLine": line}}
+    return {
+        "ruleId": finding.rule,
+        "ruleIndex": rule_index,
+        "level": _LEVELS[finding.severity],
+        "message": {"text": _plain(text)},
+        "locations": [{"physicalLocation": location}],
+    }
 
 
 def _plain(text: str) -> str:

@@ -212,4 +212,5 @@ class Pod:
             line=at.line,
             workloads=tuple(dict.fromkeys(printable(each.workload.key) for each in (self, *also))),
             chain=tuple(map(printable, chain)),
+            template=printable(at.document.helm_source),
         )

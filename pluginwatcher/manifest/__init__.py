@@ -146,7 +146,8 @@ def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterato
                 yield from _objects(item, kind.removesuffix("List"), depth + 1)
         elif (kind := kind or implied_kind) or has_pods(document):
             with_kind = content | {"kind": Value(kind, document["kind"].line)}
-            yield Field(Value(with_kind, document.line, "a mapping"), document.file)
+            value = Value(with_kind, document.line, "a mapping")
+            yield Field(value, document.file, helm_source=document.document.helm_source)
 
 
 def _identity(file: str) -> str:

@@ -64,6 +64,8 @@ class Field:
     file: str
     parent: "Field | None" = None
     key: str | int = ""
+    helm_source: str = ""
+    """For a whole document, the template from which Helm says that it was rendered."""
 
     @property
     def path(self) -> str:
@@ -71,6 +73,10 @@ class Field:
             return ""
         step = f"[{self.key}]" if isinstance(self.key, int) else f".{self.key}"
         return f"{self.parent.path}{step}".removeprefix(".")
+
+    @property
+    def document(self) -> "Field":
+        return self.parent.document if self.parent is not None else self
 
     @property
     def line(self) -> int:

@@ -15,6 +15,7 @@ from typing import Any, Literal
 import yaml
 
 from pluginwatcher.manifest.fields import Field, Value
+from pluginwatcher.manifest.helm import source_of_document
 from pluginwatcher.model.errors import SetupError
 
 MAX_BYTES = 16 * 2**20
@@ -112,6 +113,7 @@ def parse_documents(text: str, file: str, *, is_shallow: bool = False) -> list[F
     text = re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").removeprefix("\ufeff")
     builder, line, in_notes = _Builder(file, is_shallow=is_shallow), 1, False
     passed_over = None
+    documents: list[Field] = []
     parts = _SEPARATOR.split(text, maxsplit=MAX_DOCUMENTS + 1)
     if len(parts) > MAX_DOCUMENTS + 1:
         raise NoManifest(f"{file} has over {MAX_DOCUMENTS:,} documents")
@@ -119,14 +121,15 @@ def parse_documents(text: str, file: str, *, is_shallow: bool = False) -> list[F
         in_notes = in_notes and not _HELM_SOURCE.match(part)
         body, *notes = _NOTES.split(part, maxsplit=1)
         try:
-            builder.add(_json_tokens(body, file, line) or _yaml_tokens(body, file, line))
+            values = builder.build(_json_tokens(body, file, line) or _yaml_tokens(body, file, line))
+            source = source_of_document(body)
+            documents += filter(None, (Field(each, file, helm_source=source) for each in values))
         except _Malformed as error:
             if _OBJECT_KEY.search(body) and not in_notes:
                 raise
             passed_over = passed_over or error
         in_notes = in_notes or bool(notes)
         line += part.count("\n")
-    documents = [field for value in builder.documents if (field := Field(value, file))]
     if passed_over and not documents:
         raise passed_over
     return documents
@@ -203,11 +206,10 @@ class _Builder:
 
     def __init__(self, file: str, *, is_shallow: bool) -> None:
         self._is_shallow = is_shallow
-        self.documents: list[Value] = []
         self._file = file
         self._count = 0
 
-    def add(self, tokens: Iterable[Token]) -> None:
+    def build(self, tokens: Iterable[Token]) -> list[Value]:
         anchors: dict[str | None, tuple[Value, int]] = {}
         unfinished: list[tuple[Value, str | None, int, list[Value]]] = []
         documents: list[Value] = []
@@ -237,7 +239,7 @@ class _Builder:
             if anchor:
                 anchors[anchor] = value, size
             children.append(value)
-        self.documents += documents
+        return documents
 
     def _mapping(self, children: list[Value]) -> dict[str, Value]:
         """As in kubectl, the later key wins, even if a merge brings it. YAML's own rule differs."""

@@ -13,6 +13,8 @@ class ManifestFinding(Finding):
     """Those that it concerns, each as NAMESPACE/KIND/NAME."""
     chain: tuple[str, ...] = ()
     """The lines of a drawing that follows a socket from a container to the node."""
+    template: str = ""
+    """The template that Helm rendered it from. `line` is in the rendered text, and not in this."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {super().__str__()}"

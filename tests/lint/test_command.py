@@ -113,6 +113,43 @@ def test_each_named_input_must_have_an_object(tmp_path, line, code):
         assert (done.stdout, done.stderr) == ("1 plugin pod: 0 errors, 0 warnings\n", "")
 
 
+def rendered(source):
+    return f"---\n# Source: disk/templates/account.yaml\n{ACCOUNT}---\n# Source: {source}\n{BROKEN}"
+
+
+def sarif_place(*words, **options):
+    [run] = json.loads(cli("lint", *words, "--format=sarif", **options).stdout)["runs"]
+    place = run["results"][0]["locations"][0]["physicalLocation"]
+    return place["artifactLocation"]["uri"], place["region"]["startLine"]
+
+
+def test_helms_output_points_at_its_template(tmp_path):
+    source = "disk/templates/node.yaml"
+    piped = {"input": rendered(source), "cwd": tmp_path}
+    assert f"\n  template  {source}\n" in cli("lint", "-", **piped).stdout
+    [found] = cli_json("lint", "-", **piped)[1]["findings"]
+    assert (found["file"], found["line"], found["template"]) == ("<stdin>", 38, source)
+    assert sarif_place("-", **piped) == sarif_place("/dev/stdin", **piped) == (source, 1)
+    (tmp_path / "charts/latest/templates").mkdir(parents=True)
+    (tmp_path / "charts/latest/templates/node.yaml").touch()
+    (tmp_path / "charts/latest/Chart.yaml").write_text("apiVersion: v2\nname: disk\n")
+    assert sarif_place("-", **piped) == ("charts/latest/templates/node.yaml", 1)
+    (tmp_path / "saved.yaml").write_text(rendered(source))
+    assert sarif_place("saved.yaml", cwd=tmp_path) == ("saved.yaml", 38)
+
+
+@pytest.mark.parametrize("source", ["/etc/a", "a/../../b", "https://example.com/a", "a/##[error]b"])
+def test_a_source_that_is_no_plain_path_is_ignored(source):
+    assert sarif_place("-", input=rendered(source)) == ("stdin", 38)
+
+
+def test_an_info_takes_one_line():
+    done = cli("lint", "-", "--strict", input=edited(DEVICE, "[{operator: Exists}]", "[]"))
+    info, last = done.stdout.splitlines()
+    assert (done.returncode, last) == (0, "1 plugin pod: 0 errors, 0 warnings")
+    assert "tolerations-missing" in info and "no tainted node" in info
+
+
 def test_junit_has_a_case_for_each_pod_and_text_stays_text(tmp_path):
     hostile = edited(BROKEN, "name: disk-node", r'name: "<a>\e[31m[bold]\0"')
     done = cli("lint", "-", "--junit", tmp_path / "new/r.xml", input=f"{hostile}---\n{DEVICE}")
