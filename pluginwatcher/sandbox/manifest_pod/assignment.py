@@ -24,6 +24,27 @@ if TYPE_CHECKING:
     from pluginwatcher.runtime.images.cache import Image
 
 _LOOKS_LIKE_A_PROGRAM = re.compile(r"(\.?|/.*bin|/app)/[\w-]+(\.sh)?")
+_RELATIVE_PATH = re.compile(r"\.\.?/\S*|([\w.-]+/)*[\w-]+\.(ya?ml|json|toml|conf|cfg|ini|py|js|sh)")
+
+
+def _lost_with_image(container: Container) -> list[str]:
+    """A note for each setting that the container leaves to its image, which is not read."""
+    name, notes = container.name, []
+    way_out = f"or add --image {name}=ARCHIVE."
+    if not (container.command or container.args):
+        notes.append(
+            f"The container {name} has no command or args, so on a node it gets its image's CMD "
+            f"and WORKDIR. With --exec it gets neither: put any arguments in --exec, {way_out}"
+        )
+    words = re.split(r"""[\s=,;"']+""", " ".join((*container.command[1:], *container.args)))
+    is_relative = "/" in (program := "".join(container.command[:1])) and program[0] != "/"
+    relative = program if is_relative else next(filter(_RELATIVE_PATH.fullmatch, words), None)
+    if relative and not container.working_dir:
+        notes.append(
+            f"The container {name} names {relative}, which on a node is under its image's WORKDIR. "
+            f"With --exec it starts in /: set workingDir, {way_out}"
+        )
+    return notes
 
 
 def map_actions(container: Container, change: Callable[[Action, str], Action | None]) -> Container:
@@ -144,6 +165,7 @@ class Assignment:
         elif not old.command:
             # The entrypoint is unknown, but it is usually named after the image.
             line = (re.split("[:@]", old.image.rpartition("/")[2])[0], *old.args)
+        self.notes.extend(_lost_with_image(old))
         runnable = local_program.with_interpreter(words)
         line, names = self._substitute(line, words, runnable)
         names |= own_names.difference(scripts.SHELLS)

@@ -58,7 +58,23 @@ def test_exec_replaces_the_program_and_keeps_its_arguments(mine, fields, kept):
     driver, notes = driver_of(fields)
     assert line(driver) == [mine, *kept]
     is_guess = "command" not in fields and kept != fields.get("args", [])
-    assert bool(notes) == is_guess
+    assert any("taken for its program" in note for note in notes) == is_guess
+
+
+@pytest.mark.parametrize(
+    ("fields", "hint"),
+    [
+        ({}, "its image's CMD"),
+        ({"args": ["--config=conf/a.yaml"]}, "names conf/a.yaml, which on a node is under"),
+        ({"args": ["--dir", "./data"]}, "names ./data"),
+        ({"command": ["bin/driver"]}, "names bin/driver"),
+        ({"args": ["--config=a.yaml"], "workingDir": "/csi"}, None),
+        ({"command": ["driver"], "args": ["--config=/a.yaml", "--resource=a.io/b"]}, None),
+    ],
+)
+def test_a_note_says_what_exec_loses_with_the_image(mine, fields, hint):
+    _, notes = driver_of(fields)
+    assert [hint in note and "--image driver=" in note for note in notes] == [True] * bool(hint)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +150,7 @@ def test_hooks_and_probes_follow_the_program_or_are_left_out(mine, fields, hook,
     driver, notes = driver_of(fields | actions)
     if expected is None:
         assert (driver.pre_stop, driver.liveness_probe) == (None, None)
-        assert [note.split(":")[0] for note in notes] == [
+        assert [note.split(":")[0] for note in notes[-2:]] == [
             "The preStop hook of driver is left out",
             "The liveness probe of driver is left out",
         ]
