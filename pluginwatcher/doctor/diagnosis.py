@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pluginwatcher.doctor.advice import with_advice_by_type
 from pluginwatcher.doctor.chain import Chain, row
 from pluginwatcher.doctor.cluster import Cluster, read_cluster, read_shared_pools
 from pluginwatcher.doctor.deprecations import node_deprecations
@@ -150,8 +151,9 @@ async def diagnose(
         found += unfollowed_pods(cluster, chains)
         found += [*drift(cluster), *api_findings(chains, registry, kubelet, cluster, table)]
         found = Logs(kubelet, cluster, chains).explained(found)
+        found = with_advice_by_type(found, chains, cluster)
         expected = list(expectations(target.expect, chains, registry, cluster, found))
-        found += expected
+        found += with_advice_by_type(expected, chains, cluster)
         found += inotify_findings() if thorough else ()
         if proc.is_partial():
             message = "we cannot see every process, so lost sockets and inotify use may go unseen"

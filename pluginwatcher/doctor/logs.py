@@ -70,8 +70,10 @@ class Logs:
             if refusal and found.rule == "not-published":  # so it is no controller
                 found = replace(found, severity="error")
             if refusal and refusal.rule:
-                return refusal.explain(found, printable(where))
-            unexplained = unexplained or (refusal and refusal.explain(found, printable(where)))
+                return refusal.explain(found, printable(where), chain.type)
+            unexplained = unexplained or (
+                refusal and refusal.explain(found, printable(where), chain.type)
+            )
         if unexplained:
             return unexplained
         if found.rule == "crash-looping":

@@ -23,7 +23,7 @@ from pluginwatcher.host import proc
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.plugin import DEVICE
-from pluginwatcher.model.rules import RULES, Finding, finding
+from pluginwatcher.model.rules import Finding, finding
 
 _CGROUP = re.compile(r"pod([0-9a-f_-]{32,36})(?:\.slice)?(?:[/:].*?([0-9a-f]{64}))?")
 _TERMINATION_LOG = re.compile(r"/pods/([^/]+)/containers/([^/]+)/[^/]+$")
@@ -113,7 +113,8 @@ def pod_findings(cluster: Cluster, kubelet: Kubelet, others: list[Finding]) -> I
             found = finding("crash-looping", name_of(pod), "; ".join(map(str, loops)))
             if misplaced:
                 found = finding(found.rule, found.subject, f"{found.message}; {misplaced}")
-                found = replace(found, fix=RULES["wrong-root"].fix)
+                advice = finding("wrong-root", "", "").for_type(roles_of(pod).sure_type)
+                found = replace(found, fix=advice.fix)
             yield found
         if blocked := list(_blocked(pod)):
             yield finding("pod-not-running", name_of(pod), "; ".join(blocked))

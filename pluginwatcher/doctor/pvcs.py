@@ -66,7 +66,7 @@ def judge_claim(claim: Object) -> Iterator[Finding]:
     subject = f"PersistentVolumeClaim/{metadata['namespace']}/{metadata['name']}"
     current, beta = map(at(metadata, "annotations").get, (_PROVISIONER, _BETA_PROVISIONER))
     if beta is not None and current is None:
-        message = f"it has only the beta key ({quote(beta)}), which readers still fall back to"
+        message = f"only the deprecated annotation {_BETA_PROVISIONER} names {quote(beta)}"
         yield finding("beta-provisioner-annotation", subject, message, "info")
     elif beta is not None and beta != current:
         message = f"the current key says {quote(current)} and wins; the beta key says {quote(beta)}"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from pluginwatcher.model.rules import RULES, Finding
+from pluginwatcher.model.rules import RULES, Finding, finding
 from pluginwatcher.model.text import printable
 
 _REFUSED = re.compile(
@@ -55,14 +55,14 @@ class LoggedRefusal:
     rule: str | None
     """None if the words are not those of any one rule."""
 
-    def explain(self, found: Finding, where: str) -> Finding:
+    def explain(self, found: Finding, where: str, plugin_type: str | None) -> Finding:
         """The finding with this line as its evidence, and with the cause's fix if we know it."""
         message = f'{found.message}. {where} says: "{self.line}"'
         if self.rule is None:
             return replace(found, message=message)
-        cause = RULES[self.rule]
-        message = f"{message} ({cause.id})"
-        return replace(found, message=message, fix=cause.fix, kubelet_error=cause.kubelet)
+        cause = finding(self.rule, found.subject, "").for_type(plugin_type)
+        message = f"{message} ({cause.rule})"
+        return replace(found, message=message, fix=cause.fix, kubelet_error=cause.kubelet_error)
 
 
 def find_refusal(log: str) -> LoggedRefusal | None:

@@ -31,7 +31,8 @@ def endpoint_findings(chains: list[Chain], lost: list[Lost], cluster: Cluster) -
             message = "we cannot find or reach its service socket, which --get-info would name"
             yield finding("unknown", chain.name or socket.path, message)
         elif endpoint.knock.reach == "listening":
-            yield from _renamed_behind_registrar(chain, endpoint.knock.pid)
+            if chain.type == CSI:
+                yield from _renamed_behind_registrar(chain, endpoint.knock.pid)
         elif holder := next((each for each in lost if each.path == endpoint.path), None):
             message = f"{holder.who} serves {who} on {endpoint.path}, but that file was deleted"
             yield replace(finding("endpoint-dead", socket.path, message), fix=_SOCKET_DELETED)

@@ -207,7 +207,7 @@ class Pod:
         found = finding(rule, str(self.workload), message, severity)
         found = replace(found, fix=printable(fix) or found.fix)
         return ManifestFinding(
-            **asdict(found),
+            **asdict(found.for_type(self.roles.sure_type)),
             file=escaped(at.file),
             line=at.line,
             workloads=tuple(dict.fromkeys(printable(each.workload.key) for each in (self, *also))),

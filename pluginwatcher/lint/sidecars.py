@@ -64,7 +64,10 @@ def registrar_probe(pod: Pod) -> Findings:
             at = next((word for word in words if _PROBE_MODE in word.text()), source)
             yield pod.finding("probe-always-passes", at, message, fix)
         if not (action and action.kind == "httpGet" and action.port == port):
-            message = "no probe asks the registrar's /healthz, so a lost socket stays lost"
+            message = (
+                "no liveness probe asks the registrar's /healthz, so nothing restarts it "
+                "if its socket is deleted"
+            )
             yield pod.finding("socket-not-recreated", source, message, fix, severity="info")
 
 

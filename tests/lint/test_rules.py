@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501 (each case of the tables is one line)
 
+import re
+
 import pytest
 
 from pluginwatcher.lint import LINT_RULES, RULE_IDS, concerning, lint
@@ -246,6 +248,26 @@ def test_what_works_has_no_finding(name):
     manifests = parsed(WORKING[name])
     assert manifests.plugins
     assert lint(manifests) == []
+
+
+@pytest.mark.parametrize("text", [DEVICE, DRA], ids=["device", "DRA"])
+def test_no_other_type_gets_a_csi_drivers_advice(text):
+    removing = hook(
+        "rm /var/lib/kubelet/device-plugins/a.sock /var/lib/kubelet/plugins_registry/a.sock"
+    )
+    texts = [each for each, *_ in MISTAKES.values() if "disk" not in each]
+    findings = [each for one in texts for each in lint(parsed(one))]
+    findings += lint(parsed(edited(text, ":1.0", f":1.0{removing}")), K0S)
+    assert {"prestop-deletes-socket", "endpoint-missing"} <= {each.rule for each in findings}
+    for each in findings:
+        assert not re.search(
+            "CSI|registrar|registration-path", f"{each.expected} {each.fix} {each.kubelet_error}"
+        )
+
+
+def test_a_csi_driver_gets_the_error_to_search_for():
+    [found] = lint(parsed(CSI), K0S)
+    assert "registered CSI drivers" in found.kubelet_error
 
 
 def test_a_rule_cites_only_the_ids_that_it_declares():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from pluginwatcher.doctor.advice import type_by_name
 from pluginwatcher.doctor.all_nodes.hardware import Hardware
 from pluginwatcher.doctor.all_nodes.inventory import DaemonSet, Inventory
 from pluginwatcher.doctor.all_nodes.nodes import Node
@@ -14,6 +15,7 @@ from pluginwatcher.doctor.all_nodes.pods import Pod, is_recent
 from pluginwatcher.doctor.all_nodes.problems import Problem, Problems
 from pluginwatcher.doctor.all_nodes.provisions import Provision, holders, provisions
 from pluginwatcher.model import timings
+from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, Finding, Severity, finding
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.versions import nearest_release
@@ -118,7 +120,7 @@ class PluginRules:
         if is_unheard_of and (spare := sorted(present.keys() - self._accounted_for)):
             message += f", unless it registers as {' or '.join(spare)}"
             found = finding(rule, found.subject, message, "warning")
-        return Problem(replace(found, fix=fix), pod.node, log_of=pod)
+        return Problem(replace(found.for_type(CSI), fix=fix), pod.node, log_of=pod)
 
     @cached_property
     def _accounted_for(self) -> set[str]:
@@ -201,7 +203,9 @@ class PluginRules:
         if is_new and self._is_expected(self._provisions[plugin]):
             return
         if is_new or has_joined or daemonset.is_rolling:
-            early = replace(_too_early(plugin), message="its pod is yet to be made")
+            early = replace(
+                _too_early(plugin), message="its pod is yet to be made: look again soon"
+            )
             yield Problem(early, node.name, events_of=daemonset.name, if_warned=found)
         else:
             yield Problem(found, node.name, events_of=daemonset.name)
@@ -252,7 +256,9 @@ class PluginRules:
             if types == ["CSI"] and node.name not in self._inventory.csinodes:
                 continue
             fitting = [each for each, plugin in daemonsets if _is_meant_for(plugin, node)]
-            yield Problem(_expected_missing(name, node, fitting), node.name)
+            found = _expected_missing(name, node, fitting)
+            is_csi = types == ["CSI"] or any(plugin.sure_type == CSI for _, plugin in daemonsets)
+            yield Problem(found.for_type(CSI if is_csi else type_by_name(found)), node.name)
 
     @cached_property
     def _ready_nodes(self) -> list[Node]:
@@ -264,7 +270,9 @@ def _is_meant_for(plugin: Plugin, node: Node) -> bool:
 
 
 def _too_early(plugin: Plugin) -> Finding:
-    found = finding("unknown", plugin.workload, "its pod is being started or replaced")
+    found = finding(
+        "unknown", plugin.workload, "its pod is being started or replaced: look again soon"
+    )
     return replace(found, fix="Look again in a minute. Until then, this is not known to be fine.")
 
 

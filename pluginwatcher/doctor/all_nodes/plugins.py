@@ -42,6 +42,12 @@ class Plugin:
     container: str
     """The one that a kubelet would tell of a refusal."""
 
+    @property
+    def sure_type(self) -> str | None:
+        """Its type as a kubelet spells it, unless that is a guess."""
+        names = (name for name, spelt in TYPE_NAMES.items() if spelt == self.type)
+        return next(names, None) if self.is_type_sure else None
+
 
 def plugin_in(pod: Object, workload: str) -> Plugin | None:
     """`pod` is a Pod, or a template of one."""

@@ -113,7 +113,8 @@ class _Evidence:
             shown = (read or part)[0]
             found, log = _with(shown.finding, shown.detail), logs.get(shown)
             if log and log.refusal:
-                found = log.refusal.explain(found, log.where)
+                plugin_type = shown.log_of.plugin.sure_type if shown.log_of else None
+                found = log.refusal.explain(found, log.where, plugin_type)
             elif log and log.last_line:
                 found = _with(found, f"{log.where} ends: {quote(log.last_line)}")
             if 0 < len(read) < len(part):
