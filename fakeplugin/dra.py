@@ -31,11 +31,11 @@ class _ClaimFailed(Exception):
     """The message is the claim's `error` in the reply."""
 
 
-class Driver:
+class DraDriver:
     def __init__(self, spec: Spec, data: Path, crash: Callable[[], None]) -> None:
         """`data` is the directory that outlasts the process, and that its successor shares."""
-        self._spec, self._habits, self._data, self._crash = spec, spec.habits, data, crash
-        if "unreadable-checkpoint" in spec.habits and any(data.glob("*-*-*-*-*")):
+        self._spec, self._faults, self._data, self._crash = spec, spec.faults, data, crash
+        if "unreadable-checkpoint" in spec.faults and any(data.glob("*-*-*-*-*")):
             raise ValueError("the checkpoint of a claim cannot be read")
         self._client: Client | None = None
         self._node = self._version = ""
@@ -59,7 +59,7 @@ class Driver:
     def keep_published(self, devices: Callable[[], Devices], stopping: threading.Event) -> None:
         """Publish, and again whenever the devices change or the slices have been wiped."""
         complaint = ""
-        while "no-slices" not in self._habits and not stopping.is_set():
+        while "no-slices" not in self._faults and not stopping.is_set():
             try:
                 self._publish([id_ for id_, _ in devices()])
             except (OSError, ValueError) as error:
@@ -69,15 +69,15 @@ class Driver:
 
     def prepare(self, request: dra.NodePrepareResourcesRequest) -> dra.NodePrepareResourcesResponse:
         reply = dra.NodePrepareResourcesResponse()
-        claims = request.claims[: 1 if "first-claim-only" in self._habits else None]
-        for claim in () if "omit-claim" in self._habits else claims:
+        claims = request.claims[: 1 if "first-claim-only" in self._faults else None]
+        for claim in () if "omit-claim" in self._faults else claims:
             result = reply.claims[claim.uid]
             try:
                 with self._lock:
                     result.devices.extend(self._prepare(claim) if self._client else ())
             except (_ClaimFailed, OSError) as error:
                 result.error = str(error)
-        if request.claims and "extra-claim" in self._habits:
+        if request.claims and "extra-claim" in self._faults:
             reply.claims["another-uid"].SetInParent()
         return reply
 
@@ -88,20 +88,20 @@ class Driver:
         for claim in request.claims:
             result = reply.claims[claim.uid]
             with self._lock:
-                if "keep-devices" not in self._habits:
+                if "keep-devices" not in self._faults:
                     is_known = self._prepared.pop(claim.uid, None) is not None
-                    if not is_known and "strict-unprepare" in self._habits:
+                    if not is_known and "strict-unprepare" in self._faults:
                         result.error = "this process has not prepared the claim"
-                if self._client and "leave-spec" not in self._habits:
+                if self._client and "leave-spec" not in self._faults:
                     self._spec_file(claim.uid).unlink(missing_ok=True)
-                if self._client and "remove-all-specs" in self._habits:
+                if self._client and "remove-all-specs" in self._faults:
                     for uid in self._prepared:
                         self._spec_file(uid).unlink(missing_ok=True)
         return reply
 
     def health(self, devices: Devices) -> dra.NodeWatchResourcesResponse:
         reply = dra.NodeWatchResourcesResponse()
-        pool = "another-pool" if "health-of-strangers" in self._habits else self._node
+        pool = "another-pool" if "health-of-strangers" in self._faults else self._node
         for id_, health in devices if self._client else ():
             device = dra.DeviceIdentifier(pool_name=pool, device_name=id_)
             reply.devices.add(device=device, health=_HEALTH.get(health, dra.DeviceHealth.UNKNOWN))
@@ -120,9 +120,9 @@ class Driver:
         return self._client.send(method, f"/apis/{_GROUP}/{self._version}/{path}", body)
 
     def _publish(self, ids: list[str]) -> None:
-        for index in range(2 if "duplicate-in-pool" in self._habits else 1):
+        for index in range(2 if "duplicate-in-pool" in self._faults else 1):
             name = f"{self._node}-{self._spec.name}-{index}".lower()
-            if name in self._written and "publish-once" in self._habits:
+            if name in self._written and "publish-once" in self._faults:
                 continue
             path = f"resourceslices/{quote(name, safe='')}"
             stored = self._send("GET", path)
@@ -134,14 +134,14 @@ class Driver:
             self._written[name] = ids
 
     def _slice_spec(self, ids: list[str]) -> dict[str, Any]:
-        habits = self._habits
-        key = "bad-key" if "invalid-slice" in habits else "index"
+        faults = self._faults
+        key = "bad-key" if "invalid-slice" in faults else "index"
         devices = []
         for index, id_ in enumerate(ids):
             fields: dict[str, Any] = {"attributes": {key: {"int": index}}}
             is_nested = self._version in ("v1beta1", "v1alpha3")
             devices.append({"name": id_} | ({"basic": fields} if is_nested else fields))
-        count = 2 if habits & {"duplicate-in-pool", "incomplete-pool"} else 1
+        count = 2 if faults & {"duplicate-in-pool", "incomplete-pool"} else 1
         return {
             "driver": self._spec.driver_name or self._spec.name,
             "nodeName": self._node,
@@ -150,31 +150,31 @@ class Driver:
         }
 
     def _prepare(self, claim: dra.Claim) -> list[dra.Device]:
-        habits, results = self._habits, self._results(claim)
+        faults, results = self._faults, self._results(claim)
         names = [each["device"] for each in results]
         others = {n for uid, held in self._prepared.items() if uid != claim.uid for n in held}
-        if "failing-claim" in habits:
+        if "failing-claim" in faults:
             raise _ClaimFailed("the claim fails on purpose")
-        if "prepare-once" in habits and not self._is_first_time(claim.uid):
+        if "prepare-once" in faults and not self._is_first_time(claim.uid):
             raise _ClaimFailed("the claim is already prepared")
-        if "keep-devices" in habits and others & set(names):
+        if "keep-devices" in faults and others & set(names):
             raise _ClaimFailed("the device is in use")
-        if "one-claim-at-a-time" in habits and others:
+        if "one-claim-at-a-time" in faults and others:
             raise _ClaimFailed("another claim is prepared")
-        if "unreadable-checkpoint" in habits:
+        if "unreadable-checkpoint" in faults:
             self._is_first_time(claim.uid)
         self._prepared[claim.uid] = names
-        stem = os.urandom(4).hex() if "unstable-ids" in habits else claim.uid
+        stem = os.urandom(4).hex() if "unstable-ids" in faults else claim.uid
         kind = f"{self._spec.name}/device"
-        if names and ("trust-checkpoint" not in habits or self._is_first_time(claim.uid)):
+        if names and ("trust-checkpoint" not in faults or self._is_first_time(claim.uid)):
             self._write_spec(claim.uid, kind, stem, names)
-        prefix = "" if "malformed-id" in habits else f"{kind}="
+        prefix = "" if "malformed-id" in faults else f"{kind}="
         return [
             dra.Device(
                 request_names=[each["request"].partition("/")[0]],
-                pool_name="another-pool" if "wrong-pool" in habits else each["pool"],
+                pool_name="another-pool" if "wrong-pool" in faults else each["pool"],
                 device_name=each["device"],
-                cdi_device_ids=[] if "no-cdi-ids" in habits else [f"{prefix}{stem}-{name}"],
+                cdi_device_ids=[] if "no-cdi-ids" in faults else [f"{prefix}{stem}-{name}"],
             )
             for each, name in zip(results, names, strict=True)
         ]
@@ -188,9 +188,9 @@ class Driver:
                 raise _ClaimFailed("the claim is not allocated")
             results = allocation.get("devices", {}).get("results", ())
             return [each for each in results if each["driver"] == self._spec.name]
-        if "crash-on-unknown-claim" in self._habits:
+        if "crash-on-unknown-claim" in self._faults:
             self._crash()
-        if "accept-unknown-claim" in self._habits:
+        if "accept-unknown-claim" in self._faults:
             return []
         raise _ClaimFailed(f"the API server has no claim {claim.namespace}/{claim.name}")
 
@@ -203,12 +203,12 @@ class Driver:
         return is_first
 
     def _spec_file(self, uid: str) -> Path:
-        stem = "claim" if "one-spec-file" in self._habits else uid
+        stem = "claim" if "one-spec-file" in self._faults else uid
         return self._cdi_root / quote(f"{self._spec.name}-{stem}.json", safe="")
 
     def _write_spec(self, uid: str, kind: str, stem: str, names: list[str]) -> None:
-        node = "/dev/absent-on-purpose" if "missing-device-node" in self._habits else "/dev/null"
-        source = "/absent-on-purpose" if "missing-cdi-mount" in self._habits else "/tmp"
+        node = "/dev/absent-on-purpose" if "missing-device-node" in self._faults else "/dev/null"
+        source = "/absent-on-purpose" if "missing-cdi-mount" in self._faults else "/tmp"
         mount = {"hostPath": source, "containerPath": "/opt/fake", "options": ["ro", "bind"]}
         devices = [
             {
@@ -221,7 +221,7 @@ class Driver:
             for name in names
         ]
         spec = {
-            "cdiVersion": "0.3.0" if "invalid-spec" in self._habits else "0.5.0",
+            "cdiVersion": "0.3.0" if "invalid-spec" in self._faults else "0.5.0",
             "kind": kind,
             "devices": devices,
             "containerEdits": {"env": [f"FAKE_DEVICES={','.join(names)}"], "mounts": [mount]},

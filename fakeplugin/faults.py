@@ -214,7 +214,7 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
         raise ValueError(f"{', '.join(DRA_SETTINGS)} are for the kind dra")
     elif settings.get("versions") is None:
         given |= _WITH_HEALTH
-    spec = Spec(kind=kind, habits=frozenset(names), **given)
+    spec = Spec(kind=kind, faults=frozenset(names), **given)
     for name in names:
         if name not in FAULTS and "=" not in name:
             raise ValueError(
@@ -223,7 +223,7 @@ def build_spec(kind: str, faults: Faults, settings: Mapping[str, Any]) -> Spec:
         fault = FAULTS.get(name, Fault("", call=name))
         calls = {**spec.call_faults, **(_call_fault(fault.call) if fault.call else {})}
         spec = replace(spec, call_faults=calls, **fault.settings)
-    if "many-versions" in spec.habits:
+    if "many-versions" in spec.faults:
         spec = replace(spec, versions=[*spec.versions, *(f"0.{minor}" for minor in range(101))])
     if spec.route not in ROUTES or (spec.route == "kubelet.sock" and kind != "device"):
         raise ValueError(f"the route is one of {', '.join(ROUTES)}; kubelet.sock is for devices")
@@ -234,7 +234,7 @@ def _check_settings(given: Mapping[str, Any]) -> None:
     kinds: dict[str, Any] = {"versions": list | tuple, "devices": list | tuple, "topology": Mapping}
     kinds["numa_nodes"] = Mapping
     kinds |= dict.fromkeys(("max_volumes", "shared", "preferred_allocation", "pre_start"), int)
-    known = {each.name for each in fields(Spec)} - {"kind", "habits", "call_faults"}
+    known = {each.name for each in fields(Spec)} - {"kind", "faults", "call_faults"}
     for name, value in given.items():
         if name not in known:
             raise ValueError(f"the setting {name!r} is not one of {', '.join(sorted(known))}")

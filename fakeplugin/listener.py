@@ -23,7 +23,7 @@ def is_abstract(path: Path) -> bool:
     return str(path).startswith("@")
 
 
-def require_no_data(path: Path) -> None:
+def require_socket_or_nothing(path: Path) -> None:
     """A fake replaces an earlier socket, but never a file that a mistyped path leads to."""
     if path.exists() and not path.is_socket():
         raise FileExistsError(f"{path} exists, and is not a socket")
@@ -33,10 +33,10 @@ class Listener:
     """Serves gRPC at a path. Closing it leaves the file, as a killed process would."""
 
     def __init__(
-        self, path: Path, services: list[grpc.GenericRpcHandler], habits: frozenset[str]
+        self, path: Path, services: list[grpc.GenericRpcHandler], faults: frozenset[str]
     ) -> None:
         self.path = path
-        self._habits = habits
+        self._faults = faults
         self._closing = threading.Event()
         self._inode: int | None = None
         with ExitStack() as stack:
@@ -48,24 +48,28 @@ class Listener:
                 stack.callback(lambda: server.stop(0).wait())
                 self.close = stack.pop_all().close
                 return
-            require_no_data(path)
+            require_socket_or_nothing(path)
             path.parent.mkdir(parents=True, exist_ok=True)
             # gRPC deletes the path that it bound when it stops, even from under a successor.
             # So it binds a hidden name, which is then renamed.
             hidden = self._hidden_name(stack)
-            is_fronted = bool(habits & SOCKET_FAULTS)
-            behind = f"fakeplugin-{os.urandom(8).hex()}"
-            server.add_insecure_port(f"unix-abstract:{behind}" if is_fronted else f"unix:{hidden}")
+            has_socket_fault = bool(faults & SOCKET_FAULTS)
+            grpc_name = f"fakeplugin-{os.urandom(8).hex()}"
+            server.add_insecure_port(
+                f"unix-abstract:{grpc_name}" if has_socket_fault else f"unix:{hidden}"
+            )
             server.start()
             stack.callback(lambda: server.stop(0).wait())
-            if is_fronted:
+            if has_socket_fault:
                 front = stack.enter_context(socket.socket(socket.AF_UNIX))
                 front.bind(hidden)
-                stack.callback(self._pool.submit(self._front, front, f"\0{behind}").result)
+                stack.callback(
+                    self._pool.submit(self._serve_faulty_socket, front, f"\0{grpc_name}").result
+                )
                 stack.callback(self._closing.set)
             stack.callback(Path(hidden).unlink, missing_ok=True)
             self._inode = os.stat(hidden).st_ino
-            if "no-unlink" in habits:
+            if "no-unlink" in faults:
                 os.link(hidden, path)
                 os.unlink(hidden)
             else:
@@ -81,7 +85,7 @@ class Listener:
 
     def unlink(self) -> None:
         with suppress(FileNotFoundError):
-            if "unlink-successor" in self._habits or self.is_in_place:
+            if "unlink-successor" in self._faults or self.is_in_place:
                 self.path.unlink()
 
     def _hidden_name(self, stack: ExitStack) -> str:
@@ -93,27 +97,27 @@ class Listener:
         stack.callback(os.close, directory)
         return f"/proc/self/fd/{directory}/.{token}{os.urandom(4).hex()}"
 
-    def _front(self, front: socket.socket, behind: str) -> None:
+    def _serve_faulty_socket(self, front: socket.socket, grpc_name: str) -> None:
         """Stand in front of the gRPC server, which cannot misbehave in these ways itself."""
-        if "never-listens" in self._habits:
+        if "never-listens" in self._faults:
             return
-        if "bind-before-listen" in self._habits:
+        if "bind-before-listen" in self._faults:
             self._closing.wait(0.5)
         front.listen()
-        while "never-answers" not in self._habits and not self._closing.is_set():
+        while "never-answers" not in self._faults and not self._closing.is_set():
             if select.select([front], [], [], 0.05)[0]:
-                self._pool.submit(self._relay, front.accept()[0], behind)
+                self._pool.submit(self._relay, front.accept()[0], grpc_name)
 
-    def _relay(self, client: socket.socket, behind: str) -> None:
+    def _relay(self, client: socket.socket, grpc_name: str) -> None:
         with client, socket.socket(socket.AF_UNIX) as server, suppress(OSError):
-            if "not-grpc" in self._habits:
+            if "not-grpc" in self._faults:
                 client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
                 return
-            server.connect(behind)
+            server.connect(grpc_name)
             while True:
                 for source in select.select([client, server], [], [])[0]:
                     data = source.recv(65536)
-                    is_refused = "strict-authority" in self._habits and _ENCODED_PATH.search(data)
+                    is_refused = "strict-authority" in self._faults and _ENCODED_PATH.search(data)
                     if not data or (is_refused and source is client):
                         return
                     (server if source is client else client).sendall(data)

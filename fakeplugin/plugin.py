@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import grpc
 
-from fakeplugin.dra import Driver
+from fakeplugin.dra import DraDriver
 from fakeplugin.faults import Faults, build_spec
-from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract, require_no_data
+from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract, require_socket_or_nothing
 from fakeplugin.services import Call, Services
 from pluginwatcher.rpc.messages.deviceplugin import RegisterRequest
 
@@ -30,21 +30,23 @@ class FakePlugin:
         self.on_call: Callable[[Call], None] = lambda _: None
         self.on_exit: Callable[[], None] = self._die
         self._listeners: dict[Path, Listener] = {}
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._stopping = threading.Event()
-        self._keeper = threading.Thread(target=self._keep, name="fakeplugin", daemon=True)
+        self._maintainer = threading.Thread(target=self._maintain, name="fakeplugin", daemon=True)
         self._publisher = threading.Thread(target=self._publish, name="fakeplugin", daemon=True)
         self._is_dead = False
         self._answered = 0
 
         root = Path(root_dir).absolute()
         stem = spec.name.replace("/", "_").replace("\0", "")[:64].lstrip(".") or "unnamed"
-        self._driver = Driver(spec, root / "plugins" / stem / "claims", lambda: self.on_exit())
-        self._services = Services(spec, self._driver, self._record, self._hear, self._count_answer)
+        self._driver = DraDriver(spec, root / "plugins" / stem / "claims", lambda: self.on_exit())
+        self._services = Services(
+            spec, self._driver, self._record, self._on_verdict, self._count_answer
+        )
         uid = f"-{spec.pod_uid}" if spec.pod_uid and kind == "dra" else ""
         self._kubelet_socket = root / (spec.device_plugin_dir or "device-plugins") / "kubelet.sock"
         self.socket = root / "plugins_registry" / (spec.file or f"{stem}{uid}-reg.sock")
-        self._link = self.socket if "link-first" in spec.habits else None
+        self._link = self.socket if "link-first" in spec.faults else None
         if self._link:
             self.socket = root / "plugins" / stem / "registration.sock"
         self.endpoint = root / "plugins" / stem / f"{kind}{uid}.sock"
@@ -66,17 +68,17 @@ class FakePlugin:
     def start(self) -> Self:
         try:
             if self._link:
-                require_no_data(self._link)
+                require_socket_or_nothing(self._link)
                 self._link.parent.mkdir(parents=True, exist_ok=True)
                 self._link.unlink(missing_ok=True)
                 self._link.symlink_to(self.socket)
                 self._stopping.wait(0.3)
-            for path in self._plan():
+            for path in self._services_by_socket():
                 self._listen(path)
         except BaseException:
             self.stop()
             raise
-        self._keeper.start()
+        self._maintainer.start()
         if self._driver.is_connected:
             self._publisher.start()
         return self
@@ -89,7 +91,7 @@ class FakePlugin:
 
     def stop(self) -> None:
         """Stop as on SIGTERM: remove the sockets."""
-        self._end(unlink="leave-socket" not in self._spec.habits)
+        self._end(unlink="leave-socket" not in self._spec.faults)
 
     def kill(self) -> None:
         """Stop as on SIGKILL: leave dead sockets."""
@@ -110,38 +112,38 @@ class FakePlugin:
 
     def wait_verdict(self, count: int = 1, timeout: float = 10) -> tuple[bool, str]:
         """Block until it has had, and answered, this many verdicts. Return the last of those."""
-        with self._news:
-            if not self._news.wait_for(lambda: self._answered >= count, timeout):
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._answered >= count, timeout):
                 raise TimeoutError(f"{self.name} had no verdict; its calls were {self.calls}")
         return self.verdicts[count - 1]
 
-    def _plan(self) -> dict[Path, list[grpc.GenericRpcHandler]]:
+    def _services_by_socket(self) -> dict[Path, list[grpc.GenericRpcHandler]]:
         """What each socket serves, in the order in which they are made."""
         spec = self._spec
-        if "no-socket" in spec.habits:
+        if "no-socket" in spec.faults:
             return {}
-        plan = {self.endpoint: self._services.work()}
+        services = {self.endpoint: self._services.plugin_services()}
         if spec.route == "registry":
-            twin = [self.socket.with_suffix(".twin")] if "twin" in spec.habits else []
+            twin = [self.socket.with_suffix(".twin")] if "twin" in spec.faults else []
             advertised = self._advertised(
                 "" if self.endpoint == self.socket else str(self.endpoint)
             )
             for path in [self.socket, *twin]:
-                plan.setdefault(path, []).extend(self._services.registration(advertised))
-        return plan
+                services.setdefault(path, []).extend(self._services.registration(advertised))
+        return services
 
     def _advertised(self, usual: str) -> str:
         odd = self._spec.advertise
         return usual if odd is None else odd.replace("{endpoint}", str(self.endpoint))
 
     def _listen(self, path: Path) -> None:
-        habits = self._spec.habits
+        faults = self._spec.faults
         if path != self.socket and self._spec.route != "none":
-            dead = {"never-listens"} if "dead-endpoint" in habits else set()
-            habits = (habits - SOCKET_FAULTS) | dead
+            dead = {"never-listens"} if "dead-endpoint" in faults else set()
+            faults = (faults - SOCKET_FAULTS) | dead
         if old := self._listeners.pop(path, None):
             old.close()
-        self._listeners[path] = Listener(path, self._plan()[path], habits)
+        self._listeners[path] = Listener(path, self._services_by_socket()[path], faults)
 
     def _recreate_lost_sockets(self) -> bool:
         files = (path for path in self._listeners if not is_abstract(path))
@@ -153,11 +155,11 @@ class FakePlugin:
     def _publish(self) -> None:
         self._driver.keep_published(lambda: self.devices, self._stopping)
 
-    def _keep(self) -> None:
+    def _maintain(self) -> None:
         with suppress(OSError, RuntimeError):  # its directory went while it was binding
             if self._spec.route == "kubelet.sock":
                 self._keep_registering()
-            elif "no-recreate" not in self._spec.habits:
+            elif "no-recreate" not in self._spec.faults:
                 while not self._stopping.wait(0.5):
                     if not self._recreate_lost_sockets():
                         self._replace_socket_of_lost_stream()
@@ -179,8 +181,8 @@ class FakePlugin:
 
     def _keep_registering(self) -> None:
         """Register, and again whenever the kubelet deletes our socket or closes our stream."""
-        habits, is_due = self._spec.habits, True
-        if "no-wait-for-kubelet" in habits and not self._kubelet_socket.exists():
+        faults, is_due = self._spec.faults, True
+        if "no-wait-for-kubelet" in faults and not self._kubelet_socket.exists():
             return
         while not self._stopping.is_set():
             # In this order, or we might offer a deleted socket. A kubelet that stops removes its
@@ -190,15 +192,15 @@ class FakePlugin:
             is_due = self._recreate_lost_sockets() or is_due
             if is_due and has_kubelet:
                 is_due = not self._register()
-                if not is_due and "register-once" in habits:
+                if not is_due and "register-once" in faults:
                     return
             self._stopping.wait(0.02)
 
     def _has_lost_stream(self) -> bool:
         """An instance whose socket a successor has taken over stays quiet."""
         listener = self._listeners.get(self.socket)
-        minds = listener and listener.is_in_place and "ignore-stream-end" not in self._spec.habits
-        return bool(minds) and self._services.is_stream_lost
+        reacts = listener and listener.is_in_place and "ignore-stream-end" not in self._spec.faults
+        return bool(reacts) and self._services.is_stream_lost
 
     def _register(self) -> bool:
         spec = self._spec
@@ -208,9 +210,9 @@ class FakePlugin:
             endpoint=self._advertised(self.socket.name),
             resource_name=spec.name,
         )
-        if "other-options" in spec.habits:
+        if "other-options" in spec.faults:
             request.options.get_preferred_allocation_available = not spec.preferred_allocation
-        package = "deviceplugin" if "alpha-register" in spec.habits else "v1beta1"
+        package = "deviceplugin" if "alpha-register" in spec.faults else "v1beta1"
         fresh = [("grpc.use_local_subchannel_pool", 1)]
         with grpc.insecure_channel(f"unix:{self._kubelet_socket}", fresh) as channel:
             method: grpc.UnaryUnaryMultiCallable[bytes, bytes]
@@ -221,7 +223,7 @@ class FakePlugin:
                     return False
             code, details = call.code(), call.details()
         if code in (grpc.StatusCode.OK, grpc.StatusCode.UNKNOWN):
-            self._hear(code is grpc.StatusCode.OK, details or "")
+            self._on_verdict(code is grpc.StatusCode.OK, details or "")
             self._count_answer()
         if code in (grpc.StatusCode.UNKNOWN, grpc.StatusCode.UNIMPLEMENTED):
             self._stopping.wait(1)
@@ -231,19 +233,19 @@ class FakePlugin:
         self.calls.append(call)
         self.on_call(call)
 
-    def _hear(self, is_registered: bool, error: str) -> None:
+    def _on_verdict(self, is_registered: bool, error: str) -> None:
         if self._spec.route == "kubelet.sock":
             self.on_call(Call.of("Register", {"plugin_registered": is_registered, "error": error}))
         self.verdicts.append((is_registered, error))
-        if not is_registered and "exit-when-refused" in self._spec.habits:
+        if not is_registered and "exit-when-refused" in self._spec.faults:
             self.on_exit()
-        elif not is_registered and "hang-when-refused" in self._spec.habits:
+        elif not is_registered and "hang-when-refused" in self._spec.faults:
             self._die()
 
     def _count_answer(self) -> None:
-        with self._news:
+        with self._changed:
             self._answered += 1
-            self._news.notify_all()
+            self._changed.notify_all()
 
     def _die(self) -> None:
         """Stop serving from inside a call, which cannot wait for its own server."""
@@ -252,7 +254,7 @@ class FakePlugin:
 
     def _end(self, *, unlink: bool) -> None:
         self._stopping.set()
-        for thread in (self._keeper, self._publisher):
+        for thread in (self._maintainer, self._publisher):
             if thread.is_alive():
                 thread.join()
         while self._listeners:

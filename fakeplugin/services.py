@@ -9,8 +9,8 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from fakeplugin.allocation import Allocator, Refused
-from fakeplugin.dra import Driver
+from fakeplugin.allocation import AllocationRefused, Allocator
+from fakeplugin.dra import DraDriver
 from fakeplugin.faults import is_delay
 from fakeplugin.spec import Spec
 from pluginwatcher.rpc.messages import csi, dra, registration
@@ -46,7 +46,7 @@ class Services:
     def __init__(
         self,
         spec: Spec,
-        driver: Driver,
+        driver: DraDriver,
         record: Callable[[Call], None],
         on_verdict: Callable[[bool, str], None],
         on_answered: Callable[[], None],
@@ -63,7 +63,7 @@ class Services:
         self._on_verdict = on_verdict
         self._on_answered = on_answered
         self._failed_once: set[str] = set()
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
 
     def set_devices(self, devices: Sequence[Sequence[str]]) -> None:
         self.devices = list(devices)
@@ -85,16 +85,16 @@ class Services:
             NotifyRegistrationStatus=(registration.RegistrationStatus, notify),
         )
 
-    def work(self) -> list[grpc.GenericRpcHandler]:
+    def plugin_services(self) -> list[grpc.GenericRpcHandler]:
         return {"csi": self._csi, "device": self._device, "dra": self._dra}[self._spec.kind]()
 
     def _csi(self) -> list[grpc.GenericRpcHandler]:
         spec = self._spec
-        package = "csi.v0" if "csi-v0" in spec.habits else "csi.v1"
+        package = "csi.v0" if "csi-v0" in spec.faults else "csi.v1"
         name = spec.driver_name or spec.name
         identity = csi.GetPluginInfoResponse(name=name, vendor_version=spec.vendor_version)
         capabilities = csi.GetPluginCapabilitiesResponse()
-        if spec.topology and "undeclared-topology" not in spec.habits:
+        if spec.topology and "undeclared-topology" not in spec.faults:
             service = capabilities.capabilities.add().service
             service.type = service.VOLUME_ACCESSIBILITY_CONSTRAINTS
         node = csi.NodeGetInfoResponse(node_id=spec.node_id, max_volumes_per_node=spec.max_volumes)
@@ -163,7 +163,7 @@ class Services:
                 # A plugin hears its verdict even if it then fails the call.
                 try:
                     reply = answer(request).SerializeToString()
-                except Refused as refusal:
+                except AllocationRefused as refusal:
                     context.abort(grpc.StatusCode.UNKNOWN, str(refusal))
                 if name == "NotifyRegistrationStatus" and not context.add_callback(
                     self._on_answered
@@ -178,26 +178,26 @@ class Services:
         return [grpc.method_handlers_generic_handler(service, {n: handler(n) for n in methods})]
 
     def _list_and_watch(self, _: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-        with self._news:
+        with self._changed:
             self.streams, self.is_stream_lost = self.streams + 1, False
             number = self.streams
         self._record(Call.of("ListAndWatch", {}))
         if bad_reply := self._fault("ListAndWatch", context):
             yield bad_reply
-        if "flooding-stream" in self._spec.habits:
+        if "flooding-stream" in self._spec.faults:
             yield from itertools.cycle(
                 [self._listing(self.devices), self._listing(self.devices[1:])]
             )
-        if "ending-stream" in self._spec.habits:
+        if "ending-stream" in self._spec.faults:
             yield self._listing(self.devices)
             return
         context.add_callback(lambda: self._on_stream_closed(number))
         while context.is_active():
             sent = self.devices
             yield self._listing(sent)
-            with self._news:
+            with self._changed:
                 while self.devices is sent and context.is_active():
-                    self._news.wait()
+                    self._changed.wait()
 
     def _listing(self, devices: Sequence[Sequence[str]]) -> bytes:
         listed = [device.Device(ID=id_, health=health) for id_, health in devices]
@@ -207,9 +207,9 @@ class Services:
         return device.ListAndWatchResponse(devices=listed).SerializeToString()
 
     def _on_stream_closed(self, number: int) -> None:
-        with self._news:
+        with self._changed:
             self.is_stream_lost = self.is_stream_lost or number == self.streams
-            self._news.notify_all()
+            self._changed.notify_all()
 
     def _watch_health(self, service: str) -> grpc.GenericRpcHandler:
         """It serves only a health service that it lists."""
@@ -224,17 +224,17 @@ class Services:
             while context.is_active():
                 sent = self.devices
                 yield self._driver.health(sent).SerializeToString()
-                with self._news:
+                with self._changed:
                     if self.devices is sent and context.is_active():
-                        self._news.wait(_HEALTH_PERIOD)
+                        self._changed.wait(_HEALTH_PERIOD)
 
         stream: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
         stream = {"NodeWatchResources": grpc.unary_stream_rpc_method_handler(watch)}
         return grpc.method_handlers_generic_handler(service, stream)
 
     def _wake(self) -> None:
-        with self._news:
-            self._news.notify_all()
+        with self._changed:
+            self._changed.notify_all()
 
     def _fault(self, method: str, context: grpc.ServicerContext) -> bytes | None:
         """Delay or fail the call, or return the bytes that replace its reply."""

@@ -53,5 +53,5 @@ class Spec:
     """It goes into the names of a DRA driver's sockets, so that two instances can run."""
 
     call_faults: Mapping[str, str] = field(default_factory=dict)
-    habits: frozenset[str] = frozenset()
+    faults: frozenset[str] = frozenset()
     """The names of the faults that are in force."""

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from pluginwatcher.apiserver import resources
 from pluginwatcher.apiserver.http import Exchange
-from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, POD, SLICE, Resource
+from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, POD, SLICE, ApiResource
 from pluginwatcher.apiserver.routes import MALFORMED, Routes, normalised
 from pluginwatcher.apiserver.selectors import selector
-from pluginwatcher.apiserver.status import Failure
-from pluginwatcher.apiserver.store import Store
+from pluginwatcher.apiserver.status import StatusError
+from pluginwatcher.apiserver.store import ObjectStore
 from pluginwatcher.kube.kinds import Kind
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release
@@ -18,19 +18,19 @@ from pluginwatcher.model.release import Release
 _NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
 
 
-class Embedded:
+class EmbeddedServer:
     def __init__(self, release: Release, node_name: str, on_change: Callable[[str], None]) -> None:
         self._node_name = node_name
         self._resources = list(BUILT_IN)
-        self._store = Store(release, on_change)
+        self._store = ObjectStore(release, on_change)
         self._routes = Routes(self._store, self._resources, release)
-        self.hold(_namespace(name) for name in _NAMESPACES)
+        self.store_input(_namespace(name) for name in _NAMESPACES)
 
     @property
     def slices(self) -> list[Object]:
         return self._store.select(SLICE, lambda _: True)
 
-    def hold(self, objects: Iterable[Object], namespace: str = "default") -> None:
+    def store_input(self, objects: Iterable[Object], namespace: str = "default") -> None:
         """Store the input's objects. One that is there already, or is not valid, is left out."""
         objects = list(objects)
         for each in objects:
@@ -38,12 +38,16 @@ class Embedded:
                 with suppress(*MALFORMED):
                     self._add(resources.defined_by(each))
         for each in objects:
-            with suppress(Failure, *MALFORMED):
+            with suppress(StatusError, *MALFORMED):
                 resource = self._add(resources.implied_by(each))
-                home = (each["metadata"].get("namespace") or namespace) * resource.is_namespaced
-                self._store.create(resource, normalised(resource, each, each["apiVersion"], home))
-                if home:
-                    self.hold([_namespace(home)])
+                its_namespace = (
+                    each["metadata"].get("namespace") or namespace
+                ) * resource.is_namespaced
+                self._store.create(
+                    resource, normalised(resource, each, each["apiVersion"], its_namespace)
+                )
+                if its_namespace:
+                    self.store_input([_namespace(its_namespace)])
 
     async def serve(self, exchange: Exchange) -> None:
         await self._routes.serve(exchange)
@@ -68,17 +72,17 @@ class Embedded:
             self._store.delete(resource, found)
 
     def _write(
-        self, verb: Callable[[Resource, Object], Object], kind: Kind, body: Object
+        self, verb: Callable[[ApiResource, Object], Object], kind: Kind, body: Object
     ) -> Object:
         resource = self._resource(kind)
         body = normalised(resource, copy.deepcopy(body), kind.api_version, kind.namespace)
         stored = verb(resource, body)
         for user in at(stored, "status", "reservedFor") if resource == CLAIM else ():
-            with suppress(Failure):  # no cluster could have a pod of that name
-                self._hold_pod(stored["metadata"], user)
+            with suppress(StatusError):  # no cluster could have a pod of that name
+                self._store_reserved_pod(stored["metadata"], user)
         return copy.deepcopy(stored)
 
-    def _hold_pod(self, claim: Object, user: Object) -> None:
+    def _store_reserved_pod(self, claim: Object, user: Object) -> None:
         """A cluster has each pod that a claim is reserved for, and some drivers read it."""
         found = self._store.find(POD, claim["namespace"], user["name"])
         entries = at(found, "spec", "resourceClaims")
@@ -88,12 +92,12 @@ class Embedded:
             pod = _pod(metadata, self._node_name, [*names, claim["name"]])
             (self._store.update if found else self._store.create)(POD, pod)
 
-    def _resource(self, kind: Kind) -> Resource:
+    def _resource(self, kind: Kind) -> ApiResource:
         return {(each.group, each.plural): each for each in self._resources}[
             kind.group, kind.plural
         ]
 
-    def _add(self, new: Resource) -> Resource:
+    def _add(self, new: ApiResource) -> ApiResource:
         for each in self._resources:
             if (each.group, each.kind) == (new.group, new.kind):
                 return each

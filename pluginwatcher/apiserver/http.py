@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, unquote
 
 import h11
 
-from pluginwatcher.apiserver.status import Failure
+from pluginwatcher.apiserver.status import StatusError
 from pluginwatcher.host.tasks import cancel
 from pluginwatcher.model.objects import Object
 
@@ -45,7 +45,7 @@ class _Client:
             # h11's own message may quote the request line, which has the secret in it.
             code = error.error_status_hint
             message = "the request is not HTTP/1.1" if code == 400 else responses[code]
-            raise Failure(code, message) from None
+            raise StatusError(code, message) from None
         return event
 
     def send(self, event: h11.Event) -> None:
@@ -150,7 +150,7 @@ async def _serve_client(client: _Client, secret: str, handler: RequestHandler) -
                     break
                 await client.writer.drain()
                 client.http.start_next_cycle()
-        except Failure as failure:
+        except StatusError as failure:
             client.reply(failure.code, failure.status(), "application/json", closes=True)
         client.writer.close()
         await client.writer.wait_closed()
@@ -187,16 +187,16 @@ async def _read_request(client: _Client, secret: str) -> Exchange | None:
         secrets.compare_digest(each.encode(), secret.encode()) for each in (prefix, token)
     )
     if not (is_in_path or is_token):
-        raise Failure(401, "Unauthorized")
+        raise StatusError(401, "Unauthorized")
     if request.method == b"CONNECT":  # any success would turn the connection into a tunnel
-        raise Failure(405, "the server is not a proxy")
+        raise StatusError(405, "the server is not a proxy")
     body = await _read_body(client, int(headers.get("content-length", 0)))
     target = (rest if is_in_path else target).lstrip("/")
     return Exchange(request.method.decode(), target, headers, body, client)
 
 
 async def _read_body(client: _Client, declared_size: int) -> bytes:
-    too_large = Failure(413, f"Request entity too large: limit is {MAX_BODY}")
+    too_large = StatusError(413, f"Request entity too large: limit is {MAX_BODY}")
     if declared_size > MAX_BODY:
         raise too_large
     if client.http.they_are_waiting_for_100_continue:

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.model.objects import Object
 
 _MERGE_KEYS = {
@@ -52,14 +52,16 @@ def _merged_list(name: str, old: list[Any], patch: list[Any]) -> list[Any]:
 
 def json_patch(target: Object, operations: Any) -> Any:
     if not isinstance(operations, list):
-        raise Failure(400, "a JSON patch must be a list of operations")
+        raise StatusError(400, "a JSON patch must be a list of operations")
     root = {"": copy.deepcopy(target)}
     try:
         for each in operations:
             _apply(root, each)
         return root[""]
     except (LookupError, TypeError, ValueError, AttributeError):
-        raise Failure(422, "an operation of the JSON patch does not apply to the object") from None
+        raise StatusError(
+            422, "an operation of the JSON patch does not apply to the object"
+        ) from None
 
 
 def _apply(root: Object, operation: Object) -> None:

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pluginwatcher.apiserver.guest.creations import Creations
+from pluginwatcher.apiserver.guest.creations import CreatedObjects
 from pluginwatcher.apiserver.guest.held_node import HeldNode
 from pluginwatcher.apiserver.guest.proxy import Proxy
 from pluginwatcher.apiserver.http import Exchange
@@ -32,7 +32,7 @@ class Cluster:
 
     api: Writer
     node: HeldNode
-    creations: Creations
+    creations: CreatedObjects
     proxy: Proxy
     slices: Kind | None
     labels: Object
@@ -46,9 +46,9 @@ class Cluster:
         return (*changes, *self.creations.kept.values())
 
     @asynccontextmanager
-    async def session(self, on_change: Callable[[str], None]) -> AsyncIterator["Real"]:
+    async def session(self, on_change: Callable[[str], None]) -> AsyncIterator["RealServer"]:
         """One sandbox's use of the server."""
-        real = Real(self, on_change)
+        real = RealServer(self, on_change)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(_clean_up, self.node.reset, self.node.name)
             stack.push_async_callback(_clean_up, self.proxy.edits.undo, self.node.name)
@@ -64,13 +64,15 @@ async def cluster_of(
     """`needs_no_slices` is for a run that would take the Node's old slices for the plugin's."""
     async with connect(kubeconfig) as connection, AsyncExitStack() as stack:
         api = Writer(connection)
-        creations = Creations(api, node_name)
+        creations = CreatedObjects(api, node_name)
         node = HeldNode(api, node_name, creations, log)
         try:
             await node.examine()
             slices = await api.served(SLICES, prefer="v1")
-            usual = [slices, replace(RESOURCE_CLAIMS, version=slices.version)] if slices else []
-            await node.recover(usual)
+            always_searched = (
+                [slices, replace(RESOURCE_CLAIMS, version=slices.version)] if slices else []
+            )
+            await node.recover(always_searched)
             if slices and needs_no_slices:
                 await _require_no_slices(api, slices, node_name)
             stack.push_async_callback(_clean_up, node.release, node_name)
@@ -99,7 +101,7 @@ async def _clean_up(work: Callable[[], Coroutine[None, None, None]], node_name: 
         raise SetupError(f"cannot remove what was made for the Node {node_name}: {error}") from None
 
 
-class Real:
+class RealServer:
     def __init__(self, cluster: Cluster, on_change: Callable[[str], None]) -> None:
         self._cluster, self._on_change = cluster, on_change
         self._api, self._node, self._creations = cluster.api, cluster.node, cluster.creations
@@ -112,10 +114,13 @@ class Real:
         selector, slices = f"metadata.name={self._node.name}", self._cluster.slices
         work = [self._api.watch(NODES, selector, lambda _: self._on_change(NODES.plural))]
         if slices:
-            work += [self._api.watch(slices, "", lambda _: self._is_stale.set()), self._follow()]
+            work += [
+                self._api.watch(slices, "", lambda _: self._is_stale.set()),
+                self._keep_slices_current(),
+            ]
         return work
 
-    def hold(self, objects: object, namespace: str) -> None:
+    def store_input(self, objects: object, namespace: str) -> None:
         """The input is not applied to a real server, where it might start workloads."""
 
     async def get(self, kind: Kind, name: str) -> Object | None:
@@ -134,7 +139,7 @@ class Real:
     async def create(self, kind: Kind, body: Object) -> Object:
         if kind in (NODES, CSINODES):
             return await uninterrupted(self._node.create(kind, body))
-        await self._node.expect(kind := self._served(kind))
+        await self._node.record_collection(kind := self._served(kind))
         new = merged(_body(kind, body), {"metadata": {"resourceVersion": None}})
         made = await uninterrupted(self._creations.create(kind, new))
         return await self._with_status(kind, made, body)
@@ -163,7 +168,7 @@ class Real:
             stored = await self._api.replace(kind, stored | {"status": wanted["status"]}, "status")
         return to_v1(stored)
 
-    async def _follow(self) -> None:
+    async def _keep_slices_current(self) -> None:
         while await self._is_stale.wait():
             self._is_stale.clear()
             with suppress(ApiError):  # the watch asks for another look when it is back

@@ -11,7 +11,7 @@ _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "updat
 
 
 @dataclass(frozen=True)
-class Resource:
+class ApiResource:
     group: str
     kind: str
     plural: str
@@ -38,25 +38,25 @@ def plural_of(kind: str) -> str:
     return name if name == "endpoints" else f"{name}es" if name.endswith("s") else f"{name}s"
 
 
-def _group(group: str, of_cluster: str, of_namespace: str = "") -> list[Resource]:
+def _group(group: str, of_cluster: str, of_namespace: str = "") -> list[ApiResource]:
     """A star marks a kind that has the subresource status."""
     resources = []
     for word in f"{of_cluster} {of_namespace}".split():
         kind, is_namespaced = word.removesuffix("*"), word in of_namespace.split()
-        resources.append(Resource(group, kind, plural_of(kind), is_namespaced, word != kind))
+        resources.append(ApiResource(group, kind, plural_of(kind), is_namespaced, word != kind))
     return resources
 
 
-NODE = Resource("", "Node", "nodes", False, True, fields=("spec.unschedulable",))
-SLICE = Resource(
+NODE = ApiResource("", "Node", "nodes", False, True, fields=("spec.unschedulable",))
+SLICE = ApiResource(
     DRA,
     "ResourceSlice",
     "resourceslices",
     False,
     fields=("spec.nodeName", "spec.driver", "spec.pool.name"),
 )
-CLAIM = Resource(DRA, "ResourceClaim", "resourceclaims", True, True, fields=())
-POD = Resource("", "Pod", "pods", True, True)
+CLAIM = ApiResource(DRA, "ResourceClaim", "resourceclaims", True, True, fields=())
+POD = ApiResource("", "Pod", "pods", True, True)
 BUILT_IN = (
     *(NODE, SLICE, CLAIM, POD),
     *_group("", "Namespace* PersistentVolume*", "ConfigMap Endpoints Event PersistentVolumeClaim*"),
@@ -69,11 +69,11 @@ BUILT_IN = (
 )
 
 
-def defined_by(definition: Object) -> Resource:
+def defined_by(definition: Object) -> ApiResource:
     """The kind that a CustomResourceDefinition adds."""
     spec = definition["spec"]
     versions = [each for each in spec["versions"] if each.get("served")]
-    return Resource(
+    return ApiResource(
         spec["group"],
         spec["names"]["kind"],
         spec["names"]["plural"],
@@ -83,14 +83,14 @@ def defined_by(definition: Object) -> Resource:
     )
 
 
-def implied_by(example: Object) -> Resource:
+def implied_by(example: Object) -> ApiResource:
     """A guess at the kind of an object whose definition we lack."""
     group, _, version = example["apiVersion"].rpartition("/")
     kind, is_namespaced = example["kind"], "namespace" in example["metadata"]
-    return Resource(group, kind, plural_of(kind), is_namespaced, True, (version,))
+    return ApiResource(group, kind, plural_of(kind), is_namespaced, True, (version,))
 
 
-def discovery(path: list[str], resources: Iterable[Resource], release: Release) -> Object | None:
+def discovery(path: list[str], resources: Iterable[ApiResource], release: Release) -> Object | None:
     """The document at /api, /apis or below them, down to a group's version."""
     resources = list(resources)
 
@@ -116,7 +116,7 @@ def discovery(path: list[str], resources: Iterable[Resource], release: Release) 
     return None
 
 
-def _listing(of_group: list[Resource], version: str, release: Release) -> Object | None:
+def _listing(of_group: list[ApiResource], version: str, release: Release) -> Object | None:
     entries = []
     for each in (r for r in of_group if version in r.served_versions(release)):
         entry = {"kind": each.kind, "namespaced": each.is_namespaced, "singularName": ""}

@@ -8,13 +8,13 @@ from typing import Any
 import yaml
 
 from pluginwatcher.apiserver import schema
-from pluginwatcher.apiserver.address import Address
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.patches import json_patch, merge_patch
-from pluginwatcher.apiserver.resources import DRA, NODE, SLICE, Resource, discovery
-from pluginwatcher.apiserver.selectors import Test, selector
-from pluginwatcher.apiserver.status import Failure, Unserved
-from pluginwatcher.apiserver.store import Store, require
+from pluginwatcher.apiserver.request_path import RequestPath
+from pluginwatcher.apiserver.resources import DRA, NODE, SLICE, ApiResource, discovery
+from pluginwatcher.apiserver.selectors import Selector, selector
+from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.apiserver.store import ObjectStore, check_preconditions
 from pluginwatcher.apiserver.versions import in_version, to_v1
 from pluginwatcher.apiserver.watch import watch
 from pluginwatcher.model.node import ARCHITECTURE
@@ -26,12 +26,12 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
 _NO_RESOURCE = "the server could not find the requested resource"
 
 
-def normalised(resource: Resource, body: Object, api_version: str, namespace: str) -> Object:
+def normalised(resource: ApiResource, body: Object, api_version: str, namespace: str) -> Object:
     """A body as it is stored."""
     head = {"apiVersion": api_version, "kind": resource.kind}
     metadata = schema.pruned(schema.METADATA, body.get("metadata"), "metadata")
     if (metadata.pop("namespace", namespace) != namespace) and resource.is_namespaced:
-        raise Failure(400, "the namespace of the object does not match that of the request")
+        raise StatusError(400, "the namespace of the object does not match that of the request")
     if resource.is_namespaced:
         metadata["namespace"] = namespace
     if resource == SLICE:
@@ -43,12 +43,14 @@ def normalised(resource: Resource, body: Object, api_version: str, namespace: st
 
 
 class Routes:
-    def __init__(self, store: Store, resources: Sequence[Resource], release: Release) -> None:
+    def __init__(
+        self, store: ObjectStore, resources: Sequence[ApiResource], release: Release
+    ) -> None:
         self._store, self._resources, self._release = store, resources, release
 
     async def serve(self, exchange: Exchange) -> None:
         """Answer, or raise Failure."""
-        address = Address.of(exchange.path)
+        address = RequestPath.of(exchange.path)
         if not address.plural:
             return self._describe(exchange, address)
         request = _Request(self._store, self._resource(address), address, exchange)
@@ -57,9 +59,11 @@ class Routes:
                 return await request.watch()
             return exchange.reply(*request.answer())
         except (*MALFORMED, yaml.YAMLError):
-            raise Failure(400, f"the request cannot be read as one for {address.plural}") from None
+            raise StatusError(
+                400, f"the request cannot be read as one for {address.plural}"
+            ) from None
 
-    def _describe(self, exchange: Exchange, address: Address) -> None:
+    def _describe(self, exchange: Exchange, address: RequestPath) -> None:
         if exchange.path in (["healthz"], ["livez"], ["readyz"]):
             exchange.reply(200, b"ok", "text/plain")
         elif exchange.path == ["version"]:
@@ -67,13 +71,13 @@ class Routes:
         elif document := discovery(exchange.path, self._resources, self._release):
             exchange.reply(200, document)
         elif address.group == DRA:
-            raise Failure(404, _NO_RESOURCE)
+            raise StatusError(404, _NO_RESOURCE)
         else:
             raise Unserved(404, "pluginwatcher's API server has nothing at this path")
 
-    def _resource(self, address: Address) -> Resource:
+    def _resource(self, address: RequestPath) -> ApiResource:
         if address.group == DRA and address.version not in self._release.resource_versions:
-            raise Failure(404, _NO_RESOURCE)
+            raise StatusError(404, _NO_RESOURCE)
         for each in self._resources:
             if (each.group, each.plural) == (address.group, address.plural) and (
                 address.version in each.served_versions(self._release)
@@ -81,31 +85,31 @@ class Routes:
             ):
                 is_scoped = bool(address.namespace)
                 if is_scoped != each.is_namespaced and (is_scoped or address.name):
-                    raise Failure(404, _NO_RESOURCE)
+                    raise StatusError(404, _NO_RESOURCE)
                 return each
         raise Unserved(404, "pluginwatcher's API server does not have this resource")
 
 
 @dataclass(frozen=True)
 class _Request:
-    store: Store
-    resource: Resource
-    address: Address
+    store: ObjectStore
+    resource: ApiResource
+    address: RequestPath
     exchange: Exchange
 
     @property
-    def _is_dry(self) -> bool:
+    def _is_dry_run(self) -> bool:
         return "dryRun" in self.exchange.params
 
     def answer(self) -> tuple[int, Object]:
         name = self.address.name
-        is_placed = self.address.namespace or not self.resource.is_namespaced
+        has_needed_namespace = self.address.namespace or not self.resource.is_namespaced
         match self.exchange.method:
             case "GET" if name:
-                return 200, self._shown(self._stored())
+                return 200, self._in_client_version(self._stored())
             case "GET":
                 return 200, self._listed(self.store.select(self.resource, self._selector()))
-            case "POST" if is_placed and not name:
+            case "POST" if has_needed_namespace and not name:
                 return self._create(self._body())
             case "PUT" if name:
                 if not (stored := self._find()) and self.resource.kind in ("Lease", "Event"):
@@ -114,35 +118,37 @@ class _Request:
             case "PATCH" if name:
                 return self._patch()
             case "DELETE" if name:
-                return 200, self._shown(self._delete(self.store.get(*self._key)))
-            case "DELETE" if is_placed:
+                return 200, self._in_client_version(self._delete(self.store.get(*self._key)))
+            case "DELETE" if has_needed_namespace:
                 found = self.store.select(self.resource, self._selector())
                 return 200, self._listed([self._delete(each) for each in found])
-        raise Failure(405, "the server does not allow this method on the requested resource")
+        raise StatusError(405, "the server does not allow this method on the requested resource")
 
     async def watch(self) -> None:
-        await watch(self.exchange, self.store, self.resource, self._selector(), self._shown)
+        await watch(
+            self.exchange, self.store, self.resource, self._selector(), self._in_client_version
+        )
 
     @property
-    def _key(self) -> tuple[Resource, str, str]:
+    def _key(self) -> tuple[ApiResource, str, str]:
         return self.resource, self.address.namespace, self.address.name
 
     def _find(self) -> Object | None:
         return self.store.find(*self._key)
 
     def _stored(self) -> Object:
-        if not self._find() and self.address.may_be_installed:
+        if not self._find() and self.address.may_exist_in_a_real_cluster:
             message = f'{self.resource} "{self.address.name}" not found in pluginwatcher\'s input'
             raise Unserved(404, message)
         return self.store.get(*self._key)
 
-    def _selector(self) -> Test:
+    def _selector(self) -> Selector:
         params, name = self.exchange.params, self.address.name
         fields = params.get("fieldSelector", "") + (f",metadata.name={name}" if name else "")
         labels = params.get("labelSelector", "")
         return selector(self.resource, self.address.namespace, fields, labels)
 
-    def _shown(self, found: Object) -> Object:
+    def _in_client_version(self, found: Object) -> Object:
         if self._wants_metadata:
             head = {"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadata"}
             return {**head, "metadata": found["metadata"]}
@@ -154,8 +160,11 @@ class _Request:
             "kind": self.resource.kind,
             "metadata": {"resourceVersion": str(self.store.revision)},
         }
-        head = self._shown(empty)
-        return head | {"kind": f"{head['kind']}List", "items": list(map(self._shown, items))}
+        head = self._in_client_version(empty)
+        return head | {
+            "kind": f"{head['kind']}List",
+            "items": list(map(self._in_client_version, items)),
+        }
 
     @property
     def _wants_metadata(self) -> bool:
@@ -164,12 +173,12 @@ class _Request:
     def _body(self, stored: Object | None = None) -> Any:
         """The first bytes decide, since the Python client may send JSON with no Content-Type."""
         if self.exchange.body.startswith(schema.MAGIC):
-            shown = stored and in_version(stored, self.address.api_version)
-            return schema.decode(self.exchange.body, shown)
+            in_client_version = stored and in_version(stored, self.address.api_version)
+            return schema.decode(self.exchange.body, in_client_version)
         if not self.exchange.body.lstrip().startswith((b"{", b"[")):
             media = self.exchange.headers.get("content-type", "")
             if "cbor" in media:  # client-go then tries again in JSON
-                raise Failure(415, "the body must be JSON, YAML or protobuf")
+                raise StatusError(415, "the body must be JSON, YAML or protobuf")
             if "yaml" in media:
                 return json.loads(json.dumps(yaml.safe_load(self.exchange.body), default=str))
         return json.loads(self.exchange.body)
@@ -178,36 +187,40 @@ class _Request:
         address = self.address
         for key, wanted in (("apiVersion", address.api_version), ("kind", self.resource.kind)):
             if body.get(key) not in (None, "", wanted):
-                raise Failure(400, f"the {key} in the data ({body[key]}) is not {wanted}")
+                raise StatusError(400, f"the {key} in the data ({body[key]}) is not {wanted}")
         new = normalised(self.resource, body, address.api_version, address.namespace)
         if address.name not in ("", new["metadata"].get("name")):
-            raise Failure(400, "the name of the object does not match the name on the URL")
+            raise StatusError(400, "the name of the object does not match the name on the URL")
         return new
 
     def _create(self, body: Object) -> tuple[int, Object]:
         new = self._normalised(body)
         new["metadata"].pop("uid", None)
         if new["metadata"].get("resourceVersion"):
-            raise Failure(500, "resourceVersion should not be set on objects to be created")
+            raise StatusError(500, "resourceVersion should not be set on objects to be created")
         if self.resource.has_status and self.resource != NODE:
             new["status"] = {}
-        return 201, self._shown(self.store.create(self.resource, new, is_dry=self._is_dry))
+        return 201, self._in_client_version(
+            self.store.create(self.resource, new, is_dry_run=self._is_dry_run)
+        )
 
     def _update(self, body: Object) -> tuple[int, Object]:
         stored, new = self._stored(), self._normalised(body)
         if self.address.subresource:
-            require(self.resource, stored, new["metadata"])
+            check_preconditions(self.resource, stored, new["metadata"])
             metadata = new["metadata"] if self.resource.group == "" else stored["metadata"]
             new = stored | {"metadata": metadata, "status": at(new, "status")}
         elif self.resource.has_status:
             new["status"] = at(stored, "status")
-        return 200, self._shown(self.store.update(self.resource, new, is_dry=self._is_dry))
+        return 200, self._in_client_version(
+            self.store.update(self.resource, new, is_dry_run=self._is_dry_run)
+        )
 
     def _patch(self) -> tuple[int, Object]:
         media = self.exchange.headers.get("content-type", "").partition(";")[0].strip()
         style, patch = media.removeprefix("application/").partition("-patch+")[0], self._body()
         if style not in ("json", "merge", "strategic-merge", "apply") or "-patch+" not in media:
-            raise Failure(415, f"the body of the request was in an unknown format: {media}")
+            raise StatusError(415, f"the body of the request was in an unknown format: {media}")
         if style == "apply" and not self._find():
             return self._create(patch)
         old = in_version(self._stored(), self.address.api_version)
@@ -217,9 +230,9 @@ class _Request:
 
     def _delete(self, stored: Object) -> Object:
         options = self._body() if self.exchange.body else {}
-        require(self.resource, stored, at(options, "preconditions"))
-        is_dry = self._is_dry or at(options, "dryRun")
-        return stored if is_dry else self.store.delete(self.resource, stored)
+        check_preconditions(self.resource, stored, at(options, "preconditions"))
+        is_dry_run = self._is_dry_run or at(options, "dryRun")
+        return stored if is_dry_run else self.store.delete(self.resource, stored)
 
 
 def _version(release: Release) -> Object:

@@ -15,7 +15,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.model.objects import Object, at
 
 MAGIC = b"k8s\0"
@@ -73,7 +73,7 @@ def decode(body: bytes, stored: Object | None = None) -> Object:
             raise Unserved(415, f"pluginwatcher cannot read a {kind} that is sent as protobuf")
         decoded: Object = _decoded(message, base64.b64decode(envelope.get("raw", "")))
     except (DecodeError, KeyError, TypeError, ValueError, OverflowError, OSError):
-        raise Failure(400, "the body is not a Kubernetes object in protobuf") from None
+        raise StatusError(400, "the body is not a Kubernetes object in protobuf") from None
     if kind in _PARTLY_DECODED:
         parts = {field.name: _messages()[field.type] for field in _messages()[message]}
         for part in ("spec", "status"):
@@ -131,7 +131,7 @@ def pruned(type_: str, value: Any, path: str) -> Any:
         return "0" if type_ == _QUANTITY else wanted()
     if type_ == _QUANTITY:
         if not _QUANTITY_FORMAT.fullmatch(text := str(value).strip()):
-            raise Failure(400, f"{path}: quantities must match {_QUANTITY_FORMAT.pattern}")
+            raise StatusError(400, f"{path}: quantities must match {_QUANTITY_FORMAT.pattern}")
         return text
     _expect(wanted, value, path)
     if wanted is not dict:
@@ -166,7 +166,7 @@ def with_string_data(secret: Object) -> Object:
 def _expect(wanted: type, value: Any, path: str) -> Any:
     found = type(value)
     if found is not wanted or (found is int and not -(2**63) <= value < 2**63):
-        raise Failure(
+        raise StatusError(
             400, f"cannot unmarshal {found.__name__} into {path}, of type {wanted.__name__}"
         )
     return value

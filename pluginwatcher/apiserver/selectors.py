@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from pluginwatcher.apiserver.resources import Resource
-from pluginwatcher.apiserver.status import Failure
+from pluginwatcher.apiserver.resources import ApiResource
+from pluginwatcher.apiserver.status import StatusError
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import quote
 
-Test = Callable[[Object], bool]
+Selector = Callable[[Object], bool]
 
 _FIELD_TERM = re.compile(r"([^!=]+)(!=|==?)([^=]*)")
 _LABEL_TERM = re.compile(
@@ -19,7 +19,7 @@ _LABEL_TERM = re.compile(
 )
 
 
-def selector(resource: Resource, namespace: str, fields: str = "", labels: str = "") -> Test:
+def selector(resource: ApiResource, namespace: str, fields: str = "", labels: str = "") -> Selector:
     """An empty namespace stands for all of them."""
     tests = [_field_test(resource, term) for term in fields.split(",") if term]
     terms = re.findall(r"(?:[^,(]|\([^)]*\)?)+", labels)
@@ -29,13 +29,13 @@ def selector(resource: Resource, namespace: str, fields: str = "", labels: str =
     return lambda found: all(test(found) for test in tests)
 
 
-def _field_test(resource: Resource, term: str) -> Test:
+def _field_test(resource: ApiResource, term: str) -> Selector:
     if not (match := _FIELD_TERM.fullmatch(term)):
-        raise Failure(400, f"invalid selector: {quote(term)}")
+        raise StatusError(400, f"invalid selector: {quote(term)}")
     path, sign, wanted = match.groups()
     allowed = ("metadata.name", "metadata.namespace", *(resource.fields or ()))
     if resource.fields is not None and path not in allowed:
-        raise Failure(400, f"field label not supported for {resource.kind}: {path}")
+        raise StatusError(400, f"field label not supported for {resource.kind}: {path}")
 
     def test(found: Any) -> bool:
         for key in path.split("."):
@@ -48,11 +48,11 @@ def _field_test(resource: Resource, term: str) -> Test:
     return test
 
 
-def _label_test(term: str) -> Test:
+def _label_test(term: str) -> Selector:
     match = _LABEL_TERM.fullmatch(term)
     operator = match and (match["sign"] or match["word"])
     if not match or (match["not"] and operator):
-        raise Failure(400, f"unable to parse requirement: {quote(term)}")
+        raise StatusError(400, f"unable to parse requirement: {quote(term)}")
     values = [each.strip() for each in (match["set"] or match["value"] or "").split(",")]
 
     def test(found: Object) -> bool:

@@ -22,7 +22,7 @@ _REASONS = {
 }
 
 
-class Failure(ApiError):
+class StatusError(ApiError):
     """A real server would refuse the request too."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Failure(ApiError):
         return {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure", **cause}
 
 
-class Unserved(Failure):
+class Unserved(StatusError):
     """A real cluster might have served the request, so what follows is not the driver's fault."""
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pluginwatcher.apiserver.resources import SLICE, Resource
-from pluginwatcher.apiserver.selectors import Test
-from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.apiserver.resources import SLICE, ApiResource
+from pluginwatcher.apiserver.selectors import Selector
+from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.apiserver.versions import drop_gated_fields
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release
@@ -24,35 +24,35 @@ _SET_BY_SERVER = ("uid", "creationTimestamp", "generation", "resourceVersion")
 
 
 @dataclass(frozen=True)
-class Change:
+class StoreEvent:
     revision: int
-    resource: Resource
+    resource: ApiResource
     old: Object | None
     new: Object | None
 
 
-class Store:
+class ObjectStore:
     def __init__(self, release: Release, on_change: Callable[[str], None]) -> None:
         """`on_change` is given the plural of what has changed."""
         self.revision = 1
-        self.changes: deque[Change] = deque(maxlen=KEPT_CHANGES)
+        self.changes: deque[StoreEvent] = deque(maxlen=KEPT_CHANGES)
         self.next_change = asyncio.Event()
         self._release, self._on_change = release, on_change
-        self._objects: dict[tuple[Resource, str, str], Object] = {}
+        self._objects: dict[tuple[ApiResource, str, str], Object] = {}
 
-    def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
+    def find(self, resource: ApiResource, namespace: str, name: str) -> Object | None:
         return self._objects.get((resource, namespace, name))
 
-    def get(self, resource: Resource, namespace: str, name: str) -> Object:
+    def get(self, resource: ApiResource, namespace: str, name: str) -> Object:
         if (found := self.find(resource, namespace, name)) is None:
-            raise Failure(404, f'{resource} "{name}" not found')
+            raise StatusError(404, f'{resource} "{name}" not found')
         return found
 
-    def select(self, resource: Resource, test: Test) -> list[Object]:
+    def select(self, resource: ApiResource, is_selected: Selector) -> list[Object]:
         keys = sorted(key[1:] for key in self._objects if key[0] == resource)
-        return list(filter(test, (self._objects[(resource, *key)] for key in keys)))
+        return list(filter(is_selected, (self._objects[(resource, *key)] for key in keys)))
 
-    def create(self, resource: Resource, body: Object, *, is_dry: bool = False) -> Object:
+    def create(self, resource: ApiResource, body: Object, *, is_dry_run: bool = False) -> Object:
         metadata = dict(at(body, "metadata"))
         if not metadata.get("name") and (prefix := metadata.get("generateName")):
             metadata["name"] = prefix[:58] + "".join(random.choices("bcdfghjklmnpqrstvwxz", k=5))
@@ -60,29 +60,31 @@ class Store:
         metadata["creationTimestamp"] = f"{datetime.now(UTC):%FT%TZ}"
         if resource == SLICE:
             metadata["generation"] = 1
-        new = self._admitted(resource, body | {"metadata": metadata}, None)
+        new = self._validated(resource, body | {"metadata": metadata}, None)
         if _key(resource, new) in self._objects:
-            raise Failure(409, f'{resource} "{metadata["name"]}" already exists', "AlreadyExists")
+            raise StatusError(
+                409, f'{resource} "{metadata["name"]}" already exists', "AlreadyExists"
+            )
         if len(self._objects) >= MAX_OBJECTS:
             raise Unserved(507, f"pluginwatcher holds at most {MAX_OBJECTS} objects")
-        return new if is_dry else self._commit(resource, None, new)
+        return new if is_dry_run else self._commit(resource, None, new)
 
-    def update(self, resource: Resource, body: Object, *, is_dry: bool = False) -> Object:
+    def update(self, resource: ApiResource, body: Object, *, is_dry_run: bool = False) -> Object:
         old = self.get(*_key(resource, body))
-        require(resource, old, body["metadata"])
+        check_preconditions(resource, old, body["metadata"])
         ours = {key: old["metadata"][key] for key in _SET_BY_SERVER if key in old["metadata"]}
-        new = self._admitted(resource, body | {"metadata": body["metadata"] | ours}, old)
+        new = self._validated(resource, body | {"metadata": body["metadata"] | ours}, old)
         if resource == SLICE and new["spec"] != old["spec"]:
             new["metadata"]["generation"] += 1
-        return new if is_dry or new == old else self._commit(resource, old, new)
+        return new if is_dry_run or new == old else self._commit(resource, old, new)
 
-    def delete(self, resource: Resource, old: Object) -> Object:
+    def delete(self, resource: ApiResource, old: Object) -> Object:
         del self._objects[_key(resource, old)]
-        gone = self._stamped(old)
-        self._announce(Change(self.revision, resource, gone, None))
+        gone = self._with_next_revision(old)
+        self._announce(StoreEvent(self.revision, resource, gone, None))
         return gone
 
-    def _admitted(self, resource: Resource, new: Object, old: Object | None) -> Object:
+    def _validated(self, resource: ApiResource, new: Object, old: Object | None) -> Object:
         name = new["metadata"].get("name", "")
         errors = _metadata_errors(resource, new["metadata"])
         if resource == SLICE:
@@ -92,40 +94,40 @@ class Store:
             errors += slice_errors(spec) + (immutable_errors(old["spec"], spec) if old else [])
         if errors:
             kind = f"{resource.kind}.{resource.group}".removesuffix(".")
-            raise Failure(422, f'{kind} "{name}" is invalid: {", ".join(errors[:20])}')
+            raise StatusError(422, f'{kind} "{name}" is invalid: {", ".join(errors[:20])}')
         return new
 
-    def _commit(self, resource: Resource, old: Object | None, new: Object) -> Object:
-        self._objects[_key(resource, new)] = new = self._stamped(new)
-        self._announce(Change(self.revision, resource, old, new))
+    def _commit(self, resource: ApiResource, old: Object | None, new: Object) -> Object:
+        self._objects[_key(resource, new)] = new = self._with_next_revision(new)
+        self._announce(StoreEvent(self.revision, resource, old, new))
         return new
 
-    def _stamped(self, found: Object) -> Object:
+    def _with_next_revision(self, found: Object) -> Object:
         self.revision += 1
         return found | {"metadata": found["metadata"] | {"resourceVersion": str(self.revision)}}
 
-    def _announce(self, change: Change) -> None:
+    def _announce(self, change: StoreEvent) -> None:
         self.changes.append(change)
         self.next_change.set()
         self.next_change = asyncio.Event()
         self._on_change(change.resource.plural)
 
 
-def require(resource: Resource, stored: Object, preconditions: Object) -> None:
+def check_preconditions(resource: ApiResource, stored: Object, preconditions: Object) -> None:
     for key in ("uid", "resourceVersion"):
         if preconditions.get(key) not in (None, "", stored["metadata"][key]):
-            raise Failure(
+            raise StatusError(
                 409,
                 f'Operation cannot be fulfilled on {resource} "{stored["metadata"]["name"]}": '
                 f"the object has been modified, and has another {key}",
             )
 
 
-def _key(resource: Resource, found: Object) -> tuple[Resource, str, str]:
+def _key(resource: ApiResource, found: Object) -> tuple[ApiResource, str, str]:
     return resource, found["metadata"].get("namespace", ""), found["metadata"].get("name", "")
 
 
-def _metadata_errors(resource: Resource, metadata: Object) -> list[str]:
+def _metadata_errors(resource: ApiResource, metadata: Object) -> list[str]:
     errors = []
     if not (name := metadata.get("name")):
         errors.append("metadata.name: Required value: name or generateName is required")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pluginwatcher.apiserver.http import Exchange
-from pluginwatcher.apiserver.resources import Resource
-from pluginwatcher.apiserver.selectors import Test
-from pluginwatcher.apiserver.status import Failure
-from pluginwatcher.apiserver.store import Change, Store
+from pluginwatcher.apiserver.resources import ApiResource
+from pluginwatcher.apiserver.selectors import Selector
+from pluginwatcher.apiserver.status import StatusError
+from pluginwatcher.apiserver.store import ObjectStore, StoreEvent
 from pluginwatcher.model.objects import Object
 
 _END_OF_LIST = {"annotations": {"k8s.io/initial-events-end": "true"}}
@@ -17,19 +17,19 @@ _END_OF_LIST = {"annotations": {"k8s.io/initial-events-end": "true"}}
 
 async def watch(
     exchange: Exchange,
-    store: Store,
-    resource: Resource,
-    test: Test,
-    shown: Callable[[Object], Object],
+    store: ObjectStore,
+    resource: ApiResource,
+    is_selected: Selector,
+    in_client_version: Callable[[Object], Object],
 ) -> None:
-    """Stream the changes to the selected objects. `shown` puts one in the client's version."""
+    """Stream the changes to the selected objects, until the client's timeout if it gave one."""
     seen = int(exchange.params.get("resourceVersion", 0))
     seconds = int(exchange.params.get("timeoutSeconds", 0)) or None
     is_streamed_list, events = exchange.flag("sendInitialEvents"), []
     if is_streamed_list or not seen:
         seen = store.revision
         if is_streamed_list or "sendInitialEvents" not in exchange.params:
-            events = [("ADDED", each) for each in store.select(resource, test)]
+            events = [("ADDED", each) for each in store.select(resource, is_selected)]
     if is_streamed_list:
         metadata = {"resourceVersion": str(seen), **_END_OF_LIST}
         events.append(("BOOKMARK", {"kind": resource.kind, "metadata": metadata}))
@@ -39,12 +39,16 @@ async def watch(
             while store.changes[0].revision <= seen + 1:
                 next_change = store.next_change
                 changes = (c for c in store.changes if c.revision > seen and c.resource == resource)
-                events += filter(None, (_event(each, test) for each in changes))
+                events += filter(None, (_event(each, is_selected) for each in changes))
                 seen = max(seen, store.revision)
-                await _send(exchange, ((type_, shown(found)) for type_, found in events))
+                await _send(
+                    exchange, ((type_, in_client_version(found)) for type_, found in events)
+                )
                 events = []
                 await next_change.wait()
-            await _send(exchange, [("ERROR", Failure(410, "too old resource version").status())])
+            await _send(
+                exchange, [("ERROR", StatusError(410, "too old resource version").status())]
+            )
     exchange.end_stream()
 
 
@@ -53,10 +57,10 @@ async def _send(exchange: Exchange, events: Iterable[tuple[str, Object]]) -> Non
         await exchange.send(json.dumps({"type": type_, "object": found}).encode() + b"\n")
 
 
-def _event(change: Change, test: Test) -> tuple[str, Object] | None:
+def _event(change: StoreEvent, is_selected: Selector) -> tuple[str, Object] | None:
     """An object that enters or leaves the selection is added or deleted."""
-    was_selected = change.old and test(change.old)
-    if change.new and test(change.new):
+    was_selected = change.old and is_selected(change.old)
+    if change.new and is_selected(change.new):
         return "MODIFIED" if was_selected else "ADDED", change.new
     if change.old and was_selected:
         metadata = change.old["metadata"] | {"resourceVersion": str(change.revision)}

@@ -18,7 +18,7 @@ from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import Finding
 
 
-class Observed(Protocol):
+class ObservedDaemon(Protocol):
     def status(self) -> Status: ...
 
     def health(self) -> Finding | None:
@@ -29,7 +29,7 @@ class Observed(Protocol):
 
 @asynccontextmanager
 async def serve_http(
-    endpoint: tuple[str, int], daemon: Observed, metrics: CollectorRegistry, log: Log
+    endpoint: tuple[str, int], daemon: ObservedDaemon, metrics: CollectorRegistry, log: Log
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         problem = daemon.health()

@@ -67,7 +67,7 @@ def _as_word(value: object) -> str:
     return str(value) if is_plain else repr(value)
 
 
-class _Complaints(logging.Handler):
+class _LibraryLogHandler(logging.Handler):
     """Logs what asyncio and other libraries report, and keeps quiet while one repeats itself."""
 
     def __init__(self, log: Log) -> None:
@@ -79,7 +79,7 @@ class _Complaints(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message, now = printable(complaint(record)), time.monotonic()
         if message != self._last or now >= self._quiet_until:
-            self._last, self._quiet_until = message, now + timings.COMPLAINT_REPEAT
+            self._last, self._quiet_until = message, now + timings.LIBRARY_LOG_REPEAT
             self._log.warning("internal", source=record.name, message=message)
 
 
@@ -87,7 +87,7 @@ def make_log(log_format: str) -> Log:
     """The process's log. From now on, libraries' complaints and warnings are lines of it too."""
     log = Log(log_format)
     streams.errors.on_dropped = lambda count: log.warning("log lines dropped", count=count)
-    logging.lastResort = _Complaints(log)
+    logging.lastResort = _LibraryLogHandler(log)
     logging.captureWarnings(True)
     logging.getLogger("py.warnings").addHandler(logging.lastResort)
     return log
@@ -104,12 +104,12 @@ def log_finding(log: Log, event: str, finding: Finding, **fields: object) -> Non
 class EventLog:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._said: dict[str, set[object]] = {}
+        self._logged_rules: dict[str, set[object]] = {}
         self._counts: dict[str, object] = {}
 
     def __call__(self, event: Event) -> None:
         if event.kind in ("discovered", "removed", "registered", "reachable"):
-            self._said.pop(event.key, None)
+            self._logged_rules.pop(event.key, None)
         if event.kind in ("called", "identified") or self._is_repeat(event):
             return
         fields: dict[str, object] = {}
@@ -132,8 +132,8 @@ class EventLog:
             self._counts[event.plugin.name] = (event.capacity, event.allocatable)
             return before == self._counts[event.plugin.name]
         if event.finding and event.step:
-            said = self._said.setdefault(event.key, set())
-            if event.finding.rule in said:
+            logged = self._logged_rules.setdefault(event.key, set())
+            if event.finding.rule in logged:
                 return True
-            said.add(event.finding.rule)
+            logged.add(event.finding.rule)
         return False

@@ -103,7 +103,7 @@ class Daemon:
         kubeconfig, node = self._options.kubeconfig, self._options.node
         with node_extra("--kubeconfig" if kubeconfig else "--in-cluster"):
             from pluginwatcher.kube.client import Writer, connect
-            from pluginwatcher.kube.node_ownership import NodeClaim
+            from pluginwatcher.kube.node_ownership import NodeOwnership
             from pluginwatcher.kube.nodeinfo import NodeInfoManager
             from pluginwatcher.kube.publisher import Publisher
             from pluginwatcher.kube.takeover import erased_by_take_over
@@ -113,13 +113,15 @@ class Daemon:
             self._log.warning(await erased_by_take_over(api, node, found))
 
         on_take_over = warn if self._options.take_over else None
-        claim = NodeClaim(api, node.name, self._options.layout.root, self._log.info, on_take_over)
+        ownership = NodeOwnership(
+            api, node.name, self._options.layout.root, self._log.info, on_take_over
+        )
         store = Publisher if node.release.reconciles_objects else NodeInfoManager
         self._publisher = self._kubelet.state.store = store(
             api,
             self._kubelet.state,
             node,
-            claim,
+            ownership,
             lambda cause: log_finding(self._log, "problem", cause),
         )
         await self._publisher.check()

@@ -8,7 +8,7 @@ from datetime import datetime
 from pluginwatcher.kube.kinds import PODS, Kind
 from pluginwatcher.kube.objects import FIELD_MANAGER
 from pluginwatcher.kube.transport.backoff import next_pause
-from pluginwatcher.kube.transport.connection import Connection, Request, decode
+from pluginwatcher.kube.transport.connection import ApiConnection, Request, decode
 from pluginwatcher.kube.transport.connection import connect as connect
 from pluginwatcher.kube.transport.errors import ApiError as ApiError
 from pluginwatcher.model import timings
@@ -25,7 +25,7 @@ LOG_BYTES = 1 << 20
 class Reader:
     """An API server that can only be read."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ApiConnection) -> None:
         self._connection = connection
 
     @property
@@ -135,7 +135,7 @@ class Reader:
             # A watch that ends at once is a refusal too, whatever its status was.
             has_lasted = now() - started > timings.API_LONGEST_BACKOFF
             pause = next_pause(0 if has_lasted else pause, longest)
-            await asyncio.sleep(max(pause, self._connection.backoff.told_to_wait()))
+            await asyncio.sleep(max(pause, self._connection.backoff.retry_after_left()))
 
     async def _if_found(self, method: str, url: str, body: Object | None = None) -> Object | None:
         try:

@@ -21,26 +21,26 @@ _MACHINE_INFO = ("bootID", "machineID", "systemUUID", "containerRuntimeVersion")
 class Holders:
     kubelet: bool
     """A kubelet has written the Node, and we have not taken it over since."""
-    rival: bool
+    other_pluginwatcher: bool
     """A pluginwatcher in another place has claimed the Node. It may have stopped."""
 
 
-def holders_of(node: Object, lease: Object, place: str) -> Holders:
-    """`place` is the host and root of whoever asks. A missing object is an empty one."""
-    claim, traces = claim_in(node), kubelet_traces(node, lease)
-    is_ours = claim.get("place") == place
-    if is_ours and isinstance(taken_over := claim.get("stoppedKubelet"), list):
+def holders_of(node: Object, lease: Object, location: str) -> Holders:
+    """`location` is the host and root of whoever asks. A missing object is an empty one."""
+    publisher, traces = publisher_of(node), kubelet_traces(node, lease)
+    is_ours = publisher.get("place") == location
+    if is_ours and isinstance(taken_over := publisher.get("stoppedKubelet"), list):
         # The status has no time in it, so it cannot show that a kubelet has written since.
         traces = {each for each in traces if each not in (_STATUS, *taken_over)}
-    return Holders(kubelet=bool(traces), rival=bool(claim) and not is_ours)
+    return Holders(kubelet=bool(traces), other_pluginwatcher=bool(publisher) and not is_ours)
 
 
-def claim_in(node: Object) -> Object:
+def publisher_of(node: Object) -> Object:
     try:
-        claim = json.loads(at(node, "metadata", "annotations", PUBLISHER) or "{}")
+        publisher = json.loads(at(node, "metadata", "annotations", PUBLISHER) or "{}")
     except (ValueError, RecursionError):
         return {}
-    return claim if isinstance(claim, dict) else {}
+    return publisher if isinstance(publisher, dict) else {}
 
 
 def kubelet_traces(node: Object, lease: Object) -> set[str]:

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from pluginwatcher.kube.client import ApiError, Writer
-from pluginwatcher.kube.holders import PUBLISHER, claim_in, holders_of, kubelet_traces
+from pluginwatcher.kube.holders import PUBLISHER, holders_of, kubelet_traces, publisher_of
 from pluginwatcher.kube.kinds import LEASES, NODES
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
@@ -23,7 +23,7 @@ from pluginwatcher.model.text import printable, quote
 CHALLENGER = "pluginwatcher/challenger"
 
 
-class NodeClaim:
+class NodeOwnership:
     def __init__(
         self,
         api: Writer,
@@ -37,7 +37,7 @@ class NodeClaim:
         self._name = name
         self._log = log
         self._on_take_over = on_take_over
-        self._place = printable(f"{socket.gethostname()}:{root.resolve()}")
+        self._location = printable(f"{socket.gethostname()}:{root.resolve()}")
         self._id = os.urandom(8).hex()
         self._predecessor: object = None
         """The ID of the daemon whose claim we may replace."""
@@ -50,44 +50,48 @@ class NodeClaim:
         The only write is a challenge, to a Node that another daemon has claimed.
         """
         node, lease = await self._read()
-        self._predecessor = claim_in(node).get("id")
+        self._predecessor = publisher_of(node).get("id")
         self._old_traces = kubelet_traces(node, lease)
-        holders = holders_of(node, lease, self._place)
+        holders = holders_of(node, lease, self._location)
         if holders.kubelet:
             await self._take_over(node, lease)
         # The lock on the root keeps out a daemon from our own place.
-        if holders.rival:
+        if holders.other_pluginwatcher:
             await self._challenge()
 
     async def confirm(self, node: Object | None = None) -> Object:
         """Call this before a write. It returns the Node, which it reads unless it is given."""
         node, lease = await self._read(node)
-        self._judge(node, lease)
+        self._require_ours(node, lease)
         return node
 
     def patch(self, node: Object) -> Object:
         """What the Node lacks of our claim, and the answer to any challenge."""
-        self._judge(node, {})
-        claim = {"id": self._id, "place": self._place, "stoppedKubelet": sorted(self._old_traces)}
-        annotations = {PUBLISHER: json.dumps(claim), CHALLENGER: None}
+        self._require_ours(node, {})
+        publisher = {
+            "id": self._id,
+            "place": self._location,
+            "stoppedKubelet": sorted(self._old_traces),
+        }
+        annotations = {PUBLISHER: json.dumps(publisher), CHALLENGER: None}
         return changes(node, {"metadata": {"annotations": annotations}})
 
     async def _read(self, node: Object | None = None) -> tuple[Object, Object]:
         lease = await self._api.get(LEASES, self._name)
         return node or await self._api.get(NODES, self._name) or {}, lease or {}
 
-    def _judge(self, node: Object, lease: Object) -> None:
+    def _require_ours(self, node: Object, lease: Object) -> None:
         if kubelet_traces(node, lease) - self._old_traces:
             raise SetupError(
                 f"a live kubelet owns the Node {self._name}: it has just written the Node or "
                 "renewed its Lease. Choose another --node-name"
             )
-        if claim_in(node).get("id") not in (None, self._id, self._predecessor):
-            raise self._rival(node)
+        if publisher_of(node).get("id") not in (None, self._id, self._predecessor):
+            raise self._other_publisher_error(node)
 
-    def _rival(self, node: Object) -> SetupError:
+    def _other_publisher_error(self, node: Object) -> SetupError:
         return SetupError(
-            f"another pluginwatcher, at {quote(str(claim_in(node).get('place')))}, publishes "
+            f"another pluginwatcher, at {quote(str(publisher_of(node).get('place')))}, publishes "
             f"the Node {self._name}. Stop that rival, or choose another --node-name"
         )
 
@@ -116,10 +120,10 @@ class NodeClaim:
                 if error.code != 409:
                     raise
         self._log(f"asking whether another pluginwatcher still publishes {self._name}")
-        async for _ in _polls(timings.RIVAL_ANSWER):
+        async for _ in _polls(timings.CHALLENGE_ANSWER):
             node = await self.confirm()
-            if claim_in(node) and at(node, "metadata", "annotations", CHALLENGER) != self._id:
-                raise self._rival(node)
+            if publisher_of(node) and at(node, "metadata", "annotations", CHALLENGER) != self._id:
+                raise self._other_publisher_error(node)
 
 
 async def _polls(seconds: float) -> AsyncIterator[None]:

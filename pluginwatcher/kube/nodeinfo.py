@@ -13,7 +13,7 @@ from functools import partial
 from pluginwatcher.kube import objects
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES
-from pluginwatcher.kube.node_ownership import NodeClaim
+from pluginwatcher.kube.node_ownership import NodeOwnership
 from pluginwatcher.kube.objects import MIGRATED, NODE_ID
 from pluginwatcher.kube.retries import Retries
 from pluginwatcher.kube.settings import NodeSettings
@@ -27,7 +27,7 @@ from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import check_entry, check_labels, immutable_entry
 
 Step = Callable[[], Awaitable[None]]
-_RETRY_AFTERS = 10
+_MAX_RETRY_AFTERS = 10
 """How often a kubelet's client waits as it is told, before it counts an attempt as failed."""
 
 
@@ -39,15 +39,15 @@ class NodeInfoManager(ApiStore):
         api: Writer,
         state: NodeState,
         settings: NodeSettings,
-        claim: NodeClaim,
+        ownership: NodeOwnership,
         on_problem: Callable[[Finding], None],
     ) -> None:
-        super().__init__(api, state, settings, claim, on_problem)
+        super().__init__(api, state, settings, ownership, on_problem)
         self._lock = asyncio.Lock()
         self._first_node: Object | None = None
         """The Node as it was at our start, when the CSINode was initialised."""
         self._is_stopped = False
-        self._loss: SetupError | None = None
+        self._ownership_error: SetupError | None = None
         """Why we may no longer write, if a driver's step found out. It is for `run` to raise."""
 
     async def add_driver(self, driver: Driver) -> None:
@@ -74,18 +74,18 @@ class NodeInfoManager(ApiStore):
         finally:
             self._is_stopped = True
 
-    async def _pass(self) -> None:
-        if self._loss:
-            raise self._loss
+    async def _reconcile(self) -> None:
+        if self._ownership_error:
+            raise self._ownership_error
         async with self._lock:
             writes, node = self._writes, await self._started_node()
             snapshot = self._state.snapshot()
             versions = changes(node, {"status": {"nodeInfo": self._settings.versions(node)}})
             node = await self._patch(NODES, node, versions)
             # A kubelet waits for no plugin: what is in its checkpoint is 0 until it is listed.
-            impatient = replace(snapshot, awaited_resources=frozenset())
-            await self._patch(NODES, node, objects.resources_patch(node, impatient))
-            self._look_for_a_rival(snapshot, has_written=self._writes > writes)
+            awaiting_nothing = replace(snapshot, awaited_resources=frozenset())
+            await self._patch(NODES, node, objects.resources_patch(node, awaiting_nothing))
+            self._detect_competing_writer(snapshot, has_written=self._writes > writes)
 
     def _start_patch(self, node: Object) -> Object:
         return {} if self._node_uid else self._settings.start_patch(node, {})
@@ -96,8 +96,8 @@ class NodeInfoManager(ApiStore):
             for step in steps:
                 if not self._is_stopped:
                     await self._attempts(step)
-        except SetupError as loss:
-            self._loss, self._is_stopped = loss, True
+        except SetupError as error:
+            self._ownership_error, self._is_stopped = error, True
             self.changed(urgent=True)
         except ApiError as error:
             if error.refuses_data:
@@ -121,7 +121,7 @@ class NodeInfoManager(ApiStore):
                     self._live.clear()
                     return await step()
             except ApiError as error:
-                if not error.retry_after or retries.failures == _RETRY_AFTERS:
+                if not error.retry_after or retries.failures == _MAX_RETRY_AFTERS:
                     raise
                 await asyncio.sleep(retries.pause_after(error))
 
@@ -170,10 +170,10 @@ class NodeInfoManager(ApiStore):
     async def _csinode(self, node: Object | None = None) -> Object:
         """The CSINode, made anew if it is missing or, in some releases, another Node's."""
         csinode = await self._api.get(CSINODES, self._settings.name)
-        minds_owner = self._release.replaces_foreign_csinode
-        if csinode and not minds_owner:
+        checks_owner = self._release.replaces_foreign_csinode
+        if csinode and not checks_owner:
             return csinode
-        owner = (minds_owner and self._first_node) or node or await self._node()
+        owner = (checks_owner and self._first_node) or node or await self._node()
         if csinode and objects.is_owned_by(csinode, owner):
             return csinode
         blank = objects.new_csinode(owner, self._release)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pluginwatcher.kube import objects
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES
-from pluginwatcher.kube.node_ownership import NodeClaim
+from pluginwatcher.kube.node_ownership import NodeOwnership
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.kube.store import ApiStore, refused_by_server
 from pluginwatcher.model.errors import Refusal
@@ -22,7 +22,7 @@ from pluginwatcher.model.validation import check_entry, check_labels, immutable_
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _PendingDriver:
     driver: Driver
     stored: asyncio.Future[None]
 
@@ -39,21 +39,21 @@ class Publisher(ApiStore):
         api: Writer,
         state: NodeState,
         settings: NodeSettings,
-        claim: NodeClaim,
+        ownership: NodeOwnership,
         on_problem: Callable[[Finding], None],
     ) -> None:
-        super().__init__(api, state, settings, claim, on_problem)
-        self._candidates: list[_Candidate] = []
+        super().__init__(api, state, settings, ownership, on_problem)
+        self._pending: list[_PendingDriver] = []
 
     async def add_driver(self, driver: Driver) -> None:
-        candidate = _Candidate(driver, asyncio.get_running_loop().create_future())
-        self._candidates.append(candidate)
+        pending = _PendingDriver(driver, asyncio.get_running_loop().create_future())
+        self._pending.append(pending)
         self.changed(urgent=True)
         try:
-            await candidate.stored
+            await pending.stored
         finally:
-            self._candidates.remove(candidate)
-            if candidate.stored.cancelled():  # it may be half written
+            self._pending.remove(pending)
+            if pending.stored.cancelled():  # it may be half written
                 self.changed(urgent=True)
 
     async def remove_driver(self, name: str) -> None:
@@ -68,9 +68,9 @@ class Publisher(ApiStore):
         if driver.max_volumes != old.max_volumes:
             await self.add_driver(replace(old, max_volumes=driver.max_volumes))
 
-    async def _pass(self) -> None:
+    async def _reconcile(self) -> None:
         snapshot, writes, node = self._state.snapshot(), self._writes, await self._node()
-        batch = [each for each in self._candidates if not each.stored.done()]
+        batch = [each for each in self._pending if not each.stored.done()]
         try:
             # Resources come first, since they may make room in a Node that is full.
             await self._patch(NODES, node, objects.resources_patch(node, snapshot))
@@ -79,14 +79,14 @@ class Publisher(ApiStore):
                 await self._admit(batch)
             raise
         await self._admit(batch)
-        self._look_for_a_rival(snapshot, has_written=self._writes > writes and not batch)
+        self._detect_competing_writer(snapshot, has_written=self._writes > writes and not batch)
 
     def _start_patch(self, node: Object) -> Object:
         topology = {k: v for d in self._state.drivers.values() for k, v in d.topology.items()}
         missing = {k: v for k, v in topology.items() if k not in at(node, "metadata", "labels")}
         return self._settings.start_patch(node, missing)
 
-    async def _admit(self, batch: list[_Candidate]) -> None:
+    async def _admit(self, batch: list[_PendingDriver]) -> None:
         """Store a batch. If the server refuses it, halve it until the culprit stands alone."""
         batch, labels = await self._acceptable(batch)
         try:
@@ -116,7 +116,9 @@ class Publisher(ApiStore):
             await self._patch(NODES, node, objects.uninstall_patch(node, ids, name))
         await self._write([], {})
 
-    async def _acceptable(self, batch: list[_Candidate]) -> tuple[list[_Candidate], dict[str, str]]:
+    async def _acceptable(
+        self, batch: list[_PendingDriver]
+    ) -> tuple[list[_PendingDriver], dict[str, str]]:
         """The candidates that are valid and fit the live labels, and the labels that they add."""
         if any(each.driver.topology for each in batch):
             self._live.pop(NODES, None)  # a verdict must not rest on a watch that lags

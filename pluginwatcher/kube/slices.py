@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import SLICES
-from pluginwatcher.kube.node_ownership import NodeClaim
+from pluginwatcher.kube.node_ownership import NodeOwnership
 from pluginwatcher.kube.retries import Retries
 from pluginwatcher.kube.settings import NodeSettings
 from pluginwatcher.model.rules import Finding, finding
@@ -17,29 +17,29 @@ class SliceWiper:
         self,
         api: Writer,
         settings: NodeSettings,
-        claim: NodeClaim,
+        ownership: NodeOwnership,
         on_problem: Callable[[Finding], None],
     ) -> None:
         self._api = api
         self._version = settings.release.slice_version
-        self._claim = claim
+        self._ownership = ownership
         self._on_problem = on_problem
         self._ours = f"spec.nodeName={settings.name}"
         self._selectors = {self._ours}
-        self._news = asyncio.Event()
+        self._has_work = asyncio.Event()
 
-    def ask(self, driver: str, *, wanted: bool) -> None:
+    def set_wanted(self, driver: str, *, wanted: bool) -> None:
         selector = f"{self._ours},spec.driver={driver}"
         # No slice can have another kind of name, and it must not become selector syntax.
         if wanted and driver.isascii() and is_subdomain(driver.lower()):
             self._selectors.add(selector)
-            self._news.set()
+            self._has_work.set()
         else:
             self._selectors.discard(selector)
 
     async def run(self) -> None:
         while True:
-            self._news.clear()
+            self._has_work.clear()
             retries = Retries()
             while self._selectors:
                 try:
@@ -49,12 +49,12 @@ class SliceWiper:
                         message = f"cannot wipe ResourceSlices: {error}"
                         self._on_problem(finding("api-unavailable", "ResourceSlices", message))
                     await asyncio.sleep(retries.pause_after(error))
-            await self._news.wait()
+            await self._has_work.wait()
 
     async def _wipe(self, selector: str) -> None:
         # A server without DRA has nothing to wipe.
         if kind := await self._api.served(SLICES, prefer=self._version):
-            await self._claim.confirm()
+            await self._ownership.confirm()
             if selector in self._selectors:  # the driver may have returned meanwhile
                 await self._api.delete_all(kind, selector)
         self._selectors.discard(selector)

@@ -14,7 +14,7 @@ from typing import ClassVar
 
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import NODES, Kind
-from pluginwatcher.kube.node_ownership import NodeClaim
+from pluginwatcher.kube.node_ownership import NodeOwnership
 from pluginwatcher.kube.preflight import preflight
 from pluginwatcher.kube.refresh import RefreshTimers
 from pluginwatcher.kube.retries import Retries
@@ -27,7 +27,7 @@ from pluginwatcher.model.objects import Object, merged
 from pluginwatcher.model.rules import Finding, finding
 
 _CONTESTED_REPAIRS = 6
-_UNREPORTED = {404: 1, 409: 6}
+_FAILURES_BEFORE_REPORT = {404: 1, 409: 6}
 """How often a pass may fail in these ways before it is a problem. A fresh read usually helps."""
 
 
@@ -39,7 +39,7 @@ class ApiStore(ABC):
         api: Writer,
         state: NodeState,
         settings: NodeSettings,
-        claim: NodeClaim,
+        ownership: NodeOwnership,
         on_problem: Callable[[Finding], None],
     ) -> None:
         self.problem: Finding | None = None
@@ -49,9 +49,9 @@ class ApiStore(ABC):
         self._state = state
         self._settings = settings
         self._release = settings.release
-        self._claim = claim
+        self._ownership = ownership
         self._on_problem = on_problem
-        self._wiper = SliceWiper(api, settings, claim, on_problem)
+        self._wiper = SliceWiper(api, settings, ownership, on_problem)
         self._timers = RefreshTimers(api, on_problem)
         self._live: dict[Kind, Object] = {}
         """The objects as last seen. One that is absent is read again."""
@@ -79,7 +79,7 @@ class ApiStore(ABC):
     async def refresh_driver(self, driver: Driver) -> None: ...
 
     @abstractmethod
-    async def _pass(self) -> None:
+    async def _reconcile(self) -> None:
         """Bring the objects in line once, or raise ApiError."""
 
     @abstractmethod
@@ -95,7 +95,7 @@ class ApiStore(ABC):
             self._urgent.set()
 
     def wipe_slices(self, driver: str, *, wanted: bool) -> None:
-        self._wiper.ask(driver, wanted=wanted)
+        self._wiper.set_wanted(driver, wanted=wanted)
 
     async def check(self) -> None:
         """Raise SetupError if publishing cannot work. An outage is no reason: run waits it out."""
@@ -107,7 +107,7 @@ class ApiStore(ABC):
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            await self._converge()
+            await self._reconcile_until_success()
             tasks.create_task(self._timers.run())
             if self._release.has_dra:
                 tasks.create_task(self._wiper.run())
@@ -116,10 +116,10 @@ class ApiStore(ABC):
             while True:
                 await _wait(self._urgent, timings.DEVICE_WRITE_PAUSE)
                 await self._dirty.wait()
-                await self._converge()
+                await self._reconcile_until_success()
 
     async def _watch(self, kind: Kind) -> None:
-        def saw(new: Object | None) -> None:
+        def on_watch_event(new: Object | None) -> None:
             known = self._live.get(kind)
             if new and _version(new) > self._newest_version:
                 self._newest_version = _version(new)
@@ -132,16 +132,16 @@ class ApiStore(ABC):
                 return  # the echo of our own write
             self._dirty.set()
 
-        await self._api.watch(kind, f"metadata.name={self._settings.name}", saw)
+        await self._api.watch(kind, f"metadata.name={self._settings.name}", on_watch_event)
 
     async def _ensure_allowed(self) -> None:
         """Make sure, once, that we have the rights and that the Node is nobody else's."""
         if not self._is_allowed:
             await preflight(self._api, self._settings)
-            await self._claim.examine()
+            await self._ownership.examine()
             self._is_allowed = True
 
-    async def _converge(self) -> None:
+    async def _reconcile_until_success(self) -> None:
         """Run passes until one succeeds."""
         retries = Retries()
         while True:
@@ -151,15 +151,15 @@ class ApiStore(ABC):
             while self._stale:
                 self._live.pop(self._stale.pop(), None)
             try:
-                await self._pass()
+                await self._reconcile()
             except ApiError as error:
                 self._live.clear()
-                if retries.failures >= _UNREPORTED.get(error.code, 0):
+                if retries.failures >= _FAILURES_BEFORE_REPORT.get(error.code, 0):
                     self._report(str(error))
                 # Refused data must not hold up a new driver. After another failure, an edit
                 # may be what we need: a new Node, or a rival's challenge.
-                news = self._urgent if error.refuses_data else self._edited
-                await _wait(news, retries.pause_after(error))
+                wake_up = self._urgent if error.refuses_data else self._edited
+                await _wait(wake_up, retries.pause_after(error))
             else:
                 self.problem, self.is_synced = None, True
                 return
@@ -170,7 +170,7 @@ class ApiStore(ABC):
             self._on_problem(problem)
         self.problem = problem
 
-    def _look_for_a_rival(self, published: Snapshot, *, has_written: bool) -> None:
+    def _detect_competing_writer(self, published: Snapshot, *, has_written: bool) -> None:
         """Say so if somebody who makes no claim, such as an older pluginwatcher, fights us."""
         is_repair = has_written and self._published == published == self._state.snapshot()
         self._published = published
@@ -189,26 +189,26 @@ class ApiStore(ABC):
         node = self._live.get(NODES) or await self._api.get(NODES, settings.name)
         # Like a kubelet, we create the Node only at start: deleting it later is an operator's act.
         if node is None and settings.register and self._node_uid is None:
-            node = await self._create(NODES, merged(settings.new_node(), self._claim.patch({})))
+            node = await self._create(NODES, merged(settings.new_node(), self._ownership.patch({})))
         if node is None:
             raise ApiError(404, f"the Node {settings.name} was deleted; waiting for a new one")
         self._live.setdefault(NODES, node)
-        node = await self._patch(NODES, node, self._claim.patch(node))
+        node = await self._patch(NODES, node, self._ownership.patch(node))
         if node["metadata"]["uid"] != self._node_uid:
             # We know our earlier resources by these. A Node that was made empty has none.
             if "managedFields" not in node["metadata"]:
-                await self._claim.confirm(node)
+                await self._ownership.confirm(node)
                 node = self._wrote(NODES, await self._api.track_fields(NODES, node, "status"))
             node = await self._patch(NODES, node, self._start_patch(node))
             self._node_uid = node["metadata"]["uid"]
         return node
 
     async def _create(self, kind: Kind, body: Object) -> Object:
-        await self._claim.confirm()
+        await self._ownership.confirm()
         return self._wrote(kind, await self._api.create(kind, body))
 
     async def _delete(self, kind: Kind, live: Object) -> None:
-        await self._claim.confirm()
+        await self._ownership.confirm()
         await self._api.delete(kind, live)
 
     async def _patch(self, kind: Kind, live: Object, patch: Object) -> Object:
@@ -217,13 +217,13 @@ class ApiStore(ABC):
             return live
         # The server takes a patch only if the object is still `live`, so that needs no new read.
         if kind == NODES or not self._has_just_written_node():
-            await self._claim.confirm(live if kind == NODES else None)
+            await self._ownership.confirm(live if kind == NODES else None)
         subresource = ["status"] if kind == NODES else []
         return self._wrote(kind, await self._api.patch(kind, live, patch, *subresource))
 
     def _has_just_written_node(self) -> bool:
         """The server took that write, so the Node was still ours a moment ago."""
-        return asyncio.get_running_loop().time() - self._wrote_node_at < timings.CLAIM_CONFIRMED
+        return asyncio.get_running_loop().time() - self._wrote_node_at < timings.OWNERSHIP_CONFIRMED
 
     def _wrote(self, kind: Kind, result: Object) -> Object:
         self._writes += 1

@@ -112,12 +112,14 @@ class Admission:
         if not self._node.resources[resource].healthy:
             raise Refusal(f"no healthy devices present for {resource}", rule=UNAVAILABLE)
         ids = reused if len(reused) == count else await self._choose(endpoint, count, reused)
-        wish = api.ContainerAllocateRequest(devices_ids=ids)
+        container_request = api.ContainerAllocateRequest(devices_ids=ids)
         try:
-            request = api.AllocateRequest(container_requests=[wish])
+            request = api.AllocateRequest(container_requests=[container_request])
             replies = (await self._call(endpoint, _ALLOCATE, request, ids)).container_responses
             if not replies:
-                message = f"{_of(endpoint, ids)}: no containers return in allocation response"
+                message = (
+                    f"{_describe_call(endpoint, ids)}: no containers return in allocation response"
+                )
                 raise Refusal(message, rule=_ALLOCATE.rule)
         except Refusal as refusal:
             if not reused or isinstance(refusal, Shortage):
@@ -149,15 +151,15 @@ class Admission:
             raise Refusal(message, rule=UNAVAILABLE)
         preferred: set[str] = set()
         if endpoint.instance.get_preferred_allocation_available:
-            wish = api.ContainerPreferredAllocationRequest(
+            container_request = api.ContainerPreferredAllocationRequest(
                 available_deviceIDs=sorted(free.union(reused)),
                 must_include_deviceIDs=reused,
                 allocation_size=count,
             )
-            request = api.PreferredAllocationRequest(container_requests=[wish])
+            request = api.PreferredAllocationRequest(container_requests=[container_request])
             reply = await self._call(endpoint, _PREFER, request)
-            if flaws := _flaws(wish, reply):
-                self.on_remark(finding("preference-invalid", resource, flaws))
+            if problems := _preference_problems(container_request, reply):
+                self.on_remark(finding("preference-invalid", resource, problems))
             preferred = {id_ for each in reply.container_responses[:1] for id_ in each.deviceIDs}
         # A kubelet makes a set of the preference, so the plugin's order counts for nothing.
         ranked = [*sorted(free & preferred), *sorted(free - preferred)]
@@ -179,24 +181,27 @@ class Admission:
         except Shortage:
             raise
         except Refusal as refusal:
-            raise Refusal(f"{_of(endpoint, ids)}: {refusal}", rule=method.rule) from None
+            raise Refusal(f"{_describe_call(endpoint, ids)}: {refusal}", rule=method.rule) from None
 
 
-def _of(endpoint: Endpoint, ids: Sequence[str]) -> str:
+def _describe_call(endpoint: Endpoint, ids: Sequence[str]) -> str:
     return f"{endpoint.instance.info.name} {quote_all(ids) if ids else ''}".strip()
 
 
-def _flaws(
-    wish: api.ContainerPreferredAllocationRequest, reply: api.PreferredAllocationResponse
+def _preference_problems(
+    container_request: api.ContainerPreferredAllocationRequest,
+    reply: api.PreferredAllocationResponse,
 ) -> str:
     """To prefer nothing is no flaw."""
     responses = reply.container_responses
     ids = {id_ for each in responses[:1] for id_ in each.deviceIDs}
-    flaws = [f"has {len(responses)} responses for 1 container"] if len(responses) > 1 else []
-    if unknown := ids.difference(wish.available_deviceIDs):
-        flaws.append(f"names {quote_all(sorted(unknown))}, which it was not offered")
-    if ids and len(ids) != wish.allocation_size:
-        flaws.append(f"has {plural(len(ids), 'device')}, and not {wish.allocation_size}")
-    if ids and (left_out := set(wish.must_include_deviceIDs) - ids):
-        flaws.append(f"leaves out {quote_all(sorted(left_out))}, which it must include")
-    return f"the reply to GetPreferredAllocation {'; and '.join(flaws)}" if flaws else ""
+    problems = [f"has {len(responses)} responses for 1 container"] if len(responses) > 1 else []
+    if unknown := ids.difference(container_request.available_deviceIDs):
+        problems.append(f"names {quote_all(sorted(unknown))}, which it was not offered")
+    if ids and len(ids) != container_request.allocation_size:
+        problems.append(
+            f"has {plural(len(ids), 'device')}, and not {container_request.allocation_size}"
+        )
+    if ids and (left_out := set(container_request.must_include_deviceIDs) - ids):
+        problems.append(f"leaves out {quote_all(sorted(left_out))}, which it must include")
+    return f"the reply to GetPreferredAllocation {'; and '.join(problems)}" if problems else ""

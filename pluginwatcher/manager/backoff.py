@@ -5,7 +5,7 @@ import asyncio
 from pluginwatcher.model.timings import Deadlines
 
 
-class Backoff:
+class SocketBackoff:
     def __init__(self, deadlines: Deadlines) -> None:
         self._deadlines = deadlines
         self._loop = asyncio.get_running_loop()
@@ -26,6 +26,6 @@ class Backoff:
     def clear(self) -> None:
         self.pause = self._ends = 0
 
-    async def sit_out(self) -> None:
+    async def wait(self) -> None:
         if self.pause:
             await asyncio.sleep(self._ends - self._loop.time())

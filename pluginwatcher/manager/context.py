@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.poller import Poller
 from pluginwatcher.host.sockets import knock
-from pluginwatcher.manager.handshake_limiter import Lane
+from pluginwatcher.manager.handshake_limiter import HandshakeLimiter
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.events import Event, Kind
@@ -26,12 +26,12 @@ from pluginwatcher.rpc.connection import Connection, Method, R
 from pluginwatcher.rpc.dialing import dial_path, endpoint_path
 
 
-def blame(refusal: Refusal, instance: Instance) -> Finding:
+def finding_about(refusal: Refusal, instance: Instance) -> Finding:
     return finding_for(refusal, instance.name or instance.socket)
 
 
 @dataclass(eq=False)
-class Runtime:
+class ManagerContext:
     layout: Layout
     node: NodeState
     release: Release
@@ -49,8 +49,8 @@ class Runtime:
     poller: Poller = field(default_factory=Poller)
     idle_poller: Poller = field(default_factory=Poller)
     """For dead sockets and departed plugins, whose numbers must not slow the other waits."""
-    first_tries: Lane = field(default_factory=Lane)
-    _arrivals: Floods = field(default_factory=Floods)
+    first_attempts: HandshakeLimiter = field(default_factory=HandshakeLimiter)
+    _registration_counts: Floods = field(default_factory=Floods)
 
     def add(self, socket: str, plugin: Plugin | None = None) -> Instance:
         """Begin a new instance."""
@@ -59,7 +59,7 @@ class Runtime:
         if not self.is_stopping:
             self.instances[instance] = None
         self.report(instance, "discovered")
-        if self._arrivals.begins(socket, now):
+        if self._registration_counts.begins(socket, now):
             message = f"it registered over {FLOOD_LIMIT} times within {timings.FLOOD_WINDOW} s"
             self.report(instance, "problem", finding("plugin-floods", socket, message))
         return instance
@@ -95,9 +95,9 @@ class Runtime:
         shared = self.connections.get(instance)
         if shared and shared.is_ready and instance.info.endpoint == instance.socket:
             return shared
-        return self.dial_apart(instance, wait=wait)
+        return self.dial_new_channel(instance, wait=wait)
 
-    def dial_apart(
+    def dial_new_channel(
         self, instance: Instance, *, wait: bool = False
     ) -> AbstractAsyncContextManager[Connection]:
         path = self._path(instance.info)
@@ -115,13 +115,13 @@ class Runtime:
             method, request, deadline, lambda call: self.report(instance, "called", call=call)
         )
 
-    async def follow(
+    async def watch_endpoint(
         self, instance: Instance, on_change: Callable[[bool], None] = lambda _: None
     ) -> None:
         """Report for ever whether a plugin's endpoint can be reached. This makes no call."""
         while True:
             try:
-                async with self.dial_apart(instance) as connection:
+                async with self.dial_new_channel(instance) as connection:
                     if ENDPOINT in instance.lost:
                         self.report(instance, "reachable", peer=ENDPOINT)
                     on_change(True)
@@ -130,7 +130,9 @@ class Runtime:
                 await asyncio.sleep(timings.SHORTAGE_RETRY)
             except Refusal as refusal:
                 if ENDPOINT not in instance.lost:
-                    self.report(instance, "unreachable", blame(refusal, instance), peer=ENDPOINT)
+                    self.report(
+                        instance, "unreachable", finding_about(refusal, instance), peer=ENDPOINT
+                    )
                     on_change(False)
                 await self._until_worth_dialing(instance.info)
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from pluginwatcher.host.tasks import cancel
-from pluginwatcher.manager.context import Runtime, blame
+from pluginwatcher.manager.context import ManagerContext, finding_about
 from pluginwatcher.model import validation
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.instance import Instance
@@ -13,8 +13,8 @@ from pluginwatcher.rpc.connection import NODE_GET_INFO
 
 
 class CsiHandler:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, context: ManagerContext) -> None:
+        self._context = context
         self._instances: dict[str, list[Instance]] = {}
         """In rising order of version: the last is the active one."""
         self._tasks: dict[Instance, list[asyncio.Task[None]]] = {}
@@ -33,16 +33,16 @@ class CsiHandler:
                 raise Refusal(message, rule="csi-name-taken")
 
     async def register(self, instance: Instance) -> None:
-        runtime, plugin = self._runtime, instance.info
-        goes_by_name = not runtime.release.keeps_other_csi_instances
+        context, plugin = self._context, instance.info
+        goes_by_name = not context.release.keeps_other_csi_instances
         # The kubelet leaves the name to the API server, and so checks only this much first.
         if not plugin.name:
             if goes_by_name:  # it has stored the name by now, and does not clean up
                 self._instances[""] = [instance]
             validation.check_csi_name(plugin.name)
         try:
-            driver = await self._ask(instance)
-            await runtime.node.store.add_driver(driver)
+            driver = await self._node_get_info(instance)
+            await context.node.store.add_driver(driver)
         except Refusal as refusal:
             if goes_by_name and not isinstance(refusal, Shortage):
                 await self._remove_name(instance)
@@ -51,37 +51,37 @@ class CsiHandler:
         self._instances.setdefault(plugin.name, []).append(instance)
         work = [self._refresh(instance)]
         if plugin.endpoint != plugin.socket:
-            work.append(runtime.follow(instance))
-        self._tasks[instance] = [runtime.tasks.create_task(each) for each in work]
+            work.append(context.watch_endpoint(instance))
+        self._tasks[instance] = [context.tasks.create_task(each) for each in work]
 
     async def deregister(self, instance: Instance) -> None:
-        runtime, name = self._runtime, instance.info.name
-        if not runtime.release.keeps_other_csi_instances:
+        context, name = self._context, instance.info.name
+        if not context.release.keeps_other_csi_instances:
             await self._remove_name(instance)
             return
         if staying := [each for each in self._instances.pop(name, []) if each is not instance]:
             self._instances[name] = staying
-        runtime.node.set_driver(name, staying[-1].driver if staying else None)
+        context.node.set_driver(name, staying[-1].driver if staying else None)
         await self._end_tasks(instance)
 
     async def _remove_name(self, instance: Instance) -> None:
         """As a kubelet does, whichever instance of the name has failed or gone."""
-        runtime, name = self._runtime, instance.info.name
+        context, name = self._context, instance.info.name
         for each in self._instances.pop(name, []):
-            runtime.drop(each, because_of=instance)
+            context.drop(each, because_of=instance)
             await self._end_tasks(each)
-        if not runtime.is_stopping:
-            await runtime.node.store.remove_driver(name)
+        if not context.is_stopping:
+            await context.node.store.remove_driver(name)
 
     async def _end_tasks(self, instance: Instance) -> None:
         for task in self._tasks.pop(instance, []):
             await cancel(task)
 
-    async def _ask(self, instance: Instance) -> Driver:
-        runtime = self._runtime
-        async with runtime.dial(instance, wait=False) as connection:
-            deadline = runtime.deadlines.node_get_info
-            info = await runtime.call(connection, instance, NODE_GET_INFO, deadline)
+    async def _node_get_info(self, instance: Instance) -> Driver:
+        context = self._context
+        async with context.dial(instance, wait=False) as connection:
+            deadline = context.deadlines.node_get_info
+            info = await context.call(connection, instance, NODE_GET_INFO, deadline)
         if not info.node_id:
             validation.check_node_id(info.node_id)
         topology = dict(sorted(info.accessible_topology.segments.items()))
@@ -89,14 +89,14 @@ class CsiHandler:
 
     async def _refresh(self, instance: Instance) -> None:
         """Ask again at the CSIDriver's period. A failure leaves the driver registered."""
-        runtime, name = self._runtime, instance.info.name
-        store = runtime.node.store
-        if isinstance(store, Offline) or not runtime.release.refreshes_node_info:
+        context, name = self._context, instance.info.name
+        store = context.node.store
+        if isinstance(store, Offline) or not context.release.refreshes_node_info:
             return
         async for _ in store.refresh_ticks(name):
             if self._instances.get(name, [])[-1:] == [instance]:
                 try:
-                    await store.refresh_driver(driver := await self._ask(instance))
+                    await store.refresh_driver(driver := await self._node_get_info(instance))
                     instance.driver = driver
                 except Refusal as refusal:
-                    runtime.report(instance, "problem", blame(refusal, instance))
+                    context.report(instance, "problem", finding_about(refusal, instance))

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.host.tasks import cancel
-from pluginwatcher.manager.context import Runtime, blame, dropped
+from pluginwatcher.manager.context import ManagerContext, dropped, finding_about
 from pluginwatcher.manager.device_stream import read_lists
 from pluginwatcher.manager.resources import Resources
 from pluginwatcher.model import timings
@@ -32,17 +32,17 @@ from pluginwatcher.rpc.connection import DEVICE_OPTIONS, CallError, Connection, 
 class Endpoint:
     instance: Instance
     connection: Connection
-    hold: AsyncExitStack
+    exit_stack: AsyncExitStack
     """Keeps the connection open."""
-    is_client: bool = True
+    has_client_record: bool = True
     """Whether the kubelet still has its record of this client, and so will notice its end."""
     is_deregistered: bool = False
 
 
 class DeviceHandler:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._resources = Resources(runtime)
+    def __init__(self, context: ManagerContext) -> None:
+        self._context = context
+        self._resources = Resources(context)
         self._endpoints: dict[Instance, Endpoint] = {}
         self._open: dict[str, list[Endpoint]] = {}
         """For each resource, the endpoints that the kubelet takes to be streaming, oldest first."""
@@ -56,19 +56,19 @@ class DeviceHandler:
         self, endpoint: Endpoint, method: Method[R], request: Message, patience: float
     ) -> R:
         is_limited = method.name == "PreStartContainer"
-        deadline = self._runtime.deadlines.device_call if is_limited else self._call_deadline
+        deadline = self._context.deadlines.device_call if is_limited else self._call_deadline
         if not endpoint.connection.is_open:
             raise Refusal(f"{method.name} cannot be called: the plugin's stream has ended")
         async with endpoint.connection as connection:
-            return await self._runtime.call(
+            return await self._context.call(
                 connection, endpoint.instance, method, min(deadline, patience), request
             )
 
     @property
     def _call_deadline(self) -> float:
         """A kubelet waits for ever, so as one we keep only a deadline that the user has set."""
-        deadline = self._runtime.deadlines.device_call
-        is_kept = self._runtime.release.limits_plugins or deadline != Deadlines.device_call
+        deadline = self._context.deadlines.device_call
+        is_kept = self._context.release.limits_plugins or deadline != Deadlines.device_call
         return deadline if is_kept else math.inf
 
     def validate(self, instance: Instance) -> None:
@@ -77,21 +77,24 @@ class DeviceHandler:
         self._resources.check_room(plugin)
 
     async def register(self, instance: Instance) -> None:
-        runtime, plugin = self._runtime, instance.info
+        context, plugin = self._context, instance.info
         async with AsyncExitStack() as stack:
             try:
-                connection = await stack.enter_async_context(runtime.dial(instance, wait=True))
-                options = await runtime.call(
+                connection = await stack.enter_async_context(context.dial(instance, wait=True))
+                options = await context.call(
                     connection, instance, DEVICE_OPTIONS, self._call_deadline
                 )
             except Refusal as refusal:
                 if not isinstance(refusal, Shortage):
-                    self._displace(instance)
+                    self._overwrite_conflicting(instance)
                 raise
-            if self._displace(instance) and runtime.release.device_clients_by == "endpoint":
+            if (
+                self._overwrite_conflicting(instance)
+                and context.release.device_clients_by == "endpoint"
+            ):
                 message = f"a stream from {quote(plugin.endpoint)} is, or seems, still open"
                 raise Refusal(message, rule="device-endpoint-taken")
-            self._resources.hold(plugin)
+            self._resources.reserve_room(plugin)
             endpoint = self._endpoints[instance] = Endpoint(instance, connection, stack.pop_all())
         if plugin.route == "kubelet.sock":
             instance.identity = connection.pin.identity
@@ -99,10 +102,10 @@ class DeviceHandler:
         instance.get_preferred_allocation_available = options.get_preferred_allocation_available
         if differences := _differences(instance.options_in_register, options):
             message = f"{differences}; a kubelet goes by GetDevicePluginOptions alone"
-            runtime.report(instance, "problem", finding("options-disagree", plugin.name, message))
+            context.report(instance, "problem", finding("options-disagree", plugin.name, message))
         instance.stream_end = None
         self._open.setdefault(plugin.name, []).append(endpoint)
-        runtime.streams[instance] = runtime.tasks.create_task(self._stream(endpoint))
+        context.streams[instance] = context.tasks.create_task(self._stream(endpoint))
 
     async def deregister(self, instance: Instance) -> None:
         endpoint = self._endpoints.get(instance)
@@ -119,45 +122,47 @@ class DeviceHandler:
             await self._close(instance)
         self._resources.close()
 
-    def _rivals(self, instance: Instance) -> list[Endpoint]:
+    def _conflicting(self, instance: Instance) -> list[Endpoint]:
         """The other endpoints that the release cannot tell from this instance's."""
         plugin = instance.info
         others = [each for each in self._open.get(plugin.name, ()) if each.instance is not instance]
-        if not others or self._runtime.release.device_clients_by == "instance":
+        if not others or self._context.release.device_clients_by == "instance":
             return []
-        if self._runtime.release.device_clients_by == "name":
+        if self._context.release.device_clients_by == "name":
             return others
         return [each for each in others if each.instance.info.endpoint == plugin.endpoint]
 
-    def _displace(self, instance: Instance) -> bool:
+    def _overwrite_conflicting(self, instance: Instance) -> bool:
         """Any attempt overwrites the record of a rival's client. Say whether there was a rival."""
-        rivals = self._rivals(instance)
-        for rival in rivals:
-            rival.is_client = False
-        return bool(rivals)
+        conflicting = self._conflicting(instance)
+        for other in conflicting:
+            other.has_client_record = False
+        return bool(conflicting)
 
     def _disconnect(self, instance: Instance) -> None:
         """Close the client that the kubelet finds under this instance's key. It may be another."""
         own = self._endpoints.get(instance)
-        if own and own.is_client and self._is_open(own):
+        if own and own.has_client_record and self._is_open(own):
             self._drop(own)
             return
-        for rival in self._rivals(instance):
-            if rival.is_client:
-                cause = rival.instance.stream_end = dropped(rival.instance, instance)
-                self._drop(rival)
-                self._runtime.streams[rival.instance].cancel()
-                self._runtime.report(rival.instance, "unreachable", cause, peer=STREAM)
+        for other in self._conflicting(instance):
+            if other.has_client_record:
+                cause = other.instance.stream_end = dropped(other.instance, instance)
+                self._drop(other)
+                self._context.streams[other.instance].cancel()
+                self._context.report(other.instance, "unreachable", cause, peer=STREAM)
 
     def _drop(self, endpoint: Endpoint) -> None:
         instance = endpoint.instance
         self._forget(endpoint)
         successor = self.active(instance.info.name)
-        by = self._runtime.release.device_clients_by if instance.info.name in self._open else None
-        if by == "instance" and successor and successor.instance.devices:
-            self._resources.take(successor.instance, successor.instance.devices)
-        elif by != "endpoint":
-            self._resources.lose(instance)
+        keyed_by = (
+            self._context.release.device_clients_by if instance.info.name in self._open else None
+        )
+        if keyed_by == "instance" and successor and successor.instance.devices:
+            self._resources.update(successor.instance, successor.instance.devices)
+        elif keyed_by != "endpoint":
+            self._resources.mark_unhealthy(instance)
 
     def _forget(self, endpoint: Endpoint) -> None:
         plugin = endpoint.instance.info
@@ -165,50 +170,50 @@ class DeviceHandler:
         self._open[plugin.name].remove(endpoint)
         if not self._open[plugin.name]:
             del self._open[plugin.name]
-        self._resources.let_go(plugin)
+        self._resources.release_room(plugin)
 
     def _is_open(self, endpoint: Endpoint) -> bool:
         return endpoint in self._open.get(endpoint.instance.info.name, ())
 
     async def _close(self, instance: Instance) -> None:
-        endpoint, stream = self._endpoints.pop(instance), self._runtime.streams.pop(instance)
+        endpoint, stream = self._endpoints.pop(instance), self._context.streams.pop(instance)
         if stream is not asyncio.current_task():
             await cancel(stream)
-        await endpoint.hold.aclose()
+        await endpoint.exit_stack.aclose()
 
     async def _stream(self, endpoint: Endpoint) -> None:
-        runtime, instance = self._runtime, endpoint.instance
+        context, instance = self._context, endpoint.instance
         try:
             await read_lists(
-                runtime, instance, endpoint.connection, lambda r: self._take(endpoint, r)
+                context, instance, endpoint.connection, lambda r: self._on_device_list(endpoint, r)
             )
         except Refusal as refusal:
-            cause = instance.stream_end = blame(refusal, instance)
-            may_be_leaving = isinstance(refusal, CallError) and refusal.is_of_departure
+            cause = instance.stream_end = finding_about(refusal, instance)
+            may_be_leaving = isinstance(refusal, CallError) and refusal.is_like_a_shutdown
         self._disconnect(instance)
         instance.devices = None
-        if self._is_open(endpoint) and runtime.release.device_clients_by == "name":
+        if self._is_open(endpoint) and context.release.device_clients_by == "name":
             self._forget(endpoint)
         if endpoint.is_deregistered:
             await self._close(instance)
         elif not (may_be_leaving and await self._removes_its_socket(endpoint)):
-            runtime.report(instance, "unreachable", cause, peer=STREAM)
+            context.report(instance, "unreachable", cause, peer=STREAM)
 
-    def _take(self, endpoint: Endpoint, devices: Resource) -> None:
+    def _on_device_list(self, endpoint: Endpoint, devices: Resource) -> None:
         instance = endpoint.instance
         instance.devices = devices
         is_active = self.active(instance.info.name) is endpoint
         # In a kubelet, the last list wins, whichever stream it came from.
-        if is_active or self._runtime.release.device_clients_by != "instance":
-            self._resources.take(instance, devices)
+        if is_active or self._context.release.device_clients_by != "instance":
+            self._resources.update(instance, devices)
 
     async def _removes_its_socket(self, endpoint: Endpoint) -> bool:
         """A plugin that stops cleanly removes its socket just before or after its stream ends."""
         connection = endpoint.connection
-        path = self._runtime.layout.locate(connection.path)
+        path = self._context.layout.locate(connection.path)
         with suppress(TimeoutError):
             async with asyncio.timeout(timings.CLEAN_STOP):
-                await self._runtime.poller.until(lambda: identify(path) != connection.pin.identity)
+                await self._context.poller.until(lambda: identify(path) != connection.pin.identity)
         return identify(path) != connection.pin.identity
 
 

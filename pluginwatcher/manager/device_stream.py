@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
 
-from pluginwatcher.manager.context import Runtime, blame
+from pluginwatcher.manager.context import ManagerContext, finding_about
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.instance import Instance
@@ -22,33 +22,36 @@ _BYTES_THAT_COUNT_AS_A_LIST = 256 * 1024
 
 
 async def read_lists(
-    runtime: Runtime, instance: Instance, connection: Connection, take: Callable[[Resource], None]
+    context: ManagerContext,
+    instance: Instance,
+    connection: Connection,
+    on_list: Callable[[Resource], None],
 ) -> None:
     """Pass each list on. The stream's end, clean or not, is a Refusal."""
     loop = asyncio.get_running_loop()
 
-    def remark(oddity: Refusal) -> None:
-        if oddity.rule not in instance.remarks:
-            runtime.report(instance, "problem", blame(oddity, instance))
+    def report_once(problem: Refusal) -> None:
+        if problem.rule not in instance.remarks:
+            context.report(instance, "problem", finding_about(problem, instance))
 
     def count(size: int) -> None:
         if instance.lists.begins("", loop.time(), 1 + size // _BYTES_THAT_COUNT_AS_A_LIST):
             message = "ListAndWatch sends lists with hardly a pause, so most are passed over"
-            remark(Refusal(message, rule="plugin-floods"))
+            report_once(Refusal(message, rule="plugin-floods"))
 
     # In a burst, the handshakes that are already waiting go first.
-    async with runtime.first_tries.place(last=True):
+    async with context.first_attempts.slot(last=True):
         pass
     silence = f"ListAndWatch sent no list within {timings.FIRST_DEVICE_LIST} s"
     overdue = loop.call_later(
-        timings.FIRST_DEVICE_LIST, remark, Refusal(silence, rule="device-list-late")
+        timings.FIRST_DEVICE_LIST, report_once, Refusal(silence, rule="device-list-late")
     )
     try:
         async with aclosing(connection.newest(LIST_AND_WATCH, count)) as lists:
             async for data in lists:
                 overdue.cancel()
                 started = time.process_time()
-                take(_resource(parse(LIST_AND_WATCH, data).devices, remark))
+                on_list(_resource(parse(LIST_AND_WATCH, data).devices, report_once))
                 # Lists that come meanwhile replace each other, so a flood costs little.
                 spent = time.process_time() - started
                 await asyncio.sleep(max(1 / LISTS_PER_SECOND, 10 * spent))
@@ -56,13 +59,13 @@ async def read_lists(
         overdue.cancel()
 
 
-def _resource(devices: Sequence[Device], remark: Callable[[Refusal], None]) -> Resource:
+def _resource(devices: Sequence[Device], report_once: Callable[[Refusal], None]) -> Resource:
     if len(devices) > MAX_DEVICES:
         message = f"the list has {len(devices)} devices; the limit is {MAX_DEVICES}"
         raise Refusal(message, rule="limit-exceeded")
     pairs = [(device.ID, device.health) for device in devices]
-    for oddity in _oddities(pairs):
-        remark(oddity)
+    for problem in _list_problems(pairs):
+        report_once(problem)
     return Resource(
         frozenset(id_ for id_, health in pairs if health == "Healthy"),
         frozenset(id_ for id_, health in pairs if health != "Healthy"),
@@ -70,7 +73,7 @@ def _resource(devices: Sequence[Device], remark: Callable[[Refusal], None]) -> R
     )
 
 
-def _oddities(devices: list[tuple[str, str]]) -> Iterator[Refusal]:
+def _list_problems(devices: list[tuple[str, str]]) -> Iterator[Refusal]:
     """What a kubelet takes from a list without complaint, though the author cannot mean it."""
     if repeated := [id_ for id_, n in Counter(id_ for id_, _ in devices).items() if n > 1]:
         yield Refusal(f"the list repeats {quote_all(repeated)}", rule="device-id-duplicate")

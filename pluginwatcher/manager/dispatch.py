@@ -8,7 +8,7 @@ from typing import Protocol
 from weakref import WeakValueDictionary
 
 from pluginwatcher.host.tasks import uninterrupted
-from pluginwatcher.manager.context import Runtime, blame
+from pluginwatcher.manager.context import ManagerContext, finding_about
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.events import Step
@@ -34,7 +34,7 @@ class InstanceHandler(Protocol):
     def deregister(self, instance: Instance, /) -> Awaitable[None] | None: ...
 
 
-class UsersHandler:
+class CustomHandler:
     """Shows a user's handler only the plugin, and never deregisters what it refused."""
 
     def __init__(self, handler: Handler) -> None:
@@ -50,7 +50,7 @@ class UsersHandler:
         return self._handler.deregister(instance.info)
 
 
-class Stopped(Exception):
+class RegistrationFailed(Exception):
     """A registration ended at this step."""
 
     def __init__(self, step: Step, refusal: Refusal) -> None:
@@ -59,21 +59,21 @@ class Stopped(Exception):
         self.refusal = refusal
 
     @property
-    def is_ours(self) -> bool:
+    def is_shortage(self) -> bool:
         return isinstance(self.refusal, Shortage)
 
     @property
-    def is_verdict(self) -> bool:
+    def is_rejection(self) -> bool:
         """Whether the plugin is to be told no. That kills a registrar, so no Shortage counts."""
-        return self.step in ("validate", "register") and not self.is_ours
+        return self.step in ("validate", "register") and not self.is_shortage
 
 
 class Dispatcher:
     def __init__(
-        self, runtime: Runtime, handlers: Mapping[str, InstanceHandler], guard: Verb
+        self, context: ManagerContext, handlers: Mapping[str, InstanceHandler], guard: Verb
     ) -> None:
         """The guard is called before any handler, and may refuse as validate does."""
-        self._runtime = runtime
+        self._context = context
         self._handlers = handlers
         self._guard = guard
         self._deregistering: set[asyncio.Task[None]] = set()
@@ -83,24 +83,24 @@ class Dispatcher:
     async def registration(self, instance: Instance) -> AsyncIterator[None]:
         """Keep a plugin registered with its handler while inside; or raise Stopped."""
         await _invoke("validate", self._admit, instance)
-        handler, is_owed = self._handlers[instance.info.type], False
+        handler, needs_deregister = self._handlers[instance.info.type], False
         try:
             async with self._lock(instance):
                 await _invoke("validate", handler.validate, instance)
-                is_owed = True  # from here, since a cancelled register may be half done
+                needs_deregister = True  # from here, since a cancelled register may be half done
                 try:
                     await _invoke("register", handler.register, instance)
-                except Stopped:
-                    is_owed = False
+                except RegistrationFailed:
+                    needs_deregister = False
                     raise
             yield
         finally:
-            if is_owed:
+            if needs_deregister:
                 await self._deregister(instance)
 
     async def deregister_refused(self, instance: Instance) -> None:
         """As a kubelet that never retries does when the socket of a failed register goes."""
-        if not isinstance(self._handlers[instance.info.type], UsersHandler):
+        if not isinstance(self._handlers[instance.info.type], CustomHandler):
             await self._deregister(instance)
 
     async def finish(self) -> None:
@@ -111,11 +111,11 @@ class Dispatcher:
         return self._locks.setdefault((instance.info.type, instance.info.name), asyncio.Lock())
 
     def _admit(self, instance: Instance) -> Awaitable[None] | None:
-        plugin, release = instance.info, self._runtime.release
+        plugin, release = instance.info, self._context.release
         if plugin.type not in self._handlers:
             message = f"the type {quote(plugin.type)} is not one of {quote_all(self._handlers)}"
             raise Refusal(message, rule="unknown-plugin-type")
-        is_built_in = not isinstance(self._handlers[plugin.type], UsersHandler)
+        is_built_in = not isinstance(self._handlers[plugin.type], CustomHandler)
         if plugin.type == DRA and is_built_in and not release.has_dra:
             raise Refusal("the gate DynamicResourceAllocation is off", rule="dra-gate-off")
         if release.limits_plugins:
@@ -125,18 +125,20 @@ class Dispatcher:
     async def _deregister(self, instance: Instance) -> None:
         lock = self._lock(instance)
 
-        async def in_time(instance: Instance) -> None:
+        async def with_deadline(instance: Instance) -> None:
             async with asyncio.timeout(timings.DEREGISTER):
                 await _finish(self._handlers[instance.info.type].deregister(instance))
 
-        async def in_turn() -> None:
+        async def with_lock() -> None:
             async with lock:
                 try:
-                    await _invoke("register", in_time, instance)
-                except Stopped as stopped:
-                    self._runtime.report(instance, "problem", blame(stopped.refusal, instance))
+                    await _invoke("register", with_deadline, instance)
+                except RegistrationFailed as failure:
+                    self._context.report(
+                        instance, "problem", finding_about(failure.refusal, instance)
+                    )
 
-        task = asyncio.create_task(in_turn())
+        task = asyncio.create_task(with_lock())
         self._deregistering.add(task)
         task.add_done_callback(self._deregistering.discard)
         # Behind another instance's hung register, it keeps its place in the name's queue, but
@@ -159,7 +161,9 @@ async def _invoke(step: Step, verb: Verb, instance: Instance) -> None:
     try:
         await _finish(verb(instance))
     except Refusal as refusal:
-        raise Stopped(step, refusal if refusal.rule in RULES else Refusal(str(refusal))) from None
+        raise RegistrationFailed(
+            step, refusal if refusal.rule in RULES else Refusal(str(refusal))
+        ) from None
     except Exception as error:  # a user's handler must not take the other plugins down
         failure = Refusal(f"the handler raised {error!r}", rule="handler-failed")
-        raise Stopped(step, failure) from None
+        raise RegistrationFailed(step, failure) from None

@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from pluginwatcher.host.tasks import cancel
-from pluginwatcher.manager.context import Runtime
+from pluginwatcher.manager.context import ManagerContext
 from pluginwatcher.model import timings, validation
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.instance import Instance
@@ -52,9 +52,9 @@ class _Driver:
 
 
 class DraHandler:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._release = runtime.release
+    def __init__(self, context: ManagerContext) -> None:
+        self._context = context
+        self._release = context.release
         self._drivers: dict[str, _Driver] = {}
         self._wipes: dict[str, asyncio.Task[None]] = {}
 
@@ -72,7 +72,7 @@ class DraHandler:
                 raise Refusal(message, rule="dra-name-taken")
 
     async def register(self, instance: Instance) -> None:
-        runtime, plugin = self._runtime, instance.info
+        context, plugin = self._context, instance.info
         for other in self._instances(plugin.name):
             if self._release.second_dra_socket != "coexists":
                 await self._remove(other)  # it is not told, and its socket is not looked at again
@@ -83,17 +83,17 @@ class DraHandler:
         for service in self._health(instance):
             self.health(instance, service)
         if self._release.follows_dra_endpoint:
-            work = runtime.follow(instance, lambda up: self._set_connected(instance, up))
-            tasks.append(runtime.tasks.create_task(work))
+            work = context.watch_endpoint(instance, lambda up: self._set_connected(instance, up))
+            tasks.append(context.tasks.create_task(work))
         # A kubelet that does not connect takes the registration itself as a sign of life.
         self._set_connected(instance, not self._release.follows_dra_endpoint)
 
     async def deregister(self, instance: Instance) -> None:
         """A kubelet goes by the name, or by the name and endpoint, but never by the socket."""
         for each in self._instances(instance.info.name):
-            is_meant = each is instance or each.info.endpoint == instance.info.endpoint
-            if is_meant or self._release.second_dra_socket != "coexists":
-                self._runtime.drop(each, because_of=instance)
+            matches = each is instance or each.info.endpoint == instance.info.endpoint
+            if matches or self._release.second_dra_socket != "coexists":
+                self._context.drop(each, because_of=instance)
                 self._set_connected(each, False)
                 await self._remove(each)
 
@@ -104,11 +104,11 @@ class DraHandler:
         return instances[-1]
 
     async def call(self, instance: Instance, name: str, request: Message) -> Any:
-        runtime = self._runtime
+        context = self._context
         method = dra_method(validation.dra_service(instance.info.versions, self._release), name)
-        async with runtime.dial_apart(instance) as connection:
-            deadline = runtime.deadlines.dra_call
-            return await runtime.call(connection, instance, method, deadline, request)
+        async with context.dial_new_channel(instance) as connection:
+            deadline = context.deadlines.dra_call
+            return await context.call(connection, instance, method, deadline, request)
 
     def health(self, instance: Instance, service: str) -> Health:
         """Open this health service, unless one is open: a driver may feed only one stream."""
@@ -116,7 +116,7 @@ class DraHandler:
         if instance not in driver.health:
             driver.health[instance] = Health()
             work = self._watch_health(instance, service, driver.health[instance])
-            driver.tasks[instance].append(self._runtime.tasks.create_task(work))
+            driver.tasks[instance].append(self._context.tasks.create_task(work))
         return driver.health[instance]
 
     def _instances(self, name: str) -> list[Instance]:
@@ -136,7 +136,7 @@ class DraHandler:
             await cancel(task)
 
     def _set_connected(self, instance: Instance, is_connected: bool) -> None:
-        name, store = instance.info.name, self._runtime.node.store
+        name, store = instance.info.name, self._context.node.store
         connected = self._drivers[name].connected
         if is_connected:
             connected.add(instance)
@@ -146,17 +146,17 @@ class DraHandler:
                     wipe.cancel()
             return
         connected.discard(instance)
-        if connected or name in self._wipes or self._runtime.is_stopping:
+        if connected or name in self._wipes or self._context.is_stopping:
             return
         if self._release.delays_slice_wipe:
-            self._wipes[name] = self._runtime.tasks.create_task(self._wipe_later(name))
+            self._wipes[name] = self._context.tasks.create_task(self._wipe_later(name))
         else:
             store.wipe_slices(name, wanted=True)
 
     async def _wipe_later(self, name: str) -> None:
-        await asyncio.sleep(self._runtime.deadlines.slice_wipe)
+        await asyncio.sleep(self._context.deadlines.slice_wipe)
         del self._wipes[name]
-        self._runtime.node.store.wipe_slices(name, wanted=True)
+        self._context.node.store.wipe_slices(name, wanted=True)
 
     def _health(self, instance: Instance) -> list[str]:
         """The health service that the release opens on this instance, if any."""
@@ -176,12 +176,12 @@ class DraHandler:
             if instance.lists.begins("", loop.time()) and "plugin-floods" not in instance.remarks:
                 message = "NodeWatchResources sends replies with hardly a pause"
                 flood = finding("plugin-floods", instance.info.name, message)
-                self._runtime.report(instance, "problem", flood)
+                self._context.report(instance, "problem", flood)
 
         while True:
             try:
                 async with (
-                    self._runtime.dial_apart(instance) as connection,
+                    self._context.dial_new_channel(instance) as connection,
                     aclosing(connection.newest(method, count)) as replies,
                 ):
                     async for data in replies:

@@ -25,29 +25,29 @@ class WrongClaims(Refusal):
 
 
 @dataclass
-class _Held:
+class _CachedClaim:
     claim: PreparedClaim
     pods: set[str] = field(default_factory=set)
     is_prepared: bool = False
 
 
-class Claims:
+class ClaimPreparer:
     """Each method raises a Refusal where a kubelet would leave the pod waiting, and try again."""
 
     def __init__(self) -> None:
-        self._held: dict[str, _Held] = {}
+        self._cache: dict[str, _CachedClaim] = {}
 
     def restart(self, drivers: DraHandler) -> None:
         self.drivers = drivers
-        self._turn = asyncio.Lock()
-        for held in self._held.values():
-            held.is_prepared = False
+        self._lock = asyncio.Lock()
+        for cached in self._cache.values():
+            cached.is_prepared = False
 
     def of_pod(self, pod_uid: str) -> list[PreparedClaim]:
-        return [held.claim for held in self._held.values() if pod_uid in held.pods]
+        return [cached.claim for cached in self._cache.values() if pod_uid in cached.pods]
 
     def is_held(self, claim_uid: str) -> bool:
-        return claim_uid in self._held
+        return claim_uid in self._cache
 
     async def prepare(
         self, pod_uid: str, claims: Sequence[Mapping[str, Any]], *, again: bool = False
@@ -56,31 +56,33 @@ class Claims:
 
         With `again` it gets them all, as it does when another claim of the pod has failed.
         """
-        async with self._turn:
+        async with self._lock:
             wanted = {each.uid: each for each in (self._admitted(pod_uid, c) for c in claims)}
-            held = [self._held.setdefault(uid, _Held(claim)) for uid, claim in wanted.items()]
-            for each in held:
+            cached = [
+                self._cache.setdefault(uid, _CachedClaim(claim)) for uid, claim in wanted.items()
+            ]
+            for each in cached:
                 each.pods.add(pod_uid)
-            due = [each for each in held if again or not each.is_prepared]
+            due = [each for each in cached if again or not each.is_prepared]
             for driver, batch in _by_driver(each.claim for each in due).items():
                 for uid, devices in (await self.send_prepare(driver, batch)).items():
-                    claim = self._held[uid].claim
-                    self._held[uid].claim = replace(claim, devices=claim.devices + devices)
+                    claim = self._cache[uid].claim
+                    self._cache[uid].claim = replace(claim, devices=claim.devices + devices)
             for each in due:
                 each.is_prepared = True
-            return [each.claim for each in held]
+            return [each.claim for each in cached]
 
     async def unprepare(self, pod_uid: str) -> None:
         """Unprepare the claims whose last pod this is, whether or not prepare succeeded."""
-        async with self._turn:
-            for held in self._held.values():
-                if len(held.pods) > 1:
-                    held.pods.discard(pod_uid)
+        async with self._lock:
+            for cached in self._cache.values():
+                if len(cached.pods) > 1:
+                    cached.pods.discard(pod_uid)
             last = self.of_pod(pod_uid)
             for driver, batch in _by_driver(last).items():
                 await self.send_unprepare(driver, batch)
             for claim in last:
-                del self._held[claim.uid]
+                del self._cache[claim.uid]
 
     async def send_prepare(
         self, driver: str, claims: Sequence[PreparedClaim]

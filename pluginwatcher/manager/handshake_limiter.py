@@ -7,18 +7,18 @@ from contextlib import asynccontextmanager
 
 from pluginwatcher.model import timings
 
-PLACES = 32
+SLOTS = 32
 
 
-class Lane:
+class HandshakeLimiter:
     """Hung plugins block nobody: a place is given up after a moment, and the newest goes first."""
 
     def __init__(self) -> None:
-        self._free = PLACES
+        self._free = SLOTS
         self._queue: deque[asyncio.Future[None]] = deque()
 
     @asynccontextmanager
-    async def place(self, *, last: bool = False) -> AsyncIterator[None]:
+    async def slot(self, *, last: bool = False) -> AsyncIterator[None]:
         """Wait for a place, and keep it while inside. With `last`, all others go first."""
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[None] = loop.create_future()
@@ -36,7 +36,7 @@ class Lane:
                 timer.cancel()
                 self._admit(freed=1)
 
-        timer = loop.call_later(timings.LANE_PLACE, leave)
+        timer = loop.call_later(timings.HANDSHAKE_SLOT, leave)
         try:
             yield
         finally:

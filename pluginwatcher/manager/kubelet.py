@@ -16,12 +16,12 @@ from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.host.watcher import Watcher
 from pluginwatcher.kube import offline
 from pluginwatcher.manager.admission import Admission
-from pluginwatcher.manager.context import Runtime
+from pluginwatcher.manager.context import ManagerContext
 from pluginwatcher.manager.csi import CsiHandler
 from pluginwatcher.manager.device import DeviceHandler
-from pluginwatcher.manager.dispatch import Dispatcher, InstanceHandler, UsersHandler, Verb
+from pluginwatcher.manager.dispatch import CustomHandler, Dispatcher, InstanceHandler, Verb
 from pluginwatcher.manager.dra import DraHandler
-from pluginwatcher.manager.dra_prepare import Claims
+from pluginwatcher.manager.dra_prepare import ClaimPreparer
 from pluginwatcher.manager.kubelet_socket_route import KubeletSocketRoute
 from pluginwatcher.manager.pod_resources import PodResources
 from pluginwatcher.manager.registry_route import RegistryRoute
@@ -78,10 +78,10 @@ class Kubelet:
         """The latest instances, gone or not, across restarts. A sandbox makes this longer."""
         self.guard: Verb = lambda _: None
         """A sandbox sets this, to see each plugin before any handler does."""
-        self.claims = Claims()
+        self.claims = ClaimPreparer()
         self.admission = Admission(self.state, lambda: self.devices)
         self._deadlines = deadlines or Deadlines()
-        self._runtime: Runtime | None = None
+        self._context: ManagerContext | None = None
         self._parts: list[Watcher | KubeletWatcher | OwnSocket] = []
         self._overrides = dict(handlers or {})
         self._listeners: list[Callable[[Event], None]] = []
@@ -102,8 +102,8 @@ class Kubelet:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._runtime:
-            self._runtime.is_stopping = True
+        if self._context:
+            self._context.is_stopping = True
         await uninterrupted(cancel(self._main))
         self._raise_any_crash()
 
@@ -115,14 +115,14 @@ class Kubelet:
         """The latest 1,000 events of this run, then each new one, until the Kubelet stops."""
         main = self._running()
         unread = deque(self._recent, maxlen=UNREAD_EVENTS)
-        news = asyncio.Event()
+        has_event = asyncio.Event()
 
         def put(event: Event) -> None:
             unread.append(event)
-            news.set()
+            has_event.set()
 
         def wake(_: object) -> None:
-            news.set()
+            has_event.set()
 
         self._listeners.append(put)
         main.add_done_callback(wake)
@@ -131,8 +131,8 @@ class Kubelet:
                 if unread:
                     yield unread.popleft()
                 else:
-                    news.clear()
-                    await news.wait()
+                    has_event.clear()
+                    await has_event.wait()
         finally:
             self._listeners.remove(put)
             main.remove_done_callback(wake)
@@ -159,7 +159,7 @@ class Kubelet:
     @property
     def instances(self) -> list[Instance]:
         """Those of the latest run that are not gone, oldest first."""
-        return list(self._runtime.instances) if self._runtime else []
+        return list(self._context.instances) if self._context else []
 
     @property
     def problems(self) -> list[Finding]:
@@ -169,8 +169,8 @@ class Kubelet:
     def set_layout(self, layout: Layout) -> None:
         """Change how the paths that plugins give are found. The directories must stay the same."""
         self.layout = layout
-        if self._runtime:
-            self._runtime.layout = layout
+        if self._context:
+            self._context.layout = layout
 
     def _running(self) -> asyncio.Task[None]:
         if self._main is None:
@@ -190,13 +190,13 @@ class Kubelet:
             try:
                 listener(event)
             except Exception as error:  # it must not break the registration that it was told of
-                context = {"message": "a listener of the Kubelet failed", "exception": error}
-                asyncio.get_running_loop().call_exception_handler(context)
+                details = {"message": "a listener of the Kubelet failed", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(details)
 
-    def _handlers(self, runtime: Runtime) -> dict[str, InstanceHandler]:
+    def _handlers(self, context: ManagerContext) -> dict[str, InstanceHandler]:
         built_in: dict[str, InstanceHandler | None]
-        built_in = {CSI: CsiHandler(runtime), DEVICE: self.devices, DRA: self.claims.drivers}
-        users = {t: None if h is None else UsersHandler(h) for t, h in self._overrides.items()}
+        built_in = {CSI: CsiHandler(context), DEVICE: self.devices, DRA: self.claims.drivers}
+        users = {t: None if h is None else CustomHandler(h) for t, h in self._overrides.items()}
         return {type_: each for type_, each in (built_in | users).items() if each is not None}
 
     async def _run(self, started: asyncio.Future[None]) -> None:
@@ -208,36 +208,36 @@ class Kubelet:
         async with AsyncExitStack() as stack:
             stack.enter_context(claim(self.layout))
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
-            runtime = self._runtime = Runtime(
+            context = self._context = ManagerContext(
                 self.layout, self.state, self.release, self._deadlines, tasks, self._emit
             )
-            self.claims.restart(DraHandler(runtime))
-            self.devices: DeviceHandler = DeviceHandler(runtime)
+            self.claims.restart(DraHandler(context))
+            self.devices: DeviceHandler = DeviceHandler(context)
             stack.push_async_callback(self.devices.close)
-            dispatcher = Dispatcher(runtime, self._handlers(runtime), lambda i: self.guard(i))
+            dispatcher = Dispatcher(context, self._handlers(context), lambda i: self.guard(i))
             stack.push_async_callback(dispatcher.finish)
             workers = await stack.enter_async_context(asyncio.TaskGroup())
 
             # First, since a plugin that sees kubelet.sock may ask which devices are in use.
-            lister = PodResources(runtime, self.admission)
+            lister = PodResources(context, self.admission)
             lister.clear_path()
             await stack.enter_async_context(lister.socket)
-            second_route = KubeletSocketRoute(runtime, dispatcher, workers)
-            had_live_plugin = second_route.clear_directory()
-            await stack.enter_async_context(second_route.socket)
-            first_route = RegistryRoute(
-                runtime, dispatcher, workers, lambda p: watcher.incarnation(p)
+            socket_route = KubeletSocketRoute(context, dispatcher, workers)
+            had_live_plugin = socket_route.clear_directory()
+            await stack.enter_async_context(socket_route.socket)
+            registry_route = RegistryRoute(
+                context, dispatcher, workers, lambda p: watcher.incarnation(p)
             )
             watch = Watcher if self.release.rescans_registry else KubeletWatcher
             watcher: Watcher | KubeletWatcher = watch(
                 self.registry_dir,
-                first_route.look,
-                runtime.report_problem,
+                registry_route.look,
+                context.report_problem,
                 lambda path: self.layout.locate(path),
             )
             stack.enter_context(watcher)
-            self._parts = [watcher, second_route.socket, lister.socket]
+            self._parts = [watcher, socket_route.socket, lister.socket]
             stack.callback(self._parts.clear)
             started.set_result(None)
-            await await_earlier_plugins(runtime, expects_register=had_live_plugin)
+            await await_earlier_plugins(context, expects_register=had_live_plugin)
             await asyncio.Future()

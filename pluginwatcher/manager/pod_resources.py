@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError, Message
 
 from pluginwatcher.host.own_socket import OwnSocket
 from pluginwatcher.manager.admission import Admission, AdmittedPod
-from pluginwatcher.manager.context import Runtime
+from pluginwatcher.manager.context import ManagerContext
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.rpc.messages import podresources as api
@@ -18,16 +18,16 @@ REQUESTS_PER_SECOND, BURST = 100, 10
 
 
 class PodResources:
-    def __init__(self, runtime: Runtime, admission: Admission) -> None:
-        self._runtime = runtime
+    def __init__(self, context: ManagerContext, admission: Admission) -> None:
+        self._context = context
         self._admission = admission
         self._tokens, self._counted_at = float(BURST), 0.0
-        self._path = runtime.layout.pod_resources_socket
+        self._path = context.layout.pod_resources_socket
         self.socket = OwnSocket(
             self._path,
             self._serve,
-            runtime.report_problem,
-            serves_again=runtime.release.serves_socket_again,
+            context.report_problem,
+            serves_again=context.release.serves_socket_again,
         )
 
     def clear_path(self) -> None:
@@ -63,7 +63,7 @@ class PodResources:
             self._tokens = min(self._tokens + earned, BURST)
             if self._tokens >= 1:
                 self._tokens -= 1
-            elif not self._runtime.release.lifts_rate_limit:
+            elif not self._context.release.lifts_rate_limit:
                 raise Throttled("rejected by rate limit")
             return answer(request).SerializeToString()
 
@@ -79,12 +79,14 @@ class PodResources:
         for pod in self._admission.pods.values():
             row = reply.pod_resources.add(name=pod.request.name, namespace=pod.request.namespace)
             for name in (each.name for each in pod.request.containers if each.role == "main"):
-                for device in row.containers.add(name=name, devices=_held(pod, name)).devices:
+                for device in row.containers.add(
+                    name=name, devices=_container_devices(pod, name)
+                ).devices:
                     device.ClearField("topology")
         return reply
 
     def _get(self, data: bytes) -> Message:
-        if not self._runtime.release.gets_pod_resources:
+        if not self._context.release.gets_pod_resources:
             raise Refusal("PodResources API Get method disabled")
         try:
             request = api.GetPodResourcesRequest.FromString(data)
@@ -97,7 +99,7 @@ class PodResources:
 
     def _allocatable(self, _: bytes) -> Message:
         reply = api.AllocatableResourcesResponse()
-        for name, resource in self._runtime.node.resources.items():
+        for name, resource in self._context.node.resources.items():
             for id_ in sorted(resource.healthy):
                 reply.devices.extend(_entries(name, id_, resource.numa_nodes.get(id_)))
         return reply
@@ -105,8 +107,8 @@ class PodResources:
     def _describe(self, pod: AdmittedPod) -> api.PodResources:
         described = api.PodResources(name=pod.request.name, namespace=pod.request.namespace)
         for name in (each.name for each in pod.request.containers if each.role != "init"):
-            container = described.containers.add(name=name, devices=_held(pod, name))
-            if pod.claims and self._runtime.release.lists_dynamic_resources:
+            container = described.containers.add(name=name, devices=_container_devices(pod, name))
+            if pod.claims and self._context.release.lists_dynamic_resources:
                 container.dynamic_resources.extend(map(_claim, pod.claims.get(name, ())))
         return described
 
@@ -127,7 +129,7 @@ def _claim(claim: PreparedClaim) -> api.DynamicResource:
     return described
 
 
-def _held(pod: AdmittedPod, container: str) -> Iterable[api.ContainerDevices]:
+def _container_devices(pod: AdmittedPod, container: str) -> Iterable[api.ContainerDevices]:
     for each in pod.allocations.get(container, ()):
         for id_ in each.device_ids:
             yield from _entries(each.resource, id_, pod.numa_nodes[each.resource, id_] or None)

@@ -6,42 +6,45 @@ flicker, and takes no live plugin's devices to 0.
 
 import asyncio
 
-from pluginwatcher.manager.context import Runtime
+from pluginwatcher.manager.context import ManagerContext
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.plugin import CSI, DEVICE
 
-_NO_PLUGIN = ("stale-socket", "not-grpc", "not-a-registration-socket")
+_RULES_OF_NON_PLUGINS = ("stale-socket", "not-grpc", "not-a-registration-socket")
 
 
-async def await_earlier_plugins(runtime: Runtime, *, expects_register: bool) -> None:
+async def await_earlier_plugins(context: ManagerContext, *, expects_register: bool) -> None:
     """Return once none may. With expects_register, a live plugin has yet to call kubelet.sock."""
-    loop, node = asyncio.get_running_loop(), runtime.node
-    started, found = loop.time(), list(runtime.instances)
+    loop, node = asyncio.get_running_loop(), context.node
+    started, found = loop.time(), list(context.instances)
     while node.awaited != frozenset() or node.awaited_resources != frozenset():
         age = loop.time() - started
-        is_early = age < timings.RETURN_GRACE
-        found = [each for each in found if not each.is_gone and _is_undecided(each, is_early)]
+        is_in_grace = age < timings.RESTART_GRACE
+        found = [each for each in found if not each.is_gone and _is_undecided(each, is_in_grace)]
         drivers = resources = None
         if all(each.plugin for each in found):
             drivers = frozenset(each.info.name for each in found if each.info.type == CSI)
-            if not (expects_register and is_early):
-                listless = filter(
-                    _awaits_list, runtime.instances if age < timings.LIST_GRACE else ()
+            if not (expects_register and is_in_grace):
+                awaiting_list = filter(
+                    _awaits_device_list,
+                    context.instances if age < timings.RESTART_DEVICE_LIST_GRACE else (),
                 )
-                resources = frozenset(each.info.name for each in listless)
+                resources = frozenset(each.info.name for each in awaiting_list)
         node.set_awaited(drivers, resources)
-        await asyncio.sleep(timings.RETURN_POLL if is_early else timings.LONGEST_POLL)
+        await asyncio.sleep(timings.RESTART_GRACE_POLL if is_in_grace else timings.LONGEST_POLL)
 
 
-def _is_undecided(instance: Instance, is_early: bool) -> bool:
+def _is_undecided(instance: Instance, is_in_grace: bool) -> bool:
     if instance.state == "pending":
         return True
-    may_yet_answer = not (instance.plugin or (instance.cause and instance.cause.rule in _NO_PLUGIN))
+    may_yet_answer = not (
+        instance.plugin or (instance.cause and instance.cause.rule in _RULES_OF_NON_PLUGINS)
+    )
     is_our_fault = bool(instance.cause and instance.cause.rule == "descriptors-exhausted")
-    return is_our_fault or (may_yet_answer and is_early)
+    return is_our_fault or (may_yet_answer and is_in_grace)
 
 
-def _awaits_list(instance: Instance) -> bool:
+def _awaits_device_list(instance: Instance) -> bool:
     is_device_plugin = instance.plugin is not None and instance.plugin.type == DEVICE
     return is_device_plugin and instance.state != "rejected" and not instance.has_answered

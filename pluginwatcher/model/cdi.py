@@ -63,7 +63,7 @@ class DeviceNode:
 
 
 @dataclass(frozen=True)
-class Mount:
+class CdiMount:
     host_path: str
     container_path: str
     options: tuple[str, ...] = ()
@@ -80,13 +80,13 @@ class Edits:
 
     envs: Mapping[str, str] = field(default_factory=dict, hash=False)
     device_nodes: tuple[DeviceNode, ...] = ()
-    mounts: tuple[Mount, ...] = ()
+    mounts: tuple[CdiMount, ...] = ()
     hooks: tuple[str, ...] = ()
     """The path of each."""
 
 
 @dataclass(frozen=True, eq=False)
-class Spec:
+class CdiSpec:
     devices: Mapping[str, Edits]
     """By full id."""
     common: Edits
@@ -109,7 +109,7 @@ def is_id(text: str) -> bool:
     return bool(_KIND.fullmatch(kind) and _NAME.fullmatch(name))
 
 
-def parse_spec(document: object) -> Spec:
+def parse_spec(document: object) -> CdiSpec:
     """Raise InvalidSpec unless a runtime would accept this decoded JSON or YAML."""
     spec = _typed(document, _SPEC, "")
     version, kind = spec.get("cdiVersion", ""), spec.get("kind", "")
@@ -130,7 +130,7 @@ def parse_spec(document: object) -> Spec:
     for least, feature in _features(spec):
         is_enough = VERSIONS.index(version.removeprefix("v")) >= VERSIONS.index(least)
         _require(is_enough, f"cdiVersion is {version}, but {feature} needs {least}")
-    return Spec(devices, _edits(spec.get("containerEdits", {}), "containerEdits"))
+    return CdiSpec(devices, _edits(spec.get("containerEdits", {}), "containerEdits"))
 
 
 def _require(condition: object, complaint: str) -> None:
@@ -183,7 +183,7 @@ def _edits(edits: _Fields, where: str) -> Edits:
         _envs(hook, place)
         hooks.append(hook["path"])
     mounts = [
-        Mount(m["hostPath"], m["containerPath"], tuple(m.get("options", ())), m.get("type", ""))
+        CdiMount(m["hostPath"], m["containerPath"], tuple(m.get("options", ())), m.get("type", ""))
         for _, m in each("mounts", "hostPath", "containerPath")
     ]
     list(each("netDevices", "hostInterfaceName", "name"))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_DEEPEST = 3
+_MAX_LEVELS = 3
 """JSON inside a JSON log line that is itself quoted."""
 _BYTE = r"(?:%|\\x)([0-9A-Fa-f]{2})|\\([0-3][0-7]{2})"
 _ESCAPE = (
@@ -29,7 +29,7 @@ class Reading(NamedTuple):
 def readings(text: str) -> Iterator[Reading]:
     """The text itself, and then with one more level of escapes undone each time."""
     yield (reading := Reading(text))
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_LEVELS):
         if not (
             any(map(reading.text.__contains__, "%\\\x1b")) and re.search(_ESCAPE, reading.text)
         ):

@@ -5,7 +5,7 @@ from collections import Counter
 from pluginwatcher.model import timings
 
 FLOOD_LIMIT = 200
-_CALM_PER_SECOND = 1
+_NORMAL_PER_SECOND = 1
 """This is far below the limit, because on a busy machine a flood reaches us slowly at first."""
 
 
@@ -27,5 +27,5 @@ class Floods:
     def may_begin(self, now: float) -> bool:
         """A count is still within the limit, but grows so fast that it may yet pass it."""
         seconds = now - self._window_ends + timings.FLOOD_WINDOW
-        calm = 1 + seconds * _CALM_PER_SECOND
-        return any(calm < count <= FLOOD_LIMIT for count in self._counts.values())
+        normal = 1 + seconds * _NORMAL_PER_SECOND
+        return any(normal < count <= FLOOD_LIMIT for count in self._counts.values())

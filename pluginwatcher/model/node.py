@@ -80,7 +80,7 @@ class Snapshot:
         return self.awaited is None or name in self.awaited
 
 
-class Store(Protocol):
+class NodeStore(Protocol):
     """Where the node's state is kept."""
 
     async def add_driver(self, driver: Driver) -> None:
@@ -115,7 +115,7 @@ class NodeState:
         self.resources: dict[str, Resource] = {}
         self.awaited: frozenset[str] | None = None
         self.awaited_resources: frozenset[str] | None = None
-        self.store: Store = Offline(self)
+        self.store: NodeStore = Offline(self)
 
     def snapshot(self) -> Snapshot:
         awaited = self.awaited, self.awaited_resources

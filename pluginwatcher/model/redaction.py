@@ -37,7 +37,7 @@ _SETTINGS = (
     r"(?m)^[^\s:]+:([^\s/@][^\s@]{7,})(?:@|$)",  # ID:SECRET, or a Go DSN's USER:PASSWORD@
 )
 """The credentials inside a Secret that holds a whole configuration file."""
-_NO_SECRET = (
+_COMMON_WORDS = (
     *("true", "false", "yes", "off", "null", "none", "default", "kube-system", "kubernetes", "k8s"),
     *("kubelet", "node", "pod", "csi", "dra", "driver", "plugin", "registrar", "volume", "device"),
 )
@@ -148,7 +148,7 @@ def _spellings(value: bytes) -> Iterator[str]:
 
 
 def _could_be_secret(text: str, shortest: int) -> bool:
-    return len(text.strip()) >= shortest and text.strip().lower() not in _NO_SECRET
+    return len(text.strip()) >= shortest and text.strip().lower() not in _COMMON_WORDS
 
 
 def _encodings(text: str) -> Iterator[str]:

@@ -28,7 +28,7 @@ class Deadlines:
 SLOW_DIAL = 1
 """A socket that cannot be dialled for this long is reported, although dialling goes on."""
 SHORTAGE_RETRY = 1
-LANE_PLACE = 0.1
+HANDSHAKE_SLOT = 0.1
 """The longest that a socket keeps its place in a lane, while we dial it and call GetInfo."""
 DEREGISTER = 30
 QUEUED_DEREGISTER = 1
@@ -39,25 +39,25 @@ FIRST_DEVICE_LIST = 15
 FLOOD_WINDOW = 10
 DRA_HEALTH_RETRY = 5
 """The kubelet's pause before it opens a DRA driver's health stream again."""
-RETURN_GRACE = 10
+RESTART_GRACE = 10
 """After a start, how long a plugin of the earlier run has to show itself."""
-LIST_GRACE = 60
+RESTART_DEVICE_LIST_GRACE = 60
 """After a start, how long a returning device plugin has for its first list."""
-RETURN_POLL = 0.05
+RESTART_GRACE_POLL = 0.05
 SHORTEST_POLL = 0.001
 LONGEST_POLL = 1
 OLD_WAIT = 2
 POLL_TURN = 0.02
 """The time that each old wait for a socket adds to a round of polls."""
-RENAME = 0.01
+SOCKET_RENAME = 0.01
 """A named release waits this long for a new socket to be renamed, as a kubelet's pause would."""
 RESCAN_RETRY = 1
 AUTHORITY_PROBE = 1
-YOUNG_STREAM = 0.1
+STREAM_START = 0.1
 """How long a stream may take to begin before it is cancelled."""
 STREAM_PAUSE = 0.02
 """The shortest pause in reading a stream that sends too fast."""
-DYING = 0.01
+PROCESS_TEARDOWN = 0.01
 """A dying process closes its connections and its listener within this time, in no fixed order."""
 RECONNECT = 0.1
 
@@ -87,7 +87,7 @@ SIDECAR_REDIAL = 0.02
 
 NODE_LEASE = 40
 """How long a kubelet's Lease lasts by default. It is renewed four times in that while."""
-RIVAL_ANSWER = 5
+CHALLENGE_ANSWER = 5
 """How long a daemon has to answer a second one. It may be reading its Node only every 3 s."""
 CONTEST_PAUSE = 10
 """Edits to our fields that are closer together than this belong to one contest."""
@@ -99,7 +99,7 @@ STALE_READ_PAUSE = 0.01
 """The first pause after a conflict. Pauses double, up to one of the next two."""
 LONGEST_OUTAGE_PAUSE = 2
 LONGEST_REFUSAL_PAUSE = 30
-CLAIM_CONFIRMED = 0.05
+OWNERSHIP_CONFIRMED = 0.05
 """For this long after a write to the Node, the CSINode is written without asking whose it is."""
 OWNER_POLL = 0.5
 """Between two looks at a Node that may be somebody else's."""
@@ -114,7 +114,7 @@ API_KEEP_ALIVE = 30
 API_FIRST_BACKOFF = 1
 API_LONGEST_BACKOFF = 30
 """The pause after a refusal doubles up to this, as in client-go's reflector."""
-API_PATIENCE = 10
+API_RETRY_AFTER_BUDGET = 10
 """How much Retry-After one request waits out. Past that it fails, and later ones are held back."""
 API_LONGEST_RETRY_AFTER = 600
 """A longer Retry-After is cut to this, so that one wrong answer cannot stop a daemon for good."""
@@ -208,7 +208,7 @@ LOG_DRAIN = 1
 """How long a command that is ending waits for the reader of its standard error."""
 LOG_RETRY = 1
 """Between attempts to write to a log that fails, as on a full disk."""
-COMPLAINT_REPEAT = 60
+LIBRARY_LOG_REPEAT = 60
 """How long the same complaint from a library is not logged again."""
 HTTP_SHUTDOWN = 0.2
 """How long a daemon that is stopping lets its HTTP requests finish."""

@@ -84,12 +84,12 @@ class CallError(Refusal):
         self.code = code
 
     @property
-    def is_of_transport(self) -> bool:
+    def may_be_of_transport(self) -> bool:
         """Whether the connection or the HTTP/2 stream may have failed, and not the method."""
         return self.code in ("UNAVAILABLE", "INTERNAL", "UNKNOWN", "CANCELLED")
 
     @property
-    def is_of_departure(self) -> bool:
+    def is_like_a_shutdown(self) -> bool:
         """Whether a stream ended as it does when its server stops."""
         return self.code in ("OK", "UNAVAILABLE", "CANCELLED")
 
@@ -158,7 +158,7 @@ class Connection:
         while True:
             if self._channel and self.is_ready:
                 await self._wait(_disconnected(self._channel))
-            await asyncio.sleep(timings.DYING)
+            await asyncio.sleep(timings.PROCESS_TEARDOWN)
             if knock_at(self.pin.address).reach == "refused":
                 return
             # A channel that another holder streams on is theirs to lose.
@@ -197,7 +197,7 @@ class Connection:
         on_reply gets the size of every one. The stream's end, clean or not, is a CallError.
         """
         unread: deque[bytes] = deque(maxlen=1)
-        news = asyncio.Event()
+        has_reply = asyncio.Event()
         begun: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         def put(data: bytes) -> None:
@@ -205,28 +205,28 @@ class Connection:
             unread.append(data)
             if not begun.done():
                 begun.set_result(None)
-            news.set()
+            has_reply.set()
 
         assert self._channel
         open_stream: grpc.aio.UnaryStreamMultiCallable[bytes, bytes]
         open_stream = self._channel.unary_stream(method.path)
         call = open_stream(b"")
         reader = asyncio.create_task(_read(method, call, put))
-        reader.add_done_callback(lambda _: news.set())
+        reader.add_done_callback(lambda _: has_reply.set())
         try:
             while unread or not reader.done():
                 if unread:
                     yield unread.pop()
                 else:
-                    news.clear()
-                    await news.wait()
+                    has_reply.clear()
+                    await has_reply.wait()
             raise reader.result()
         finally:
             try:
                 # grpcio leaks a call that is cancelled before the server has begun to answer.
                 either: list[asyncio.Future[Any]] = [reader, begun]
                 await asyncio.wait(
-                    either, timeout=timings.YOUNG_STREAM, return_when=asyncio.FIRST_COMPLETED
+                    either, timeout=timings.STREAM_START, return_when=asyncio.FIRST_COMPLETED
                 )
                 del either
             finally:
@@ -269,14 +269,14 @@ async def _read(
     method: Method[R], call: "grpc.aio.UnaryStreamCall[bytes, bytes]", put: Callable[[bytes], None]
 ) -> CallError:
     try:
-        owed = 0.0
+        pause = 0.0
         while isinstance(data := await call.read(), bytes):
             put(data)
             # Past these rates, flow control makes the sender wait.
-            owed += 1 / STREAM_REPLIES_PER_SECOND + len(data) / STREAM_BYTES_PER_SECOND
-            if owed > timings.STREAM_PAUSE:
-                await asyncio.sleep(owed)
-                owed = 0
+            pause += 1 / STREAM_REPLIES_PER_SECOND + len(data) / STREAM_BYTES_PER_SECOND
+            if pause > timings.STREAM_PAUSE:
+                await asyncio.sleep(pause)
+                pause = 0
     except grpc.aio.AioRpcError as error:
         return _failure(method, error)
     finally:

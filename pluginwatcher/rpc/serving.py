@@ -60,15 +60,17 @@ async def serve(
         try:
             # gRPC unlinks what it bound when it stops, whoever has that name by then. So it binds
             # a passing name, and the real one appears when the server is already listening.
-            passing = stack.enter_context(short_address(path.with_name(f".{os.urandom(6).hex()}")))
-            os.mknod(passing, stat.S_IFSOCK)  # fails as binding would, but gRPC gives no cause
-            os.unlink(passing)
-            server.add_insecure_port(f"unix:{passing}")
+            temporary = stack.enter_context(
+                short_address(path.with_name(f".{os.urandom(6).hex()}"))
+            )
+            os.mknod(temporary, stat.S_IFSOCK)  # fails as binding would, but gRPC gives no cause
+            os.unlink(temporary)
+            server.add_insecure_port(f"unix:{temporary}")
             await server.start()
             stack.push_async_callback(server.stop, None)
-            ours = identify(passing)
-            os.link(passing, path)
-            os.unlink(passing)
+            ours = identify(temporary)
+            os.link(temporary, path)
+            os.unlink(temporary)
         except (OSError, RuntimeError) as error:
             reason = error.strerror if isinstance(error, OSError) else "gRPC cannot bind a socket"
             raise SetupError(f"cannot listen on {path}: {reason}") from None

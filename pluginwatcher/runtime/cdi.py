@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from pluginwatcher.model.cdi import Edits, InvalidSpec, Spec, is_id, merged, parse_spec
+from pluginwatcher.model.cdi import CdiSpec, Edits, InvalidSpec, is_id, merged, parse_spec
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote, quote_all
 
@@ -38,7 +38,7 @@ class Resolution:
 
 @dataclass
 class _Specs:
-    definitions: dict[str, dict[Path, Spec]] = field(default_factory=dict)
+    definitions: dict[str, dict[Path, CdiSpec]] = field(default_factory=dict)
     """For each id, the files that define it in the last directory that has any."""
     dropped: list[tuple[bytes, str]] = field(default_factory=list)
     """The text of each file that a runtime does not use, and why."""
@@ -50,7 +50,7 @@ def resolve(
     """A later directory wins. `locate` tells where a host path of a spec is on this machine."""
     wanted = dict.fromkeys(ids)
     specs = _read(directories if wanted else ())
-    used: set[Spec] = set()
+    used: set[CdiSpec] = set()
     parts, problems = [], []
     for id_ in wanted:
         if len(files := specs.definitions.get(id_, {})) != 1:
@@ -77,7 +77,7 @@ def annotated_ids(annotations: Mapping[str, str]) -> list[str]:
 def _read(directories: Sequence[Path]) -> _Specs:
     specs = _Specs()
     for directory in directories:
-        found: dict[str, dict[Path, Spec]] = {}
+        found: dict[str, dict[Path, CdiSpec]] = {}
         for path in sorted(
             p for p in [*directory.glob("*"), *directory.glob("*/*")] if p.is_file()
         ):

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pluginwatcher.apiserver.access import with_service_account, write_kubeconfig
-from pluginwatcher.apiserver.address import Address
-from pluginwatcher.apiserver.embedded import Embedded
+from pluginwatcher.apiserver.embedded import EmbeddedServer
 from pluginwatcher.apiserver.http import Exchange, serving
-from pluginwatcher.apiserver.status import Failure, Refused, Unserved
+from pluginwatcher.apiserver.request_path import RequestPath
+from pluginwatcher.apiserver.status import Refused, StatusError, Unserved
 from pluginwatcher.host.tasks import cancel
 from pluginwatcher.kube.kinds import CSINODES, NODES, Kind
 from pluginwatcher.kube.transport.errors import ApiError
@@ -30,12 +30,12 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.api_node import NodeWriter
 
 if TYPE_CHECKING:
-    from pluginwatcher.apiserver.real import Cluster, Real
+    from pluginwatcher.apiserver.real import Cluster, RealServer
 
 Objects = list[Object]
 Refusals = list[Refused]
 
-MAX_NOTED = 20
+MAX_RECORDED = 20
 """How many refused writes are kept, and how many unserved requests."""
 
 
@@ -62,7 +62,7 @@ class Api:
         self._cluster, self._node = cluster, NodeWriter(kubelet, node, cluster)
         self._secret = secrets.token_hex(16)
         conceal([(self._secret.encode(), MASK)])
-        self._server: Embedded | Real | None = None
+        self._server: EmbeddedServer | RealServer | None = None
         self._stack = AsyncExitStack()
         self._starting = asyncio.Lock()
         self._pods: list[PodSpec] = []
@@ -84,26 +84,26 @@ class Api:
         return self._watches[plural] > 0
 
     async def get(self, kind: Kind, name: str) -> Object | None:
-        return await (await self._ready()).get(kind, name)
+        return await (await self._synced_server()).get(kind, name)
 
     async def list(self, kind: Kind, selector: str = "") -> Objects:
-        return await (await self._ready()).select(kind, selector)
+        return await (await self._synced_server()).select(kind, selector)
 
     async def create(self, kind: Kind, body: Object) -> Object:
         """The status is stored too, as it is by update."""
-        return await (await self._ready()).create(kind, body)
+        return await (await self._synced_server()).create(kind, body)
 
     async def update(self, kind: Kind, body: Object) -> Object:
-        return await (await self._ready()).update(kind, body)
+        return await (await self._synced_server()).update(kind, body)
 
     async def delete(self, kind: Kind, name: str) -> None:
         """An object that is already gone is no error."""
-        await (await self._ready()).delete(kind, name)
+        await (await self._synced_server()).delete(kind, name)
 
     async def kubeconfig(self) -> Path:
         """A file for the processes that have this machine's network."""
         path = self._kubelet.layout.kubeconfig
-        await self._ready()
+        await self._synced_server()
         async with self._starting:
             if not path.exists():
                 listener = socket.create_server((API_HOST, 0))
@@ -146,74 +146,74 @@ class Api:
         if self._server:
             self._node.wipes.add(None)
         if self._server or self._cluster:
-            await self._ready()
+            await self._synced_server()
 
     async def close(self) -> None:
         await self._stack.aclose()
 
-    async def _ready(self) -> "Embedded | Real":
+    async def _synced_server(self) -> "EmbeddedServer | RealServer":
         """The server, with all that the kubelet has done so far."""
         try:
             async with self._starting:
                 server = self._server or await self._start()
             while self._pods:
                 pod = self._pods.pop(0)
-                server.hold(pod.objects(), pod.namespace)
-            if self._node.is_behind.is_set() or self._node.wipes:
+                server.store_input(pod.objects(), pod.namespace)
+            if self._node.needs_sync.is_set() or self._node.wipes:
                 await self._node.sync(server)
         except ApiError as error:
             raise SetupError(f"cannot keep the Node on the API server: {error}") from None
         return server
 
-    async def _start(self) -> "Embedded | Real":
+    async def _start(self) -> "EmbeddedServer | RealServer":
         if self._cluster:
             session = self._cluster.session(self._on_change)
             self._server = await self._stack.enter_async_context(session)
         else:
-            self._server = Embedded(self._kubelet.release, self._state.name, self._on_change)
+            self._server = EmbeddedServer(self._kubelet.release, self._state.name, self._on_change)
         await self._node.sync(self._server)
-        self._stack.push_async_callback(cancel, asyncio.create_task(self._keep_up()))
+        self._stack.push_async_callback(cancel, asyncio.create_task(self._keep_node_synced()))
         return self._server
 
     def _on_change(self, plural: str) -> None:
         if plural in (NODES.plural, CSINODES.plural):
-            self._node.is_behind.set()
+            self._node.needs_sync.set()
         self._wake()
 
-    async def _keep_up(self) -> None:
+    async def _keep_node_synced(self) -> None:
         try:
-            while await self._node.is_behind.wait():
-                await self._ready()
+            while await self._node.needs_sync.wait():
+                await self._synced_server()
         except Exception as error:
             self._fail(error)
 
     async def _serve(self, exchange: Exchange) -> None:
-        watched = Counter([Address.of(exchange.path).plural] if exchange.is_watch else [])
+        watched = Counter([RequestPath.of(exchange.path).plural] if exchange.is_watch else [])
         self.was_asked = True
         self._watches += watched
         try:
-            await (await self._ready()).serve(exchange)
-        except Failure as failure:
-            self._note(exchange, failure)
+            await (await self._synced_server()).serve(exchange)
+        except StatusError as failure:
+            self._record_refusal(exchange, failure)
             exchange.reply(failure.code, failure.status())
         except OSError:
             raise  # the client has gone
         except Exception as error:
             self._fail(error)
-            raise Failure(500, "pluginwatcher has failed") from None
+            raise StatusError(500, "pluginwatcher has failed") from None
         else:
             await self._forget_created(exchange)
         finally:
             self._watches -= watched
 
-    def _note(self, exchange: Exchange, failure: Failure) -> None:
+    def _record_refusal(self, exchange: Exchange, failure: StatusError) -> None:
         path = printable(f"/{exchange.target.partition('?')[0]}"[:300])
-        plural = printable(Address.of(exchange.path).plural)
+        plural = printable(RequestPath.of(exchange.path).plural)
         entry = Refused(printable(exchange.method), path, plural, failure.code, str(failure))
         is_refused_write = exchange.method != "GET" and failure.code in (400, 403, 422)
         if isinstance(failure, Unserved) or is_refused_write:
             noted = self.unserved if isinstance(failure, Unserved) else self.refused
-            if entry not in noted and len(noted) < MAX_NOTED:
+            if entry not in noted and len(noted) < MAX_RECORDED:
                 noted.append(entry)
                 self._wake()
 
@@ -222,7 +222,7 @@ class Api:
         if exchange.method == "GET":
             return
         for entry in [each for each in self.unserved if each.method == "GET"]:
-            place = Address.of(entry.path.split("/")[1:])
+            place = RequestPath.of(entry.path.split("/")[1:])
             with suppress(LookupError, ValueError, ApiError):
                 if place.name and not place.subresource and await self.get(place, place.name):
                     self.unserved.remove(entry)

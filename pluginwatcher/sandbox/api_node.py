@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from pluginwatcher.apiserver.embedded import Embedded
+from pluginwatcher.apiserver.embedded import EmbeddedServer
 from pluginwatcher.apiserver.status import succeeds
 from pluginwatcher.kube import offline
 from pluginwatcher.kube.kinds import CSINODES, NODES, SLICES
@@ -16,7 +16,7 @@ from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.release import unconsulted
 
 if TYPE_CHECKING:
-    from pluginwatcher.apiserver.real import Cluster, Real
+    from pluginwatcher.apiserver.real import Cluster, RealServer
 
 _NODE_INFO = (
     "bootID",
@@ -30,23 +30,25 @@ _NODE_INFO = (
 
 
 class NodeWriter:
-    def __init__(self, kubelet: Kubelet, seed: Object | None, cluster: "Cluster | None") -> None:
-        """`seed` is the Node to start from."""
-        self.is_behind = asyncio.Event()
+    def __init__(
+        self, kubelet: Kubelet, initial_node: Object | None, cluster: "Cluster | None"
+    ) -> None:
+        """`initial_node` is the Node to start from."""
+        self.needs_sync = asyncio.Event()
         self.wipes: set[str | None] = set()
         """The drivers whose slices are to be deleted. None stands for all."""
         self._kubelet, self._state = kubelet, kubelet.state
-        self._seed, self._cluster = seed, cluster
+        self._initial_node, self._cluster = initial_node, cluster
         self._syncing = asyncio.Lock()
         self._labels: dict[str, str] = {}
         """The Node's labels when it was last read or written."""
-        if seed:
-            self._state.labels = dict(at(seed, "metadata", "labels"))
-        self._state.store = _Store(self._state, self.is_behind, self.wipes)
+        if initial_node:
+            self._state.labels = dict(at(initial_node, "metadata", "labels"))
+        self._state.store = _SyncRequester(self._state, self.needs_sync, self.wipes)
 
-    async def sync(self, server: "Embedded | Real") -> None:
+    async def sync(self, server: "EmbeddedServer | RealServer") -> None:
         async with self._syncing:
-            self.is_behind.clear()
+            self.needs_sync.clear()
             while not await succeeds(self._write_node(server), unless=409):
                 pass
             while self.wipes:
@@ -55,7 +57,7 @@ class NodeWriter:
                     if driver in (None, each["spec"]["driver"]) and self._kubelet.release.has_dra:
                         await server.delete(SLICES, each["metadata"]["name"])
 
-    async def _write_node(self, server: "Embedded | Real") -> None:
+    async def _write_node(self, server: "EmbeddedServer | RealServer") -> None:
         """Bring the Node and the CSINode up to date."""
         # Otherwise the version in the Node would make each release's run differ from all others.
         state, release = self._state, unconsulted(self._kubelet.release)
@@ -92,19 +94,19 @@ class NodeWriter:
             status["conditions"] = [{"type": "Ready", "status": "True"}]
             status |= dict.fromkeys(("capacity", "allocatable"), placement.allocatable)
         labelled = merged(blank, {"metadata": {"labels": dict(self._state.labels)}})
-        return merged(self._seed or labelled, {"status": status})
+        return merged(self._initial_node or labelled, {"status": status})
 
 
 @dataclass
-class _Store(Offline):
+class _SyncRequester(Offline):
     """The kubelet decides as it does with no server, which then follows its state."""
 
-    is_behind: asyncio.Event
+    needs_sync: asyncio.Event
     wipes: set[str | None]
 
     def changed(self, *, urgent: bool) -> None:
-        self.is_behind.set()
+        self.needs_sync.set()
 
     def wipe_slices(self, driver: str, *, wanted: bool) -> None:
         (self.wipes.add if wanted else self.wipes.discard)(driver)
-        self.is_behind.set()
+        self.needs_sync.set()

@@ -3,7 +3,7 @@
 import pytest
 
 from pluginwatcher.apiserver.schema import decode
-from pluginwatcher.apiserver.status import Failure
+from pluginwatcher.apiserver.status import StatusError
 from tests.api_requests import NODES
 from tests.apiserver.protobuf import protobuf, wire
 
@@ -77,7 +77,7 @@ def test_delete_options_may_come_in_any_version(api_version):
     ],
 )
 def test_what_cannot_be_decoded(body, code):
-    with pytest.raises(Failure) as refusal:
+    with pytest.raises(StatusError) as refusal:
         decode(body)
     assert refusal.value.code == code
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pluginwatcher.apiserver.guest.fields import fields_of
-from pluginwatcher.apiserver.guest.record import UNDO, Record
+from pluginwatcher.apiserver.guest.record import UNDO, UndoRecord
 from pluginwatcher.kube.kinds import Kind
 from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.model.errors import SetupError
@@ -70,19 +70,23 @@ def test_undoing(history):
     for turn, patch in enumerate(patches):
         new = merged(live, patch)
         is_ours = turn % 2 == 0
-        live = (Record.of(live) or Record()).after(live, new).stored_in(new) if is_ours else new
-    undone = Record().stored_in((Record.of(live) or Record()).undone(live))
+        live = (
+            (UndoRecord.of(live) or UndoRecord()).after(live, new).stored_in(new)
+            if is_ours
+            else new
+        )
+    undone = UndoRecord().stored_in((UndoRecord.of(live) or UndoRecord()).undone(live))
     assert (fields_of(undone), undone.get("spec")) == (fields_of(expected), expected.get("spec"))
 
 
 def test_version_1_is_read():
-    record = Record.of(live := holding(VERSION_1, labels(a="1")))
+    record = UndoRecord.of(live := holding(VERSION_1, labels(a="1")))
     assert record.collections == {Kind("", "configmaps", "default")}
     assert record.undone(live)["metadata"]["labels"] == {"a": "0"}
 
 
 def test_what_was_written_is_not_in_the_record():
-    assert "hunter2" not in str(Record().after({}, labels(a="hunter2")).stored_in({}))
+    assert "hunter2" not in str(UndoRecord().after({}, labels(a="hunter2")).stored_in({}))
 
 
 @pytest.mark.parametrize(
@@ -98,14 +102,14 @@ def test_what_was_written_is_not_in_the_record():
     ids=lambda text: text[:100],
 )
 def test_a_damaged_record_is_none(text):
-    assert Record.of(holding(text, labels(a="1"))) is None
+    assert UndoRecord.of(holding(text, labels(a="1"))) is None
 
 
 def test_a_record_never_gives_an_object_an_owner():
     owned = {"metadata": {"ownerReferences": [{"uid": "gone"}]}}
-    assert Record().after(owned, {}).undone({}) == {}
+    assert UndoRecord().after(owned, {}).undone({}) == {}
 
 
 def test_a_newer_record_is_not_overwritten():
     with pytest.raises(SetupError, match="a newer pluginwatcher"):
-        Record.of(holding(json.dumps({"version": 2})))
+        UndoRecord.of(holding(json.dumps({"version": 2})))

@@ -8,7 +8,7 @@ import pytest
 from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.model.objects import merged
 from tests.kube.servers import ApiServer, Reply, status
-from tests.kube.test_holders import CLAIM_OF_0_1_0, HERE, STOPPED, claimed, lease
+from tests.kube.test_holders import HERE, PUBLISHER_OF_0_1_0, STOPPED, lease, with_publisher
 from tests.support import Service, cli, until
 
 NODE = "/api/v1/nodes/n"
@@ -94,8 +94,8 @@ def test_a_living_kubelet_is_not_taken_over(server, objects, flags, root):
 
 
 def test_a_daemon_goes_on_with_the_node_that_0_1_0_took_over(server, objects, flags, root):
-    claim = CLAIM_OF_0_1_0.replace(HERE, f"{socket.gethostname()}:{root.resolve()}")
-    objects[NODE] = claimed(claim, objects[NODE])
+    publisher = PUBLISHER_OF_0_1_0.replace(HERE, f"{socket.gethostname()}:{root.resolve()}")
+    objects[NODE] = with_publisher(publisher, objects[NODE])
     with Service("run", "--root-dir", root, *flags) as service:
         assert until(lambda: writes(server))[0].path == f"{NODE}/status"
     assert '"watching"' in service.lines[0]

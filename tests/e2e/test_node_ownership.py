@@ -189,15 +189,15 @@ def test_a_daemon_that_does_not_answer_loses_the_node(ours, second, fake):
     assert ours.drivers() == []
 
 
-@pytest.mark.parametrize("claim", ["kept", None, "junk"])
-def test_a_restart_waits_for_nobody(ours, cluster, claim):
+@pytest.mark.parametrize("publisher", ["kept", None, "junk"])
+def test_a_restart_waits_for_nobody(ours, cluster, publisher):
     ours.start("--register-node").stop(signal.SIGKILL)
-    if claim != "kept":
-        cluster.patch(NODES, ours.name, {"metadata": {"annotations": {PUBLISHER: claim}}})
+    if publisher != "kept":
+        cluster.patch(NODES, ours.name, {"metadata": {"annotations": {PUBLISHER: publisher}}})
     assert '"watching"' in ours.start().lines[0]
 
 
-def test_a_rival_that_makes_no_claim_is_reported(ours, cluster, repeat):
+def test_a_writer_without_the_publisher_annotation_is_reported(ours, cluster, repeat):
     service = ours.start("--register-node")
     repeat(lambda: cluster.patch(CSINODES, ours.name, {"spec": THEIRS}))
     service.wait_log("problem", rule="node-contested")

@@ -11,8 +11,8 @@ from pluginwatcher.model.release import RELEASES
 
 HERE = "host:/srv/node"
 THEN, LATER = "2020-01-02T03:04:05Z", "2020-01-02T03:04:06Z"
-FREE, KUBELET, RIVAL = Holders(False, False), Holders(True, False), Holders(False, True)
-CLAIM_OF_0_1_0 = (
+FREE, KUBELET, OTHER = Holders(False, False), Holders(True, False), Holders(False, True)
+PUBLISHER_OF_0_1_0 = (
     '{"id": "5f0c2a9be1d47733", "place": "host:/srv/node", "stoppedKubelet": ['
     '"heartbeat 2020-01-02T03:04:05Z", '
     '"lease 0b9d6c1e-3f57-4a8e-9c11-7d2f5e6a4b30 2020-01-02T03:04:05Z", '
@@ -37,12 +37,12 @@ def info(**fields):
     return {"status": {"nodeInfo": fields}}
 
 
-def claimed(text, node=None):
+def with_publisher(text, node=None):
     return merged(node or {}, {"metadata": {"annotations": {PUBLISHER: text}}})
 
 
 STOPPED = merged(written_by("kubelet") | ready("NodeStatusUnknown"), info(bootID="b"))
-TAKEN = claimed(CLAIM_OF_0_1_0, STOPPED)
+TAKEN = with_publisher(PUBLISHER_OF_0_1_0, STOPPED)
 CASES = {
     "missing": ({}, {}, FREE),
     "made by hand": (written_by("kubectl-create") | info(bootID=""), {}, FREE),
@@ -57,12 +57,12 @@ CASES = {
     "k3s, long silent": (merged(ready("NodeStatusUnknown"), info(bootID="b")), {}, KUBELET),
     "a runtime's version": (info(containerRuntimeVersion="containerd://2"), {}, KUBELET),
     "a port": ({"status": {"daemonEndpoints": {"kubeletEndpoint": {"Port": 1}}}}, {}, KUBELET),
-    "our claim": (claimed(json.dumps({"place": HERE})), {}, FREE),
-    "another's claim": (claimed('{"place": "there:/"}'), {}, RIVAL),
-    "a damaged claim": (claimed("[junk"), {}, FREE),
-    "a damaged claim on a kubelet's": (claimed("[junk", STOPPED), {}, KUBELET),
+    "our annotation": (with_publisher(json.dumps({"place": HERE})), {}, FREE),
+    "another's annotation": (with_publisher('{"place": "there:/"}'), {}, OTHER),
+    "a damaged annotation": (with_publisher("[junk"), {}, FREE),
+    "a damaged annotation on a kubelet's": (with_publisher("[junk", STOPPED), {}, KUBELET),
     "traces that are no list": (
-        claimed(
+        with_publisher(
             json.dumps({"place": HERE, "stoppedKubelet": f"write {THEN}"}), written_by("kubelet")
         ),
         {},
@@ -75,7 +75,7 @@ CASES = {
     "taken over, and written since": (merged(TAKEN, written_by("kubelet", LATER)), {}, KUBELET),
     "taken over, with a new heartbeat": (merged(TAKEN, ready("KubeletReady", LATER)), {}, KUBELET),
     "taken over from elsewhere": (
-        claimed(CLAIM_OF_0_1_0.replace("host:", "there:"), STOPPED),
+        with_publisher(PUBLISHER_OF_0_1_0.replace("host:", "there:"), STOPPED),
         lease(),
         Holders(True, True),
     ),
@@ -88,4 +88,4 @@ def test_holders(node, its_lease, expected):
 
 
 def test_every_trace_that_0_1_0_stored_is_still_spelled_so():
-    assert set(json.loads(CLAIM_OF_0_1_0)["stoppedKubelet"]) <= kubelet_traces(STOPPED, lease())
+    assert set(json.loads(PUBLISHER_OF_0_1_0)["stoppedKubelet"]) <= kubelet_traces(STOPPED, lease())

@@ -28,11 +28,11 @@ def test_a_resource_goes_to_0_only_when_it_is_no_longer_awaited(awaited, count):
     assert after == {"a.io/x": count, "b.io/dongle": "4"}
 
 
-@pytest.mark.parametrize("awaited", [None, frozenset({"z.io/returning"})])
+@pytest.mark.parametrize("awaited", [None, frozenset({"z.io/awaited"})])
 def test_names_that_left_give_way_to_live_and_awaited_ones(awaited):
-    earlier = {f"a.io/{n}": "0" for n in range(MAX_RESOURCES)} | {"z.io/returning": "2"}
+    earlier = {f"a.io/{n}": "0" for n in range(MAX_RESOURCES)} | {"z.io/awaited": "2"}
     live = [f"b.io/{n}" for n in range(1000)]
     after = capacity_after(earlier, live=live, awaited=awaited, theirs={"c.io/theirs": "0"})
-    assert after.items() >= {"z.io/returning": "2", **dict.fromkeys(live, "1")}.items()
+    assert after.items() >= {"z.io/awaited": "2", **dict.fromkeys(live, "1")}.items()
     assert after.pop("c.io/theirs") == "0"
     assert MAX_RESOURCES - 1 <= len(after) <= MAX_RESOURCES

@@ -231,7 +231,7 @@ def test_no_driver_is_told_no_while_descriptors_come_and_go(root, fake):
 
 
 async def test_dead_sockets_hold_no_place_ahead_of_a_newcomer(root, fake, monkeypatch):
-    monkeypatch.setattr(timings, "LANE_PLACE", 3600)
+    monkeypatch.setattr(timings, "HANDSHAKE_SLOT", 3600)
     async with Kubelet(root) as kubelet:
         for number in range(300):
             with socket.socket(socket.AF_UNIX) as dead:

@@ -12,57 +12,57 @@ from pluginwatcher.kube.kinds import CSINODES, PODS, Kind
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import printable
 
-_LEAVES = ("csinodes", "events", "leases", "resourceclaims", "resourceslices")
+_NEVER_OWNERS = ("csinodes", "events", "leases", "resourceclaims", "resourceslices")
 """Nothing is put under these, so that most sandboxes end without a search."""
 _IN_EVERY_NAMESPACE = (("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt"))
 
 
 @dataclass
-class _Census:
+class _Listing:
     objects: list[tuple[Kind, Object]] = field(default_factory=list)
     """The metadata of each."""
     unread: list[str] = field(default_factory=list)
     """The resources and groups that could not be listed."""
 
 
-class Cascades:
+class CascadeFinder:
     """One look at the server. Each namespace is read at most once."""
 
     def __init__(self, api: Reader) -> None:
         self._api = api
-        self._censuses: dict[str, _Census] = {}
+        self._listings: dict[str, _Listing] = {}
 
     async def dependent(self, kind: Kind, found: Object, ignored: Container[str]) -> str | None:
         """Names something that would go with the object, and whose UID is not to be ignored."""
         for driver in at(found, "spec", "drivers") if kind == CSINODES else ():
             return printable(f"the entry of the driver {driver['name']}")
-        if kind.plural in _LEAVES:
+        if kind.plural in _NEVER_OWNERS:
             return None
         name, uid = found["metadata"]["name"], found["metadata"]["uid"]
         is_namespace = (kind.group, kind.plural) == ("", "namespaces")
         defined = name if kind.plural == "customresourcedefinitions" else None
-        census = await self._census(kind.namespace)
+        listing = await self._listing(kind.namespace)
         dependents = [
             (other, metadata)
-            for other, metadata in census.objects
+            for other, metadata in listing.objects
             if any(owner["uid"] == uid for owner in at(metadata, "ownerReferences"))
             or (is_namespace and metadata.get("namespace") == name)
             or _resource(other) == defined
         ]
         if (kind.group, kind.plural) == ("", "nodes"):
-            pods = _Census()
+            pods = _Listing()
             await self._read(pods, PODS, f"spec.nodeName={name}")
             dependents += pods.objects
         for other, metadata in dependents:
             if metadata["uid"] not in ignored and "deletionTimestamp" not in metadata:
                 return named(replace(other, namespace=metadata.get("namespace", "")), metadata)
         # An owner is a dependent's own choice. What merely lies in a container has made none.
-        unread = (each for each in census.unread if is_namespace or each == defined)
+        unread = (each for each in listing.unread if is_namespace or each == defined)
         return next((f"any {each}, which cannot be listed" for each in unread), None)
 
-    async def _census(self, namespace: str) -> _Census:
-        if namespace not in self._censuses:
-            census, kinds = _Census(), dict[str, Kind]()
+    async def _listing(self, namespace: str) -> _Listing:
+        if namespace not in self._listings:
+            listing, kinds = _Listing(), dict[str, Kind]()
             for group in await self._api.groups():
                 try:
                     for kind in await self._api.listable(group, namespace):
@@ -70,22 +70,22 @@ class Cascades:
                 except ApiError as error:
                     if not error.code:
                         raise
-                    census.unread.append(printable(group.api_version))
+                    listing.unread.append(printable(group.api_version))
             for kind in kinds.values():
                 if kind.plural != "events":
-                    await self._read(census, kind)
-            self._censuses[namespace] = census
-        return self._censuses[namespace]
+                    await self._read(listing, kind)
+            self._listings[namespace] = listing
+        return self._listings[namespace]
 
-    async def _read(self, census: _Census, kind: Kind, selector: str = "") -> None:
+    async def _read(self, listing: _Listing, kind: Kind, selector: str = "") -> None:
         try:
             async for each in self._api.items(kind, selector, only_metadata=True):
-                if not _is_derived(kind, metadata := each["metadata"]):
-                    census.objects.append((kind, metadata))
+                if not _is_made_by_cluster(kind, metadata := each["metadata"]):
+                    listing.objects.append((kind, metadata))
         except ApiError as error:
             if not error.code:
                 raise
-            census.unread.append(printable(_resource(kind)))
+            listing.unread.append(printable(_resource(kind)))
 
 
 def named(kind: Kind, metadata: Object) -> str:
@@ -98,7 +98,7 @@ def _resource(kind: Kind) -> str:
     return f"{kind.plural}.{kind.group}".removesuffix(".")
 
 
-def _is_derived(kind: Kind, metadata: Object) -> bool:
+def _is_made_by_cluster(kind: Kind, metadata: Object) -> bool:
     """Whether the cluster has made it by itself, or it is only a view of something else."""
     writers = {each.get("manager") for each in at(metadata, "managedFields")}
     is_usual = (kind.plural, metadata.get("name")) in _IN_EVERY_NAMESPACE

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from pluginwatcher.apiserver.guest.cascades import Cascades, named
+from pluginwatcher.apiserver.guest.cascades import CascadeFinder, named
 from pluginwatcher.apiserver.routes import MALFORMED
 from pluginwatcher.apiserver.status import succeeds
 from pluginwatcher.kube.client import ApiError, Writer
@@ -25,7 +25,7 @@ _WITHOUT_IDENTITY = {
 }
 
 
-class Creations:
+class CreatedObjects:
     def __init__(self, api: Writer, node_name: str) -> None:
         self.kept: dict[str, str] = {}
         """By UID, a sentence on each object that could not go without harm to another."""
@@ -35,7 +35,7 @@ class Creations:
         self._made: dict[str, tuple[Kind, str]] = {}
         """The kind and name for each UID, oldest first."""
         self._gone: set[str] = set()
-        self._unsure: set[Kind] = set()
+        self._unconfirmed: set[Kind] = set()
         """Where a request may have created something without telling us."""
 
     def __contains__(self, uid: object) -> bool:
@@ -60,7 +60,7 @@ class Creations:
             yield
         except ApiError as error:
             if not 400 <= error.code < 500:
-                self._unsure.add(kind)
+                self._unconfirmed.add(kind)
             raise
 
     async def create(self, kind: Kind, body: Object) -> Object:
@@ -99,13 +99,13 @@ class Creations:
         metadata = live["metadata"]
         unchanged = {"resourceVersion": metadata["resourceVersion"]}
         is_ours = metadata["uid"] in self._made
-        return is_ours and await self._delete(kind, live, Cascades(self._api), unchanged)
+        return is_ours and await self._delete(kind, live, CascadeFinder(self._api), unchanged)
 
     async def remove(self, is_chosen: Callable[[Kind, str], bool]) -> None:
         """Delete the chosen objects, except those that would take somebody else's with them."""
-        await self.adopt(self._unsure.copy())
-        self._unsure.clear()
-        cascades, before = Cascades(self._api), None
+        await self.adopt(self._unconfirmed.copy())
+        self._unconfirmed.clear()
+        cascades, before = CascadeFinder(self._api), None
         while before != (before := len(self._made)):  # an owner goes after its dependents
             for uid, (kind, name) in reversed(self._made.copy().items()):
                 if is_chosen(kind, name):
@@ -115,7 +115,7 @@ class Creations:
                         self._forget(uid)
 
     async def _delete(
-        self, kind: Kind, made: Object, cascades: Cascades, preconditions: Object
+        self, kind: Kind, made: Object, cascades: CascadeFinder, preconditions: Object
     ) -> bool:
         metadata = made["metadata"]
         if theirs := await cascades.dependent(kind, made, self._gone):

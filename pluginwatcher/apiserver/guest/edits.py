@@ -15,7 +15,7 @@ from pluginwatcher.model.objects import Object
 _ATTEMPTS = 10
 
 
-class Edits:
+class PluginEdits:
     def __init__(self, api: Writer) -> None:
         self.kept: set[str] = set()
         """The objects whose change the server did not let us take back."""

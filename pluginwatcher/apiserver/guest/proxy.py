@@ -11,18 +11,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, urlencode
 
-from pluginwatcher.apiserver.address import Address
-from pluginwatcher.apiserver.guest.cascades import Cascades, named
-from pluginwatcher.apiserver.guest.creations import Creations
-from pluginwatcher.apiserver.guest.edits import Edits
+from pluginwatcher.apiserver.guest.cascades import CascadeFinder, named
+from pluginwatcher.apiserver.guest.creations import CreatedObjects
+from pluginwatcher.apiserver.guest.edits import PluginEdits
 from pluginwatcher.apiserver.guest.held_node import HeldNode
 from pluginwatcher.apiserver.http import Exchange
+from pluginwatcher.apiserver.request_path import RequestPath
 from pluginwatcher.apiserver.routes import MALFORMED
-from pluginwatcher.apiserver.status import Failure, Unserved
+from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, LEASES, NODES, SLICES, Kind
-from pluginwatcher.kube.transport.connection import Connection
+from pluginwatcher.kube.transport.connection import ApiConnection
 from pluginwatcher.manifest.secrets import mask_of
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.redaction import conceal
@@ -31,7 +31,7 @@ _JSON = "application/json"
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _Response:
     code: int
     body: Object | bytes
     media: str = _JSON
@@ -44,9 +44,11 @@ class _Answer:
 
 
 class Proxy:
-    def __init__(self, connection: Connection, node: HeldNode, creations: Creations) -> None:
+    def __init__(
+        self, connection: ApiConnection, node: HeldNode, creations: CreatedObjects
+    ) -> None:
         self._connection, self._api = connection, Writer(connection)
-        self.edits = Edits(self._api)
+        self.edits = PluginEdits(self._api)
         self._node, self._creations = node, creations
 
     async def serve(self, exchange: Exchange) -> None:
@@ -56,15 +58,15 @@ class Proxy:
                 answer = await self._forward(exchange)
             else:  # it is seen through even if we are interrupted, so that what it made is known
                 answer = await uninterrupted(self._write(exchange))
-        except Failure:
+        except StatusError:
             raise
         except ApiError as error:
             raise Unserved(error.code or 503, str(error)) from None
         if answer.code:
             exchange.reply(answer.code, answer.body, answer.media)
 
-    async def _write(self, exchange: Exchange) -> _Answer:
-        address, method = Address.of(exchange.path), exchange.method
+    async def _write(self, exchange: Exchange) -> _Response:
+        address, method = RequestPath.of(exchange.path), exchange.method
         kind = Kind(address.group, address.plural, address.namespace, address.version)
         if not address.plural:
             return await self._forward(exchange)
@@ -79,17 +81,17 @@ class Proxy:
             return await self._update(exchange, kind, address)
         return await self._forward(exchange)
 
-    async def _create(self, exchange: Exchange, kind: Kind) -> _Answer:
-        await self._node.expect(kind)
+    async def _create(self, exchange: Exchange, kind: Kind) -> _Response:
+        await self._node.record_collection(kind)
         exchange = replace(exchange, body=self._creations.body_for(exchange.body))
         with self._creations.attempt(kind):
-            answer = await self._forward(exchange, self._marking(exchange))
+            answer = await self._forward(exchange, self._marker_params(exchange))
         # A review is created too, but not stored.
         if answer.code == 201 and at(made := answer.decoded(), "metadata", "resourceVersion"):
-            return _Answer(201, await self._creations.add(kind, made))
+            return _Response(201, await self._creations.add(kind, made))
         return answer
 
-    async def _update(self, exchange: Exchange, kind: Kind, address: Address) -> _Answer:
+    async def _update(self, exchange: Exchange, kind: Kind, address: RequestPath) -> _Response:
         if self._is_held(kind, address.name) and address.subresource in ("", "status"):
             return await self._update_held(exchange, kind, address)
         try:
@@ -100,23 +102,23 @@ class Proxy:
             # The user may write it but not read it, so only the answer can tell whether it is new.
             answer = await self._forward(exchange)
             if answer.code == 201:
-                await self._node.expect(kind)
-                return _Answer(201, await self._creations.add(kind, answer.decoded()))
+                await self._node.record_collection(kind)
+                return _Response(201, await self._creations.add(kind, answer.decoded()))
             return answer
         if not live:  # server-side apply creates it, and so does PUT for some kinds
             return await self._create(exchange, kind)
         if live["metadata"].get("uid") in self._creations:
             # Otherwise the mark would be lost with the last field that it manages.
-            return await self._forward(exchange, self._marking(exchange))
-        is_a_nodes = kind in (NODES, CSINODES, LEASES) or kind.plural == SLICES.plural
-        if is_a_nodes or address.subresource not in ("", "status"):
-            raise _not_its_own("change", named(kind, live["metadata"]))
+            return await self._forward(exchange, self._marker_params(exchange))
+        belongs_to_a_node = kind in (NODES, CSINODES, LEASES) or kind.plural == SLICES.plural
+        if belongs_to_a_node or address.subresource not in ("", "status"):
+            raise _forbidden("change", named(kind, live["metadata"]))
         if not (new := await self._dry_run(exchange, live)):
             return await self._update(exchange, kind, address)
         self.edits.add(kind, address.subresource, live, new)
         return await self._forward(exchange)
 
-    async def _update_held(self, exchange: Exchange, kind: Kind, address: Address) -> _Answer:
+    async def _update_held(self, exchange: Exchange, kind: Kind, address: RequestPath) -> _Response:
         """A dry run shows what the request would do. We store that, together with its record."""
         place = [address.subresource] if address.subresource else []
         while live := await self._node.read(kind):
@@ -133,8 +135,8 @@ class Proxy:
                 with suppress(ApiError):
                     patch = {"metadata": {"managedFields": managers}}
                     stored = await self._api.patch(kind, stored, patch)
-            return _Answer(200, stored)
-        raise Failure(404, f'{kind.plural} "{address.name}" not found')
+            return _Response(200, stored)
+        raise StatusError(404, f'{kind.plural} "{address.name}" not found')
 
     async def _dry_run(self, exchange: Exchange, live: Object) -> Object | None:
         """What the request alone would make of `live`. None if somebody has changed that since."""
@@ -149,23 +151,23 @@ class Proxy:
             fields, labels = (exchange.params.get(f"{k}Selector", "") for k in ("field", "label"))
             items = self._api.items(kind, fields, labels=labels, only_metadata=True)
             targets = [each async for each in items]
-        cascades = Cascades(self._api)
+        cascades = CascadeFinder(self._api)
         for each in targets:
             metadata = each["metadata"]
             if metadata.get("uid") not in self._creations or self._is_held(kind, metadata["name"]):
-                raise _not_its_own("delete", named(kind, metadata))
+                raise _forbidden("delete", named(kind, metadata))
             if theirs := await cascades.dependent(kind, each, self._creations):
-                raise _not_its_own("delete", theirs)
+                raise _forbidden("delete", theirs)
 
     def _is_held(self, kind: Kind, name: str) -> bool:
         return kind in (NODES, CSINODES) and name == self._node.name
 
-    def _marking(self, exchange: Exchange) -> dict[str, str]:
+    def _marker_params(self, exchange: Exchange) -> dict[str, str]:
         if _is_apply(exchange) and "fieldManager" not in exchange.params:
             return {}  # the server must still refuse this
         return {"fieldManager": self._creations.manager_for(_manager(exchange))}
 
-    async def _forward(self, exchange: Exchange, params: Mapping[str, str] = {}) -> _Answer:
+    async def _forward(self, exchange: Exchange, params: Mapping[str, str] = {}) -> _Response:
         """The server's answer, or Failure. After a watch, which is streamed, the code is 0."""
         method, target, has_begun = exchange.method, exchange.target, False
         if params:
@@ -177,7 +179,7 @@ class Proxy:
         accept = exchange.headers.get("accept", "*/*").split(",") if method == "GET" else []
         readable = (each for each in accept if "protobuf" not in each and "cbor" not in each)
         headers["accept"] = ",".join(readable) or _JSON
-        has_secrets, unread = Address.of(exchange.path).plural == "secrets", b""
+        has_secrets, unread = RequestPath.of(exchange.path).plural == "secrets", b""
         try:
             async with self._connection.forward(
                 method, target, headers, exchange.body, is_watch=exchange.is_watch
@@ -191,13 +193,13 @@ class Proxy:
                             _conceal_secrets(*events)
                         await exchange.send(chunk)
                     exchange.end_stream()
-                    return _Answer(0, b"")
+                    return _Response(0, b"")
                 body = b"".join([chunk async for chunk in reply.chunks])
         except ApiError as error:
             if has_begun:
-                return _Answer(0, b"")
+                return _Response(0, b"")
             raise Unserved(503, str(error)) from None
-        answer = _Answer(reply.status, body, media)
+        answer = _Response(reply.status, body, media)
         if answer.code >= 400:
             raise _refusal(exchange, answer)
         if has_secrets:
@@ -217,19 +219,21 @@ def _conceal_secrets(*answers: bytes) -> None:
             )
 
 
-def _refusal(exchange: Exchange, answer: _Answer) -> Failure:
+def _refusal(exchange: Exchange, answer: _Response) -> StatusError:
     code, status = answer.code, answer.decoded()
     if not isinstance(status.get("message"), str):  # as for an unknown group
         reason = "has no such resource" if code == 404 else f"answered {code}"
-        status = Failure(code, f"the server {reason}").status()
+        status = StatusError(code, f"the server {reason}").status()
     # The rights are not the driver's own, and its manifests have not been applied.
     is_ours = ApiError(code, status["message"]).is_misconfigured or (
-        code == 404 and exchange.method != "DELETE" and Address.of(exchange.path).may_be_installed
+        code == 404
+        and exchange.method != "DELETE"
+        and RequestPath.of(exchange.path).may_exist_in_a_real_cluster
     )
-    return (Unserved if is_ours else Failure)(code, status["message"], whole=status)
+    return (Unserved if is_ours else StatusError)(code, status["message"], whole=status)
 
 
-def _not_its_own(verb: str, what: str) -> Unserved:
+def _forbidden(verb: str, what: str) -> Unserved:
     message = f"pluginwatcher does not let the plugin {verb} {what}, which it did not create"
     return Unserved(403, message, "Forbidden")
 

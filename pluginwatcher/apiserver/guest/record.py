@@ -37,20 +37,20 @@ _UNRECORDED = (_UNDO_PATH, ("metadata", "annotations", CHALLENGER))
 _URL_PART = re.compile(r"([a-z0-9][a-z0-9.-]*)?")
 
 
-class Change(NamedTuple):
+class FieldChange(NamedTuple):
     before: Any
     written: str
     """The digest of the value that we left."""
 
 
 @dataclass(frozen=True)
-class Record:
-    changes: Mapping[FieldPath, Change] = field(default_factory=dict)
+class UndoRecord:
+    changes: Mapping[FieldPath, FieldChange] = field(default_factory=dict)
     collections: frozenset[Kind] = frozenset()
     """Where objects with our mark may be."""
 
     @classmethod
-    def of(cls, found: Object) -> "Record | None":
+    def of(cls, found: Object) -> "UndoRecord | None":
         """None if the object has none, or a damaged one."""
         try:
             stored = json.loads(at(found, *_UNDO_PATH))
@@ -61,7 +61,7 @@ class Record:
                     "--node-name"
                 )
             changes = {
-                tuple(e["path"]): Change(e["before"], e["written"]) for e in stored["fields"]
+                tuple(e["path"]): FieldChange(e["before"], e["written"]) for e in stored["fields"]
             }
             record = cls(changes, frozenset(Kind(**each) for each in stored["collections"]))
             fields_of(record.undone(found))  # which fails if a value has not its field's shape
@@ -80,18 +80,18 @@ class Record:
         text = json.dumps(stored, separators=(",", ":"))
         return with_fields(found, {_UNDO_PATH: text if self.changes or self.collections else None})
 
-    def ours_in(self, live: Object) -> dict[FieldPath, Change]:
+    def ours_in(self, live: Object) -> dict[FieldPath, FieldChange]:
         """The changes whose fields still hold what we wrote."""
         fields = fields_of(live)
         return {p: c for p, c in self.changes.items() if c.written == _digest(fields.get(p))}
 
-    def after(self, live: Object, new: Object) -> "Record":
+    def after(self, live: Object, new: Object) -> "UndoRecord":
         """The record once we have replaced `live` with `new`."""
         old, changes = fields_of(live), self.ours_in(live)
         for path, value in differences(old, fields_of(new)).items():
             before = changes.pop(path).before if path in changes else old.get(path)
             if before != value and path not in _UNRECORDED:
-                changes[path] = Change(before, _digest(value))
+                changes[path] = FieldChange(before, _digest(value))
         return replace(self, changes=changes)
 
     def undone(self, live: Object) -> Object:

@@ -21,7 +21,7 @@ def next_pause(last: float, longest: float = timings.API_LONGEST_BACKOFF) -> flo
 
 
 @dataclass(frozen=True)
-class _Hold:
+class _Pause:
     error: ApiError
     pause: float
     until: float
@@ -31,11 +31,11 @@ class Backoff:
     """A refusal holds back the requests with its key. Retry-After and bad credentials hold all."""
 
     def __init__(self) -> None:
-        self._holds: dict[Hashable, _Hold] = {}
-        self._retry_after: _Hold | None = None
+        self._holds: dict[Hashable, _Pause] = {}
+        self._retry_after: _Pause | None = None
         self._now = asyncio.get_running_loop().time
 
-    def told_to_wait(self) -> float:
+    def retry_after_left(self) -> float:
         """The seconds that are left of the server's Retry-After."""
         return max(self._retry_after.until - self._now(), 0) if self._retry_after else 0
 
@@ -52,9 +52,9 @@ class Backoff:
         now = self._now()
         if error.retry_after:
             pause = max(
-                min(error.retry_after, timings.API_LONGEST_RETRY_AFTER), self.told_to_wait()
+                min(error.retry_after, timings.API_LONGEST_RETRY_AFTER), self.retry_after_left()
             )
-            self._retry_after = _Hold(error, pause, now + pause)
+            self._retry_after = _Pause(error, pause, now + pause)
             return
         if error.code in (0, 401) and error.is_misconfigured:
             key = _EVERYTHING
@@ -66,7 +66,7 @@ class Backoff:
         last = self._holds.get(key)
         if not last or last.until <= now:  # requests that failed side by side count once
             pause = next_pause(last.pause if last else 0)
-            self._holds[key] = _Hold(error, pause, now + pause)
+            self._holds[key] = _Pause(error, pause, now + pause)
 
     def credentials_changed(self) -> None:
         self._holds.clear()

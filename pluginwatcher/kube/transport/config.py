@@ -49,7 +49,7 @@ class Exec:
 
 
 @dataclass(frozen=True, repr=False)
-class Cluster:
+class ClusterConfig:
     server: Address
     ca: Source | None = None
     tls_server_name: str = ""
@@ -72,17 +72,17 @@ class User:
     """HTTP headers."""
 
 
-def in_cluster() -> tuple[Cluster, User]:
+def in_cluster() -> tuple[ClusterConfig, User]:
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     if not (host and port and os.path.lexists(SERVICE_ACCOUNT / "token")):
         raise ConfigError("this is not a pod with a service account; use --kubeconfig")
     url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     ca = Source("the CA", path=SERVICE_ACCOUNT / "ca.crt")
     token = Source("the token", path=SERVICE_ACCOUNT / "token")
-    return Cluster(parse_server(url, "KUBERNETES_SERVICE_HOST"), ca), User(token)
+    return ClusterConfig(parse_server(url, "KUBERNETES_SERVICE_HOST"), ca), User(token)
 
 
-def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[Cluster, User]:
+def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[ClusterConfig, User]:
     files = Files(kubeconfig.paths, warn)
     current = files.current_context()
     if not (context_name := kubeconfig.context or current):
@@ -113,7 +113,7 @@ def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[Cluster, User]:
     return cluster, user
 
 
-def _cluster(fields: Fields, folder: Path) -> Cluster:
+def _cluster(fields: Fields, folder: Path) -> ClusterConfig:
     server, proxy = fields.text("server"), fields.text("proxy-url")
     ca = _file_or_data(fields, "certificate-authority", folder)
     name, insecure = fields.text("tls-server-name"), fields.get("insecure-skip-tls-verify", bool)
@@ -133,7 +133,7 @@ def _cluster(fields: Fields, folder: Path) -> Cluster:
         json.dumps(extension := extensions.get(_EXEC_EXTENSION))
     except (TypeError, ValueError, RecursionError):
         raise ConfigError(f"the extension {_EXEC_EXTENSION} cannot be written as JSON") from None
-    return Cluster(
+    return ClusterConfig(
         parse_server(server, "cluster.server"),
         ca,
         name,
@@ -253,7 +253,7 @@ def _impersonation(fields: Fields) -> tuple[tuple[str, str], ...]:
     return tuple((f"Impersonate-{header}", value.strip(" \t")) for _, header, value in headers)
 
 
-def _without_tls(cluster: Cluster, user: User, warn: Warn) -> tuple[Cluster, User]:
+def _without_tls(cluster: ClusterConfig, user: User, warn: Warn) -> tuple[ClusterConfig, User]:
     """Like kubectl, send no credentials in the clear."""
     names = [each.name for each in (cluster.ca, user.token, user.certificate, user.key) if each]
     others = {

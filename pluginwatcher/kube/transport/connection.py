@@ -51,7 +51,7 @@ class Request:
 @asynccontextmanager
 async def connect(
     kubeconfig: Path | Kubeconfig | None, warn: Warn = lambda _: None
-) -> AsyncIterator["Connection"]:
+) -> AsyncIterator["ApiConnection"]:
     """Use this file, or with None the pod's service account. No other is looked for.
 
     `warn` is told of each field that has no effect. Nothing is sent until the first request.
@@ -71,15 +71,15 @@ async def connect(
     except (ConfigError, OSError) as error:
         raise SetupError(f"cannot use {source}: {error}") from None
     try:
-        yield Connection(cluster, http, credentials, user.impersonation)
+        yield ApiConnection(cluster, http, credentials, user.impersonation)
     finally:
         await http.close()
 
 
-class Connection:
+class ApiConnection:
     def __init__(
         self,
-        cluster: config.Cluster,
+        cluster: config.ClusterConfig,
         http: Http,
         credentials: Credentials,
         impersonation: tuple[tuple[str, str], ...],
@@ -127,7 +127,7 @@ class Connection:
     @asynccontextmanager
     async def _open(self, request: Request) -> AsyncIterator[Response]:
         async with AsyncExitStack() as stack:
-            response = await self._insist(request, stack)
+            response = await self._send_with_retries(request, stack)
             try:
                 yield response
             except ApiError as error:
@@ -135,13 +135,13 @@ class Connection:
                 raise
             self.backoff.succeeded(request.key)
 
-    async def _insist(self, request: Request, stack: AsyncExitStack) -> Response:
+    async def _send_with_retries(self, request: Request, stack: AsyncExitStack) -> Response:
         """Send the request again after a short Retry-After, and once with renewed credentials."""
-        patience: float = timings.API_PATIENCE
+        seconds_left: float = timings.API_RETRY_AFTER_BUDGET
         refused: tuple[Identity, ApiError] | None = None
         while True:
-            while 0 < (wait := self.backoff.told_to_wait()) <= patience:
-                patience -= wait
+            while 0 < (wait := self.backoff.retry_after_left()) <= seconds_left:
+                seconds_left -= wait
                 await asyncio.sleep(wait)
             identity = await self._identity(request)
             try:
@@ -154,7 +154,7 @@ class Connection:
                     refused = identity, error
                     continue
                 self.backoff.failed(request.key, error)
-                if not 0 < error.retry_after <= patience:
+                if not 0 < error.retry_after <= seconds_left:
                     raise
 
     async def _identity(self, request: Request) -> Identity:

@@ -7,7 +7,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pluginwatcher.kube.transport.config import Cluster, Source, User
+from pluginwatcher.kube.transport.config import ClusterConfig, Source, User
 from pluginwatcher.kube.transport.errors import ConfigError
 from pluginwatcher.kube.transport.exec_plugin import ExecCredential, run_plugin
 from pluginwatcher.kube.transport.tls import tls_context
@@ -22,7 +22,7 @@ class Identity:
 
 
 class Credentials:
-    def __init__(self, cluster: Cluster, user: User) -> None:
+    def __init__(self, cluster: ClusterConfig, user: User) -> None:
         self._cluster, self._user = cluster, user
         self._issued: ExecCredential | None = None
         self._is_refused = False
@@ -57,14 +57,14 @@ class Credentials:
             self._is_refused = True
 
     def _load(self) -> None:
-        user, ca = self._user, self._cluster.ca and _snapshot(self._cluster.ca)
+        user, ca = self._user, self._cluster.ca and _with_contents(self._cluster.ca)
         if self._issued:
             self._adopt(ca, self._issued.token, self._issued.client)
         elif user.certificate and user.key:
-            client = _snapshot(user.certificate), _snapshot(user.key)
-            self._adopt(ca, user.token and _snapshot(user.token), client)
+            client = _with_contents(user.certificate), _with_contents(user.key)
+            self._adopt(ca, user.token and _with_contents(user.token), client)
         else:
-            self._adopt(ca, user.token and _snapshot(user.token), None)
+            self._adopt(ca, user.token and _with_contents(user.token), None)
 
     def _adopt(
         self, ca: Source | None, token: Source | None, client: tuple[Source, Source] | None
@@ -88,5 +88,5 @@ class Credentials:
         return b"Bearer " + text
 
 
-def _snapshot(source: Source) -> Source:
+def _with_contents(source: Source) -> Source:
     return Source(source.name, source.read())

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from subprocess import DEVNULL
 
 from pluginwatcher.host.limits import restore_limits
-from pluginwatcher.kube.transport.config import Cluster, Exec, Source
+from pluginwatcher.kube.transport.config import ClusterConfig, Exec, Source
 from pluginwatcher.kube.transport.errors import ConfigError
 from pluginwatcher.kube.transport.fields import Fields
 from pluginwatcher.model import timings
@@ -36,7 +36,7 @@ class ExecCredential:
         return self.expiry is not None and self.expiry <= datetime.now(UTC)
 
 
-async def run_plugin(plugin: Exec, cluster: Cluster, ca: Source | None) -> ExecCredential:
+async def run_plugin(plugin: Exec, cluster: ClusterConfig, ca: Source | None) -> ExecCredential:
     is_interactive = plugin.interactive_mode != "Never" and os.isatty(0)
     spec: dict[str, object] = {"interactive": is_interactive}
     if plugin.provide_cluster_info:

@@ -47,24 +47,26 @@ class Entry:
 class Files:
     def __init__(self, paths: Sequence[Path], warn: Warn) -> None:
         self._paths, self._warn = paths, warn
-        self._tops: dict[Path, Fields] = {}
+        self._documents: dict[Path, Fields] = {}
         for path in paths:
-            with self._blaming(path):
-                top = self._tops[path] = Fields(parse(read_file(path, "the file"), warn))
+            with self._naming_file_in_errors(path):
+                document = self._documents[path] = Fields(parse(read_file(path, "the file"), warn))
                 for key, value in (("apiVersion", "v1"), ("kind", "Config")):
-                    if top.text(key) not in ("", value):
+                    if document.text(key) not in ("", value):
                         raise ConfigError(f"{key} must be {value}")
 
     def current_context(self) -> str:
-        names = [top.text("current-context") for top in self._tops.values()]
+        names = [document.text("current-context") for document in self._documents.values()]
         return next(filter(None, names), "")
 
     def entry(self, kind: str, name: str) -> Entry | None:
         """An entry is taken whole: a later file adds no field to it."""
         entries: list[Entry] = []
-        for path, top in self._tops.items():
-            with self._blaming(path):
-                found = [each for each in top.mappings(f"{kind}s") if each.text("name") == name]
+        for path, document in self._documents.items():
+            with self._naming_file_in_errors(path):
+                found = [
+                    each for each in document.mappings(f"{kind}s") if each.text("name") == name
+                ]
                 if len(found) > 1:
                     raise ConfigError(f"{kind}s has {quote(name)} more than once")
                 if found and not entries:
@@ -73,14 +75,14 @@ class Files:
         return entries[0] if entries else None
 
     def warn_of_unread(self) -> None:
-        for top in self._tops.values():
+        for document in self._documents.values():
             # These hold other programs' settings.
-            top.raw("preferences")
-            top.raw("extensions")
-            top.warn_of_unread(self._warn)
+            document.raw("preferences")
+            document.raw("extensions")
+            document.warn_of_unread(self._warn)
 
     @contextmanager
-    def _blaming(self, path: Path) -> Iterator[None]:
+    def _naming_file_in_errors(self, path: Path) -> Iterator[None]:
         try:
             yield
         except ConfigError as error:

@@ -16,7 +16,7 @@ import httpcore2 as httpcore
 from socksio import SOCKSError
 
 from pluginwatcher.kube.transport.address import Address, proxy_from
-from pluginwatcher.kube.transport.config import Cluster
+from pluginwatcher.kube.transport.config import ClusterConfig
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.kube.transport.tls import tls_context
 from pluginwatcher.model import timings
@@ -36,7 +36,7 @@ class Response:
 
 
 class Http:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterConfig) -> None:
         self._cluster = cluster
         self._proxy = cluster.proxy or proxy_from(os.environ, cluster.server)
         self._pool: httpcore.AsyncConnectionPool | None = None
