@@ -16,7 +16,7 @@ class Allocator:
         self._taken: set[str] = set()
 
     def prefer(self, request: api.PreferredAllocationRequest) -> api.PreferredAllocationResponse:
-        """It likes the last IDs best."""
+        """Prefer the highest device IDs."""
         reply = api.PreferredAllocationResponse()
         for container_request in request.container_requests:
             first = (

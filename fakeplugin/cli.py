@@ -14,7 +14,7 @@ from fakeplugin.faults import EFFECTS
 from fakeplugin.spec import DEFAULTS, DRA_SETTINGS, IN_CLUSTER, ROUTES
 
 _PATH = click.Path(readable=False)
-"""For completion alone. click would ask as the real user, who need not be the effective one."""
+"""Only for shell completion. click would test access as the real user, not the effective one."""
 _FAULT_HELP = "\n".join(
     [
         "\b",
@@ -32,7 +32,7 @@ def _pairs(values: tuple[str, ...], default: str = "") -> list[tuple[str, str]]:
 
 
 def _dra_settings(given: dict[str, Any]) -> dict[str, Any]:
-    """What no flag gives comes from a harness that has made an API server, or from the pod.
+    """Fill in the DRA settings that have no flag, from pluginwatcher's variables or the pod.
 
     KUBECONFIG is never read, so the fake publishes to no cluster that it was not pointed at.
     """
@@ -99,7 +99,7 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
       pluginwatcher check -- fakeplugin csi --root-dir={root} --fault bad-name
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    gc.freeze()  # or Python would search all its modules for garbage as it exits
+    gc.freeze()  # otherwise Python scans all its modules for garbage at exit
     # Blocked before any thread starts, so that only sigwait below receives them.
     signals = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)

@@ -33,7 +33,7 @@ class _ClaimFailed(Exception):
 
 class DraDriver:
     def __init__(self, spec: Spec, data: Path, crash: Callable[[], None]) -> None:
-        """`data` is the directory that outlasts the process, and that its successor shares."""
+        """`data` is the checkpoint directory, which the next process of this driver also uses."""
         self._spec, self._faults, self._data, self._crash = spec, spec.faults, data, crash
         if "unreadable-checkpoint" in spec.faults and any(data.glob("*-*-*-*-*")):
             raise ValueError("the checkpoint of a claim cannot be read")
@@ -195,7 +195,10 @@ class DraDriver:
         raise _ClaimFailed(f"the API server has no claim {claim.namespace}/{claim.name}")
 
     def _is_first_time(self, uid: str) -> bool:
-        """Keep a checkpoint. A healthy driver needs none, since it reads the claim each time."""
+        """Record a claim in the checkpoint, and say whether it is new there.
+
+        Only faults use the checkpoint, since a healthy driver reads the claim each time.
+        """
         mark = self._data / quote(uid, safe="")
         is_first = not mark.exists()
         self._data.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ def is_abstract(path: Path) -> bool:
 
 
 def require_socket_or_nothing(path: Path) -> None:
-    """A fake replaces an earlier socket, but never a file that a mistyped path leads to."""
+    """Refuse to replace anything but a socket, in case a mistyped path leads to a user's file."""
     if path.exists() and not path.is_socket():
         raise FileExistsError(f"{path} exists, and is not a socket")
 
@@ -50,7 +50,7 @@ class Listener:
                 return
             require_socket_or_nothing(path)
             path.parent.mkdir(parents=True, exist_ok=True)
-            # gRPC deletes the path that it bound when it stops, even from under a successor.
+            # When gRPC stops, it deletes the path that it bound, even if a newer socket is there.
             # So it binds a hidden name, which is then renamed.
             hidden = self._hidden_name(stack)
             has_socket_fault = bool(faults & SOCKET_FAULTS)
@@ -98,7 +98,7 @@ class Listener:
         return f"/proc/self/fd/{directory}/.{token}{os.urandom(4).hex()}"
 
     def _serve_faulty_socket(self, front: socket.socket, grpc_name: str) -> None:
-        """Stand in front of the gRPC server, which cannot misbehave in these ways itself."""
+        """Relay clients to the gRPC server, adding the faults that gRPC cannot be made to have."""
         if "never-listens" in self._faults:
             return
         if "bind-before-listen" in self._faults:

@@ -26,7 +26,7 @@ class FakePlugin:
         self.name = spec.name
         self.calls: list[Call] = []
         self.verdicts: list[tuple[bool, str]] = []
-        """What it was told, by either route: whether it is registered, and the error."""
+        """Each registration result that it received: whether it is registered, and the error."""
         self.on_call: Callable[[Call], None] = lambda _: None
         self.on_exit: Callable[[], None] = self._die
         self._listeners: dict[Path, Listener] = {}
@@ -168,9 +168,9 @@ class FakePlugin:
             listener.close()
 
     def _replace_socket_of_lost_stream(self) -> None:
-        """In the registry, only a new socket makes a kubelet open the stream again.
+        """Recreate the registration socket, which makes a kubelet reopen a closed ListAndWatch.
 
-        A kubelet that is restarting comes back by itself, so the stream must stay lost a while.
+        A restarting kubelet reopens the stream by itself, so this first waits for a moment.
         """
         streams = self._services.streams
         if self._has_lost_stream() and not self._stopping.wait(0.5):
@@ -185,8 +185,9 @@ class FakePlugin:
         if "no-wait-for-kubelet" in faults and not self._kubelet_socket.exists():
             return
         while not self._stopping.is_set():
-            # In this order, or we might offer a deleted socket. A kubelet that stops removes its
-            # socket and then ends the stream. One that starts deletes ours and then makes its own.
+            # Test these in this order, or we might register a deleted socket. A stopping kubelet
+            # removes its socket and then ends the stream. A starting one deletes our socket and
+            # then creates its own.
             is_due = self._has_lost_stream() or is_due
             has_kubelet = self._kubelet_socket.exists()
             is_due = self._recreate_lost_sockets() or is_due
@@ -197,7 +198,10 @@ class FakePlugin:
             self._stopping.wait(0.02)
 
     def _has_lost_stream(self) -> bool:
-        """An instance whose socket a successor has taken over stays quiet."""
+        """Whether the kubelet has closed our stream.
+
+        False once a newer instance has our socket path.
+        """
         listener = self._listeners.get(self.socket)
         reacts = listener and listener.is_in_place and "ignore-stream-end" not in self._spec.faults
         return bool(reacts) and self._services.is_stream_lost
@@ -248,7 +252,7 @@ class FakePlugin:
             self._changed.notify_all()
 
     def _die(self) -> None:
-        """Stop serving from inside a call, which cannot wait for its own server."""
+        """Make another thread stop the servers, since a call cannot wait for its own server."""
         self._is_dead = True
         self._stopping.set()
 

@@ -55,7 +55,7 @@ class Services:
         self.streams = 0
         """How many ListAndWatch calls there have been."""
         self.is_stream_lost = False
-        """The caller has closed the latest one."""
+        """Whether the kubelet has closed the latest ListAndWatch stream."""
         self._spec = spec
         self._driver = driver
         self._allocator = Allocator(spec)
@@ -160,7 +160,8 @@ class Services:
                 self._record(
                     Call.of(name, MessageToDict(request, preserving_proto_field_name=True))
                 )
-                # A plugin hears its verdict even if it then fails the call.
+                # Handle the request before the fault, so that the plugin records a registration
+                # status even if it then fails the call.
                 try:
                     reply = answer(request).SerializeToString()
                 except AllocationRefused as refusal:
@@ -212,7 +213,7 @@ class Services:
             self._changed.notify_all()
 
     def _watch_health(self, service: str) -> grpc.GenericRpcHandler:
-        """It serves only a health service that it lists."""
+        """A health service. It answers UNIMPLEMENTED unless the plugin's versions list it."""
 
         def watch(_: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
             self._record(Call.of("NodeWatchResources", {"service": service}))

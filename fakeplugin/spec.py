@@ -28,7 +28,7 @@ class Spec:
     shared: bool = False
     """Serve everything on the registration socket, as device plugins do anyway."""
     advertise: str | None = None
-    """The endpoint to report, if not the true one, which {endpoint} stands for."""
+    """An endpoint to report in place of the true one. In it, {endpoint} stands for the true one."""
     device_plugin_dir: str | None = None
     registration_service: str = "pluginregistration.Registration"
 
@@ -50,7 +50,7 @@ class Spec:
     cdi_root: str | None = None
     node_name: str | None = None
     pod_uid: str | None = None
-    """It goes into the names of a DRA driver's sockets, so that two instances can run."""
+    """This is put in the names of a DRA driver's sockets, so that two instances can run at once."""
 
     call_faults: Mapping[str, str] = field(default_factory=dict)
     faults: frozenset[str] = frozenset()

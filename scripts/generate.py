@@ -94,7 +94,8 @@ def releases_page() -> list[str]:
     ]
 
 
-def settle(files: dict[Path, bytes]) -> list[Path]:
+def write_stale(files: dict[Path, bytes]) -> list[Path]:
+    """With --check, return the stale files and write nothing."""
     stale = [path for path, data in files.items() if not path.exists() or path.read_bytes() != data]
     if "--check" in sys.argv:
         return stale
@@ -104,9 +105,11 @@ def settle(files: dict[Path, bytes]) -> list[Path]:
 
 
 if __name__ == "__main__":
-    left = settle(proto_files())  # first, since the pages import what this writes
+    left = write_stale(proto_files())  # first, since the pages import what this writes
     pages = {"docs/rules.md": rules_page(), "docs/faults.md": faults_page()}
     pages["docs/releases.md"] = releases_page()
-    left += settle({Path(name): "\n".join([*lines, ""]).encode() for name, lines in pages.items()})
+    left += write_stale(
+        {Path(name): "\n".join([*lines, ""]).encode() for name, lines in pages.items()}
+    )
     if left:
         sys.exit(f"Stale, so run `make proto docs`: {', '.join(map(str, left))}")

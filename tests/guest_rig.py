@@ -80,7 +80,7 @@ def _checked(reply):
 
 
 def essence(found):
-    """What a user would miss."""
+    """The objects and fields that a check must leave as they were."""
     kept = ("uid", "labels", "annotations", "ownerReferences")
     metadata = {key: value for key in kept if (value := found["metadata"].get(key))}
     parts = {part: {k: v for k, v in at(found, part).items() if v} for part in ("spec", "status")}

@@ -1,1 +1,1 @@
-"""The sandbox's API server: a small test double, or a way through to a real one."""
+"""The sandbox's API server: either a small embedded one, or a proxy to a real one."""

@@ -1,4 +1,4 @@
-"""How a driver is told of the server: by a kubeconfig, or as in a cluster."""
+"""Tells a plugin where the API server is: by a kubeconfig, or by a service account."""
 
 import json
 from dataclasses import replace
@@ -10,7 +10,7 @@ _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 def write_kubeconfig(path: Path, port: int, secret: str) -> None:
-    """client-go sends no token over plain HTTP, so the server's path holds the secret too."""
+    """client-go sends no token over plain HTTP, so the secret is also part of the server's URL."""
     name = "pluginwatcher"
     config = {
         "apiVersion": "v1",
@@ -25,13 +25,16 @@ def write_kubeconfig(path: Path, port: int, secret: str) -> None:
 
 
 def is_provided(absent: Absent) -> bool:
-    """Whether a cluster provides this by itself, as we then do."""
+    """Whether a cluster creates this missing object by itself. The sandbox then does so too."""
     is_ca = (absent.kind, absent.name) == ("ConfigMap", "kube-root-ca.crt") and not absent.variable
     return is_ca or absent.kind == "serviceAccountToken"
 
 
 def with_service_account(pod: PodSpec, token: str, ca: bytes) -> PodSpec:
-    """The pod with the volume that admission adds, and with the tokens that it projects itself."""
+    """Add the service account volume to a pod, as admission does.
+
+    Also fill in the tokens and the CA of the pod's own projected volumes.
+    """
     files = {"token": token.encode(), "ca.crt": ca, "namespace": pod.namespace.encode()}
     volume = Volume(name=f"kube-api-access-{pod.uid[:5]}", kind="projected", files=files)
     automatic = VolumeMount(volume=volume, path=_SERVICE_ACCOUNT, read_only=True)

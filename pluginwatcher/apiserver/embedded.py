@@ -1,4 +1,4 @@
-"""The embedded server: its objects as the sandbox reaches them, in its own process."""
+"""The embedded API server. Plugins reach it over HTTP, and the sandbox calls it directly."""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -31,7 +31,7 @@ class EmbeddedServer:
         return self._store.select(SLICE, lambda _: True)
 
     def store_input(self, objects: Iterable[Object], namespace: str = "default") -> None:
-        """Store the input's objects. One that is there already, or is not valid, is left out."""
+        """Store the objects of the user's manifest, except existing and invalid ones."""
         objects = list(objects)
         for each in objects:
             if each.get("kind") == "CustomResourceDefinition":
@@ -78,12 +78,12 @@ class EmbeddedServer:
         body = normalised(resource, copy.deepcopy(body), kind.api_version, kind.namespace)
         stored = verb(resource, body)
         for user in at(stored, "status", "reservedFor") if resource == CLAIM else ():
-            with suppress(StatusError):  # no cluster could have a pod of that name
+            with suppress(StatusError):  # the claim may give a name that no pod can have
                 self._store_reserved_pod(stored["metadata"], user)
         return copy.deepcopy(stored)
 
     def _store_reserved_pod(self, claim: Object, user: Object) -> None:
-        """A cluster has each pod that a claim is reserved for, and some drivers read it."""
+        """Create the pod that a claim is reserved for, since some drivers read that pod."""
         found = self._store.find(POD, claim["namespace"], user["name"])
         entries = at(found, "spec", "resourceClaims")
         names = [*filter(None, (each.get("resourceClaimName") for each in entries))]
@@ -98,6 +98,7 @@ class EmbeddedServer:
         ]
 
     def _add(self, new: ApiResource) -> ApiResource:
+        """Start to serve a kind, unless it is served already. Return the one that is served."""
         for each in self._resources:
             if (each.group, each.kind) == (new.group, new.kind):
                 return each
@@ -106,7 +107,7 @@ class EmbeddedServer:
 
 
 def _pod(metadata: Object, node_name: str, claims: list[str]) -> Object:
-    """A pod whose one container waits for these claims."""
+    """A pending pod whose only container uses these ResourceClaims."""
     resources = {"claims": [{"name": name} for name in claims]}
     spec = {
         "nodeName": node_name,

@@ -1,4 +1,7 @@
-"""The three kinds of patch, as far as node plugins use them. None changes its argument."""
+"""Merge, strategic merge and JSON patches, as far as node plugins use them.
+
+No public function here changes its arguments.
+"""
 
 import copy
 from typing import Any
@@ -85,6 +88,8 @@ def _apply(root: Object, operation: Object) -> None:
 
 
 def _place(holder: Any, pointer: str) -> tuple[Any, Any]:
+    """The dict or list that a JSON pointer leads into, and the key or index there."""
+
     def key_for(word: str) -> str | int:
         if isinstance(holder, list):
             return len(holder) if word == "-" else int(word)

@@ -1,7 +1,7 @@
-"""A real API server in place of the embedded one. `guest/` sees to it that nothing is lost there.
+"""Uses a real API server in place of the embedded one. `guest/` undoes what a run does there.
 
-The driver's requests pass through us. So a pod with a network of its own reaches the server, we
-see what is refused, and we know what to remove.
+The plugin's requests go through our proxy. That lets a pod in its own network namespace reach the
+server, and it shows us which requests were refused and which objects we must delete afterwards.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ _KINDS = {SLICES.plural: "ResourceSlice", RESOURCE_CLAIMS.plural: "ResourceClaim
 
 @dataclass(frozen=True)
 class Cluster:
-    """A server on which we hold this Node."""
+    """A real API server on which `check` has taken one Node for the length of its run."""
 
     api: Writer
     node: HeldNode
@@ -36,18 +36,18 @@ class Cluster:
     proxy: Proxy
     slices: Kind | None
     labels: Object
-    """Those that the Node had before us."""
+    """The labels that the Node had before the run."""
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the run has left on the server, once it is over."""
+        """One sentence for each object or change that the run had to leave on the server."""
         changed = sorted(self.proxy.edits.kept)
         changes = (f"The plugin's change to {each} stays on the API server." for each in changed)
         return (*changes, *self.creations.kept.values())
 
     @asynccontextmanager
     async def session(self, on_change: Callable[[str], None]) -> AsyncIterator["RealServer"]:
-        """One sandbox's use of the server."""
+        """Let one sandbox use the server, and undo its changes when it ends."""
         real = RealServer(self, on_change)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(_clean_up, self.node.reset, self.node.name)
@@ -61,7 +61,11 @@ class Cluster:
 async def cluster_of(
     kubeconfig: Path, node_name: str, log: Callable[[str], object], *, needs_no_slices: bool
 ) -> AsyncIterator[Cluster]:
-    """`needs_no_slices` is for a run that would take the Node's old slices for the plugin's."""
+    """Connect, take the Node, and give it back at the end.
+
+    With `needs_no_slices`, a Node that already has ResourceSlices is refused, since the run would
+    mistake them for the plugin's.
+    """
     async with connect(kubeconfig) as connection, AsyncExitStack() as stack:
         api = Writer(connection)
         creations = CreatedObjects(api, node_name)
@@ -102,6 +106,8 @@ async def _clean_up(work: Callable[[], Coroutine[None, None, None]], node_name: 
 
 
 class RealServer:
+    """The methods of EmbeddedServer, for one sandbox on a real API server."""
+
     def __init__(self, cluster: Cluster, on_change: Callable[[str], None]) -> None:
         self._cluster, self._on_change = cluster, on_change
         self._api, self._node, self._creations = cluster.api, cluster.node, cluster.creations
@@ -110,7 +116,7 @@ class RealServer:
         self.slices: list[Object] = []
 
     def watches(self) -> list[Coroutine[None, None, None]]:
-        """What must run for as long as the sandbox does."""
+        """The watches that the caller must keep running for as long as the sandbox exists."""
         selector, slices = f"metadata.name={self._node.name}", self._cluster.slices
         work = [self._api.watch(NODES, selector, lambda _: self._on_change(NODES.plural))]
         if slices:
@@ -121,7 +127,7 @@ class RealServer:
         return work
 
     def store_input(self, objects: object, namespace: str) -> None:
-        """The input is not applied to a real server, where it might start workloads."""
+        """The user's manifest is not applied to a real server, where it might start workloads."""
 
     async def get(self, kind: Kind, name: str) -> Object | None:
         if kind in (NODES, CSINODES) and name == self._node.name:
@@ -153,17 +159,20 @@ class RealServer:
         return await self._with_status(kind, await self._api.replace(kind, _body(kind, body)), body)
 
     async def delete(self, kind: Kind, name: str) -> None:
-        """An object that neither we nor the plugin created stays."""
+        """Delete an object, but only if `check` or the plugin created it."""
         await self._creations.delete(kind, name)
         if kind == SLICES:
             await self._read_slices()
 
     async def serve(self, exchange: Exchange) -> None:
         await self._cluster.proxy.serve(exchange)
-        if exchange.method != "GET":  # the watch may have shown a slice before it was ours
+        # The watch may have reported a new slice before the proxy recorded it as ours, so read the
+        # slices again.
+        if exchange.method != "GET":
             self._is_stale.set()
 
     async def _with_status(self, kind: Kind, stored: Object, wanted: Object) -> Object:
+        """Also store the wanted status, which a real server takes only through its subresource."""
         if wanted.get("status") and wanted["status"] != stored.get("status"):
             stored = await self._api.replace(kind, stored | {"status": wanted["status"]}, "status")
         return to_v1(stored)
@@ -171,7 +180,7 @@ class RealServer:
     async def _keep_slices_current(self) -> None:
         while await self._is_stale.wait():
             self._is_stale.clear()
-            with suppress(ApiError):  # the watch asks for another look when it is back
+            with suppress(ApiError):  # the watch triggers another read when it reconnects
                 await self._read_slices()
 
     async def _read_slices(self) -> None:
@@ -185,6 +194,7 @@ class RealServer:
         self._on_change(SLICES.plural)
 
     def _served(self, kind: Kind) -> Kind:
+        """The kind in the version of resource.k8s.io that this server has."""
         if kind.group != DRA:
             return kind
         if not self._cluster.slices:

@@ -1,4 +1,4 @@
-"""What the path of a request names."""
+"""Splits the path of an API request into its group, version, namespace, resource and name."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,5 +24,8 @@ class RequestPath(Kind):
 
     @property
     def may_exist_in_a_real_cluster(self) -> bool:
-        """Whether a cluster that was set up for the driver might have this, where we do not."""
+        """Whether installing the driver in a cluster might have created this object.
+
+        That is not so for the kinds that only kubelets, controllers and running drivers create.
+        """
         return self.plural not in _CREATED_AT_RUN_TIME

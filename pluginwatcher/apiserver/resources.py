@@ -19,7 +19,7 @@ class ApiResource:
     has_status: bool = False
     versions: tuple[str, ...] = ("v1",)
     fields: tuple[str, ...] | None = None
-    """What a field selector may name besides the name and namespace. None allows anything."""
+    """The fields that a selector may use besides the name and namespace. None allows any."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}".removesuffix(".")
@@ -39,7 +39,10 @@ def plural_of(kind: str) -> str:
 
 
 def _group(group: str, of_cluster: str, of_namespace: str = "") -> list[ApiResource]:
-    """A star marks a kind that has the subresource status."""
+    """The resources of one API group, from the names of its cluster-scoped and namespaced kinds.
+
+    A star after a name means that the kind has the subresource `status`.
+    """
     resources = []
     for word in f"{of_cluster} {of_namespace}".split():
         kind, is_namespaced = word.removesuffix("*"), word in of_namespace.split()
@@ -84,14 +87,14 @@ def defined_by(definition: Object) -> ApiResource:
 
 
 def implied_by(example: Object) -> ApiResource:
-    """A guess at the kind of an object whose definition we lack."""
+    """Guess the resource of an object whose CustomResourceDefinition is not in the input."""
     group, _, version = example["apiVersion"].rpartition("/")
     kind, is_namespaced = example["kind"], "namespace" in example["metadata"]
     return ApiResource(group, kind, plural_of(kind), is_namespaced, True, (version,))
 
 
 def discovery(path: list[str], resources: Iterable[ApiResource], release: Release) -> Object | None:
-    """The document at /api, /apis or below them, down to a group's version."""
+    """The discovery document at /api, /apis, a group or a group version. None if there is none."""
     resources = list(resources)
 
     def group(name: str) -> Object:

@@ -1,4 +1,4 @@
-"""The embedded server's answer to each request. It always answers in JSON."""
+"""Handles each HTTP request to the embedded API server. Responses are always in JSON."""
 
 import json
 from collections.abc import Sequence
@@ -22,12 +22,12 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""What comes of handling JSON that has not the shape of its kind."""
+"""The exceptions that our code raises on JSON whose shape does not fit its kind."""
 _NO_RESOURCE = "the server could not find the requested resource"
 
 
 def normalised(resource: ApiResource, body: Object, api_version: str, namespace: str) -> Object:
-    """A body as it is stored."""
+    """Convert a request body to its stored form: pruned, in its namespace, and in v1 for DRA."""
     head = {"apiVersion": api_version, "kind": resource.kind}
     metadata = schema.pruned(schema.METADATA, body.get("metadata"), "metadata")
     if (metadata.pop("namespace", namespace) != namespace) and resource.is_namespaced:
@@ -49,7 +49,7 @@ class Routes:
         self._store, self._resources, self._release = store, resources, release
 
     async def serve(self, exchange: Exchange) -> None:
-        """Answer, or raise Failure."""
+        """Send the response, or raise StatusError."""
         address = RequestPath.of(exchange.path)
         if not address.plural:
             return self._describe(exchange, address)
@@ -64,6 +64,7 @@ class Routes:
             ) from None
 
     def _describe(self, exchange: Exchange, address: RequestPath) -> None:
+        """Answer a request that names no resource: a health probe, /version or discovery."""
         if exchange.path in (["healthz"], ["livez"], ["readyz"]):
             exchange.reply(200, b"ok", "text/plain")
         elif exchange.path == ["version"]:
@@ -155,7 +156,7 @@ class _Request:
         return in_version(found, self.address.api_version)
 
     def _listed(self, items: list[Object]) -> Object:
-        """A server may ignore a limit, and then sends all."""
+        """A list response with all the items. The API allows a server to ignore `limit`."""
         empty = {
             "kind": self.resource.kind,
             "metadata": {"resourceVersion": str(self.store.revision)},
@@ -171,7 +172,10 @@ class _Request:
         return "as=PartialObjectMetadata" in self.exchange.headers.get("accept", "")
 
     def _body(self, stored: Object | None = None) -> Any:
-        """The first bytes decide, since the Python client may send JSON with no Content-Type."""
+        """Decode the body.
+
+        Its first bytes tell the format, since the Python client may send JSON with no Content-Type.
+        """
         if self.exchange.body.startswith(schema.MAGIC):
             in_client_version = stored and in_version(stored, self.address.api_version)
             return schema.decode(self.exchange.body, in_client_version)

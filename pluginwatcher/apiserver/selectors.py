@@ -20,7 +20,7 @@ _LABEL_TERM = re.compile(
 
 
 def selector(resource: ApiResource, namespace: str, fields: str = "", labels: str = "") -> Selector:
-    """An empty namespace stands for all of them."""
+    """A function that says whether an object is selected. An empty namespace selects all."""
     tests = [_field_test(resource, term) for term in fields.split(",") if term]
     terms = re.findall(r"(?:[^,(]|\([^)]*\)?)+", labels)
     tests += [_label_test(term.strip()) for term in terms]

@@ -1,4 +1,4 @@
-"""The server's refusals, and the record that is kept of them."""
+"""The errors with which the API server answers, and the sandbox's record of one."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ _REASONS = {
 
 
 class StatusError(ApiError):
-    """A real server would refuse the request too."""
+    """An error that is sent as a Status object. A real API server would give it too."""
 
     def __init__(
         self, code: int, message: str, reason: str = "", whole: Object | None = None
     ) -> None:
-        """`whole` is the Status, if a real server has given one."""
+        """`whole` is a real server's Status object, which is then passed on unchanged."""
         super().__init__(code, message)
         self.reason = reason or _REASONS.get(code, "InternalError")
         self._whole = whole
@@ -41,11 +41,16 @@ class StatusError(ApiError):
 
 
 class Unserved(StatusError):
-    """A real cluster might have served the request, so what follows is not the driver's fault."""
+    """A request that fails here, but that a real cluster might have served.
+
+    If the plugin fails afterwards, that is not taken to be its fault.
+    """
 
 
 @dataclass(frozen=True)
 class Refused:
+    """One request of a plugin that was answered with an error."""
+
     method: str
     path: str
     plural: str
@@ -57,7 +62,7 @@ class Refused:
 
 
 async def succeeds(request: Awaitable[object], *, unless: int) -> bool:
-    """False if the request is refused with this code. Any other refusal is raised."""
+    """Await a request. Return False if it fails with the code `unless`, and raise other errors."""
     try:
         await request
     except ApiError as error:

@@ -1,4 +1,7 @@
-"""The embedded server's objects, with its rules for writing them. A stored one never changes."""
+"""The embedded server's objects, and the API server's rules for creating and updating them.
+
+A stored dict is never modified: a write replaces it. So it can be shared without a copy.
+"""
 
 import asyncio
 import random
@@ -33,7 +36,7 @@ class StoreEvent:
 
 class ObjectStore:
     def __init__(self, release: Release, on_change: Callable[[str], None]) -> None:
-        """`on_change` is given the plural of what has changed."""
+        """After each write, `on_change` is called with the resource's plural name."""
         self.revision = 1
         self.changes: deque[StoreEvent] = deque(maxlen=KEPT_CHANGES)
         self.next_change = asyncio.Event()
@@ -114,6 +117,7 @@ class ObjectStore:
 
 
 def check_preconditions(resource: ApiResource, stored: Object, preconditions: Object) -> None:
+    """Raise a conflict if the request names another UID or resourceVersion than the stored one."""
     for key in ("uid", "resourceVersion"):
         if preconditions.get(key) not in (None, "", stored["metadata"][key]):
             raise StatusError(

@@ -1,4 +1,4 @@
-"""The certificates for the in-cluster way, made once in each process that needs them."""
+"""The TLS certificates for pods that use the in-cluster configuration, made once per process."""
 
 import ssl
 import tempfile
@@ -16,9 +16,9 @@ from pluginwatcher.model.podspec import API_HOST, API_NAMES
 
 @cache
 def identity() -> tuple[bytes, ssl.SSLContext]:
-    """A CA's certificate, and a server's context that it vouches for.
+    """A new CA certificate, and a TLS server context whose certificate that CA has signed.
 
-    They are two certificates, with key identifiers, because strict clients demand that.
+    Strict clients refuse a self-signed server certificate, and one without key identifiers.
     """
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     now = datetime.now(UTC)

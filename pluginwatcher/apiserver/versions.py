@@ -1,4 +1,4 @@
-"""Slices and claims between the v1 shape, in which we hold them, and the older versions."""
+"""Converts DRA objects between v1, in which they are stored, and the older API versions."""
 
 import copy
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release
 
 _FLAT = ("v1beta1", "v1alpha3")
-"""In these, a device has its fields under `basic`, and a request has no `exactly`."""
+"""In these versions, a device has its fields under `basic`, and a request has no `exactly`."""
 _GATED_IN_SPEC = ("perDeviceNodeSelection", "sharedCounters")
 _ALWAYS_IN_DEVICE = ("name", "attributes", "capacity")
 _LIST_VALUES = ("ints", "bools", "strings", "versions")
@@ -45,7 +45,7 @@ def in_version(held: Object, api_version: str) -> Object:
 
 
 def drop_gated_fields(spec: Object, release: Release) -> None:
-    """Remove from a slice what the release's server drops, with its default feature gates."""
+    """Remove the fields of a slice that this release's API server drops with its default gates."""
     found = [(holder, key) for holder, key in _gated(spec) if key in holder]
     if found and not release.keeps_newer_slice_fields:
         for holder, key in found:
@@ -53,6 +53,7 @@ def drop_gated_fields(spec: Object, release: Release) -> None:
 
 
 def _gated(spec: Object) -> Iterator[tuple[Object, str]]:
+    """Each place where a slice may have a field behind a feature gate: the parent, and the key."""
     yield from ((spec, key) for key in _GATED_IN_SPEC)
     for device in at(spec, "devices"):
         yield from ((device, key) for key in device if key not in _ALWAYS_IN_DEVICE)

@@ -1,4 +1,4 @@
-"""The embedded server's answer to a watch."""
+"""Serves watch requests for the embedded API server."""
 
 import asyncio
 import json
@@ -58,7 +58,10 @@ async def _send(exchange: Exchange, events: Iterable[tuple[str, Object]]) -> Non
 
 
 def _event(change: StoreEvent, is_selected: Selector) -> tuple[str, Object] | None:
-    """An object that enters or leaves the selection is added or deleted."""
+    """The watch event for a change, if any.
+
+    An object that starts to match the selector is ADDED, and one that stops matching is DELETED.
+    """
     was_selected = change.old and is_selected(change.old)
     if change.new and is_selected(change.new):
         return "MODIFIED" if was_selected else "ADDED", change.new

@@ -22,7 +22,7 @@ _MODULES = {
 
 
 class _Subcommands(UserDict[str, Any]):
-    """Each is given as the name of its module, which is imported when it is looked up."""
+    """Maps each subcommand to the name of its module, and imports that on lookup."""
 
     def __getitem__(self, name: str) -> Any:
         if isinstance(found := self.data[name], str):

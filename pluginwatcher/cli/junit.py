@@ -11,7 +11,7 @@ option = options.path("--junit", "FILE", "Also write the report here, as JUnit X
 
 
 class Command(click.Command):
-    """Clears the file before the arguments are judged, so that even a usage error leaves none."""
+    """Clears the report before parsing arguments, so that even a usage error leaves no old one."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if not ctx.resilient_parsing and (path := self._report(ctx, args)):
@@ -21,7 +21,7 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
     def _report(self, ctx: click.Context, args: list[str]) -> str | None:
-        """Click's own parser gives up at the first unknown option, which may come before it."""
+        """Find the value of --junit. Click's parser would stop at an earlier unknown option."""
         valued = {
             name
             for each in self.params

@@ -98,15 +98,18 @@ def uses_api(kubeconfig: Path | None, in_cluster: bool) -> bool:
 
 
 def collect_garbage_rarely() -> None:
-    """For a command that soon ends. Modules and decoded objects leave hardly any cycles to find."""
+    """Speed up a short-lived command, whose modules and decoded objects have hardly any cycles."""
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # or Python would search them all several times as it exits
+    atexit.register(gc.freeze)  # otherwise Python scans all objects several times at exit
 
 
 def prepare_process(*, runs_plugins: bool = False, is_daemon: bool = False) -> None:
-    """Settings that are ours to make only in a process of our own, and the room to work in."""
+    """Make the process-wide settings that a library must not make.
+
+    This also checks that there are enough descriptors, threads and disk space.
+    """
     if is_daemon:
-        # This covers its start, until its event loop takes the signals over.
+        # These handlers apply while the daemon starts, until its event loop installs its own.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: sys.exit(0))
     require_linux()

@@ -21,7 +21,7 @@ _NODE_GATES = {PROXY_GATE, PORTWORX_GATE, MUTABLE_COUNT_GATE}
 
 
 def _kubelet_boolean(name: str, help_: str) -> options.Decorator:
-    """As the kubelet spells them: --flag, or --flag=false."""
+    """A boolean option in the kubelet's syntax: --flag, or --flag=false."""
 
     def parse(_: click.Context, __: click.Parameter, value: str | None) -> bool | None:
         return None if value is None else settings.parse_boolean(value, name)

@@ -52,7 +52,10 @@ def status(
 def _wait(
     socket: Path, names: tuple[str, ...], timeout: float, *, reachable: bool
 ) -> tuple[Status, list[str]]:
-    """The last status and the names that it lacks. The daemon itself may still be starting."""
+    """Poll until these plugins are registered. Return the last status, and the missing names.
+
+    The daemon itself may still be starting, so errors are ignored until the timeout.
+    """
     give_up = time.monotonic() + timeout
     while True:
         is_last = time.monotonic() >= give_up

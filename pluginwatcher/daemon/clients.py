@@ -1,7 +1,8 @@
 """Accepts the clients of the status socket and the HTTP endpoint, but only so many at once.
 
-Descriptors are for plugins. When a socket has its share of clients, a new one displaces the oldest,
-so idle connections neither use the descriptors up nor keep a health probe out.
+File descriptors must stay available for plugins. When a socket has its maximum of clients, a new
+client displaces the oldest, so idle connections can neither use up the descriptors nor keep out a
+health probe.
 """
 
 import asyncio

@@ -26,9 +26,10 @@ async def serve_status(path: Path, status: Callable[[], Status]) -> AsyncIterato
 
     with socket.socket(socket.AF_UNIX) as listener:
         try:
-            if path.is_socket():  # left by a killed daemon; a live one would still hold the root
+            if path.is_socket():  # a killed daemon left it, since we hold the lock on the root
                 path.unlink()
-            os.fchmod(listener.fileno(), 0o600)  # before bind, so that the file is never open
+            # Set the mode before bind, so that other users can never connect.
+            os.fchmod(listener.fileno(), 0o600)
             with short_address(path) as address:
                 listener.bind(address)
         except OSError as error:

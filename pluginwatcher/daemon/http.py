@@ -22,7 +22,7 @@ class ObservedDaemon(Protocol):
     def status(self) -> Status: ...
 
     def health(self) -> Finding | None:
-        """Why sockets may be going unseen, if they may."""
+        """The problem because of which plugins may be missed, if there is one."""
 
     def is_ready(self) -> bool: ...
 
@@ -33,7 +33,7 @@ async def serve_http(
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         problem = daemon.health()
-        # Past a limit the watch still works, and a restart would mend nothing.
+        # When a limit is exceeded the watch still works, so a restart would not help.
         if problem and problem.rule != "limit-exceeded":
             return web.Response(status=503, text=f"{problem}\n")
         return web.Response(text="ok\n")
@@ -74,7 +74,7 @@ async def serve_http(
 
 
 def _listeners(host: str, port: int) -> Iterator[socket.socket]:
-    """One for each of the host's addresses that this machine can use, all on the same port."""
+    """A listener for each address of the host that this machine can use, all on the same port."""
     found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
     unusable = []
     for family, _, _, _, address in (addresses := dict.fromkeys(found)):

@@ -1,4 +1,4 @@
-"""Logs, as readable lines or JSON, on standard error. A retry that changes nothing is silent."""
+"""The daemons' log on standard error, as text or JSON. A failure that repeats is logged once."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ _NEEDS_QUOTES = frozenset(" =\"'")
 
 
 class Log:
-    """An event is fixed words, and the fields hold what varies. Each call gives one line."""
+    """Each call writes one line. `event` is a constant message, and the fields hold what varies."""
 
     def __init__(self, log_format: str) -> None:
         self._render = self._as_json if log_format == "json" else self._as_text
@@ -36,7 +36,8 @@ class Log:
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         line = self._render(now, level, event, fields)
-        # If we ended while a pipe was full, a longer line could be left half written.
+        # Shorten the line until a pipe takes it in one write. Otherwise exiting while the pipe is
+        # full could leave half a line.
         while fields and not streams.is_atomic(line):
             longest = max(fields, key=lambda name: len(str(fields[name])))
             text = str(fields[longest])
@@ -68,7 +69,7 @@ def _as_word(value: object) -> str:
 
 
 class _LibraryLogHandler(logging.Handler):
-    """Logs what asyncio and other libraries report, and keeps quiet while one repeats itself."""
+    """Passes the warnings of asyncio and other libraries to our log, and drops repeats."""
 
     def __init__(self, log: Log) -> None:
         super().__init__(logging.WARNING)
@@ -84,7 +85,7 @@ class _LibraryLogHandler(logging.Handler):
 
 
 def make_log(log_format: str) -> Log:
-    """The process's log. From now on, libraries' complaints and warnings are lines of it too."""
+    """Create the process's log, and send libraries' log records and Python's warnings to it."""
     log = Log(log_format)
     streams.errors.on_dropped = lambda count: log.warning("log lines dropped", count=count)
     logging.lastResort = _LibraryLogHandler(log)

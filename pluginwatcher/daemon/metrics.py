@@ -1,4 +1,4 @@
-"""Prometheus metrics. A label is a value from a fixed set, or names something that exists now."""
+"""Prometheus metrics. To bound their number, a label has fixed values or names a live object."""
 
 import collections
 from collections.abc import Callable, Iterable

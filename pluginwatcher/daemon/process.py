@@ -11,7 +11,8 @@ from pluginwatcher.model.errors import sole
 
 
 def run_until_signalled(main: Coroutine[Any, Any, None]) -> None:
-    # A burst makes many long-lived objects at once. By default they would be scanned over and over.
+    # A burst of plugins creates many long-lived objects, which the garbage collector would by
+    # default scan over and over.
     gc.freeze()
     gc.set_threshold(20_000)
 

@@ -1,4 +1,4 @@
-"""`pluginwatcher run`: a Kubelet with logs and a status socket, and optionally more."""
+"""`pluginwatcher run`: a Kubelet with a log and a status socket. It may also publish a Node."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -57,7 +57,7 @@ class Daemon:
         return status_of(self._kubelet, self._problems())
 
     def health(self) -> Finding | None:
-        """Past a limit everything still works, so any other problem comes first."""
+        """The most serious local problem. An exceeded limit comes last, as the rest still works."""
         return min(
             self._local_problems(), key=lambda each: each.rule == "limit-exceeded", default=None
         )

@@ -1,1 +1,1 @@
-"""The Node and CSINode objects: what they should hold, and keeping an API server so."""
+"""The Kubernetes API client, and the code that computes and publishes the Node and CSINode."""

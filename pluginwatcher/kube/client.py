@@ -1,4 +1,4 @@
-"""The API server's verbs, on objects that stay plain dicts, so that no field is ever lost."""
+"""The API client. Objects stay plain dicts, so that no unknown field is ever lost."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -23,7 +23,7 @@ LOG_BYTES = 1 << 20
 
 
 class Reader:
-    """An API server that can only be read."""
+    """A client that can only read."""
 
     def __init__(self, connection: ApiConnection) -> None:
         self._connection = connection
@@ -37,7 +37,7 @@ class Reader:
         return await self._if_found("GET", kind.url(name))
 
     async def served(self, kind: Kind, prefer: str = "") -> Kind | None:
-        """A kind of a named group, at a version that the server offers now. None if there is none.
+        """The kind in a version that the server offers, or None. Not for the core group.
 
         That version is `prefer` if it is offered, and else the server's own first choice.
         """
@@ -73,7 +73,7 @@ class Reader:
         first_page: int = PAGE_SIZE,
         only_metadata: bool = False,
     ) -> AsyncIterator[Object]:
-        """`selector` is for fields, and `labels` for labels. Only one page is held at a time."""
+        """List objects, one page at a time. `selector` selects by field, and `labels` by label."""
         params = {"fieldSelector": selector, "limit": str(first_page)}
         params |= {"labelSelector": labels} if labels else {}
         accept = f"{_METADATA_LIST},{Request.accept}" if only_metadata else Request.accept
@@ -106,10 +106,11 @@ class Reader:
     async def watch(
         self, kind: Kind, selector: str, on_change: Callable[[Object | None], None]
     ) -> None:
-        """For ever, report each new state of the selected objects.
+        """Call `on_change` with each new state of the selected objects, until cancelled.
 
-        None means "read again": something was deleted, or a change may have been missed. Where
-        watching is forbidden, as it is for a node and its CSINode, that comes every few seconds.
+        None tells the caller to read the objects again, because one was deleted or a change may
+        have been missed. If watching is forbidden, as it is for a node and its CSINode, None is
+        reported every few seconds.
         """
         length = str(timings.WATCH_LENGTH)
         params = {"watch": "true", "fieldSelector": selector, "timeoutSeconds": length}
@@ -132,7 +133,7 @@ class Reader:
                     await _poll(on_change)
                 elif error.code == 0:
                     longest = timings.WATCH_LONGEST_RECONNECT
-            # A watch that ends at once is a refusal too, whatever its status was.
+            # Back off after any watch that ended quickly, even if it had no error.
             has_lasted = now() - started > timings.API_LONGEST_BACKOFF
             pause = next_pause(0 if has_lasted else pause, longest)
             await asyncio.sleep(max(pause, self._connection.backoff.retry_after_left()))
@@ -162,12 +163,12 @@ class Writer(Reader):
     async def replace(
         self, kind: Kind, body: Object, *subresource: str, manager: str = FIELD_MANAGER
     ) -> Object:
-        """Store an object, provided that the server's still has its UID and resourceVersion."""
+        """Update an object, provided that the stored one has the same UID and resourceVersion."""
         url = kind.url(body["metadata"]["name"], *subresource)
         return await self._connection.request(Request("PUT", url, {"fieldManager": manager}, body))
 
     async def track_fields(self, kind: Kind, live: Object, *subresource: str) -> Object:
-        """Make the server note who writes each field, as only a server-side apply can."""
+        """Make the server start to keep managedFields. Only a server-side apply does that."""
         metadata = {key: live["metadata"][key] for key in ("name", "resourceVersion")}
         body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
         url, params = kind.url(metadata["name"], *subresource), {"fieldManager": FIELD_MANAGER}
@@ -175,7 +176,7 @@ class Writer(Reader):
         return await self._connection.request(request)
 
     async def delete(self, kind: Kind, live: Object, **options: object) -> None:
-        """Delete this very object, if it is still there. A newer one of its name is a conflict.
+        """Delete the object with this UID, if it exists. A newer one of its name is a conflict.
 
         The options are fields of DeleteOptions.
         """

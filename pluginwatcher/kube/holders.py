@@ -1,8 +1,9 @@
-"""Who holds a Node, judged from the Node and its Lease alone.
+"""Tells from a Node and its Lease alone whether a kubelet or another pluginwatcher uses it.
 
-A kubelet leaves traces, and one that lives keeps adding to them. The times in them come from its
-clock, so they are compared only with their own earlier values. A pluginwatcher has no Lease, which
-would need more rights: it names itself in an annotation, its claim.
+A kubelet leaves traces, such as a Lease and heartbeats, and a running one keeps adding new ones.
+Their times come from the kubelet's clock, so they are compared only with their earlier values. A
+pluginwatcher has no Lease, which would need more rights. It names itself in the publisher
+annotation.
 """
 
 import json
@@ -11,7 +12,10 @@ from dataclasses import dataclass
 from pluginwatcher.model.objects import Object, at
 
 PUBLISHER = "pluginwatcher/publisher"
-"""The annotation that holds the claim. docs/daemon.md has its format, which later versions read."""
+"""Names the pluginwatcher that writes the Node.
+
+Later versions read it too, so keep the format that docs/daemon.md gives.
+"""
 
 _STATUS = "status"
 _MACHINE_INFO = ("bootID", "machineID", "systemUUID", "containerRuntimeVersion")
@@ -22,11 +26,11 @@ class Holders:
     kubelet: bool
     """A kubelet has written the Node, and we have not taken it over since."""
     other_pluginwatcher: bool
-    """A pluginwatcher in another place has claimed the Node. It may have stopped."""
+    """The publisher annotation names another host or root. That process may have stopped."""
 
 
 def holders_of(node: Object, lease: Object, location: str) -> Holders:
-    """`location` is the host and root of whoever asks. A missing object is an empty one."""
+    """`location` is the caller's HOST:ROOT. Pass an empty dict for a missing Node or Lease."""
     publisher, traces = publisher_of(node), kubelet_traces(node, lease)
     is_ours = publisher.get("place") == location
     if is_ours and isinstance(taken_over := publisher.get("stoppedKubelet"), list):
@@ -36,6 +40,7 @@ def holders_of(node: Object, lease: Object, location: str) -> Holders:
 
 
 def publisher_of(node: Object) -> Object:
+    """The decoded publisher annotation, or an empty dict if it is missing or damaged."""
     try:
         publisher = json.loads(at(node, "metadata", "annotations", PUBLISHER) or "{}")
     except (ValueError, RecursionError):
@@ -44,7 +49,10 @@ def publisher_of(node: Object) -> Object:
 
 
 def kubelet_traces(node: Object, lease: Object) -> set[str]:
-    """What a kubelet writes, and we never do. Claims store these words, so they must not change."""
+    """One string for each thing that a kubelet has written, and that pluginwatcher never writes.
+
+    The publisher annotation stores these strings, so their spelling must not change.
+    """
     writes = at(node, "metadata", "managedFields")
     traces = {f"write {each.get('time')}" for each in writes if each.get("manager") == "kubelet"}
     if lease:

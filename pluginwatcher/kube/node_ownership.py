@@ -1,8 +1,8 @@
 """Decides whether a Node is ours to write, and stops us once it is somebody else's.
 
-A kubelet's Node is refused however long that kubelet has been silent: one that returns does not
-write its drivers and slices again. Another pluginwatcher shows that it lives by answering when it
-is challenged.
+A kubelet's Node is refused however long that kubelet has been silent, because a kubelet that
+resumes does not write its drivers and slices again. To find out whether another pluginwatcher is
+still running, we challenge it: we set an annotation, which a running one removes.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class NodeOwnership:
         log: Callable[[str], object],
         on_take_over: Callable[[Object], Awaitable[None]] | None = None,
     ) -> None:
-        """Only with `on_take_over` is a kubelet's Node taken. It is given that Node first."""
+        """A kubelet's Node is taken over only if `on_take_over` is given. It is called first."""
         self._api = api
         self._name = name
         self._log = log
@@ -40,14 +40,18 @@ class NodeOwnership:
         self._location = printable(f"{socket.gethostname()}:{root.resolve()}")
         self._id = os.urandom(8).hex()
         self._predecessor: object = None
-        """The ID of the daemon whose claim we may replace."""
+        """The ID in the publisher annotation when we started. We may replace that one."""
         self._old_traces: set[str] = set()
-        """What a kubelet left before it stopped. Any other trace is a sign of life."""
+        """The traces of a kubelet when we started.
+
+        Any new trace means that a kubelet is running.
+        """
 
     async def examine(self) -> None:
         """Return once the Node is known to be free or abandoned, or raise SetupError.
 
-        The only write is a challenge, to a Node that another daemon has claimed.
+        This writes nothing, except for the challenge if another pluginwatcher has published the
+        Node.
         """
         node, lease = await self._read()
         self._predecessor = publisher_of(node).get("id")
@@ -55,18 +59,22 @@ class NodeOwnership:
         holders = holders_of(node, lease, self._location)
         if holders.kubelet:
             await self._take_over(node, lease)
-        # The lock on the root keeps out a daemon from our own place.
+        # A daemon with our own host and root needs no challenge: we could not lock the root if it
+        # were running.
         if holders.other_pluginwatcher:
             await self._challenge()
 
     async def confirm(self, node: Object | None = None) -> Object:
-        """Call this before a write. It returns the Node, which it reads unless it is given."""
+        """Before a write, raise SetupError if the Node is no longer ours.
+
+        Returns the Node, which is read unless it is given.
+        """
         node, lease = await self._read(node)
         self._require_ours(node, lease)
         return node
 
     def patch(self, node: Object) -> Object:
-        """What the Node lacks of our claim, and the answer to any challenge."""
+        """A merge patch that sets our publisher annotation, and removes any challenge."""
         self._require_ours(node, {})
         publisher = {
             "id": self._id,
@@ -92,7 +100,7 @@ class NodeOwnership:
     def _other_publisher_error(self, node: Object) -> SetupError:
         return SetupError(
             f"another pluginwatcher, at {quote(str(publisher_of(node).get('place')))}, publishes "
-            f"the Node {self._name}. Stop that rival, or choose another --node-name"
+            f"the Node {self._name}. Stop that one, or choose another --node-name"
         )
 
     async def _take_over(self, node: Object, lease: Object) -> None:
@@ -104,7 +112,8 @@ class NodeOwnership:
                 " which erases the Node's CSI drivers, device resources and ResourceSlices"
             )
         await self._on_take_over(node)
-        # A new kubelet has no Lease yet, but makes one well within the usual duration.
+        # A kubelet that has just started has no Lease yet, but creates one well within the default
+        # duration.
         seconds = at(lease, "spec", "leaseDurationSeconds") or timings.NODE_LEASE
         self._log(f"waiting {seconds} s to see whether the kubelet of {self._name} has stopped")
         async for _ in _polls(seconds):
@@ -127,7 +136,7 @@ class NodeOwnership:
 
 
 async def _polls(seconds: float) -> AsyncIterator[None]:
-    """Yield now and then. The last time is after the seconds have passed."""
+    """Yield at each poll interval. The last yield comes after `seconds` have passed."""
     clock = asyncio.get_running_loop().time
     end, is_over = clock() + seconds, False
     while not is_over:

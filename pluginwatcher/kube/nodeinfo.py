@@ -1,7 +1,8 @@
-"""The store of a named release. It writes as the kubelet's nodeinfomanager does, faults included.
+"""The NodeStore for `--kubelet-version`. It copies the kubelet's nodeinfomanager, faults included.
 
-A driver is written when it comes and when it goes, and at no other time: first the Node, then the
-CSINode, each in a few quick attempts. Only the Node's status is kept in line all the time.
+A CSI driver is written only when it registers, refreshes or deregisters: the Node and the CSINode
+one after the other, each in a few quick attempts. Only the Node's status is reconciled
+continuously.
 """
 
 import asyncio
@@ -28,7 +29,7 @@ from pluginwatcher.model.validation import check_entry, check_labels, immutable_
 
 Step = Callable[[], Awaitable[None]]
 _MAX_RETRY_AFTERS = 10
-"""How often a kubelet's client waits as it is told, before it counts an attempt as failed."""
+"""How many times client-go obeys Retry-After before it counts an attempt as failed."""
 
 
 class NodeInfoManager(ApiStore):
@@ -48,12 +49,13 @@ class NodeInfoManager(ApiStore):
         """The Node as it was at our start, when the CSINode was initialised."""
         self._is_stopped = False
         self._ownership_error: SetupError | None = None
-        """Why we may no longer write, if a driver's step found out. It is for `run` to raise."""
+        """Set if a driver's write found that we have lost the Node. `run` then raises it."""
 
     async def add_driver(self, driver: Driver) -> None:
         steps = self._install_in_node, self._install_in_csinode
         if not await self._perform(*(partial(step, driver) for step in steps)):
-            await asyncio.Future()  # we are stopping, and the driver is told neither yes nor no
+            # We are stopping, so wait to be cancelled. The driver is neither accepted nor refused.
+            await asyncio.Future()
         self._state.set_driver(driver.name, driver)
 
     async def refresh_driver(self, driver: Driver) -> None:
@@ -82,7 +84,8 @@ class NodeInfoManager(ApiStore):
             snapshot = self._state.snapshot()
             versions = changes(node, {"status": {"nodeInfo": self._settings.versions(node)}})
             node = await self._patch(NODES, node, versions)
-            # A kubelet waits for no plugin: what is in its checkpoint is 0 until it is listed.
+            # A kubelet has no grace period after a restart: each resource in its checkpoint is 0
+            # until the plugin sends a list.
             awaiting_nothing = replace(snapshot, awaited_resources=frozenset())
             await self._patch(NODES, node, objects.resources_patch(node, awaiting_nothing))
             self._detect_competing_writer(snapshot, has_written=self._writes > writes)
@@ -126,7 +129,7 @@ class NodeInfoManager(ApiStore):
                 await asyncio.sleep(retries.pause_after(error))
 
     async def _started_node(self) -> Object:
-        """The Node. The first time, the CSINode is also made, or its annotation corrected."""
+        """Return the Node. The first call also creates the CSINode, or corrects its annotation."""
         node = await self._node()
         if self._first_node is None:
             csinode = await self._csinode(node)
@@ -151,7 +154,7 @@ class NodeInfoManager(ApiStore):
         try:
             await self._patch(CSINODES, csinode, patch)
         except ApiError as error:
-            # Whether the count alone may change is up to the server's feature gate.
+            # The server decides, by its feature gate, whether the volume limit alone may change.
             if error.code == 422 and old and old != new:
                 raise immutable_entry(driver.name, objects.entry_changes(old, new)) from None
             raise
@@ -168,7 +171,10 @@ class NodeInfoManager(ApiStore):
         await self._patch(NODES, node, objects.uninstall_patch(node, _node_ids(node), name))
 
     async def _csinode(self, node: Object | None = None) -> Object:
-        """The CSINode, made anew if it is missing or, in some releases, another Node's."""
+        """Return the CSINode.
+
+        It is created if it is missing, and some releases also recreate it if another Node owns it.
+        """
         csinode = await self._api.get(CSINODES, self._settings.name)
         checks_owner = self._release.replaces_foreign_csinode
         if csinode and not checks_owner:
@@ -183,7 +189,7 @@ class NodeInfoManager(ApiStore):
             except ApiError as error:
                 if not error.is_misconfigured:
                     raise
-                # Without the right to delete it, emptying it differs only in the UID.
+                # We may not delete it, so empty it. The result differs only in keeping the UID.
                 return await self._patch(CSINODES, csinode, changes(csinode, blank))
         return await self._create(CSINODES, blank)
 

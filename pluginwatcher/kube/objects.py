@@ -1,6 +1,6 @@
-"""The Node and CSINode as pure functions of a snapshot and of what they hold now.
+"""Computes changes to the Node and CSINode from a snapshot and from the live objects.
 
-Changes are JSON merge patches that name only our own fields.
+The functions are pure. Each change is a JSON merge patch that names only our own fields.
 """
 
 import json
@@ -78,7 +78,10 @@ def drivers_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -
 
 
 def resources_patch(live: Object, snapshot: Snapshot) -> Object:
-    """Sets our resources. One that has left is set to 0, or deleted if there is no room for it."""
+    """Sets the capacity and allocatable of the device resources.
+
+    A resource whose plugin has gone is set to 0, or deleted if the Node has no room for it.
+    """
     resources, awaited = snapshot.resources, snapshot.awaited_resources
     counts = at(live, "status", "capacity")
     earlier = earlier_resources(live) - resources.keys()
@@ -104,7 +107,7 @@ def node_patch(live: Object, snapshot: Snapshot, labels: Mapping[str, str]) -> O
 
 
 def earlier_resources(node: Object) -> set[str]:
-    """The device resources that we or a kubelet wrote. The server remembers, so we need not."""
+    """The device resources that we or a kubelet have written, according to managedFields."""
     return {
         name
         for entry in at(node, "metadata", "managedFields")
@@ -152,7 +155,7 @@ def new_csinode(node: Object, release: Release) -> Object:
 
 
 def csinode_patch(live: Object, node: Object, snapshot: Snapshot, release: Release) -> Object:
-    """The next step towards the wanted CSINode; empty once it is there.
+    """The next patch towards the wanted CSINode. It is empty once nothing is left to change.
 
     Entries are immutable, so a changed one takes two steps: it is removed, then added.
     """

@@ -1,4 +1,4 @@
-"""The objects that an API server would hold for a node, when there is none."""
+"""Builds the Node and CSINode that a kubelet would store, without an API server."""
 
 import uuid
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What must hold before we write for a node: a Node, and permission."""
+"""Checks, before the first write, that the Node exists and that we have the permissions."""
 
 from pluginwatcher.kube.client import Writer
 from pluginwatcher.kube.kinds import CSINODES, NODES

@@ -1,7 +1,7 @@
-"""The store that recovers: it keeps the Node and CSINode equal to the node's state.
+"""The default NodeStore. It keeps reconciling the Node and CSINode with the node's state.
 
-One task does all the writing, so drivers that come together are stored together. A driver waits in
-add_driver until it is stored, through any outage.
+One task does all the writing, so drivers that register together are stored in one batch. A driver
+waits in add_driver until it is stored, even through an outage of the API server.
 """
 
 import asyncio
@@ -53,14 +53,14 @@ class Publisher(ApiStore):
             await pending.stored
         finally:
             self._pending.remove(pending)
-            if pending.stored.cancelled():  # it may be half written
+            if pending.stored.cancelled():  # it may be in the Node but not the CSINode
                 self.changed(urgent=True)
 
     async def remove_driver(self, name: str) -> None:
         self._state.set_driver(name, None)
 
     async def refresh_driver(self, driver: Driver) -> None:
-        """As in a kubelet, only the volume limit can change in this way."""
+        """As in a kubelet, a refresh may change only the volume limit."""
         old = self._state.drivers[driver.name]
         if (driver.node_id, driver.topology.keys()) != (old.node_id, old.topology.keys()):
             entries = objects.driver_entry(old), objects.driver_entry(driver)
@@ -75,7 +75,7 @@ class Publisher(ApiStore):
             # Resources come first, since they may make room in a Node that is full.
             await self._patch(NODES, node, objects.resources_patch(node, snapshot))
         except ApiError as error:
-            if error.refuses_data:  # which is no reason for a CSI driver to wait
+            if error.refuses_data:  # refused resources must not hold up CSI drivers
                 await self._admit(batch)
             raise
         await self._admit(batch)
@@ -87,7 +87,7 @@ class Publisher(ApiStore):
         return self._settings.start_patch(node, missing)
 
     async def _admit(self, batch: list[_PendingDriver]) -> None:
-        """Store a batch. If the server refuses it, halve it until the culprit stands alone."""
+        """Store a batch of drivers. If the server refuses it, bisect it to find the invalid one."""
         batch, labels = await self._acceptable(batch)
         try:
             await self._write([each.driver for each in batch], labels)
@@ -103,14 +103,16 @@ class Publisher(ApiStore):
             return
         for each in batch:
             if not each.stored.done():
-                # The state must have it before the next pass, which may precede its handler.
+                # Add the driver to the state now, since the next reconcile may run before the CSI
+                # handler resumes.
                 self._state.drivers[each.driver.name] = each.driver
                 each.stored.set_result(None)
 
     async def _roll_back(self, name: str) -> None:
-        """Undo what was written for a refused driver. That shows that the fault was its own."""
+        """Undo the writes for a refused driver. If that works, the driver caused the refusal."""
         node = await self._node()
-        # Just after a start, `_write` would keep this ID as that of a driver that may return.
+        # During the grace period after a start, `_write` would keep this node ID in case the driver
+        # registers again.
         if name not in self._state.drivers:
             ids = objects.node_ids(node) or {}
             await self._patch(NODES, node, objects.uninstall_patch(node, ids, name))
@@ -119,9 +121,9 @@ class Publisher(ApiStore):
     async def _acceptable(
         self, batch: list[_PendingDriver]
     ) -> tuple[list[_PendingDriver], dict[str, str]]:
-        """The candidates that are valid and fit the live labels, and the labels that they add."""
+        """The drivers that are valid and fit the Node's labels, and the labels that they add."""
         if any(each.driver.topology for each in batch):
-            self._live.pop(NODES, None)  # a verdict must not rest on a watch that lags
+            self._live.pop(NODES, None)  # never refuse a driver because of a stale cache
         labels = dict(at(await self._node(), "metadata", "labels"))
         fitting = []
         added: dict[str, str] = {}
@@ -132,7 +134,7 @@ class Publisher(ApiStore):
             except Refusal as refusal:
                 if not added.keys() & each.driver.topology.keys():
                     each.refuse(refusal)
-                else:  # its rival may yet be refused, so it waits for the next pass
+                else:  # it collides with a driver that may yet be refused, so it waits
                     self.changed(urgent=True)
             else:
                 fitting.append(each)
@@ -153,8 +155,8 @@ class Publisher(ApiStore):
             try:
                 csinode = await self._patch(CSINODES, csinode, patch)
             except ApiError as error:
-                if error.code != 422:  # a server without that gate needs the two steps below
+                if error.code != 422:  # without the gate, the server needs the two steps below
                     raise
-        for _ in range(2):  # a changed entry is removed, then added
+        for _ in range(2):  # entries are immutable, so a changed one is removed, then added
             patch = objects.csinode_patch(csinode, node, snapshot, release)
             csinode = await self._patch(CSINODES, csinode, patch)

@@ -1,4 +1,4 @@
-"""Follows the CSIDriver objects, to say when a driver's NodeGetInfo is to be called again."""
+"""Watches the CSIDriver objects, whose period says when to call NodeGetInfo again."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable

@@ -1,4 +1,4 @@
-"""How long our loops pause after a request has failed."""
+"""How long to wait before retrying a failed API request."""
 
 from pluginwatcher.kube.client import ApiError
 from pluginwatcher.kube.transport.backoff import next_pause
@@ -6,7 +6,11 @@ from pluginwatcher.model import timings
 
 
 class Retries:
-    """One run of failures. The client holds back early requests, but does not wait for us."""
+    """Counts consecutive failures.
+
+    The client fails a request that comes too early and does not delay it, so the caller must sleep
+    for the returned time.
+    """
 
     def __init__(self) -> None:
         self.failures = 0
@@ -19,7 +23,8 @@ class Retries:
         # A conflict, or a deletion that we had not heard of, usually needs only a fresh read.
         if error.code in (404, 409) and not self._pause:
             self._pause = timings.STALE_READ_PAUSE
-        # A request that no server takes is a burden to none, and drivers are waiting.
+        # While the server is unreachable, retries add no load and drivers are waiting, so keep the
+        # pause short.
         longest = timings.LONGEST_REFUSAL_PAUSE if error.code else timings.LONGEST_OUTAGE_PAUSE
         self._pause = next_pause(self._pause, longest)
         return self._pause

@@ -30,7 +30,7 @@ class NodeSettings:
     taints: tuple[Object, ...] = ()
     schedulable: bool = True
     attach_detach: bool | None = None
-    """None, when the flag is absent, is true with register and leaves the Node alone without."""
+    """None if the flag is absent. That means true with `register`, and otherwise no change."""
     release: Release = RECOVERING
 
     @property
@@ -58,7 +58,10 @@ class NodeSettings:
         return merged(node, self.start_patch(node, {}))
 
     def start_patch(self, live: Object, labels: Mapping[str, str]) -> Object:
-        """What a start changes on an existing Node, with these labels added. Never its spec."""
+        """What a starting kubelet changes on an existing Node, plus these labels.
+
+        Never the spec.
+        """
         metadata: Object = {"labels": dict(labels)}
         if self.register:
             # As in the kubelet, --node-labels can change only the default labels of an old Node.
@@ -69,7 +72,10 @@ class NodeSettings:
         return changes(live, {"metadata": metadata, "status": {"nodeInfo": self.versions(live)}})
 
     def versions(self, live: Object) -> Object:
-        """Our fields of status.nodeInfo. Only a named release replaces another's version."""
+        """The version fields of status.nodeInfo.
+
+        An existing kubeletVersion is replaced only when we behave as a given release.
+        """
         version = f"v{self.release.patch}"
         if self.release.reconciles_objects:
             if not self.release.sets_kube_proxy_version:

@@ -30,7 +30,8 @@ class SliceWiper:
 
     def set_wanted(self, driver: str, *, wanted: bool) -> None:
         selector = f"{self._ours},spec.driver={driver}"
-        # No slice can have another kind of name, and it must not become selector syntax.
+        # A driver with an invalid name can have no slices, and such a name could inject terms into
+        # the selector.
         if wanted and driver.isascii() and is_subdomain(driver.lower()):
             self._selectors.add(selector)
             self._has_work.set()
@@ -55,6 +56,6 @@ class SliceWiper:
         # A server without DRA has nothing to wipe.
         if kind := await self._api.served(SLICES, prefer=self._version):
             await self._ownership.confirm()
-            if selector in self._selectors:  # the driver may have returned meanwhile
+            if selector in self._selectors:  # the driver may have reconnected meanwhile
                 await self._api.delete_all(kind, selector)
         self._selectors.discard(selector)

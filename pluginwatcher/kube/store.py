@@ -1,8 +1,8 @@
-"""What the two stores that write to an API server share: the Node, and the loop that keeps it.
+"""The base of Publisher and NodeInfoManager: it registers the Node, and runs the reconcile loop.
 
-A pass compares the node's state with the live objects, so a burst costs a few requests, a failed
-pass is simply run again, and others' edits are undone by the same code. Every write goes through
-this module, which first confirms that the Node is still ours.
+Each reconcile compares the node's state with the live objects. So a burst of changes costs few
+requests, a failed reconcile is simply repeated, and other writers' edits are undone by the same
+code. Every write goes through this module, which first confirms that the Node is still ours.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from pluginwatcher.model.rules import Finding, finding
 
 _CONTESTED_REPAIRS = 6
 _FAILURES_BEFORE_REPORT = {404: 1, 409: 6}
-"""How often a pass may fail in these ways before it is a problem. A fresh read usually helps."""
+"""How many failures with each status go unreported, since a fresh read usually cures them."""
 
 
 class ApiStore(ABC):
@@ -43,7 +43,7 @@ class ApiStore(ABC):
         on_problem: Callable[[Finding], None],
     ) -> None:
         self.problem: Finding | None = None
-        """Why the objects are not being kept."""
+        """Why the objects cannot be published at the moment, if they cannot."""
         self.is_synced = False
         self._api = api
         self._state = state
@@ -54,7 +54,7 @@ class ApiStore(ABC):
         self._wiper = SliceWiper(api, settings, ownership, on_problem)
         self._timers = RefreshTimers(api, on_problem)
         self._live: dict[Kind, Object] = {}
-        """The objects as last seen. One that is absent is read again."""
+        """A cache of the objects. One that is not in it is read from the server."""
         self._stale: set[Kind] = set()
         self._node_uid: str | None = None
         self._newest_version = 0
@@ -63,11 +63,11 @@ class ApiStore(ABC):
         self._repairs, self._repaired_at = 0, 0.0
         self._is_allowed = False
         self._dirty = asyncio.Event()
-        """A pass is needed."""
+        """Set when a reconcile is needed."""
         self._urgent = asyncio.Event()
-        """That pass must not wait for the pause between writes."""
+        """Set when that reconcile must not wait for the pause between writes."""
         self._edited = asyncio.Event()
-        """Somebody else has changed one of the objects."""
+        """Set when somebody else has changed one of the objects."""
 
     @abstractmethod
     async def add_driver(self, driver: Driver) -> None: ...
@@ -80,7 +80,7 @@ class ApiStore(ABC):
 
     @abstractmethod
     async def _reconcile(self) -> None:
-        """Bring the objects in line once, or raise ApiError."""
+        """Make the live objects match the node's state, or raise ApiError."""
 
     @abstractmethod
     def _start_patch(self, node: Object) -> Object:
@@ -98,7 +98,7 @@ class ApiStore(ABC):
         self._wiper.set_wanted(driver, wanted=wanted)
 
     async def check(self) -> None:
-        """Raise SetupError if publishing cannot work. An outage is no reason: run waits it out."""
+        """Raise SetupError if publishing cannot work. An outage is no error, as `run` retries."""
         try:
             await self._ensure_allowed()
         except ApiError as error:
@@ -129,7 +129,7 @@ class ApiStore(ABC):
             elif _version(new) > _version(known):
                 self._live[kind] = new
             else:
-                return  # the echo of our own write
+                return  # this event reports our own write
             self._dirty.set()
 
         await self._api.watch(kind, f"metadata.name={self._settings.name}", on_watch_event)
@@ -142,12 +142,14 @@ class ApiStore(ABC):
             self._is_allowed = True
 
     async def _reconcile_until_success(self) -> None:
-        """Run passes until one succeeds."""
+        """Reconcile, with pauses after failures, until it succeeds."""
         retries = Retries()
         while True:
             for event in (self._dirty, self._urgent, self._edited):
                 event.clear()
-            self._wrote_node_at = -math.inf  # what started this pass may have come after that write
+            # The event that triggered this reconcile may be newer than our last write, so confirm
+            # ownership again.
+            self._wrote_node_at = -math.inf
             while self._stale:
                 self._live.pop(self._stale.pop(), None)
             try:
@@ -156,8 +158,9 @@ class ApiStore(ABC):
                 self._live.clear()
                 if retries.failures >= _FAILURES_BEFORE_REPORT.get(error.code, 0):
                     self._report(str(error))
-                # Refused data must not hold up a new driver. After another failure, an edit
-                # may be what we need: a new Node, or a rival's challenge.
+                # If the server refused our data, a new driver ends the pause, since it must not be
+                # held up. After any other failure, somebody's edit ends it: that may be a new Node,
+                # or another pluginwatcher's challenge.
                 wake_up = self._urgent if error.refuses_data else self._edited
                 await _wait(wake_up, retries.pause_after(error))
             else:
@@ -171,7 +174,7 @@ class ApiStore(ABC):
         self.problem = problem
 
     def _detect_competing_writer(self, published: Snapshot, *, has_written: bool) -> None:
-        """Say so if somebody who makes no claim, such as an older pluginwatcher, fights us."""
+        """Report a writer that keeps undoing our writes but sets no publisher annotation."""
         is_repair = has_written and self._published == published == self._state.snapshot()
         self._published = published
         if is_repair:
@@ -179,15 +182,16 @@ class ApiStore(ABC):
             is_soon = now - self._repaired_at < timings.CONTEST_PAUSE
             self._repairs, self._repaired_at = self._repairs + 1 if is_soon else 1, now
             if self._repairs == _CONTESTED_REPAIRS:
-                message = "a rival keeps undoing our writes to the Node or its CSINode"
+                message = "another writer keeps undoing our writes to the Node or its CSINode"
                 self._on_problem(finding("node-contested", f"Node/{self._settings.name}", message))
 
     async def _node(self) -> Object:
-        """The Node, registered and claimed."""
+        """Return the Node, after creating it if necessary and setting our publisher annotation."""
         await self._ensure_allowed()
         settings = self._settings
         node = self._live.get(NODES) or await self._api.get(NODES, settings.name)
-        # Like a kubelet, we create the Node only at start: deleting it later is an operator's act.
+        # Like a kubelet, we create the Node only at start. If it goes later, an operator has
+        # deleted it on purpose.
         if node is None and settings.register and self._node_uid is None:
             node = await self._create(NODES, merged(settings.new_node(), self._ownership.patch({})))
         if node is None:
@@ -195,7 +199,8 @@ class ApiStore(ABC):
         self._live.setdefault(NODES, node)
         node = await self._patch(NODES, node, self._ownership.patch(node))
         if node["metadata"]["uid"] != self._node_uid:
-            # We know our earlier resources by these. A Node that was made empty has none.
+            # After a restart, managedFields tells us which resources are ours. A Node that was
+            # created empty has no managedFields.
             if "managedFields" not in node["metadata"]:
                 await self._ownership.confirm(node)
                 node = self._wrote(NODES, await self._api.track_fields(NODES, node, "status"))
@@ -215,14 +220,15 @@ class ApiStore(ABC):
         """The object after the patch. An empty patch is not sent."""
         if not patch:
             return live
-        # The server takes a patch only if the object is still `live`, so that needs no new read.
+        # A patch carries the resourceVersion of `live`, so ownership can be confirmed on that copy
+        # of the Node without reading it again.
         if kind == NODES or not self._has_just_written_node():
             await self._ownership.confirm(live if kind == NODES else None)
         subresource = ["status"] if kind == NODES else []
         return self._wrote(kind, await self._api.patch(kind, live, patch, *subresource))
 
     def _has_just_written_node(self) -> bool:
-        """The server took that write, so the Node was still ours a moment ago."""
+        """If the server has just accepted a write, the Node was still ours a moment ago."""
         return asyncio.get_running_loop().time() - self._wrote_node_at < timings.OWNERSHIP_CONFIRMED
 
     def _wrote(self, kind: Kind, result: Object) -> Object:
@@ -230,7 +236,7 @@ class ApiStore(ABC):
         if kind == NODES:
             self._wrote_node_at = asyncio.get_running_loop().time()
         self._newest_version = max(self._newest_version, _version(result))
-        # If the watch has meanwhile seen a later edit, that stands.
+        # If the watch has meanwhile cached a later version, keep that one.
         if _version(self._live.get(kind, result)) <= _version(result):
             self._live[kind] = result
         return result

@@ -11,7 +11,7 @@ from pluginwatcher.model.text import printable
 
 
 async def erased_by_take_over(api: Reader, settings: NodeSettings, node: Object) -> str:
-    """A sentence that names each thing. Nothing is written."""
+    """A sentence that lists all that a take-over would erase. This only reads."""
     release, csinode = settings.release, await api.get(CSINODES, settings.name) or {}
     is_replaced = release.replaces_foreign_csinode and not (node and is_owned_by(csinode, node))
     parts = []

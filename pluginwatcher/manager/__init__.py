@@ -1,1 +1,1 @@
-"""The kubelet's part: the handshake, both registration routes, the handlers and allocation."""
+"""The kubelet's plugin manager: both registration routes, the handlers, and device allocation."""

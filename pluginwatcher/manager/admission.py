@@ -1,6 +1,6 @@
 """Gives pods their devices, with the kubelet's calls, order and conditions.
 
-Where a kubelet takes any device, we take the lowest ID, so that a run can be repeated.
+Where a kubelet picks any free device, we pick the lowest ID, so that runs are repeatable.
 """
 
 import asyncio
@@ -36,22 +36,22 @@ REUSE_FAILED = "device-reuse-failed"
 class AdmittedPod:
     request: PodRequest
     allocations: dict[str, list[Allocation]] = field(default_factory=dict)
-    """For each container, those of each resource."""
+    """By container name, one allocation for each resource."""
     numa_nodes: dict[tuple[str, str], tuple[int, ...]] = field(default_factory=dict)
-    """By resource and ID, as they were when the device was given."""
+    """By resource and device ID, the NUMA nodes that a device had when it was allocated."""
     claims: Mapping[str, Sequence[PreparedClaim]] = field(default_factory=dict)
-    """For each container, its claims once they are prepared."""
+    """By container name, its ResourceClaims once they are prepared."""
 
 
 class Admission:
-    """Like the kubelet's checkpoint, this outlives a restart."""
+    """The admitted pods and their devices. Like the kubelet's checkpoint, it survives a restart."""
 
     def __init__(self, node: NodeState, devices: Callable[[], DeviceHandler]) -> None:
         self.pods: dict[tuple[str, str], AdmittedPod] = {}
         self.patience = math.inf
         """The longest wait for any call. A kubelet limits only PreStartContainer."""
         self.on_remark: Callable[[Finding], None] = lambda _: None
-        """Hears of each fault in a reply that a kubelet covers for."""
+        """Is called with each fault in a plugin's reply that a kubelet would tolerate."""
         self._node = node
         self._devices = devices
         self._one_at_a_time = asyncio.Lock()
@@ -74,7 +74,10 @@ class Admission:
             return pod
 
     async def start(self, pod: AdmittedPod) -> None:
-        """Make the calls that precede each start of a container. A failure frees no device."""
+        """Call PreStartContainer where it is required.
+
+        After a failure, the pod keeps its devices.
+        """
         for allocations in pod.allocations.values():
             for each in allocations:
                 endpoint = self._endpoint(each.resource)
@@ -83,7 +86,7 @@ class Admission:
                     await self._call(endpoint, _PRE_START, request, each.device_ids)
 
     def evict(self, request: PodRequest) -> None:
-        """No call tells a plugin that its devices are free again."""
+        """Free a pod's devices. The device plugin API has no call that tells the plugin of this."""
         self.pods.pop(request.key, None)
 
     def free(self, resource: str) -> set[str]:
@@ -104,7 +107,8 @@ class Admission:
                     self._node.resources[resource].numa_nodes,
                 )
                 pod.numa_nodes |= {(resource, id_): topology.get(id_, ()) for id_ in ids}
-                # Only a plain init container has ended by the time that the next one starts.
+                # Later containers may reuse the devices of a plain init container, since it has
+                # exited by the time that they start.
                 (spare.update if container.role == "init" else spare.difference_update)(ids)
 
     async def _allocate(self, resource: str, count: int, reused: list[str]) -> Allocation:
@@ -161,7 +165,7 @@ class Admission:
             if problems := _preference_problems(container_request, reply):
                 self.on_remark(finding("preference-invalid", resource, problems))
             preferred = {id_ for each in reply.container_responses[:1] for id_ in each.deviceIDs}
-        # A kubelet makes a set of the preference, so the plugin's order counts for nothing.
+        # A kubelet turns the preferred IDs into a set, so their order has no effect.
         ranked = [*sorted(free & preferred), *sorted(free - preferred)]
         return sorted([*reused, *ranked[:needed]])
 
@@ -192,7 +196,7 @@ def _preference_problems(
     container_request: api.ContainerPreferredAllocationRequest,
     reply: api.PreferredAllocationResponse,
 ) -> str:
-    """To prefer nothing is no flaw."""
+    """Describe what is wrong with the reply, if anything. An empty preference is valid."""
     responses = reply.container_responses
     ids = {id_ for each in responses[:1] for id_ in each.deviceIDs}
     problems = [f"has {len(responses)} responses for 1 container"] if len(responses) > 1 else []

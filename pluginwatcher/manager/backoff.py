@@ -10,7 +10,7 @@ class SocketBackoff:
         self._deadlines = deadlines
         self._loop = asyncio.get_running_loop()
         self.pause = 0.0
-        """The latest one. It is 0 until a failure, and after a success."""
+        """The current pause in seconds. It is 0 before any failure, and after a success."""
         self._ends = 0.0
 
     def fail(self, when: float | None = None) -> None:
@@ -19,7 +19,7 @@ class SocketBackoff:
         self._ends = (when or self._loop.time()) + self.pause
 
     def fail_dials_since(self, start: float) -> None:
-        """Count the dials that a kubelet would have given up on while a socket was dead."""
+        """Add a failure for each dial that a kubelet would have seen time out since `start`."""
         while (start := max(start, self._ends) + self._deadlines.dial) < self._loop.time():
             self.fail(start)
 

@@ -1,4 +1,4 @@
-"""What the two routes and the built-in handlers share during one run of a Kubelet."""
+"""The state and services that the routes and the built-in handlers share while a Kubelet runs."""
 
 import asyncio
 from collections.abc import Callable
@@ -41,19 +41,19 @@ class ManagerContext:
     on_event: Callable[[Event, Instance | None], None]
     is_stopping: bool = False
     instances: dict[Instance, None] = field(default_factory=dict)
-    """Those that are not gone, oldest first."""
+    """The current instances, oldest first. The dict serves as an ordered set."""
     connections: dict[Instance, Connection] = field(default_factory=dict)
     """The registry route's connection to each registration socket."""
     streams: dict[Instance, asyncio.Task[None]] = field(default_factory=dict)
     """The task that reads each registered device plugin's lists. It ends with the stream."""
     poller: Poller = field(default_factory=Poller)
     idle_poller: Poller = field(default_factory=Poller)
-    """For dead sockets and departed plugins, whose numbers must not slow the other waits."""
+    """Polls dead sockets and lost plugins. There may be many, and they must not slow `poller`."""
     first_attempts: HandshakeLimiter = field(default_factory=HandshakeLimiter)
     _registration_counts: Floods = field(default_factory=Floods)
 
     def add(self, socket: str, plugin: Plugin | None = None) -> Instance:
-        """Begin a new instance."""
+        """Create an instance, and report that it was discovered."""
         now = asyncio.get_running_loop().time()
         instance = Instance(socket, now, plugin)
         if not self.is_stopping:
@@ -65,7 +65,7 @@ class ManagerContext:
         return instance
 
     def remove(self, instance: Instance, *, has_successor: bool = False) -> None:
-        """End an instance. A successor's arrival at the same path is the only event of that."""
+        """End an instance. If a new socket replaces it, only that one's discovery is reported."""
         if not self.is_stopping:
             del self.instances[instance]
             instance.is_gone = True
@@ -75,7 +75,8 @@ class ManagerContext:
     def report(
         self, instance: Instance, kind: Kind, cause: Finding | None = None, **fields: Any
     ) -> None:
-        # Handlers are told of a stop so that they can clean up, but no plugin has left.
+        # A stop deregisters every plugin so that the handlers can clean up. That is not reported,
+        # since no plugin has left.
         if not self.is_stopping:
             event = Event(kind, instance.socket, instance.plugin, cause, **fields)
             instance.apply(event, asyncio.get_running_loop().time())
@@ -86,7 +87,7 @@ class ManagerContext:
         self.on_event(Event("problem", finding=problem), None)
 
     def drop(self, instance: Instance, because_of: Instance) -> None:
-        """Report that a kubelet, which goes by names, has lost this instance along with another."""
+        """Report an instance as deregistered because the kubelet removed another of its name."""
         if instance is not because_of and instance.state == "registered":
             self.report(instance, "deregistered", dropped(instance, because_of))
 
@@ -118,7 +119,10 @@ class ManagerContext:
     async def watch_endpoint(
         self, instance: Instance, on_change: Callable[[bool], None] = lambda _: None
     ) -> None:
-        """Report for ever whether a plugin's endpoint can be reached. This makes no call."""
+        """Until cancelled, report when a plugin's endpoint is lost or back.
+
+        It makes no gRPC call.
+        """
         while True:
             try:
                 async with self.dial_new_channel(instance) as connection:
@@ -126,7 +130,7 @@ class ManagerContext:
                         self.report(instance, "reachable", peer=ENDPOINT)
                     on_change(True)
                     await connection.until_dead()
-            except Shortage:  # this says nothing about the plugin
+            except Shortage:  # we lack a descriptor, which is not the plugin's fault
                 await asyncio.sleep(timings.SHORTAGE_RETRY)
             except Refusal as refusal:
                 if ENDPOINT not in instance.lost:
@@ -144,12 +148,12 @@ class ManagerContext:
             path = self._path(plugin)
         except Refusal:
             await asyncio.Future()  # no socket can ever be dialled at such an endpoint
-        if is_listening():  # but it did not speak gRPC
+        if is_listening():  # it listens, yet the dial failed, so do not retry at once
             await asyncio.sleep(timings.LONGEST_POLL)
         await self.poller.until(is_listening)
 
     def _path(self, plugin: Plugin) -> str:
-        # A socket that we found ourselves can be dialled whatever its length.
+        # The registration socket has been dialled already, so its path needs no validation.
         if plugin.endpoint == plugin.socket and plugin.route == "registry":
             return plugin.endpoint
         return endpoint_path(self.layout.on_node(plugin.endpoint))

@@ -1,4 +1,7 @@
-"""CSI drivers: one active instance for each name, published with its answer to NodeGetInfo."""
+"""The handler for CSI drivers.
+
+Each name has one active instance, whose NodeGetInfo is published.
+"""
 
 import asyncio
 
@@ -16,7 +19,7 @@ class CsiHandler:
     def __init__(self, context: ManagerContext) -> None:
         self._context = context
         self._instances: dict[str, list[Instance]] = {}
-        """In rising order of version: the last is the active one."""
+        """By driver name, in rising order of CSI version. The last one is active."""
         self._tasks: dict[Instance, list[asyncio.Task[None]]] = {}
 
     def validate(self, instance: Instance) -> None:
@@ -35,9 +38,9 @@ class CsiHandler:
     async def register(self, instance: Instance) -> None:
         context, plugin = self._context, instance.info
         goes_by_name = not context.release.keeps_other_csi_instances
-        # The kubelet leaves the name to the API server, and so checks only this much first.
+        # The kubelet only checks that the name is not empty, and leaves the rest to the API server.
         if not plugin.name:
-            if goes_by_name:  # it has stored the name by now, and does not clean up
+            if goes_by_name:  # the kubelet has stored the empty name, and never removes it
                 self._instances[""] = [instance]
             validation.check_csi_name(plugin.name)
         try:
@@ -65,7 +68,7 @@ class CsiHandler:
         await self._end_tasks(instance)
 
     async def _remove_name(self, instance: Instance) -> None:
-        """As a kubelet does, whichever instance of the name has failed or gone."""
+        """Remove all instances of a name, as a kubelet does when any of them fails or goes."""
         context, name = self._context, instance.info.name
         for each in self._instances.pop(name, []):
             context.drop(each, because_of=instance)
@@ -88,7 +91,7 @@ class CsiHandler:
         return Driver(instance.info.name, info.node_id, info.max_volumes_per_node, topology)
 
     async def _refresh(self, instance: Instance) -> None:
-        """Ask again at the CSIDriver's period. A failure leaves the driver registered."""
+        """Repeat NodeGetInfo at the CSIDriver's period. A failure leaves the driver registered."""
         context, name = self._context, instance.info.name
         store = context.node.store
         if isinstance(store, Offline) or not context.release.refreshes_node_info:

@@ -1,7 +1,8 @@
-"""Device plugins, by either route: which of a resource's endpoints count, and when they are lost.
+"""The handler for device plugins on both routes. It tracks which endpoint serves each resource.
 
-As in the kubelet, a stream that ends is not opened again: the plugin must register anew. With one
-plugin for a resource, every release does the same. With several, `device_clients_by` decides.
+As in the kubelet, a ListAndWatch stream that ends is not opened again: the plugin must register
+anew. All releases behave alike while a resource has one plugin. With several, what matters is the
+key under which the kubelet stores its clients, which `Release.device_clients_by` gives.
 """
 
 import asyncio
@@ -35,7 +36,7 @@ class Endpoint:
     exit_stack: AsyncExitStack
     """Keeps the connection open."""
     has_client_record: bool = True
-    """Whether the kubelet still has its record of this client, and so will notice its end."""
+    """Whether the kubelet's map of clients still has this one. If not, it cannot disconnect it."""
     is_deregistered: bool = False
 
 
@@ -45,7 +46,7 @@ class DeviceHandler:
         self._resources = Resources(context)
         self._endpoints: dict[Instance, Endpoint] = {}
         self._open: dict[str, list[Endpoint]] = {}
-        """For each resource, the endpoints that the kubelet takes to be streaming, oldest first."""
+        """By resource, the endpoints whose stream the kubelet believes to be open, oldest first."""
 
     def active(self, name: str) -> Endpoint | None:
         """The endpoint that gets a resource's allocations."""
@@ -66,7 +67,7 @@ class DeviceHandler:
 
     @property
     def _call_deadline(self) -> float:
-        """A kubelet waits for ever, so as one we keep only a deadline that the user has set."""
+        """A kubelet sets no deadline. When we act as a release, we set one only if the user did."""
         deadline = self._context.deadlines.device_call
         is_kept = self._context.release.limits_plugins or deadline != Deadlines.device_call
         return deadline if is_kept else math.inf
@@ -109,11 +110,12 @@ class DeviceHandler:
 
     async def deregister(self, instance: Instance) -> None:
         endpoint = self._endpoints.get(instance)
-        # A kubelet has no such step on kubelet.sock, where only the stream's end counts.
+        # A kubelet never deregisters a plugin of kubelet.sock. It only notices the stream's end.
         if instance.info.route == "registry" or (endpoint and not instance.stream_end):
             self._disconnect(instance)
         if endpoint and self._is_open(endpoint) and not instance.stream_end:
-            endpoint.is_deregistered = True  # the kubelet has lost the means to close its stream
+            # The kubelet no longer has this client in its map, so the stream stays open.
+            endpoint.is_deregistered = True
         elif endpoint:
             await self._close(instance)
 
@@ -123,7 +125,7 @@ class DeviceHandler:
         self._resources.close()
 
     def _conflicting(self, instance: Instance) -> list[Endpoint]:
-        """The other endpoints that the release cannot tell from this instance's."""
+        """The other endpoints that this release stores under the same key as this instance."""
         plugin = instance.info
         others = [each for each in self._open.get(plugin.name, ()) if each.instance is not instance]
         if not others or self._context.release.device_clients_by == "instance":
@@ -133,14 +135,17 @@ class DeviceHandler:
         return [each for each in others if each.instance.info.endpoint == plugin.endpoint]
 
     def _overwrite_conflicting(self, instance: Instance) -> bool:
-        """Any attempt overwrites the record of a rival's client. Say whether there was a rival."""
+        """Overwrite the client records under this instance's key, and say whether there were any.
+
+        A kubelet does that on every attempt to register, even a failed one.
+        """
         conflicting = self._conflicting(instance)
         for other in conflicting:
             other.has_client_record = False
         return bool(conflicting)
 
     def _disconnect(self, instance: Instance) -> None:
-        """Close the client that the kubelet finds under this instance's key. It may be another."""
+        """Close the client that the kubelet has under this instance's key. It may be another's."""
         own = self._endpoints.get(instance)
         if own and own.has_client_record and self._is_open(own):
             self._drop(own)

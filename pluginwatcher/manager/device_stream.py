@@ -1,4 +1,4 @@
-"""Reads one device plugin's ListAndWatch stream, and reports what is odd about it."""
+"""Reads one device plugin's ListAndWatch stream, and reports mistakes in its lists."""
 
 import asyncio
 import time
@@ -27,7 +27,7 @@ async def read_lists(
     connection: Connection,
     on_list: Callable[[Resource], None],
 ) -> None:
-    """Pass each list on. The stream's end, clean or not, is a Refusal."""
+    """Call `on_list` with each list. When the stream ends, even cleanly, raise Refusal."""
     loop = asyncio.get_running_loop()
 
     def report_once(problem: Refusal) -> None:
@@ -39,7 +39,7 @@ async def read_lists(
             message = "ListAndWatch sends lists with hardly a pause, so most are passed over"
             report_once(Refusal(message, rule="plugin-floods"))
 
-    # In a burst, the handshakes that are already waiting go first.
+    # When many plugins appear at once, let the waiting handshakes go before this stream.
     async with context.first_attempts.slot(last=True):
         pass
     silence = f"ListAndWatch sent no list within {timings.FIRST_DEVICE_LIST} s"
@@ -52,7 +52,8 @@ async def read_lists(
                 overdue.cancel()
                 started = time.process_time()
                 on_list(_resource(parse(LIST_AND_WATCH, data).devices, report_once))
-                # Lists that come meanwhile replace each other, so a flood costs little.
+                # Only the newest list that arrives during this pause is kept, so a flood costs
+                # little.
                 spent = time.process_time() - started
                 await asyncio.sleep(max(1 / LISTS_PER_SECOND, 10 * spent))
     finally:
@@ -74,7 +75,7 @@ def _resource(devices: Sequence[Device], report_once: Callable[[Refusal], None])
 
 
 def _list_problems(devices: list[tuple[str, str]]) -> Iterator[Refusal]:
-    """What a kubelet takes from a list without complaint, though the author cannot mean it."""
+    """The mistakes in a list that a kubelet accepts without complaint."""
     if repeated := [id_ for id_, n in Counter(id_ for id_, _ in devices).items() if n > 1]:
         yield Refusal(f"the list repeats {quote_all(repeated)}", rule="device-id-duplicate")
     states = {health for _, health in devices}

@@ -24,7 +24,7 @@ Verb = Callable[[Instance], Awaitable[None] | None]
 class InstanceHandler(Protocol):
     """A Handler that is given the whole instance.
 
-    Where the release never retries, deregister also follows a register that failed.
+    If the release never retries a failed register, deregister is called after that too.
     """
 
     def validate(self, instance: Instance, /) -> Awaitable[None] | None: ...
@@ -35,7 +35,7 @@ class InstanceHandler(Protocol):
 
 
 class CustomHandler:
-    """Shows a user's handler only the plugin, and never deregisters what it refused."""
+    """Adapts a library user's Handler, which is given the Plugin and not our Instance."""
 
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
@@ -51,7 +51,7 @@ class CustomHandler:
 
 
 class RegistrationFailed(Exception):
-    """A registration ended at this step."""
+    """A registration failed at this step, for this reason."""
 
     def __init__(self, step: Step, refusal: Refusal) -> None:
         super().__init__(str(refusal))
@@ -64,7 +64,10 @@ class RegistrationFailed(Exception):
 
     @property
     def is_rejection(self) -> bool:
-        """Whether the plugin is to be told no. That kills a registrar, so no Shortage counts."""
+        """Whether the plugin is to be notified that it was refused.
+
+        That makes node-driver-registrar exit, so it is never done when we merely lack a resource.
+        """
         return self.step in ("validate", "register") and not self.is_shortage
 
 
@@ -81,13 +84,13 @@ class Dispatcher:
 
     @asynccontextmanager
     async def registration(self, instance: Instance) -> AsyncIterator[None]:
-        """Keep a plugin registered with its handler while inside; or raise Stopped."""
+        """Register a plugin on entry, and deregister it on exit. Raises RegistrationFailed."""
         await _invoke("validate", self._admit, instance)
         handler, needs_deregister = self._handlers[instance.info.type], False
         try:
             async with self._lock(instance):
                 await _invoke("validate", handler.validate, instance)
-                needs_deregister = True  # from here, since a cancelled register may be half done
+                needs_deregister = True  # set first, as a cancelled register may be half done
                 try:
                     await _invoke("register", handler.register, instance)
                 except RegistrationFailed:
@@ -99,12 +102,15 @@ class Dispatcher:
                 await self._deregister(instance)
 
     async def deregister_refused(self, instance: Instance) -> None:
-        """As a kubelet that never retries does when the socket of a failed register goes."""
+        """Deregister a plugin whose register failed.
+
+        A kubelet that never retries does this when the socket is removed.
+        """
         if not isinstance(self._handlers[instance.info.type], CustomHandler):
             await self._deregister(instance)
 
     async def finish(self) -> None:
-        """Wait for the deregistrations that were left to finish by themselves."""
+        """Wait for the deregistrations that are still running in the background."""
         await uninterrupted(_wait(self._deregistering, None))
 
     def _lock(self, instance: Instance) -> asyncio.Lock:
@@ -141,8 +147,8 @@ class Dispatcher:
         task = asyncio.create_task(with_lock())
         self._deregistering.add(task)
         task.add_done_callback(self._deregistering.discard)
-        # Behind another instance's hung register, it keeps its place in the name's queue, but
-        # must not hold up whatever comes to this socket's path next.
+        # If another instance of this name hangs in register, the task stays queued for the lock. We
+        # then stop waiting for it, so that the next socket at this path is not held up.
         await uninterrupted(_wait([task], timings.QUEUED_DEREGISTER if lock.locked() else None))
 
 

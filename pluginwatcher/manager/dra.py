@@ -1,6 +1,6 @@
-"""DRA drivers: which instances of a name count, which one is called, and when slices are wiped.
+"""The handler for DRA drivers: which instance of a name is called, and when slices are wiped.
 
-Registering makes no call, so a dead endpoint registers.
+As in the kubelet, registering calls nothing on the endpoint, so it succeeds even if that is dead.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from pluginwatcher.rpc.connection import CallError, Method, parse
 from pluginwatcher.rpc.messages import dra
 
 HEALTH_SERVICES = ("v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth")
-"""In the order of preference of a kubelet that looks at the driver's list."""
+"""In the order in which a kubelet prefers them, if it consults the driver's supported versions."""
 
 _MOST_HEALTH_REPORTS = 10_000
 
@@ -35,12 +35,12 @@ def dra_method(service: str, name: str) -> Method[Any]:
 
 @dataclass
 class Health:
-    """What one instance's health stream has brought."""
+    """What has been received on one instance's health stream."""
 
     devices: set[tuple[str, str]] = field(default_factory=set)
     """The pool and name of each device that it has reported on."""
     end: Refusal | None = None
-    """Why it has ended, if it has brought no report since."""
+    """Why the stream last ended. It is None again once another report arrives."""
 
 
 @dataclass
@@ -75,7 +75,8 @@ class DraHandler:
         context, plugin = self._context, instance.info
         for other in self._instances(plugin.name):
             if self._release.second_dra_socket != "coexists":
-                await self._remove(other)  # it is not told, and its socket is not looked at again
+                # The replaced instance is not notified, and its socket is not dialled again.
+                await self._remove(other)
             elif other.info.endpoint == plugin.endpoint:
                 message = f"{other.socket} has registered the endpoint {quote(plugin.endpoint)}"
                 raise validation.dra_endpoint_taken(message, self._release)
@@ -85,11 +86,15 @@ class DraHandler:
         if self._release.follows_dra_endpoint:
             work = context.watch_endpoint(instance, lambda up: self._set_connected(instance, up))
             tasks.append(context.tasks.create_task(work))
-        # A kubelet that does not connect takes the registration itself as a sign of life.
+        # A kubelet that does not watch the endpoint counts the driver as connected while it is
+        # registered.
         self._set_connected(instance, not self._release.follows_dra_endpoint)
 
     async def deregister(self, instance: Instance) -> None:
-        """A kubelet goes by the name, or by the name and endpoint, but never by the socket."""
+        """Remove the instances that the kubelet would.
+
+        It matches them by name, or by name and endpoint, but never by registration socket.
+        """
         for each in self._instances(instance.info.name):
             matches = each is instance or each.info.endpoint == instance.info.endpoint
             if matches or self._release.second_dra_socket != "coexists":
@@ -111,7 +116,7 @@ class DraHandler:
             return await context.call(connection, instance, method, deadline, request)
 
     def health(self, instance: Instance, service: str) -> Health:
-        """Open this health service, unless one is open: a driver may feed only one stream."""
+        """Open this health stream, unless one is open already: a driver may support only one."""
         driver = self._drivers[instance.info.name]
         if instance not in driver.health:
             driver.health[instance] = Health()
@@ -168,7 +173,10 @@ class DraHandler:
         return []
 
     async def _watch_health(self, instance: Instance, service: str, health: Health) -> None:
-        """Health never bears on a registration, or stops a pod."""
+        """Read health reports until cancelled.
+
+        A failure here affects no registration and no pod.
+        """
         method = Method(f"/{service}/NodeWatchResources", dra.NodeWatchResourcesResponse, "")
         loop = asyncio.get_running_loop()
 

@@ -1,8 +1,7 @@
-"""Prepares the claims of a pod and unprepares them, with the kubelet's calls and its reading of
-the replies.
+"""Prepares and unprepares a pod's ResourceClaims, and reads the replies as the kubelet does.
 
-What a kubelet keeps in its checkpoint outlives a restart here too. That a claim is prepared does
-not, so the next pod to use it prepares it again.
+As with the kubelet's checkpoint, the claims and their pods are remembered across a restart. Whether
+a claim is prepared is not remembered, so the next pod that uses it prepares it again.
 """
 
 import asyncio
@@ -21,7 +20,7 @@ _PREPARE, _UNPREPARE = "NodePrepareResources", "NodeUnprepareResources"
 
 
 class WrongClaims(Refusal):
-    """A reply is not about the claims of its request, which no driver does on purpose."""
+    """A reply omits a requested claim or has an unknown one, which no driver does on purpose."""
 
 
 @dataclass
@@ -32,7 +31,7 @@ class _CachedClaim:
 
 
 class ClaimPreparer:
-    """Each method raises a Refusal where a kubelet would leave the pod waiting, and try again."""
+    """The methods raise Refusal where a kubelet would leave the pod waiting and retry."""
 
     def __init__(self) -> None:
         self._cache: dict[str, _CachedClaim] = {}
@@ -54,7 +53,8 @@ class ClaimPreparer:
     ) -> list[PreparedClaim]:
         """Each driver gets one call, with those of the claims that are not prepared yet.
 
-        With `again` it gets them all, as it does when another claim of the pod has failed.
+        With `again`, prepared claims are sent too, as a kubelet does after another claim of the pod
+        has failed.
         """
         async with self._lock:
             wanted = {each.uid: each for each in (self._admitted(pod_uid, c) for c in claims)}
@@ -73,7 +73,7 @@ class ClaimPreparer:
             return [each.claim for each in cached]
 
     async def unprepare(self, pod_uid: str) -> None:
-        """Unprepare the claims whose last pod this is, whether or not prepare succeeded."""
+        """Unprepare the claims that no other pod uses, whether or not preparing them succeeded."""
         async with self._lock:
             for cached in self._cache.values():
                 if len(cached.pods) > 1:
@@ -87,7 +87,7 @@ class ClaimPreparer:
     async def send_prepare(
         self, driver: str, claims: Sequence[PreparedClaim]
     ) -> dict[str, tuple[PreparedDevice, ...]]:
-        """The call alone, whatever is known of the claims."""
+        """Call NodePrepareResources, without reading or changing the cache of claims."""
         results = await self._send(driver, _PREPARE, claims, "dra-prepare-failed")
         return {
             uid: tuple(

@@ -21,14 +21,17 @@ from pluginwatcher.rpc.messages.registration import PluginInfo, RegistrationStat
 
 @dataclass
 class Handshake:
-    """Registers one instance, and keeps it so until it is cancelled."""
+    """Registers one instance, and keeps it registered until the task is cancelled."""
 
     context: ManagerContext
     dispatcher: Dispatcher
     instance: Instance
     backoff: SocketBackoff
     _dead_since: int | None = None
-    """While the socket is dead, and so not pinned: when its file last changed."""
+    """The change time of the socket file, while nobody listens on it.
+
+    We hold no descriptor for a dead socket, so its inode number could be reused.
+    """
 
     def has_lost_its_socket(self) -> bool:
         """Whether another socket has taken the dead one's place, even under its inode number."""
@@ -67,7 +70,7 @@ class Handshake:
         except Refusal as refusal:
             raise RegistrationFailed("dial", refusal) from None
         except OSError as error:
-            if reach_of(error) == "missing":  # the watcher is probably about to say so
+            if reach_of(error) == "missing":  # the watcher will probably report its removal
                 await asyncio.sleep(timings.SLOW_DIAL)
             reach = "refused" if reach_of(error) == "missing" else reach_of(error)
             raise RegistrationFailed("dial", unreachable(path, reach, "stale-socket")) from None
@@ -77,7 +80,7 @@ class Handshake:
         return connection
 
     async def _until_listening(self) -> None:
-        """A dead socket waits here, where it holds no descriptor and no place in a lane."""
+        """Wait until somebody listens on the socket, holding no descriptor and no limiter slot."""
         context, instance, loop = self.context, self.instance, asyncio.get_running_loop()
 
         def is_worth_opening() -> bool:
@@ -108,7 +111,10 @@ class Handshake:
                 self.backoff.fail_dials_since(started)
 
     async def _register(self, connection: Connection) -> None:
-        """End only by raising Stopped, after the rollback, or by being cancelled."""
+        """Register the plugin, and never return.
+
+        This ends by cancellation, or by raising RegistrationFailed after the rollback.
+        """
         context, instance = self.context, self.instance
         try:
             async with self.dispatcher.registration(instance):
@@ -169,7 +175,10 @@ class Handshake:
             ) from None
 
     async def _stay_registered(self, connection: Connection) -> None:
-        """Wait to be interrupted. As in the kubelet, only the socket's removal deregisters."""
+        """Report if the plugin dies, and wait to be cancelled.
+
+        As in the kubelet, only the removal of its socket deregisters a plugin.
+        """
         instance = self.instance
         await connection.until_dead()
         cause = finding_about(unreachable(instance.socket, "refused", "stale-socket"), instance)
@@ -178,7 +187,7 @@ class Handshake:
         await asyncio.Future()
 
     async def _after_failure(self, failure: RegistrationFailed, stack: AsyncExitStack) -> None:
-        """Tell the plugin, report, and wait until the next attempt is due, if there is one."""
+        """Notify the plugin, report the failure, and wait for the next attempt, if there is one."""
         context, instance = self.context, self.instance
         cause, connection = (
             finding_about(failure.refusal, instance),
@@ -197,7 +206,7 @@ class Handshake:
             retry_in = timings.SHORTAGE_RETRY
         try:
             if connection and failure.is_rejection:
-                # A registrar exits inside this call, so its failure means nothing.
+                # node-driver-registrar exits during this call, so a failure is expected.
                 with suppress(RegistrationFailed):
                     await self._notify(connection, RegistrationStatus(error=str(cause)))
         finally:

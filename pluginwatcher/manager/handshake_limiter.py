@@ -1,4 +1,4 @@
-"""Paces the start of handshakes, so that a burst cannot make us miss GetInfo's one second."""
+"""Limits concurrent handshakes, so that a burst of sockets cannot make GetInfo time out."""
 
 import asyncio
 from collections import deque
@@ -11,7 +11,11 @@ SLOTS = 32
 
 
 class HandshakeLimiter:
-    """Hung plugins block nobody: a place is given up after a moment, and the newest goes first."""
+    """A semaphore that hung plugins cannot block.
+
+    A slot is freed after a short time even if its holder is not done, and the newest waiter gets
+    the next one.
+    """
 
     def __init__(self) -> None:
         self._free = SLOTS
@@ -19,7 +23,7 @@ class HandshakeLimiter:
 
     @asynccontextmanager
     async def slot(self, *, last: bool = False) -> AsyncIterator[None]:
-        """Wait for a place, and keep it while inside. With `last`, all others go first."""
+        """Wait for a slot, and hold it while inside. With `last`, all other waiters go first."""
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[None] = loop.create_future()
         (self._queue.append if last else self._queue.appendleft)(turn)

@@ -60,7 +60,8 @@ class Kubelet:
     ) -> None:
         """`handlers` adds to the three built-in types, replaces one, or removes one (None).
 
-        With `kubelet_version` it behaves as that release. Without, it recovers where they stick.
+        With `kubelet_version` it behaves as that release. Without one, it recovers from the
+        failures that leave a real kubelet stuck.
         """
         devices = Path(device_plugin_dir) if device_plugin_dir else None
         self.layout = Layout.of(Path(root_dir), devices)
@@ -75,7 +76,10 @@ class Kubelet:
         labels = default_labels(node_name) | dict(node_labels or {})
         self.state = NodeState(node_name, labels, self.release)
         self.history: deque[Instance] = deque(maxlen=0)
-        """The latest instances, gone or not, across restarts. A sandbox makes this longer."""
+        """The latest instances, including ended ones and earlier runs.
+
+        A sandbox raises `maxlen`.
+        """
         self.guard: Verb = lambda _: None
         """A sandbox sets this, to see each plugin before any handler does."""
         self.claims = ClaimPreparer()
@@ -139,7 +143,7 @@ class Kubelet:
         self._raise_any_crash()
 
     async def wait_stopped(self) -> None:
-        """Return once the Kubelet has stopped. By itself it does so only on an internal error."""
+        """Return once the Kubelet has stopped. Only an internal error makes it stop by itself."""
         await asyncio.wait([self._running()])
 
     def plugins(self) -> list[PluginStatus]:
@@ -158,16 +162,16 @@ class Kubelet:
 
     @property
     def instances(self) -> list[Instance]:
-        """Those of the latest run that are not gone, oldest first."""
+        """The current instances of the latest run, oldest first."""
         return list(self._context.instances) if self._context else []
 
     @property
     def problems(self) -> list[Finding]:
-        """Why plugins may be going unseen or unheard now."""
+        """The current faults of our watcher and sockets, because of which plugins may be missed."""
         return [problem for part in self._parts if (problem := part.problem)]
 
     def set_layout(self, layout: Layout) -> None:
-        """Change how the paths that plugins give are found. The directories must stay the same."""
+        """Change how plugins' paths map to this machine's. The directories must stay the same."""
         self.layout = layout
         if self._context:
             self._context.layout = layout
@@ -189,7 +193,7 @@ class Kubelet:
         for listener in tuple(self._listeners):
             try:
                 listener(event)
-            except Exception as error:  # it must not break the registration that it was told of
+            except Exception as error:  # a listener's bug must not break a registration
                 details = {"message": "a listener of the Kubelet failed", "exception": error}
                 asyncio.get_running_loop().call_exception_handler(details)
 
@@ -204,7 +208,8 @@ class Kubelet:
         for instance in self.instances:
             instance.is_gone = True
         self.state.restart()
-        # Things stop in the reverse order: first the sources of work, last the claim.
+        # These stop in reverse order: first the watcher and the sockets, and last the lock on the
+        # root.
         async with AsyncExitStack() as stack:
             stack.enter_context(claim(self.layout))
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
@@ -218,7 +223,8 @@ class Kubelet:
             stack.push_async_callback(dispatcher.finish)
             workers = await stack.enter_async_context(asyncio.TaskGroup())
 
-            # First, since a plugin that sees kubelet.sock may ask which devices are in use.
+            # The pod resources API starts first, since a plugin that sees kubelet.sock may at once
+            # ask which devices are in use.
             lister = PodResources(context, self.admission)
             lister.clear_path()
             await stack.enter_async_context(lister.socket)

@@ -1,7 +1,7 @@
-"""The second route for device plugins: Register on device-plugins/kubelet.sock.
+"""Registers the device plugins that call Register on device-plugins/kubelet.sock.
 
-There is no retry here, because the plugin holds the call and gets the verdict. A plugin stays
-registered until its stream has ended and its socket is gone, or it registers again.
+A refused plugin is not retried, because it gets the error as the result of its call. A plugin stays
+registered until it registers again, or until its stream has ended and its socket is gone.
 """
 
 import asyncio
@@ -42,9 +42,12 @@ class KubeletSocketRoute:
         self._dispatcher = dispatcher
         self._tasks = tasks
         self._workers: dict[tuple[str, str], dict[asyncio.Task[None], Instance | None]] = {}
-        """By endpoint and name. Only a kubelet lets one of these have several streams."""
+        """By endpoint and resource name.
+
+        A key has several streams only when we act as a release.
+        """
         self._idle: dict[asyncio.Task[None], None] = {}
-        """The workers that only keep a refused or dead plugin in the table, oldest first."""
+        """The workers that only keep a refused or dead plugin in the status, oldest first."""
         self._unknown_methods: set[str] = set()
         path = self._context.layout.kubelet_socket
         self.socket = OwnSocket(
@@ -62,7 +65,8 @@ class KubeletSocketRoute:
     def clear_directory(self) -> bool:
         """Delete old sockets, which tells their plugins to register again. Say if any was live."""
         had_live_plugin, directory = False, self._context.layout.device_plugins
-        # Old kubelets delete every file, but a directory of another name may hold the user's own.
+        # Old kubelets delete every file here. We do so only if the directory has the standard name,
+        # since another may hold the user's own files.
         has_standard_name = directory.resolve().name == "device-plugins"
         try:
             for path in directory.iterdir():
@@ -79,7 +83,7 @@ class KubeletSocketRoute:
         return had_live_plugin
 
     def _report_unknown_method(self, method: str) -> None:
-        """gRPC's own services, such as health and reflection, are asked only in passing."""
+        """Report a call of a method that we lack, unless it is gRPC's own health or reflection."""
         is_known = (
             method in self._unknown_methods or len(self._unknown_methods) >= _MAX_UNKNOWN_METHODS
         )
@@ -115,7 +119,11 @@ class KubeletSocketRoute:
         return b""
 
     def _admit(self, data: bytes) -> tuple[Plugin, Mapping[str, bool]]:
-        """Refuse what deserves no row in the table, or must not displace a working plugin."""
+        """Parse a Register request.
+
+        One that is garbled, oversized or would wrongly replace a working plugin is refused here,
+        before it gets an instance.
+        """
         try:
             request = RegisterRequest.FromString(data)
         except (DecodeError, UnicodeDecodeError):
@@ -129,7 +137,7 @@ class KubeletSocketRoute:
             path = os.path.normpath(path)
         try:
             check_size([name, request.endpoint], versions)
-        except Refusal:  # a kubelet has its own reasons to refuse these
+        except Refusal:  # if a kubelet would refuse it too, give the kubelet's reason
             check_device_plugin(name, versions, "kubelet.sock")
             check_dialable(path)
             raise
@@ -164,6 +172,10 @@ class KubeletSocketRoute:
         replaced: list[asyncio.Task[None]],
         verdict: asyncio.Future[str],
     ) -> None:
+        """Serve one Register call until its plugin has left.
+
+        `verdict` gets the error for the caller, or an empty string for success.
+        """
         context, worker = self._context, asyncio.current_task()
         assert worker
         for previous in replaced:
@@ -177,7 +189,7 @@ class KubeletSocketRoute:
                 verdict.set_result(str(cause))
                 context.report(instance, "rejected", cause, step=failure.step)
                 instance.identity = identify(self._context.layout.locate(plugin.socket))
-                # The refusal stays in the table for a while, where an operator can find it.
+                # The refused plugin stays in the status for a while, where an operator can find it.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(context.deadlines.device_grace):
                         await self._until_socket_changes(instance)
@@ -187,7 +199,7 @@ class KubeletSocketRoute:
     async def _try_until_verdict(
         self, instance: Instance, verdict: asyncio.Future[str]
     ) -> RegistrationFailed | None:
-        """While the fault is ours, the plugin's call is held."""
+        """Register the plugin. While we lack a resource, retry and leave its call unanswered."""
         while True:
             try:
                 await self._keep_registered(instance, verdict)
@@ -243,7 +255,7 @@ class KubeletSocketRoute:
         await self._context.idle_poller.until(lambda: identify(path) != instance.identity)
 
     async def _until_it_leaves(self, instance: Instance, *, was_serving: bool) -> None:
-        """A user's handler opens no stream whose end would tell us, so we look at the socket."""
+        """Wait until nobody listens on the socket. A custom handler has no stream to tell us."""
         poller, path = self._context.poller, self._context.layout.locate(instance.socket)
         await poller.until(lambda: was_serving or knock(path).reach == "listening")
         await poller.until(lambda: knock(path).reach in ("missing", "refused"))

@@ -31,9 +31,10 @@ class PodResources:
         )
 
     def clear_path(self) -> None:
-        """Remove what a killed owner of the root has left, or a hostPath volume has made.
+        """Remove what a killed process or a hostPath volume has left at the socket's path.
 
-        Such a volume makes only empty things. Anything else is somebody's data, and stops us.
+        A hostPath volume creates only an empty file or directory. Anything else is somebody's data,
+        so it stays, and we fail to start.
         """
         try:
             self._path.parent.mkdir(0o750, exist_ok=True)
@@ -74,7 +75,7 @@ class PodResources:
         return api.ListPodResourcesResponse(pod_resources=map(self._describe, pods))
 
     def _list_as_alpha(self, _: bytes) -> Message:
-        """That version knows no sidecars, claims or topology."""
+        """List for v1alpha1, which has no native sidecars, ResourceClaims or topology."""
         reply = api.ListPodResourcesResponse()
         for pod in self._admission.pods.values():
             row = reply.pod_resources.add(name=pod.request.name, namespace=pod.request.namespace)

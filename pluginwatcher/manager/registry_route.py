@@ -1,7 +1,7 @@
-"""The first route: a worker for each socket that the watcher finds in plugins_registry.
+"""Registers the plugins in plugins_registry, with one worker for each socket path.
 
-One task owns each path. It serves one incarnation of the socket at a time, and is interrupted
-when the path leads elsewhere; so the old plugin is deregistered before the new one is asked.
+A worker serves one socket at a time, and is interrupted when that socket is removed or replaced. So
+the old plugin is always deregistered before the new one at its path is called.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ class _Serving:
     handshake: Handshake
     incarnation: Hashable
     scope: asyncio.Timeout
-    """Made to expire when the path no longer leads to this socket."""
+    """Interrupts the handshake: it is made to expire when the socket is removed or replaced."""
 
 
 class RegistryRoute:
@@ -38,7 +38,7 @@ class RegistryRoute:
         tasks: asyncio.TaskGroup,
         incarnation: Callable[[str], Hashable | None],
     ) -> None:
-        """`incarnation` tells a path's socket from its predecessors, as the watcher sees them."""
+        """`incarnation` gives a value that differs for each socket at a path, or None for none."""
         self._incarnation = incarnation
         self._context = context
         self._dispatcher = dispatcher
@@ -47,12 +47,12 @@ class RegistryRoute:
         self._backoffs: dict[str, SocketBackoff] = {}
         """A kubelet keeps a path's backoff for the next socket there."""
         self._retries = HandshakeLimiter()
-        """Apart from the first tries, so that a retry never delays a newcomer."""
+        """Retries have their own limiter, so that they never delay a new plugin."""
         self._deferred: dict[str, None] = {}
         """Dead sockets that have yet to get a worker, oldest first."""
 
     def look(self, path: str) -> None:
-        """Bring a path's worker in line with what is there now."""
+        """Start or interrupt a path's worker, according to what is at the path now."""
         if path not in self._serving:
             is_crowded = len(self._serving) >= _FEW_SOCKETS
             if is_crowded and is_dead(self._context.layout.locate(path)):
@@ -70,7 +70,7 @@ class RegistryRoute:
             serving.scope.reschedule(0)
 
     async def _start_deferred(self) -> None:
-        """The newest goes first, since it may be a plugin that is just about to listen."""
+        """Start the newest first, since it may be a plugin that is just about to listen."""
         while self._deferred:
             self._start_worker(self._deferred.popitem()[0])
             await asyncio.sleep(0)

@@ -1,4 +1,4 @@
-"""The Node's device resources: their lists, the grace period of lost ones, and room for names."""
+"""The Node's device resources: their devices, their grace periods, and the limit on their names."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,10 @@ from pluginwatcher.model.node import Resource, share_of_node
 from pluginwatcher.model.plugin import Plugin
 
 _SHARE_FOR_FURTHER_NAMES = 0.9
-"""An endpoint that already has a name may not fill the Node: the rest is kept for other plugins."""
+"""How full the Node may get through endpoints that already serve a resource.
+
+The remaining room is kept for other plugins.
+"""
 _ROUNDING = 1e-9
 
 
@@ -20,7 +23,7 @@ class Resources:
         self._plugin_counts: Counter[str] = Counter()
         self._names_by_endpoint: Counter[str] = Counter()
         self._unused = dict.fromkeys(context.node.resources)
-        """The names that no plugin holds, oldest first. They make room when it is needed."""
+        """The resources that no plugin serves, oldest first. They are deleted to make room."""
         self._held_share = 0.0
         self._unused_share = sum(map(share_of_node, self._unused))
         self._expiries: dict[str, asyncio.TimerHandle] = {}
@@ -33,7 +36,7 @@ class Resources:
             raise Refusal(message, rule="limit-exceeded")
 
     def reserve_room(self, plugin: Plugin) -> None:
-        """Keep room for a name for as long as a plugin streams it."""
+        """Reserve room on the Node for a plugin's resource name, until `release_room`."""
         self.check_room(plugin)
         name = plugin.name
         if not self._plugin_counts[name]:
@@ -65,7 +68,7 @@ class Resources:
         self._set(instance, devices)
 
     def mark_unhealthy(self, instance: Instance) -> None:
-        """Every device turns unhealthy, and leaves the capacity after the grace period."""
+        """Mark all devices of a resource unhealthy, and remove them after the grace period."""
         name = instance.info.name
         if name not in self._expiries:
             last = self._context.node.resources.get(name, Resource())

@@ -1,7 +1,7 @@
-"""Says, after a start, which plugins of an earlier run may still return.
+"""After a start, tracks which plugins from before the restart may still register again.
 
-What the API server holds for them stays meanwhile, so that a restart makes no live driver's entry
-flicker, and takes no live plugin's devices to 0.
+Their entries stay in the API server meanwhile. So a restart never briefly removes a running CSI
+driver from the CSINode, or sets a running device plugin's count to 0.
 """
 
 import asyncio
@@ -15,7 +15,10 @@ _RULES_OF_NON_PLUGINS = ("stale-socket", "not-grpc", "not-a-registration-socket"
 
 
 async def await_earlier_plugins(context: ManagerContext, *, expects_register: bool) -> None:
-    """Return once none may. With expects_register, a live plugin has yet to call kubelet.sock."""
+    """Keep the node's awaited drivers and resources current, and return once there are none.
+
+    `expects_register` means that a running device plugin has yet to call kubelet.sock.
+    """
     loop, node = asyncio.get_running_loop(), context.node
     started, found = loop.time(), list(context.instances)
     while node.awaited != frozenset() or node.awaited_resources != frozenset():
@@ -36,6 +39,7 @@ async def await_earlier_plugins(context: ManagerContext, *, expects_register: bo
 
 
 def _is_undecided(instance: Instance, is_in_grace: bool) -> bool:
+    """Whether a socket that was there at the start may still end up registered."""
     if instance.state == "pending":
         return True
     may_yet_answer = not (

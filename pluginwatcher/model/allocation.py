@@ -50,10 +50,10 @@ class DeviceSpec:
 
 @dataclass(frozen=True)
 class Allocation:
-    """The devices that one container has, and what comes with them."""
+    """The devices of one container, with the variables, mounts and annotations that they bring."""
 
     resource: str
-    """A resource or a DRA driver. Several are joined by commas."""
+    """The name of a resource or a DRA driver. Several are joined by commas."""
     device_ids: tuple[str, ...]
     envs: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
@@ -63,7 +63,10 @@ class Allocation:
 
 
 def merged(parts: Sequence[Allocation]) -> Allocation:
-    """What a kubelet hands to the runtime. The first wins, within one reply too."""
+    """Combine allocations as a kubelet does for the runtime.
+
+    If a variable or a path is repeated, even within one reply, the first one wins.
+    """
     return Allocation(
         ",".join(dict.fromkeys(each.resource for each in parts)),
         tuple(id_ for each in parts for id_ in each.device_ids),
@@ -83,7 +86,10 @@ def _firsts(items: Iterable[T], key: Callable[[T], str]) -> tuple[T, ...]:
 
 
 def with_edits(allocation: Allocation, edits: Edits) -> Allocation:
-    """Add what its CDI ids resolve to. A runtime applies those last, so they win."""
+    """Add the container edits of the allocation's CDI ids.
+
+    A runtime applies them last, so they win.
+    """
     mounts = (Mount(m.container_path, m.host_path, "ro" in m.options) for m in edits.mounts)
     nodes = (DeviceSpec(n.path, n.host_path, n.permissions or "rwm") for n in edits.device_nodes)
     return replace(

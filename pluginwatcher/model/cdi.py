@@ -1,4 +1,4 @@
-"""What a CDI spec must be like for a container runtime to accept it, and what it then gives.
+"""Validates a CDI spec as a container runtime does, and reads the container edits from it.
 
 The rules are those of the CDI library at version 1.1.0 of the specification.
 """
@@ -45,7 +45,7 @@ _Fields = dict[str, Any]
 
 
 class InvalidSpec(ValueError):
-    """A runtime drops the whole file. The message names the field."""
+    """A runtime would ignore the whole spec file. The message names the invalid field."""
 
 
 @dataclass(frozen=True)
@@ -76,21 +76,21 @@ class CdiMount:
 
 @dataclass(frozen=True)
 class Edits:
-    """What a container gets."""
+    """A spec's containerEdits: what the runtime adds to a container."""
 
     envs: Mapping[str, str] = field(default_factory=dict, hash=False)
     device_nodes: tuple[DeviceNode, ...] = ()
     mounts: tuple[CdiMount, ...] = ()
     hooks: tuple[str, ...] = ()
-    """The path of each."""
+    """The path of each hook's program."""
 
 
 @dataclass(frozen=True, eq=False)
 class CdiSpec:
     devices: Mapping[str, Edits]
-    """By full id."""
+    """By the device's full id, vendor/class=name."""
     common: Edits
-    """These apply once if any of the devices is used."""
+    """The edits that apply once if any of the spec's devices is used."""
 
 
 def merged(edits: Iterable[Edits]) -> Edits:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _MAX_LEVELS = 3
-"""JSON inside a JSON log line that is itself quoted."""
+"""Enough for JSON inside a JSON log line that is itself quoted."""
 _BYTE = r"(?:%|\\x)([0-9A-Fa-f]{2})|\\([0-3][0-7]{2})"
 _ESCAPE = (
     rf"(?P<bytes>(?:{_BYTE})+)|(?P<units>(?:\\u[0-9A-Fa-f]{{4}})+)"
@@ -14,13 +14,15 @@ _ESCAPE = (
 )
 _LETTERS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 _AS_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
-"""Python writes a character below 256 as if it were a byte, which is then no UTF-8."""
+"""Python escapes a character below 256 like a byte. If that is not UTF-8, read it as Latin-1."""
 
 
 class Reading(NamedTuple):
+    """A text with some levels of escapes undone."""
+
     text: str
     places: list[tuple[int, int]] | None = None
-    """Where each character stands in the original. None if this is the original."""
+    """For each character, its span in the original text. None if this is the original."""
 
     def original(self, start: int, end: int) -> tuple[int, int]:
         return (self.places[start][0], self.places[end - 1][1]) if self.places else (start, end)

@@ -6,11 +6,11 @@ from pluginwatcher.model import timings
 
 FLOOD_LIMIT = 200
 _NORMAL_PER_SECOND = 1
-"""This is far below the limit, because on a busy machine a flood reaches us slowly at first."""
+"""A faster rate may be the start of a flood, which on a busy machine reaches us slowly at first."""
 
 
 class Floods:
-    """Counts within fixed windows of time, so that it remembers nothing for long."""
+    """Counts events by name in fixed windows of time, and forgets the counts after each window."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
@@ -25,7 +25,7 @@ class Floods:
         return self._counts[name] - weight <= FLOOD_LIMIT < self._counts[name]
 
     def may_begin(self, now: float) -> bool:
-        """A count is still within the limit, but grows so fast that it may yet pass it."""
+        """Whether a count is still within the limit, but grows so fast that it may yet pass it."""
         seconds = now - self._window_ends + timings.FLOOD_WINDOW
         normal = 1 + seconds * _NORMAL_PER_SECOND
         return any(normal < count <= FLOOD_LIMIT for count in self._counts.values())

@@ -1,6 +1,7 @@
 """What the node has: its CSI drivers, labels and device resources.
 
-Handlers write here. The Node and CSINode objects are computed from it, by a publisher or offline.
+The handlers write this state. The Node and CSINode objects are computed from it, with or without an
+API server.
 """
 
 import platform
@@ -23,7 +24,7 @@ MAX_RESOURCE_BYTES = 256 * 1024
 
 
 def share_of_node(resource: str) -> float:
-    """How much of a Node's room for resources this name takes. All of the room is 1."""
+    """The fraction of a Node's room for resources that this name takes."""
     return max(1 / MAX_RESOURCES, (len(resource) + 16) / MAX_RESOURCE_BYTES)
 
 
@@ -44,7 +45,7 @@ class Driver:
 
     @property
     def volume_limit(self) -> int:
-        """The count that a CSINode holds, where 0 is none."""
+        """The CSINode's allocatable count, where 0 means no limit."""
         return min(max(self.max_volumes, 0), 2**31 - 1)
 
 
@@ -55,7 +56,7 @@ class Resource:
     healthy: frozenset[str] = frozenset()
     unhealthy: frozenset[str] = frozenset()
     numa_nodes: Mapping[str, tuple[int, ...]] = field(default_factory=dict, compare=False)
-    """Of the devices that have a topology."""
+    """By device ID, for the devices that have a topology."""
 
     @property
     def capacity(self) -> int:
@@ -72,7 +73,7 @@ class Snapshot:
     drivers: Mapping[str, Driver]
     resources: Mapping[str, Resource]
     awaited: frozenset[str] | None
-    """Drivers from before our start that may yet register. None: any of them may."""
+    """The CSI drivers from before our start that may yet register. None means that any may."""
     awaited_resources: frozenset[str] | None = None
     """The same for the resources whose plugins may yet send their devices."""
 
@@ -86,7 +87,7 @@ class NodeStore(Protocol):
     async def add_driver(self, driver: Driver) -> None:
         """Store a driver, then put it in the node's state; or raise Refusal.
 
-        After a refusal, a store that acts as a kubelet is told to remove the driver's name.
+        After a refusal, the handler calls remove_driver if it acts as a kubelet release.
         """
 
     async def remove_driver(self, name: str) -> None:
@@ -142,7 +143,11 @@ class NodeState:
             self.store.changed(urgent=True)
 
     def restart(self) -> None:
-        """Forget what a start forgets. Resources keep their names, and a CSINode its entries."""
+        """Reset the state as a kubelet restart does.
+
+        Resources stay, with no devices. CSI drivers stay only when we act as a release, since its
+        CSINode would keep them.
+        """
         if self.release.reconciles_objects:
             self.drivers.clear()
         self.resources = dict.fromkeys(self.resources, Resource())
@@ -151,7 +156,7 @@ class NodeState:
 
 @dataclass
 class Offline:
-    """With no API server, the state itself is all that there is to keep."""
+    """The NodeStore for when there is no API server. It refuses what a server would refuse."""
 
     node: NodeState
 
@@ -170,7 +175,7 @@ class Offline:
         node.set_driver(driver.name, driver)
 
     def _check_unchanged(self, old: Driver, new: Driver) -> None:
-        """The API server is taken to have the same gates as the kubelet."""
+        """Refuse a change to an immutable entry, as a server with the kubelet's gates would."""
         if old.node_id != new.node_id:
             raise immutable_entry(old.name, f"its node ID is {quote(old.node_id)}")
         if old.topology.keys() != new.topology.keys():

@@ -8,7 +8,7 @@ Object = dict[str, Any]
 
 
 def at(value: Object | None, *keys: str) -> Any:
-    """A nested field, or an empty dict where the server left it out."""
+    """A nested field's value, or an empty dict if it is missing or empty."""
     found: Any = value or {}
     for key in keys:
         found = found.get(key) or {}

@@ -1,4 +1,4 @@
-"""What the engine and a handler exchange."""
+"""The public interface between the plugin manager and a handler: Plugin and Handler."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The scheduler's part in DRA, in small: which devices a node's pods can have, and a claim on them.
+"""A small model of the DRA scheduler: it finds a node's usable devices, and allocates a claim.
 
 There is no CEL, so there are no selectors and no constraints, and shared counters are not counted.
 """
@@ -16,7 +16,7 @@ from pluginwatcher.model.text import plural, quote, quote_all
 REQUEST = "devices"
 """The name of the one request in our claims."""
 MOST_DEVICES = 32
-"""In one claim. The API server refuses more."""
+"""The most devices in one claim. The API server refuses more."""
 
 _Object = Mapping[str, Any]
 
@@ -35,13 +35,13 @@ class Offer:
     faults: tuple[Finding, ...]
     """What is wrong with the driver's pools."""
     why_none: str
-    """If there is no device and no fault, what there is instead."""
+    """Why there is no device, unless `faults` says so."""
 
 
 def offer(
     slices: Iterable[_Object], driver: str, node: str, labels: Mapping[str, str], release: Release
 ) -> Offer:
-    """What a driver's slices, among these, offer to a pod on this node."""
+    """The devices in this driver's ResourceSlices that a pod on this node could be allocated."""
     specs = [each["spec"] for each in slices]
     pools = defaultdict(list)
     for spec in (each for each in specs if each["driver"] == driver):

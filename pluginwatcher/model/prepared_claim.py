@@ -1,4 +1,4 @@
-"""ResourceClaims as a kubelet knows them: which they are, and what their drivers made of them."""
+"""A ResourceClaim as a kubelet caches it: its identity, and the devices that drivers prepared."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class PreparedDevice:
-    """One device of a driver's reply, which the kubelet takes on trust."""
+    """One device of a NodePrepareResources reply. The kubelet does not validate it."""
 
     driver: str
     pool: str
@@ -23,7 +23,7 @@ class PreparedClaim:
     uid: str
     drivers: tuple[str, ...]
     devices: tuple[PreparedDevice, ...] = ()
-    """Those of every reply so far, since a repeated prepare adds to them."""
+    """The devices of every reply so far. Preparing a claim again adds to them."""
     request: str = ""
     """The request that a container names, if it does not want them all."""
 
@@ -39,7 +39,10 @@ class PreparedClaim:
         return replace(self, request=request)
 
     def wanted_devices(self) -> list[PreparedDevice]:
-        """Those that the container gets. A device that names no request is for all of them."""
+        """The devices that the container gets.
+
+        One that names no request belongs to every request.
+        """
         request = self.request
         return [d for d in self.devices if not (request and d.requests) or request in d.requests]
 

@@ -1,9 +1,9 @@
 """Masks secrets in text that is about to be shown.
 
-A token is known by its form, and is always masked. Any other value must be registered with
+A token is recognised by its format, and is always masked. Any other value must be registered with
 `conceal`. It is then masked, in each usual encoding, until the last `redacting` block has ended.
-The register belongs to the whole process, so that it reaches every thread and every place that
-makes a message.
+The registered values are global to the process, so that they apply to every thread and every
+message.
 """
 
 import posixpath
@@ -29,7 +29,7 @@ _TOKENS = (
     r"""([^\s"'\\/$<*][^\s"'\\,;&]{7,})"""
 )
 _TOKEN_WORDS = ("eyj", "bearer", "authorization", "://", "token", "passw", "key", "secret")
-"""Text that has none of these has no token. This is far quicker to find out than to search it."""
+"""Text that has none of these words has no token. Testing that is far quicker than the regex."""
 _NAMED = r"""(?i:pass|pwd|secret|token|key|auth|credential)\w{0,20}["']?[ \t]*[=:][ \t]*"""
 _SETTINGS = (
     rf"""{_NAMED}(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"',;&]+))""",
@@ -41,7 +41,10 @@ _COMMON_WORDS = (
     *("true", "false", "yes", "off", "null", "none", "default", "kube-system", "kubernetes", "k8s"),
     *("kubelet", "node", "pod", "csi", "dra", "driver", "plugin", "registrar", "volume", "device"),
 )
-"""A report is full of these words. Masking them would spoil it, and give the value away."""
+"""Never masked, even as a Secret's value.
+
+Reports are full of these words, so masking one would spoil the report and reveal the value.
+"""
 _SHORTEST_VALUE, _SHORTEST_PART, _SHORTEST_VARIABLE = 3, 4, 8
 _LONGEST_ESCAPE = len(r"\u0000")
 _SHORTEST_INSIDE_A_WORD = 6
@@ -50,12 +53,15 @@ _SHORTEST_INSIDE_A_WORD = 6
 _lock = threading.Lock()
 _open_blocks = 0
 _masks: Mapping[str, str] = {}
-"""What to show in place of each spelling. It is replaced and never changed, so reading is safe."""
+"""The mask for each spelling of a secret. Writers replace the dict, so readers need no lock."""
 
 
 @contextmanager
 def redacting() -> Iterator[None]:
-    """Surround a command, a check or a test's kubelet. Later work may use the same words freely."""
+    """Mask registered values while inside. They are forgotten when the last block ends.
+
+    A command, a check and a test's kubelet each run inside such a block.
+    """
     global _open_blocks, _masks
     with _lock:
         _open_blocks += 1
@@ -88,7 +94,7 @@ def conceal_variables(env: Mapping[str, str]) -> None:
 
 
 def redacted(text: str, limit: int | None = None) -> str:
-    """With a limit, the text may be cut after so many characters, but never inside a secret."""
+    """Mask the secrets in a text. With a limit, it is also cut, but never inside a secret."""
     masks = _masks
     limit = len(text) if limit is None else limit
     longest = _LONGEST_ESCAPE * max(map(len, masks), default=0) if len(text) > limit else 0
@@ -112,7 +118,8 @@ def _secrets_in(text: str, masks: Mapping[str, str]) -> Iterator[tuple[int, int,
             (*match.span(match.lastindex or 0), MASK) for match in re.finditer(_TOKENS, text)
         )
     for spelling in filter(text.__contains__, masks):
-        # A key may be spelled like a value, as in "password: password".
+        # A mask names the Secret's key. Use the plain mask if that key is itself a secret value, as
+        # in "password: password".
         mask = MASK if any(_places(each, masks[spelling]) for each in masks) else masks[spelling]
         yield from ((start, start + len(spelling), mask) for start in _places(spelling, text))
 
@@ -129,7 +136,7 @@ def _places(spelling: str, text: str) -> list[int]:
 
 
 def _spellings(value: bytes) -> Iterator[str]:
-    """The value as programs print it. Of a file, they may print only a line or a setting."""
+    """Each form in which a program might print the value, or one line or setting of it."""
     text = value.decode(errors="surrogateescape")
     if not _could_be_secret(text, _SHORTEST_VALUE):
         return

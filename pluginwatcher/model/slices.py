@@ -1,4 +1,4 @@
-"""What an API server demands of a ResourceSlice's spec, in its v1 shape, with no I/O.
+"""Validates the spec of a v1 ResourceSlice as the API server does.
 
 Each error begins with the field's path, as the server's do. The end-to-end tests compare them.
 """
@@ -29,7 +29,7 @@ _VALUE_COUNTS = {
 
 
 def slice_errors(spec: Fields) -> list[str]:
-    """The fields must have their right types, and be those that the server keeps."""
+    """The spec must already be pruned, so that it has only known fields of the right types."""
     return list(_spec(spec))
 
 
@@ -170,6 +170,6 @@ def _is_driver(name: str) -> bool:
 
 def _is_qualified(key: str) -> bool:
     *domains, identifier = key.split("/")
-    # The server looks only at keys of one or two parts.
+    # The API server validates only keys that have at most one slash.
     is_valid = all(map(_is_driver, domains)) and bool(_IDENTIFIER.fullmatch(identifier))
     return is_valid or len(domains) > 1

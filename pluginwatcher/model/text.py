@@ -27,9 +27,10 @@ def escaped(text: str, limit: int = 1500) -> str:
 
 
 def at_line_start(name: str) -> str:
-    """A printable name or path, in quotes unless it is plain.
+    """A printable name or path for the start of a line. It is quoted unless it is plain.
 
-    A CI runner obeys a line that starts with ::error::, and a reader trusts one that looks ours.
+    A CI runner obeys a line that starts with ::error::, and a crafted name could pass for one of
+    our own lines.
     """
     return name if re.fullmatch(r"[-?]|<stdin>|[\w./][\w./@+=,~-]*", name) else f'"{name}"'
 
@@ -48,6 +49,6 @@ def plural(count: int, noun: str) -> str:
 
 
 def some_of(names: Sequence[str], most: int = 5, total: int = 0) -> str:
-    """`total` is for a caller that has kept only the first names."""
+    """The first few names, and a count of the rest. Give `total` if `names` is incomplete."""
     rest = (total or len(names)) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -29,7 +29,7 @@ SLOW_DIAL = 1
 """A socket that cannot be dialled for this long is reported, although dialling goes on."""
 SHORTAGE_RETRY = 1
 HANDSHAKE_SLOT = 0.1
-"""The longest that a socket keeps its place in a lane, while we dial it and call GetInfo."""
+"""The longest that a handshake holds a slot of the limiter, while it dials and calls GetInfo."""
 DEREGISTER = 30
 QUEUED_DEREGISTER = 1
 """How long a path waits for its deregistration while another instance of the name hangs."""
@@ -40,9 +40,9 @@ FLOOD_WINDOW = 10
 DRA_HEALTH_RETRY = 5
 """The kubelet's pause before it opens a DRA driver's health stream again."""
 RESTART_GRACE = 10
-"""After a start, how long a plugin of the earlier run has to show itself."""
+"""After a start, how long a plugin from before the restart has to register again."""
 RESTART_DEVICE_LIST_GRACE = 60
-"""After a start, how long a returning device plugin has for its first list."""
+"""After a start, how long a device plugin that has registered again has for its first list."""
 RESTART_GRACE_POLL = 0.05
 SHORTEST_POLL = 0.001
 LONGEST_POLL = 1
@@ -50,7 +50,7 @@ OLD_WAIT = 2
 POLL_TURN = 0.02
 """The time that each old wait for a socket adds to a round of polls."""
 SOCKET_RENAME = 0.01
-"""A named release waits this long for a new socket to be renamed, as a kubelet's pause would."""
+"""As a release, we wait this long before dialling a new socket, so that it can be renamed."""
 RESCAN_RETRY = 1
 AUTHORITY_PROBE = 1
 STREAM_START = 0.1
@@ -88,9 +88,9 @@ SIDECAR_REDIAL = 0.02
 NODE_LEASE = 40
 """How long a kubelet's Lease lasts by default. It is renewed four times in that while."""
 CHALLENGE_ANSWER = 5
-"""How long a daemon has to answer a second one. It may be reading its Node only every 3 s."""
+"""How long a daemon has to answer another's challenge. It may read its Node only every 3 s."""
 CONTEST_PAUSE = 10
-"""Edits to our fields that are closer together than this belong to one contest."""
+"""Edits to our fields that are closer together than this count as one competing writer's."""
 DEVICE_WRITE_PAUSE = 0.5
 """The least time between writes that no driver is waiting for, such as those of devices."""
 NODE_INFO_PAUSES = (0.01, 0.05, 0.25)
@@ -209,7 +209,7 @@ LOG_DRAIN = 1
 LOG_RETRY = 1
 """Between attempts to write to a log that fails, as on a full disk."""
 LIBRARY_LOG_REPEAT = 60
-"""How long the same complaint from a library is not logged again."""
+"""How long the same warning from a library is not logged again."""
 HTTP_SHUTDOWN = 0.2
 """How long a daemon that is stopping lets its HTTP requests finish."""
 STATUS_ANSWER = 5

@@ -124,7 +124,7 @@ def dra_endpoint_taken(message: str, release: Release) -> Refusal:
 
 
 def bounded(plugin: Plugin) -> Plugin:
-    """The plugin with its description cut just past our limits, so that it is cheap to refuse."""
+    """The plugin with its fields cut to just over our limits: still refused, but small to keep."""
     end = MAX_TEXT + 1
     kept = tuple(version[:end] for version in plugin.versions[: MAX_VERSIONS + 1])
     return Plugin(plugin.type[:end], plugin.name[:end], plugin.endpoint[:end], kept, plugin.socket)
@@ -191,7 +191,10 @@ def immutable_entry(name: str, changes: str) -> Refusal:
 
 
 def check_entry(name: str, node_id: str) -> None:
-    """Refuse what no CSINode could hold. A kubelet finds this out after it wrote the Node."""
+    """Refuse a name or node ID that is invalid in a CSINode.
+
+    A kubelet learns of that only after it has written the Node.
+    """
     check_csi_name(name)
     check_node_id(node_id)
 

@@ -1,4 +1,4 @@
-"""gRPC calls to one incarnation of one Unix socket.
+"""gRPC calls to one Unix socket. They never reach a later socket at the same path.
 
 Replies are parsed here, because gRPC turns a parse failure into a silent None. No gRPC error or
 call object leaves this module: while one is referenced, a closed channel keeps its descriptor.
@@ -32,7 +32,7 @@ STREAM_BYTES_PER_SECOND = 50 * 2**20
 _READY = grpc.ChannelConnectivity.READY
 _FAILED = grpc.ChannelConnectivity.TRANSIENT_FAILURE
 _OPTIONS = (
-    # The shared pool remembers an address, and would lead to the socket's predecessor.
+    # gRPC's global pool reuses connections by address, and could give us one to an earlier socket.
     ("grpc.use_local_subchannel_pool", 1),
     # An idle timeout would look just like the plugin's death.
     ("grpc.client_idle_timeout_ms", 2**31 - 1),
@@ -48,7 +48,7 @@ class Method(Generic[R]):
     path: str
     reply: type[R]
     rule: str
-    """What a failure of this call breaks."""
+    """The ID of the rule that is reported if this call fails."""
 
     @property
     def name(self) -> str:
@@ -75,7 +75,7 @@ _RULE_BY_CODE = {
     (GET_INFO.path, "UNIMPLEMENTED"): "not-a-registration-socket",
 }
 _TOO_LARGE = ("larger than max", "metadata size exceeds")
-"""gRPC's words for its size limits. Nothing else tells them from a plugin's RESOURCE_EXHAUSTED."""
+"""gRPC's messages for its size limits. Only these tell them from a plugin's RESOURCE_EXHAUSTED."""
 
 
 class CallError(Refusal):
@@ -106,10 +106,13 @@ def parse(method: Method[R], data: bytes) -> R:
 
 
 class Connection:
-    """A pinned socket and at most one channel to it. It closes when its last holder leaves."""
+    """A descriptor that pins one socket file, and at most one channel to that socket.
+
+    It may be entered with `async with` several times, and closes when the last user leaves.
+    """
 
     def __init__(self, path: str, *, authority: str = "localhost", name: str | None = None) -> None:
-        """`name` is the path as the kubelet knows it, if the socket lies elsewhere for us."""
+        """`name` is the socket's path on the node, if that differs from its path here."""
         self.path = name or path
         self.pin = Pin(path)
         self.authority = authority
@@ -142,7 +145,7 @@ class Connection:
         """Try once to connect. It waits for as long as the listener stays silent."""
         if self.is_ready:
             return True
-        # A new channel each time: an old one would sit out gRPC's own backoff of a second.
+        # Use a new channel each time, since gRPC makes a failed one wait a second to reconnect.
         await self._close_channel()
         self._channel = grpc.aio.insecure_channel(_target(self.pin.address), self._options)
         await self._wait(_connected(self._channel))
@@ -154,14 +157,15 @@ class Connection:
             await self._close_channel()
 
     async def until_dead(self) -> None:
-        """Return once nobody listens any more. A live server may drop a connection, too."""
+        """Return once nobody listens on the socket. A dropped connection alone does not count."""
         while True:
             if self._channel and self.is_ready:
                 await self._wait(_disconnected(self._channel))
             await asyncio.sleep(timings.PROCESS_TEARDOWN)
             if knock_at(self.pin.address).reach == "refused":
                 return
-            # A channel that another holder streams on is theirs to lose.
+            # Reconnecting would replace the channel, so do not while another user may have a stream
+            # on it.
             if self._holders > 1 or not await self.connect():
                 await asyncio.sleep(timings.LONGEST_POLL)
             await asyncio.sleep(timings.RECONNECT)
@@ -173,7 +177,7 @@ class Connection:
         deadline: float,
         record: Callable[[Call], None] = lambda _: None,
     ) -> R:
-        clock = time.monotonic  # gRPC keeps the deadline by this, whatever the loop's clock says
+        clock = time.monotonic  # gRPC measures its deadline by this clock, and not the loop's
         started, was_ready = clock(), self.is_ready
         data = request.SerializeToString() if request is not None else b""
         reply = await self._unary(method, data, deadline)
@@ -183,7 +187,8 @@ class Connection:
             raise Shortage(f"no descriptor is free to dial {self.path} again")
         if not isinstance(reply, CallError):
             return parse(method, reply)
-        # Well before the deadline, that status is the plugin's own, and its words are kept.
+        # If this status comes well before our deadline, the plugin sent it, so its own message is
+        # kept.
         if code == "DEADLINE_EXCEEDED" and seconds > 0.9 * deadline:
             message = f"{method.name} did not answer within {deadline:g} s"
             raise CallError(message, rule=reply.rule, code=code)
@@ -192,9 +197,12 @@ class Connection:
     async def newest(
         self, method: Method[R], on_reply: Callable[[int], None] = lambda _: None
     ) -> AsyncGenerator[bytes]:
-        """A stream's replies, unparsed, less those that were replaced while the caller was busy.
+        """Yield a stream's replies, unparsed.
 
-        on_reply gets the size of every one. The stream's end, clean or not, is a CallError.
+        If several arrive while the caller is busy, only the newest is yielded.
+
+        `on_reply` gets the size of every reply. When the stream ends, even cleanly, CallError is
+        raised.
         """
         unread: deque[bytes] = deque(maxlen=1)
         has_reply = asyncio.Event()
@@ -252,8 +260,8 @@ class Connection:
         return reply
 
     async def _wait(self, waiting: Coroutine[Any, Any, None]) -> None:
-        # A cancelled wait on a channel would report later, to a loop that may be closed by then.
-        # So it is shielded, and ends when the channel closes.
+        # gRPC completes a cancelled wait later, on an event loop that may be closed by then. So the
+        # wait is shielded, and ends when the channel closes.
         self._waiter = asyncio.create_task(waiting)
         await asyncio.shield(self._waiter)
 

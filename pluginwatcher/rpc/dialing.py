@@ -25,7 +25,7 @@ _NO_SUCH_METHOD = Method("/pluginwatcher.Probe/Authority", InfoRequest, "")
 
 
 def pauses() -> Iterator[float]:
-    """Start short, since a socket usually listens just after it is bound, and slow down."""
+    """Pauses between dials. They start short, as a socket usually listens just after its bind."""
     loop = asyncio.get_running_loop()
     started = loop.time()
     while True:
@@ -35,6 +35,7 @@ def pauses() -> Iterator[float]:
 def unreachable(
     path: str, reach: Reach, dead_rule: str, locate: Callable[[str], str] = str
 ) -> Refusal:
+    """The error for a socket that cannot be dialled. `dead_rule` applies if nobody listens."""
     if reach == "no descriptors":
         return Shortage(f"no descriptor is free to dial {path}")
     if reach == "missing":
@@ -50,7 +51,7 @@ def unreachable(
 
 
 async def dial(connection: Connection, deadline: float, on_slow: Callable[[Refusal], None]) -> None:
-    """Keep trying a registration socket until the deadline. After a second, say why not yet."""
+    """Dial a registration socket until the deadline. After a second, tell `on_slow` the cause."""
     reach: Reach = "timed out"
 
     def cause() -> Refusal:
@@ -90,7 +91,7 @@ async def dial_path(
     authority: str = "localhost",
     locate: Callable[[str], str] = str,
 ) -> AsyncIterator[Connection]:
-    """Connect to whichever socket is at a path. With wait, it may appear before the deadline."""
+    """Connect to the socket at a path. With `wait`, keep trying until the deadline."""
     loop = asyncio.get_running_loop()
     give_up = loop.time() + deadline
     for pause in pauses():
@@ -113,7 +114,10 @@ async def dial_path(
 
 
 async def _connect(connection: Connection) -> Reach | None:
-    """Connect, or say why not. A plugin is blamed only if it fails twice while we lack nothing."""
+    """Connect and return None, or return why that failed.
+
+    The plugin is said not to speak gRPC only if two attempts fail while we have free descriptors.
+    """
     for _ in range(2):
         if await connection.connect():
             return None

@@ -52,18 +52,20 @@ async def serve(
 ) -> AsyncIterator[None]:
     """Serve while inside. A method that raises Refusal answers with the status UNKNOWN.
 
-    A method of another service is given by its whole path, as `on_unknown` gets one.
+    To serve a method of another service, give its full path as its name. `on_unknown` is called
+    with the full path of each method that is called but not served.
     """
     paths = {os.path.join("/", service, name): answer for name, answer in methods.items()}
     server = grpc.aio.server(handlers=[_Router(paths, on_unknown)])
     async with AsyncExitStack() as stack:
         try:
-            # gRPC unlinks what it bound when it stops, whoever has that name by then. So it binds
-            # a passing name, and the real one appears when the server is already listening.
+            # When gRPC stops, it unlinks the path that it bound, even if that is another socket by
+            # then. So it binds a temporary name, which we link to the real one once the server
+            # listens.
             temporary = stack.enter_context(
                 short_address(path.with_name(f".{os.urandom(6).hex()}"))
             )
-            os.mknod(temporary, stat.S_IFSOCK)  # fails as binding would, but gRPC gives no cause
+            os.mknod(temporary, stat.S_IFSOCK)  # if binding would fail, this gives the cause
             os.unlink(temporary)
             server.add_insecure_port(f"unix:{temporary}")
             await server.start()

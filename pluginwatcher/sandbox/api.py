@@ -1,7 +1,7 @@
-"""A sandbox's one way to API objects, and the record of what a driver could not do with them.
+"""A sandbox's access to API objects, and its record of the plugin's failed API requests.
 
-Nothing starts until an object, a kubeconfig or a pod's listener is asked for. Slices and claims
-are given and taken in their v1 shape.
+No server starts until somebody asks for an object, a kubeconfig or a pod's listener. The methods
+take and return ResourceSlices and ResourceClaims in their v1 form.
 """
 
 import asyncio
@@ -50,13 +50,13 @@ class Api:
     ) -> None:
         """`node` is the Node to start from, and `cluster` a real server to use."""
         self.refused: Refusals = []
-        """The driver's writes that were refused for what they held, without repeats."""
+        """The plugin's writes that were refused as invalid or forbidden, without repeats."""
         self.unserved: Refusals = []
-        """The driver's requests that a real cluster might have served, without repeats."""
+        """The plugin's failed requests that a real cluster might have served, without repeats."""
         self.is_given = False
-        """Whether any pod or command has been told of the server."""
+        """Whether any pod or command has been given the server's address."""
         self.was_asked = cluster is not None
-        """Whether a driver may have sent a request. It may know a real server by other means."""
+        """Whether a plugin may have sent a request. It could reach a real server without us."""
         self._watches: Counter[str] = Counter()
         self._kubelet, self._state, self._wake, self._fail = kubelet, kubelet.state, wake, fail
         self._cluster, self._node = cluster, NodeWriter(kubelet, node, cluster)
@@ -66,16 +66,16 @@ class Api:
         self._stack = AsyncExitStack()
         self._starting = asyncio.Lock()
         self._pods: list[PodSpec] = []
-        """Those whose objects the server has yet to be given."""
+        """The admitted pods whose objects have not been stored in the server yet."""
 
     @property
     def slices(self) -> Objects:
-        """Those of this node, and those that name none. They must not be changed."""
+        """The ResourceSlices of this node, and those that name no node. Do not modify them."""
         every, ours = self._server.slices if self._server else [], (None, self._state.name)
         return [each for each in every if each["spec"].get("nodeName") in ours]
 
     def can_wipe(self, driver: str) -> bool:
-        """False if the driver has a slice on a real server that did not come through us."""
+        """False if the driver has a slice on a real server that our proxy did not create."""
         uids = (e["metadata"]["uid"] for e in self.slices if e["spec"]["driver"] == driver)
         return not self._cluster or all(uid in self._cluster.creations for uid in uids)
 
@@ -90,7 +90,10 @@ class Api:
         return await (await self._synced_server()).select(kind, selector)
 
     async def create(self, kind: Kind, body: Object) -> Object:
-        """The status is stored too, as it is by update."""
+        """Create an object.
+
+        Unlike in the Kubernetes API, this and `update` store its status too.
+        """
         return await (await self._synced_server()).create(kind, body)
 
     async def update(self, kind: Kind, body: Object) -> Object:
@@ -101,7 +104,7 @@ class Api:
         await (await self._synced_server()).delete(kind, name)
 
     async def kubeconfig(self) -> Path:
-        """A file for the processes that have this machine's network."""
+        """The path of a kubeconfig for processes that share this machine's network."""
         path = self._kubelet.layout.kubeconfig
         await self._synced_server()
         async with self._starting:
@@ -113,7 +116,7 @@ class Api:
         return path
 
     async def admit(self, pod: PodSpec) -> PodSpec:
-        """Make ready what a pod needs to reach the server, and return the pod that is to run."""
+        """Prepare a pod's access to the server. The returned pod may have a further volume."""
         if pod.api == "none":
             return pod
         self.is_given = True
@@ -130,7 +133,7 @@ class Api:
 
     @asynccontextmanager
     async def listening(self, pod: PodSpec, in_pod: socket.socket) -> AsyncIterator[None]:
-        """Serve on a new socket of the pod's own network."""
+        """Serve the API on `in_pod`, an unbound socket in the pod's network namespace."""
         with in_pod:
             tls = None
             if pod.api == "in-cluster":
@@ -142,7 +145,10 @@ class Api:
                 yield
 
     async def kubelet_starts(self) -> None:
-        """A kubelet with DRA begins by deleting all of its node's slices, if they are ours."""
+        """Delete the node's ResourceSlices, as a starting kubelet does.
+
+        On a real server, only those that were created in this run are deleted.
+        """
         if self._server:
             self._node.wipes.add(None)
         if self._server or self._cluster:
@@ -152,7 +158,7 @@ class Api:
         await self._stack.aclose()
 
     async def _synced_server(self) -> "EmbeddedServer | RealServer":
-        """The server, with all that the kubelet has done so far."""
+        """Start the server if necessary, and bring its Node, CSINode and slices up to date."""
         try:
             async with self._starting:
                 server = self._server or await self._start()
@@ -218,7 +224,7 @@ class Api:
                 self._wake()
 
     async def _forget_created(self, exchange: Exchange) -> None:
-        """An object that the driver looked for, and then made itself, was not ours to provide."""
+        """Stop counting a GET as unserved once the plugin has created the missing object itself."""
         if exchange.method == "GET":
             return
         for entry in [each for each in self.unserved if each.method == "GET"]:

@@ -1,4 +1,4 @@
-"""The kubelet's part on a sandbox's API server: its Node, its CSINode and the wiping of slices."""
+"""Writes what a kubelet would to a sandbox's API server: the Node, the CSINode and slice wipes."""
 
 import asyncio
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class NodeWriter:
     def __init__(
         self, kubelet: Kubelet, initial_node: Object | None, cluster: "Cluster | None"
     ) -> None:
-        """`initial_node` is the Node to start from."""
+        """If `initial_node` is given, the Node is created from it."""
         self.needs_sync = asyncio.Event()
         self.wipes: set[str | None] = set()
         """The drivers whose slices are to be deleted. None stands for all."""
@@ -59,7 +59,8 @@ class NodeWriter:
 
     async def _write_node(self, server: "EmbeddedServer | RealServer") -> None:
         """Bring the Node and the CSINode up to date."""
-        # Otherwise the version in the Node would make each release's run differ from all others.
+        # Reading the release here must not count as depending on it. Otherwise the Node's
+        # kubeletVersion would keep any two releases from sharing a run.
         state, release = self._state, unconsulted(self._kubelet.release)
         live = await server.get(NODES, state.name) or await server.create(NODES, self._new_node())
         self._adopt_labels(at(live, "metadata", "labels"))
@@ -69,12 +70,15 @@ class NodeWriter:
         self._labels = dict(at(node, "metadata", "labels"))
         if not (csinode := await server.get(CSINODES, state.name)):
             await server.create(CSINODES, offline.csinode_with(node, state.snapshot(), release))
-        for _ in range(2):  # a changed entry is removed, then added
+        for _ in range(2):  # entries are immutable, so a changed one is removed, then added
             if csinode and (patch := csinode_patch(csinode, node, state.snapshot(), release)):
                 csinode = await server.update(CSINODES, merged(csinode, patch))
 
     def _adopt_labels(self, live: dict[str, str]) -> None:
-        """A label that the driver sets on the Node is one that its topology can collide with."""
+        """Take over the plugin's changes to the Node's labels.
+
+        Its topology may collide with them.
+        """
         for key in self._labels.keys() - live.keys():
             self._state.labels.pop(key, None)
         self._state.labels.update(live.items() - self._labels.items())
@@ -99,7 +103,7 @@ class NodeWriter:
 
 @dataclass
 class _SyncRequester(Offline):
-    """The kubelet decides as it does with no server, which then follows its state."""
+    """A NodeStore that decides as if there were no API server, and then asks for a sync."""
 
     needs_sync: asyncio.Event
     wipes: set[str | None]

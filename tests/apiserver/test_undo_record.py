@@ -38,7 +38,8 @@ def holding(text, found=None):
     return merged(found or {}, {"metadata": {"name": "n", "annotations": {UNDO: text}}})
 
 
-# The object at first, then our patches and theirs by turns, and the object once ours are undone.
+# Each case has the initial object, patches that alternate between ours and another writer's, and
+# the object after ours are undone.
 HISTORIES = {
     "added": ({}, labels(a="1"), {}),
     "added empty": ({}, labels(a=""), {}),

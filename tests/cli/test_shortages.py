@@ -28,7 +28,7 @@ def with_descriptors(count):
 
 
 def with_threads(count):
-    """The limit counts all of a user's threads and spares root, so this is a user of its own."""
+    """The limit counts all of a user's threads and does not apply to root, so use a new user."""
     as_root = [
         "setpriv",
         f"--ruid={2**30 + os.getpid()}",
@@ -39,7 +39,7 @@ def with_threads(count):
 
 
 def least_that_it_asks_for(shortage, *words):
-    """Starve a command, and return the prefix that gives it what its message asks for."""
+    """Run a command under a low limit, and return the prefix that gives what its error asks for."""
     if shortage == "descriptors":
         done = under(with_descriptors(8), *words)
         assert (done.returncode, "ulimit -n" in done.stderr) == (2, True), done.stderr

@@ -1,4 +1,4 @@
-"""`run` and `check` before a kubelet's Node, on a server that notes every request."""
+"""`run` and `check` on a Node that a kubelet has written, with a server that logs each request."""
 
 import itertools
 import socket

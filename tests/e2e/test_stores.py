@@ -75,7 +75,7 @@ def test_refused_writes_are_retried_ever_more_seldom(ours, cluster, fake, grant,
     earlier, began = len(cluster.requests()), time.monotonic()
     fake("device", faults="flooding-stream")
     service.wait_log("problem", subject=f"Node/{ours.name}")
-    time.sleep(4)  # requests that are not made are no event
+    time.sleep(4)  # there is no event to wait for when no request is made
     reads = [uri for _, uri in cluster.requests()[earlier:] if uri == f"{NODES}/{ours.name}"]
     # Two loops are failing, and the pauses of each double from a second.
     assert len(reads) <= 2 * (int(time.monotonic() - began).bit_length() + 2)

@@ -1,4 +1,4 @@
-"""Dead sockets hold up nobody."""
+"""Sockets on which nobody listens do not delay live plugins."""
 
 import socket
 

@@ -12,7 +12,7 @@ QUICK = Deadlines(
     first_retry=0.01, longest_retry=0.08, dial=0.3, get_info=0.3, notify=0.3, device_call=0.3
 )
 PATIENT = Deadlines(get_info=30)
-"""For tests that count calls or events, to which a stall of the machine must not add."""
+"""Long deadlines for tests that count calls, so that a slow machine causes no extra retry."""
 
 
 class Recorder(OneMethodHandler):

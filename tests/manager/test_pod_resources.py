@@ -74,7 +74,8 @@ def test_the_daemon_replaces_a_dead_socket_and_a_deleted_one(root):
     with Service("run", "--root-dir", root) as service:
         service.wait_log("watching")
         assert ask(root, "List") == {}
-        path.parent.rename(root / "away")  # in one step, or the socket might return meanwhile
+        # Do this atomically, or the socket might be recreated meanwhile.
+        path.parent.rename(root / "away")
         until(lambda: ask(root, "List"), expected={})
     assert not path.exists()
 

@@ -58,7 +58,7 @@ class Storm:
         return self.rng.choice(["", "", "a/", "b/", "a/deep/"]) + f"{self.rng.randrange(4)}.sock"
 
     def create(self, *faults):
-        """At a taken path this replaces; with so few names, many are duplicates."""
+        """Replace whatever is at the path. There are few names, so many plugins share one."""
         path, kind = (
             self.any_path(),
             self.rng.choice(["csi", "device", "dra", "audited", "audited"]),
@@ -250,7 +250,8 @@ def test_a_deleted_socket_of_ours_is_served_again(root, daemon, fake, path):
     port = service.port
     with socket.socket(socket.AF_UNIX) as other:
         if path == "device-plugins":
-            (root / path).rename(root / "away")  # in one step, or the socket might return meanwhile
+            # Do this atomically, or the socket might be recreated meanwhile.
+            (root / path).rename(root / "away")
         else:  # while somebody else listens there, health must say so
             other.bind(str(root / "other"))
             other.listen()

@@ -59,5 +59,5 @@ def test_one_plugin_appears(scenario, version, stack):
 
 @pytest.mark.parametrize("scenario", LIFECYCLES, ids=lambda scenario: scenario.__name__)
 def test_lifecycle(scenario, version, stack):
-    kubelet = ThreadedSandbox(stack, version, get_info=30)  # a stall must add no call
+    kubelet = ThreadedSandbox(stack, version, get_info=30)  # a slow machine must not cause a retry
     scenario(Play(Library(kubelet), stack, scenario))

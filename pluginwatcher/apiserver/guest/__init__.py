@@ -1,1 +1,1 @@
-"""`check` as a guest on a real API server: it deletes and restores only what it made."""
+"""Keeps `check` from harming a real API server: it deletes and restores only what it made."""

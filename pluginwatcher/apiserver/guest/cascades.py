@@ -13,27 +13,27 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.text import printable
 
 _NEVER_OWNERS = ("csinodes", "events", "leases", "resourceclaims", "resourceslices")
-"""Nothing is put under these, so that most sandboxes end without a search."""
+"""These kinds are taken to own nothing, so most sandboxes can end without a search."""
 _IN_EVERY_NAMESPACE = (("serviceaccounts", "default"), ("configmaps", "kube-root-ca.crt"))
 
 
 @dataclass
 class _Listing:
     objects: list[tuple[Kind, Object]] = field(default_factory=list)
-    """The metadata of each."""
+    """The kind and the metadata of each object."""
     unread: list[str] = field(default_factory=list)
     """The resources and groups that could not be listed."""
 
 
 class CascadeFinder:
-    """One look at the server. Each namespace is read at most once."""
+    """Lists each namespace at most once, so use a new finder after the server has changed."""
 
     def __init__(self, api: Reader) -> None:
         self._api = api
         self._listings: dict[str, _Listing] = {}
 
     async def dependent(self, kind: Kind, found: Object, ignored: Container[str]) -> str | None:
-        """Names something that would go with the object, and whose UID is not to be ignored."""
+        """Name an object that would be deleted along with `found`, apart from the ignored UIDs."""
         for driver in at(found, "spec", "drivers") if kind == CSINODES else ():
             return printable(f"the entry of the driver {driver['name']}")
         if kind.plural in _NEVER_OWNERS:
@@ -56,7 +56,8 @@ class CascadeFinder:
         for other, metadata in dependents:
             if metadata["uid"] not in ignored and "deletionTimestamp" not in metadata:
                 return named(replace(other, namespace=metadata.get("namespace", "")), metadata)
-        # An owner is a dependent's own choice. What merely lies in a container has made none.
+        # A kind that cannot be listed prevents deleting a Namespace or a CRD, whose contents go
+        # with it unasked. It does not prevent deleting an owner, since an object chooses its owner.
         unread = (each for each in listing.unread if is_namespace or each == defined)
         return next((f"any {each}, which cannot be listed" for each in unread), None)
 
@@ -66,7 +67,7 @@ class CascadeFinder:
             for group in await self._api.groups():
                 try:
                     for kind in await self._api.listable(group, namespace):
-                        kinds.setdefault(_resource(kind), kind)  # one version shows them all
+                        kinds.setdefault(_resource(kind), kind)  # any version lists all the objects
                 except ApiError as error:
                     if not error.code:
                         raise
@@ -89,7 +90,7 @@ class CascadeFinder:
 
 
 def named(kind: Kind, metadata: Object) -> str:
-    """An object as kubectl takes it, with its namespace."""
+    """The object's name in kubectl's form, `plural/name`, with its namespace."""
     place = f" in {kind.namespace}" if kind.namespace else ""
     return printable(f"{kind.plural}/{metadata['name']}{place}")
 
@@ -99,7 +100,7 @@ def _resource(kind: Kind) -> str:
 
 
 def _is_made_by_cluster(kind: Kind, metadata: Object) -> bool:
-    """Whether the cluster has made it by itself, or it is only a view of something else."""
+    """Whether the cluster created the object by itself, or it is only a view and has no UID."""
     writers = {each.get("manager") for each in at(metadata, "managedFields")}
     is_usual = (kind.plural, metadata.get("name")) in _IN_EVERY_NAMESPACE
     return is_usual or writers == {"kube-controller-manager"} or not metadata.get("uid")

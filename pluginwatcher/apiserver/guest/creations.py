@@ -1,7 +1,7 @@
 """The objects that `check` or its plugin created. Nothing else is ever deleted.
 
-While we live, we know them by UID. For the check that follows a killed one, each also bears a mark
-that names the Node: whoever holds that Node may remove them.
+A running check knows them by UID. Each also gets a mark that names the Node, so that if the check
+is killed, the next check of that Node can find and delete them.
 """
 
 import hashlib
@@ -28,7 +28,7 @@ _WITHOUT_IDENTITY = {
 class CreatedObjects:
     def __init__(self, api: Writer, node_name: str) -> None:
         self.kept: dict[str, str] = {}
-        """By UID, a sentence on each object that could not go without harm to another."""
+        """By UID, a sentence on each object that was kept to avoid deleting others with it."""
         self._api, self._node_name = api, node_name
         self._mark = {"metadata": {"annotations": {MARK: node_name}}}
         self._manager = f"pluginwatcher-{hashlib.sha256(node_name.encode()).hexdigest()[:16]}."
@@ -36,17 +36,17 @@ class CreatedObjects:
         """The kind and name for each UID, oldest first."""
         self._gone: set[str] = set()
         self._unconfirmed: set[Kind] = set()
-        """Where a request may have created something without telling us."""
+        """The collections in which a create got no clear response, and may have succeeded."""
 
     def __contains__(self, uid: object) -> bool:
         return uid in self._made
 
     def manager_for(self, manager: str) -> str:
-        """A field manager that marks an object as it is written, whatever its encoding."""
+        """A field manager name that marks an object as ours. It works for protobuf bodies too."""
         return f"{self._manager}{manager}"[:_LONGEST_MANAGER]
 
     def body_for(self, body: bytes) -> bytes:
-        """An object that has only a name gets no field manager, so its body must bear the mark."""
+        """Add the mark to a body that has only a name, for which the server records no manager."""
         with suppress(*MALFORMED):
             given = json.loads(body)
             if not _has_content(merged(given, _WITHOUT_IDENTITY)):
@@ -68,7 +68,7 @@ class CreatedObjects:
             return await self.add(kind, await self._api.create(kind, merged(body, self._mark)))
 
     async def add(self, kind: Kind, made: Object) -> Object:
-        """Take note of a new object. If the request could not mark it, that is done now."""
+        """Record a new object, and mark it now if the request that created it could not."""
         self._made[made["metadata"]["uid"]] = kind, made["metadata"]["name"]
         if not self._is_marked(made):
             with suppress(ApiError):
@@ -76,7 +76,7 @@ class CreatedObjects:
         return made
 
     async def adopt(self, kinds: Iterable[Kind]) -> None:
-        """Take note of whatever bears our mark in these collections."""
+        """Record every object in these collections that has our mark."""
         for kind in kinds:
             try:
                 async for each in self._api.items(kind, only_metadata=True):
@@ -95,22 +95,26 @@ class CreatedObjects:
         await self.remove(lambda k, name: (k.group, k.plural, k.namespace, name) == place)
 
     async def delete_unchanged(self, kind: Kind, live: Object) -> bool:
-        """Whether the object was ours and could go. If it has changed since, that is a conflict."""
+        """Delete the object if it is ours and would take nobody else's with it.
+
+        Returns whether it was deleted. If it has changed since `live` was read, that is a conflict.
+        """
         metadata = live["metadata"]
         unchanged = {"resourceVersion": metadata["resourceVersion"]}
         is_ours = metadata["uid"] in self._made
         return is_ours and await self._delete(kind, live, CascadeFinder(self._api), unchanged)
 
     async def remove(self, is_chosen: Callable[[Kind, str], bool]) -> None:
-        """Delete the chosen objects, except those that would take somebody else's with them."""
+        """Delete the chosen objects, unless that would cascade to somebody else's."""
         await self.adopt(self._unconfirmed.copy())
         self._unconfirmed.clear()
         cascades, before = CascadeFinder(self._api), None
-        while before != (before := len(self._made)):  # an owner goes after its dependents
+        # Repeat while objects go, since an owner can be deleted only after its dependents.
+        while before != (before := len(self._made)):
             for uid, (kind, name) in reversed(self._made.copy().items()):
                 if is_chosen(kind, name):
                     made = {"metadata": {"name": name, "uid": uid}}
-                    # A conflict means that the name is another object's by now.
+                    # A conflict means that our object is gone, and another now has its name.
                     if not await succeeds(self._delete(kind, made, cascades, {}), unless=409):
                         self._forget(uid)
 

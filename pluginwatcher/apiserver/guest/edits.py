@@ -1,4 +1,4 @@
-"""Takes back what a plugin has changed in objects that were there before, such as a ConfigMap.
+"""Undoes a plugin's changes to objects that existed before the run, such as a ConfigMap.
 
 The record is kept only in memory, since such an object may be a Secret.
 """
@@ -18,7 +18,7 @@ _ATTEMPTS = 10
 class PluginEdits:
     def __init__(self, api: Writer) -> None:
         self.kept: set[str] = set()
-        """The objects whose change the server did not let us take back."""
+        """The names of the objects whose change the server did not let us undo."""
         self._api = api
         self._made: dict[tuple[Kind, str, str], list[tuple[Object, Object]]] = defaultdict(list)
 
@@ -67,5 +67,5 @@ def reverted(live: Any, before: Any, after: Any) -> Any:
 
 
 def _content(found: Object) -> Object:
-    """Without the metadata that the server keeps."""
+    """The object without the metadata that the server manages, such as its resourceVersion."""
     return found | {"metadata": {k: v for k, v in found["metadata"].items() if k in METADATA}}

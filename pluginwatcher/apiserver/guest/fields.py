@@ -1,4 +1,4 @@
-"""A Node or CSINode as single fields, each of which may have another writer.
+"""Splits a Node or CSINode into single fields, each of which may have a different writer.
 
 A label is a field, and so is one taint, one driver of a CSINode and one entry of the node ID
 annotation. None stands for a field that is absent. No function changes its argument.
@@ -15,10 +15,10 @@ FieldPath = tuple[str, ...]
 Fields = dict[FieldPath, Any]
 
 NODE_IDS = ("metadata", "annotations", NODE_ID)
-"""The annotation's text. Each of its entries is a field below this one."""
+"""The path of the node ID annotation's text. Each of its entries is a field below this path."""
 OWNERS = ("metadata", "ownerReferences")
 METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
-"""The parts of the metadata that a writer sets. The server keeps the others."""
+"""The parts of the metadata that clients write. The server manages the others."""
 
 _LIST_KEYS: dict[FieldPath, tuple[str, ...]] = {
     OWNERS: ("uid",),
@@ -28,13 +28,16 @@ _LIST_KEYS: dict[FieldPath, tuple[str, ...]] = {
     ("status", "addresses"): ("type", "address"),
     ("status", "conditions"): ("type",),
 }
-"""The lists that writers share, each with what identifies an item. Any other list is one field."""
+"""The lists whose items have different writers, each with the keys that identify an item.
+
+Any other list counts as one field.
+"""
 _SET_ONCE = (("spec", "podCIDR"), ("spec", "podCIDRs"), ("spec", "providerID"))
-"""The server lets nobody take these back."""
+"""The API server does not allow these to be changed once they are set."""
 
 
 def is_field(path: FieldPath) -> bool:
-    """Whether a writer can set this, and set it back."""
+    """Whether a client can set the field at this path, and later restore it."""
     if path[:1] == ("metadata",):
         return len(path) > 2 and path[1] in METADATA
     return len(path) > 1 and path[0] in ("spec", "status") and path not in _SET_ONCE

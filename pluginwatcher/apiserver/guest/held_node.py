@@ -1,7 +1,7 @@
 """The Node and CSINode that `check` holds from its first sandbox to its last.
 
-Every write to them passes here. It is made only while the Node is ours, only if the object is still
-as it was read, and together with the record by which it is undone.
+Every write to the two objects goes through this module. A write is made only while the Node is
+still ours and the object is unchanged since it was read, and it includes the record for undoing it.
 """
 
 import asyncio
@@ -34,23 +34,26 @@ from pluginwatcher.model.objects import Object, at, merged
 
 _PUBLISHER_PATH: FieldPath = ("metadata", "annotations", PUBLISHER)
 _UNDO_MANAGER = "pluginwatcher-undo"
-"""Under our usual name, a daemon would take a resource that we put back for one of its own."""
+"""The field manager for undoing.
+
+Under our usual one, a daemon would mistake a restored resource for one that it had published.
+"""
 _LOCATION_OF_A_CHECK = re.compile(r".*:/check-[0-9a-f]+")
 
 
 @dataclass
 class _KnownState:
-    """What we know of one object."""
+    """What we know of the Node or the CSINode."""
 
     fields: Fields
-    """As it was last read or stored."""
+    """Its fields when it was last read or stored."""
     sent: Fields
-    """As we last wrote it. We may have missed the answer."""
+    """Its fields in our last write, which may have succeeded even if we got no response."""
     theirs: set[FieldPath] = field(default_factory=set)
-    """What somebody else has added, changed or removed during the run."""
+    """The fields that somebody else has added, changed or removed during the run."""
     record: UndoRecord = field(default_factory=UndoRecord)
     is_new: bool = False
-    """This run created it."""
+    """Whether this run created the object."""
 
 
 class HeldNode:
@@ -59,13 +62,14 @@ class HeldNode:
     ) -> None:
         self.name = name
         self._api, self._creations = api, creations
-        # No lock keeps two checks apart, so each has a place of its own, and is always challenged.
+        # Two daemons on one root exclude each other by a lock, but two checks do not. So each check
+        # gives a unique location, which makes any later check challenge it.
         self._ownership = NodeOwnership(api, name, Path(f"/check-{os.urandom(8).hex()}"), log)
         self._known: dict[str, _KnownState] = {}
         self._always_searched: frozenset[Kind] = frozenset()
         """The collections in which every check looks for marked objects."""
         self._collections: frozenset[Kind] = frozenset()
-        """The others in which the plugin may have created one."""
+        """The further collections in which the plugin may have created an object."""
         self._lock = asyncio.Lock()
 
     async def examine(self) -> None:
@@ -73,21 +77,22 @@ class HeldNode:
         await self._ownership.examine()
 
     async def recover(self, always_searched: Iterable[Kind]) -> None:
-        """Remove and undo what a killed check has left."""
+        """Delete the objects and undo the changes that an earlier, killed check has left."""
         found = {kind: await self.read(kind) or {} for kind in (NODES, CSINODES)}
         record, self._always_searched = UndoRecord.of(found[NODES]), frozenset(always_searched)
         self._collections = record.collections if record else frozenset()
         for kind, each in found.items():
             self._creations.adopt_one(kind, each)
         await self._creations.adopt(self._always_searched | self._collections)
-        await self._ownership.confirm()  # so what was listed is not of a check that has just begun
+        # Make sure that the objects we found do not belong to a check that has just started.
+        await self._ownership.confirm()
         await self.release()
         self._known.clear()
-        if record:  # a daemon's claim may have come back
+        if record:  # undoing may have restored a daemon's publisher annotation
             await self.examine()
 
     async def read(self, kind: Kind) -> Object | None:
-        """The Node or the CSINode. It raises SetupError if the Node shows that we have lost it."""
+        """Read the Node or the CSINode. Raises SetupError if somebody else has taken the Node."""
         async with self._lock:
             if not (live := await self._api.get(kind, self.name)):
                 return None
@@ -108,7 +113,7 @@ class HeldNode:
         if kind == NODES:
             new = merged(body, self._ownership.patch({}))
             record = UndoRecord(collections=self._collections).after(body, new)
-        else:  # if others add drivers it must stay, and then without our Node as its owner
+        else:  # all is recorded: if others add drivers, the CSINode stays and only our part goes
             new, record = body, UndoRecord().after({}, body)
         async with self._lock:
             made = await self._creations.create(kind, record.stored_in(new))
@@ -119,7 +124,7 @@ class HeldNode:
         return made
 
     async def update(self, kind: Kind, wanted: Object) -> Object:
-        """The write of the sandbox's kubelet. It touches only fields that are empty or ours."""
+        """Write for the sandbox's kubelet. Only fields that are empty or ours are changed."""
         live = await self.read(kind)
         if not live or _version(live) != _version(wanted):
             raise ApiError(409, "the object has been modified")
@@ -138,7 +143,10 @@ class HeldNode:
     async def write(
         self, kind: Kind, live: Object, new: Object, *subresource: str, manager: str = FIELD_MANAGER
     ) -> Object:
-        """Replace what `read` gave, and record the change. A newer object is a conflict."""
+        """Replace `live`, which `read` returned, and record the change.
+
+        If the object has changed since, that is a conflict.
+        """
         record = self._known[live["metadata"]["uid"]].record
         if kind == NODES:
             new = merged(new, self._ownership.patch(new))
@@ -146,20 +154,20 @@ class HeldNode:
         return await self._put(kind, live, new, record.after(live, new), subresource, manager)
 
     async def hold(self) -> None:
-        """Claim the Node, if there is one, and answer any challenge."""
+        """Put our publisher annotation on the Node, if it exists, and answer any challenge."""
         while node := await self.read(NODES):
             if await succeeds(self.write(NODES, node, node, "status"), unless=409):
                 return
 
     async def keep_holding(self) -> None:
-        """Between sandboxes too, a second pluginwatcher must get an answer."""
+        """Answer the challenges of other pluginwatchers, also while no sandbox is running."""
         is_stale = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             selector = f"metadata.name={self.name}"
             tasks.create_task(self._api.watch(NODES, selector, lambda _: is_stale.set()))
             while await is_stale.wait():
                 is_stale.clear()
-                with suppress(ApiError, SetupError):  # the sandbox meets these too, and says so
+                with suppress(ApiError, SetupError):  # the sandbox reports these errors itself
                     await self.hold()
 
     async def record_collection(self, kind: Kind) -> None:
@@ -174,14 +182,15 @@ class HeldNode:
         try:
             await self._creations.remove(lambda *place: place not in pair)
         finally:
-            # If a kubelet has taken the Node meanwhile, then these two are that kubelet's.
+            # If a kubelet has taken the Node meanwhile, this raises, and its Node and CSINode are
+            # left alone.
             await self._ownership.confirm()
             await _retry_on_conflict(lambda: self._undo(CSINODES))
             await _retry_on_conflict(lambda: self._undo(NODES))
             await _retry_on_conflict(self._delete_csinode)
 
     async def release(self) -> None:
-        """Delete the Node if we made it, and otherwise take back our claim."""
+        """Delete the Node if we created it, and otherwise remove our publisher annotation."""
         await self.reset()
         self._collections = frozenset()
         await _retry_on_conflict(self._release_node)
@@ -195,7 +204,8 @@ class HeldNode:
         old = fields_of(live)
         goal = differences(old, fields_of(known.record.undone(live)))
         goal.pop(_PUBLISHER_PATH, None)
-        # A Node's status is written apart, and a driver's entry must go before it can change.
+        # Two kinds of change need an earlier request: a Node's status has its own subresource, and
+        # a CSINode's entry is immutable, so it is removed before the old one is put back.
         first = {p: v for p, v in goal.items() if p[0] == "status"}
         first |= {p: None for p in goal if p[:2] == ("spec", "drivers") and goal[p] and p in old}
         if first:
@@ -219,7 +229,7 @@ class HeldNode:
         new = self._known[live["metadata"]["uid"]].record.undone(live)
         if _LOCATION_OF_A_CHECK.fullmatch(str(publisher_of(new).get("place"))):
             new = with_fields(new, {_PUBLISHER_PATH: None})
-        # If a claim remains, a daemon has made the Node its own since a check created it.
+        # If a publisher annotation remains, a daemon has taken the Node since a check created it.
         if publisher_of(new) or not await self._creations.delete_unchanged(NODES, live):
             await self._put(NODES, live, new, UndoRecord())
 

@@ -1,7 +1,8 @@
-"""Passes a plugin's requests to the real server, so that all it does there can be taken back.
+"""Forwards a plugin's requests to the real API server, in such a way that they can be undone.
 
-What it creates is marked and noted, and what it changes is recorded. It acts with the user's
-rights, so it may not delete what it did not create, nor change what belongs to another node.
+Objects that the plugin creates are marked and recorded, and so are its changes to other objects.
+The plugin acts with the user's rights, so the proxy refuses to let it delete an object that it did
+not create, or change one that belongs to another node.
 """
 
 import base64
@@ -37,7 +38,7 @@ class _Response:
     media: str = _JSON
 
     def decoded(self) -> Object:
-        """Empty if it is not an object in JSON."""
+        """The body as a dict, which is empty if the body is not a JSON object."""
         with suppress(*MALFORMED):
             return dict(json.loads(self.body) if isinstance(self.body, bytes) else self.body)
         return {}
@@ -52,11 +53,11 @@ class Proxy:
         self._node, self._creations = node, creations
 
     async def serve(self, exchange: Exchange) -> None:
-        """Answer, or raise Failure."""
+        """Send the response, or raise StatusError."""
         try:
             if exchange.method == "GET":
                 answer = await self._forward(exchange)
-            else:  # it is seen through even if we are interrupted, so that what it made is known
+            else:  # a write finishes even if we are cancelled, so that its effect is recorded
                 answer = await uninterrupted(self._write(exchange))
         except StatusError:
             raise
@@ -70,7 +71,8 @@ class Proxy:
         kind = Kind(address.group, address.plural, address.namespace, address.version)
         if not address.plural:
             return await self._forward(exchange)
-        # The options in a deletion's body win over its query, which so cannot make it a dry run.
+        # A deletion is guarded even with `dryRun` in its query, since options in its body would
+        # override the query.
         if method == "DELETE" or address.subresource == "eviction":
             await self._guard_deletion(exchange, kind, address.name)
         elif "dryRun" in exchange.params:
@@ -86,7 +88,7 @@ class Proxy:
         exchange = replace(exchange, body=self._creations.body_for(exchange.body))
         with self._creations.attempt(kind):
             answer = await self._forward(exchange, self._marker_params(exchange))
-        # A review is created too, but not stored.
+        # A request such as a TokenReview also gets 201, but the server stores nothing for it.
         if answer.code == 201 and at(made := answer.decoded(), "metadata", "resourceVersion"):
             return _Response(201, await self._creations.add(kind, made))
         return answer
@@ -99,7 +101,8 @@ class Proxy:
         except ApiError as error:
             if error.code != 403:
                 raise
-            # The user may write it but not read it, so only the answer can tell whether it is new.
+            # The user may write the object but not read it, so only the response shows whether it
+            # is new.
             answer = await self._forward(exchange)
             if answer.code == 201:
                 await self._node.record_collection(kind)
@@ -108,7 +111,8 @@ class Proxy:
         if not live:  # server-side apply creates it, and so does PUT for some kinds
             return await self._create(exchange, kind)
         if live["metadata"].get("uid") in self._creations:
-            # Otherwise the mark would be lost with the last field that it manages.
+            # Keep using our field manager. It marks the object as ours, and the server would drop
+            # it once it owned no field.
             return await self._forward(exchange, self._marker_params(exchange))
         belongs_to_a_node = kind in (NODES, CSINODES, LEASES) or kind.plural == SLICES.plural
         if belongs_to_a_node or address.subresource not in ("", "status"):
@@ -119,7 +123,10 @@ class Proxy:
         return await self._forward(exchange)
 
     async def _update_held(self, exchange: Exchange, kind: Kind, address: RequestPath) -> _Response:
-        """A dry run shows what the request would do. We store that, together with its record."""
+        """Apply a plugin's write to our Node or CSINode.
+
+        A dry run gives the resulting object, which we then store together with its undo record.
+        """
         place = [address.subresource] if address.subresource else []
         while live := await self._node.read(kind):
             if not (new := await self._dry_run(exchange, live)):
@@ -131,7 +138,7 @@ class Proxy:
                     raise
                 continue
             if _is_apply(exchange) and (managers := at(new, "metadata", "managedFields")):
-                # The plugin's next apply must find that it applied these fields.
+                # The plugin's next server-side apply must find that it owns these fields.
                 with suppress(ApiError):
                     patch = {"metadata": {"managedFields": managers}}
                     stored = await self._api.patch(kind, stored, patch)
@@ -139,12 +146,16 @@ class Proxy:
         raise StatusError(404, f'{kind.plural} "{address.name}" not found')
 
     async def _dry_run(self, exchange: Exchange, live: Object) -> Object | None:
-        """What the request alone would make of `live`. None if somebody has changed that since."""
+        """The object as the request would leave it.
+
+        None if it has changed since `live` was read.
+        """
         new = (await self._forward(exchange, {"dryRun": "All"})).decoded()
         is_of_live = at(new, "metadata", "resourceVersion") == live["metadata"]["resourceVersion"]
         return new if is_of_live else None
 
     async def _guard_deletion(self, exchange: Exchange, kind: Kind, name: str) -> None:
+        """Raise Unserved if the request would delete anything that the plugin did not create."""
         if name:
             targets = [found] if (found := await self._api.get(kind, name)) else []
         else:
@@ -163,19 +174,23 @@ class Proxy:
         return kind in (NODES, CSINODES) and name == self._node.name
 
     def _marker_params(self, exchange: Exchange) -> dict[str, str]:
+        """The query parameters that mark the written object as created in this check."""
         if _is_apply(exchange) and "fieldManager" not in exchange.params:
-            return {}  # the server must still refuse this
+            return {}  # an apply without a field manager is invalid, and must stay so
         return {"fieldManager": self._creations.manager_for(_manager(exchange))}
 
     async def _forward(self, exchange: Exchange, params: Mapping[str, str] = {}) -> _Response:
-        """The server's answer, or Failure. After a watch, which is streamed, the code is 0."""
+        """Return the server's response, or raise StatusError.
+
+        A watch is streamed to the plugin here, and then the returned code is 0.
+        """
         method, target, has_begun = exchange.method, exchange.target, False
         if params:
             path, _, query = target.partition("?")
             given = [(k, v) for k, v in parse_qsl(query, keep_blank_values=True) if k not in params]
             target = f"{path}?{urlencode([*given, *params.items()])}"
         headers = {k: v for k, v in exchange.headers.items() if k in ("content-type", "user-agent")}
-        # We must be able to read a refusal, and what was written.
+        # Never ask for protobuf or CBOR, since we must read errors and written objects.
         accept = exchange.headers.get("accept", "*/*").split(",") if method == "GET" else []
         readable = (each for each in accept if "protobuf" not in each and "cbor" not in each)
         headers["accept"] = ",".join(readable) or _JSON
@@ -208,7 +223,10 @@ class Proxy:
 
 
 def _conceal_secrets(*answers: bytes) -> None:
-    """The plugin may log what it reads. An answer is a Secret, a list, or an event of a watch."""
+    """Mask the values of the Secrets that the plugin reads, since it may log them.
+
+    Each answer is a Secret, a list of them, or a watch event.
+    """
     for answer in answers:
         with suppress(*MALFORMED):
             found = json.loads(answer)
@@ -221,10 +239,11 @@ def _conceal_secrets(*answers: bytes) -> None:
 
 def _refusal(exchange: Exchange, answer: _Response) -> StatusError:
     code, status = answer.code, answer.decoded()
-    if not isinstance(status.get("message"), str):  # as for an unknown group
+    if not isinstance(status.get("message"), str):  # an unknown API group gets plain text
         reason = "has no such resource" if code == 404 else f"answered {code}"
         status = StatusError(code, f"the server {reason}").status()
-    # The rights are not the driver's own, and its manifests have not been applied.
+    # These errors are not the plugin's fault: it runs with the user's rights and not its own, and
+    # its manifests have not been applied.
     is_ours = ApiError(code, status["message"]).is_misconfigured or (
         code == 404
         and exchange.method != "DELETE"
@@ -243,6 +262,6 @@ def _is_apply(exchange: Exchange) -> bool:
 
 
 def _manager(exchange: Exchange) -> str:
-    """The field manager that the server would take for the request."""
+    """The field manager that the API server would record for this request."""
     agent = exchange.headers.get("user-agent", "").partition("/")[0]
     return exchange.params.get("fieldManager") or "".join(filter(str.isprintable, agent))[:128]

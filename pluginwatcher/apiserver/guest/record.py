@@ -1,8 +1,9 @@
 """The record of what `check` has changed on a Node or CSINode, kept in an annotation of it.
 
-The record is stored by the same request as the change, so it is true whenever we are killed. It
-holds only digests of what was written. Anybody who may write the object can forge it, so it says
-where to look for objects, and never that one is ours. docs/apiserver.md has the format.
+The request that makes a change also stores the record, so the record is correct whenever we are
+killed. It holds only digests of the written values. Anybody who may write the object can forge the
+record, so it only says where to look for our objects, and never proves that one is ours.
+docs/apiserver.md has the format.
 """
 
 import hashlib
@@ -40,18 +41,18 @@ _URL_PART = re.compile(r"([a-z0-9][a-z0-9.-]*)?")
 class FieldChange(NamedTuple):
     before: Any
     written: str
-    """The digest of the value that we left."""
+    """The digest of the value that we wrote."""
 
 
 @dataclass(frozen=True)
 class UndoRecord:
     changes: Mapping[FieldPath, FieldChange] = field(default_factory=dict)
     collections: frozenset[Kind] = frozenset()
-    """Where objects with our mark may be."""
+    """The collections that may hold objects with our mark."""
 
     @classmethod
     def of(cls, found: Object) -> "UndoRecord | None":
-        """None if the object has none, or a damaged one."""
+        """Read an object's record. None if it has no record, or a damaged one."""
         try:
             stored = json.loads(at(found, *_UNDO_PATH))
             if stored["version"] > VERSION:
@@ -64,7 +65,7 @@ class UndoRecord:
                 tuple(e["path"]): FieldChange(e["before"], e["written"]) for e in stored["fields"]
             }
             record = cls(changes, frozenset(Kind(**each) for each in stored["collections"]))
-            fields_of(record.undone(found))  # which fails if a value has not its field's shape
+            fields_of(record.undone(found))  # this raises if a value does not fit its field
             is_sound = all(map(is_field, changes)) and all(map(is_collection, record.collections))
         except MALFORMED:
             return None
@@ -86,7 +87,7 @@ class UndoRecord:
         return {p: c for p, c in self.changes.items() if c.written == _digest(fields.get(p))}
 
     def after(self, live: Object, new: Object) -> "UndoRecord":
-        """The record once we have replaced `live` with `new`."""
+        """The record as it must be after we have replaced `live` with `new`."""
         old, changes = fields_of(live), self.ours_in(live)
         for path, value in differences(old, fields_of(new)).items():
             before = changes.pop(path).before if path in changes else old.get(path)
@@ -104,7 +105,8 @@ class UndoRecord:
         }
         result = with_fields(live, {p: v for p, v in fields.items() if p != NODE_IDS})
         if NODE_IDS in fields:
-            # The entries decide. The old text gives their spelling, or is no list of entries.
+            # The annotation's entries were restored one by one above. Restore its old text too if
+            # that has the same entries, or if one of the two texts cannot be parsed.
             as_spelled = with_fields(result, {NODE_IDS: fields[NODE_IDS]})
             old_ids, ids = node_ids(as_spelled), node_ids(result)
             if old_ids == ids or None in (old_ids, ids):
@@ -113,7 +115,7 @@ class UndoRecord:
 
 
 def is_collection(kind: Kind) -> bool:
-    """Whether its URL leads to a list of objects, and nowhere else."""
+    """Whether the kind's URL is that of a collection. A forged record must not lead elsewhere."""
     return bool(kind.plural and kind.version) and all(map(_URL_PART.fullmatch, astuple(kind)))
 
 

@@ -1,7 +1,7 @@
-"""Keeps us from asking a server again too soon after it has refused.
+"""Keeps the client from repeating a request too soon after the server has refused it.
 
-A request that is held back fails at once with the server's last refusal. So no caller can make
-traffic by retrying, and none is stalled by a long Retry-After.
+A request that comes too early fails at once with the server's last error. So a caller that retries
+in a loop causes no traffic, and a long Retry-After blocks no caller.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ class _Pause:
 
 
 class Backoff:
-    """A refusal holds back the requests with its key. Retry-After and bad credentials hold all."""
+    """An error pauses the requests with its key. Retry-After and bad credentials pause all."""
 
     def __init__(self) -> None:
         self._holds: dict[Hashable, _Pause] = {}
@@ -60,11 +60,11 @@ class Backoff:
             key = _EVERYTHING
         elif error.refuses_data or not (error.code in (403, 429) or error.code >= 500):
             return
-        # Forgetting old refusals bounds the table, and lets their next pause start short.
+        # Dropping old entries bounds the table, and lets a later failure start with a short pause.
         oldest = now - timings.API_LONGEST_BACKOFF
         self._holds = {k: hold for k, hold in self._holds.items() if hold.until > oldest}
         last = self._holds.get(key)
-        if not last or last.until <= now:  # requests that failed side by side count once
+        if not last or last.until <= now:  # concurrent failures count as one
             pause = next_pause(last.pause if last else 0)
             self._holds[key] = _Pause(error, pause, now + pause)
 

@@ -100,7 +100,8 @@ def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[ClusterConfig, User]
     cluster = replace(_cluster(cluster_entry.fields, cluster_entry.folder), context=context_name)
     user = _user(user_entry.fields, user_entry.folder, warn)
 
-    # These hold other programs' settings, and the namespace for commands that name none.
+    # Mark as read the fields that cannot affect us: the default namespace, and other programs'
+    # extensions.
     context.fields.raw("namespace")
     files.warn_of_unread()
     for entry in (context, cluster_entry, user_entry):
@@ -193,7 +194,10 @@ def _file_or_data(fields: Fields, key: str, folder: Path) -> Source | None:
 
 
 def _beside(folder: Path, file: str) -> Path:
-    """As in Go, a `..` in a relative path undoes a name, even if that name is a link."""
+    """Resolve a path relative to the kubeconfig's folder.
+
+    As in Go, `..` is resolved in the text, without following symbolic links.
+    """
     return Path(file if os.path.isabs(file) else os.path.normpath(folder / file))
 
 

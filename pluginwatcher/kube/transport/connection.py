@@ -44,7 +44,7 @@ class Request:
 
     @property
     def key(self) -> Hashable:
-        """The same for requests that the server would authorize alike."""
+        """Equal for requests that need the same permission. Backoff is kept for each key."""
         return self.method, self.path, self.is_watch
 
 
@@ -52,7 +52,9 @@ class Request:
 async def connect(
     kubeconfig: Path | Kubeconfig | None, warn: Warn = lambda _: None
 ) -> AsyncIterator["ApiConnection"]:
-    """Use this file, or with None the pod's service account. No other is looked for.
+    """Connect with this kubeconfig, or if it is None with the pod's service account.
+
+    No other kubeconfig is looked for.
 
     `warn` is told of each field that has no effect. Nothing is sent until the first request.
     """
@@ -88,7 +90,7 @@ class ApiConnection:
         self.context = cluster.context
         self.server_time: datetime | None = None
         self.silence: float | None = None
-        """How long the server may send nothing, if not the usual time."""
+        """Overrides how many seconds the server may send nothing before a request fails."""
         self.backoff = Backoff()
         self._http = http
         self._takes_gzip = not cluster.disable_compression
@@ -115,7 +117,7 @@ class ApiConnection:
     async def forward(
         self, method: str, target: str, given: Mapping[str, str], body: bytes, *, is_watch: bool
     ) -> AsyncIterator[Response]:
-        """Send another client's request with our credentials. Any answer is passed on."""
+        """Send another client's request with our credentials. An error status is not raised."""
         identity = await self._identity(Request(method, target))
         headers = self._headers(given, identity)
         silence = timings.FORWARDED_WATCH if is_watch else timings.API_SILENCE
@@ -158,8 +160,8 @@ class ApiConnection:
                     raise
 
     async def _identity(self, request: Request) -> Identity:
-        """Raises the last refusal, if the request is still held back by it."""
-        # Requests side by side share one run of the exec plugin, and also its failure.
+        """The credentials for a request. While backoff pauses it, the last error is raised."""
+        # Concurrent requests share one run of the exec plugin, and also its failure.
         async with self._authenticating:
             if self._credentials.reload():
                 self.backoff.credentials_changed()
@@ -252,7 +254,8 @@ def _refusal(request: Request, response: Response, body: bytearray, identity: Id
     try:
         status = decode(body)
     except ApiError:
-        # Every API server has the core group, and words its own "not found" as a Status.
+        # Every API server serves the core group, and sends its own 404 as a Status. So this 404
+        # came from something else.
         if code == 404 and body and request.path.startswith("api/"):
             message = "no API server answers there (404): check cluster.server and its path"
             return ApiError(0, message, is_misconfigured=True)

@@ -1,4 +1,4 @@
-"""Who we are to the API server and whom we trust, kept current as files and plugins renew them."""
+"""The client's credentials and CA, which are reloaded as files and exec plugins renew them."""
 
 import base64
 import os
@@ -15,7 +15,7 @@ from pluginwatcher.kube.transport.tls import tls_context
 
 @dataclass(frozen=True)
 class Identity:
-    """What one request presents. Connections may be shared only while `tls` is the same object."""
+    """The credentials of one request. Requests share a connection only if `tls` is the same."""
 
     authorization: bytes = field(repr=False)
     tls: ssl.SSLContext | None
@@ -43,7 +43,7 @@ class Credentials:
         return self._identity != before
 
     async def current(self) -> Identity:
-        """Runs the exec plugin, if there is one and its last credential is spent."""
+        """Runs the exec plugin first, if there is one and its credential is expired or refused."""
         plugin, issued = self._user.exec, self._issued
         if plugin and (issued is None or issued.is_expired or self._is_refused):
             issued = await run_plugin(plugin, self._cluster, self._ca)
@@ -69,7 +69,7 @@ class Credentials:
     def _adopt(
         self, ca: Source | None, token: Source | None, client: tuple[Source, Source] | None
     ) -> None:
-        """Make these the identity. If one of them is unusable, nothing changes."""
+        """Start to use these credentials. If one of them is unusable, nothing changes."""
         authorization, tls = self._authorization(token), self._identity.tls
         if self._cluster.server.scheme == "https" and (ca, client) != self._tls_sources:
             tls = tls_context(ca, client, insecure=self._cluster.insecure)

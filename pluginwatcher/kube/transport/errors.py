@@ -1,12 +1,13 @@
-"""The two ways in which we fail to use an API server."""
+"""The client's errors: an unusable kubeconfig, and a failed request."""
 
 import re
 
 from pluginwatcher.model.text import printable
 
-# For these two cases, a Status has no field but its message. Everybody else reads the attributes.
+# Only the message of a Status identifies these two cases. ApiError parses it here, so that other
+# code can use its attributes.
 _BY_AUTHORIZER = re.compile(r"User .* cannot ")
-"""Authorizers, which judge the user, and admission, which judges the data, both say Forbidden."""
+"""An authorizer's 403, which is about the user. Admission's 403 is about the request's data."""
 _TOO_BIG = re.compile("too large|larger than")
 """When etcd finds an object too big, the API server passes that on as an internal error."""
 
@@ -24,7 +25,7 @@ class ApiError(Exception):
         super().__init__(printable(message))
         self.code = code
         self.retry_after = retry_after
-        """The seconds for which the server asked to be left alone."""
+        """The seconds that the server asked us to wait before the next request."""
         is_unauthorized = code == 401 or (code == 403 and bool(_BY_AUTHORIZER.search(str(self))))
         self.is_misconfigured = is_misconfigured or is_unauthorized
         """Whether the fault is in our credentials or permissions, so that waiting will not help."""

@@ -32,7 +32,7 @@ class ExecCredential:
 
     @property
     def is_expired(self) -> bool:
-        # The plugin gives a time of day, so this is a case for the wall clock.
+        # The plugin gives an absolute time, so this must use the wall clock.
         return self.expiry is not None and self.expiry <= datetime.now(UTC)
 
 
@@ -54,7 +54,8 @@ async def run_plugin(plugin: Exec, cluster: ClusterConfig, ca: Source | None) ->
 
 async def _output_of(plugin: Exec, env: dict[str, str], *, is_interactive: bool) -> bytes:
     deadline = timings.EXEC_PLUGIN_INTERACTIVE if is_interactive else timings.EXEC_PLUGIN
-    # With a pipe of asyncio's own, waiting for the plugin would also wait for what it left running.
+    # We make the pipe ourselves. With asyncio's, waiting for the plugin would also wait for any
+    # child process that it left running.
     ours, theirs = os.pipe()
     with open(ours, "rb", buffering=0) as pipe:
         try:
@@ -93,7 +94,7 @@ async def _start(
             env=env,
             stdin=None if is_interactive else DEVNULL,
             stdout=stdout,
-            # A person may need to see a prompt there, but a log must not get a secret.
+            # Standard error may have a login prompt or a secret, so it goes only to a terminal.
             stderr=None if os.isatty(2) else DEVNULL,
             start_new_session=not is_interactive,
             preexec_fn=restore_limits,

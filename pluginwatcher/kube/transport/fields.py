@@ -24,7 +24,7 @@ _TYPES = {str: "a string", bool: "true or false", list: "a list", dict: "a mappi
 
 
 class _Loader(yaml.CSafeLoader):
-    """libyaml, like kubectl, takes tabs in JSON. Dates and a lone `=` stay strings, as there."""
+    """Reads YAML as kubectl does: JSON may have tabs, and dates and a lone `=` stay strings."""
 
     def __init__(self, content: bytes, warn: Warn = lambda _: None) -> None:
         super().__init__(content)
@@ -65,7 +65,7 @@ def read_file(path: Path, what: str) -> bytes:
 
 def parse(content: bytes, warn: Warn) -> object:
     """The first YAML document, which is the only one that kubectl reads."""
-    # A parser's own message quotes what it stumbled on, which may be a token.
+    # The parser's message is not shown, since it quotes the input, which may be a token.
     try:
         events = yaml.parse(content, _Loader)
         _check_size(events)
@@ -84,7 +84,7 @@ def parse(content: bytes, warn: Warn) -> object:
 
 
 def _check_size(events: Iterator[yaml.Event]) -> None:
-    """Walk the first document, and count each alias as the values that it stands for."""
+    """Refuse a first document that is too deep or too large once its aliases are expanded."""
     count = 0
     sizes: dict[str | None, int] = {}
     unclosed: list[tuple[str | None, int]] = []
@@ -102,7 +102,7 @@ def _check_size(events: Iterator[yaml.Event]) -> None:
 
 
 class Fields:
-    """One mapping. It knows which fields nobody asked for, so that none is dropped in silence."""
+    """One YAML mapping. It tracks which fields were never read, so that each gets a warning."""
 
     def __init__(self, value: object, path: str = "") -> None:
         self._path = path

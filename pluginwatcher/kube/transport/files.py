@@ -20,7 +20,7 @@ class Kubeconfig:
 
     @classmethod
     def as_kubectl_finds(cls, given: Path | None, context: str) -> "Kubeconfig":
-        """The given file, else those of KUBECONFIG that exist, else the one in the home."""
+        """The given file, or else the existing files of KUBECONFIG, or else ~/.kube/config."""
         if given:
             return cls((given,), context)
         listed = os.environ.get("KUBECONFIG") or ""
@@ -41,7 +41,7 @@ class Entry:
 
     fields: Fields
     folder: Path
-    """That of its own file. Its paths are relative to this."""
+    """The folder of the file that has the entry. Paths in the entry are relative to it."""
 
 
 class Files:
@@ -60,7 +60,7 @@ class Files:
         return next(filter(None, names), "")
 
     def entry(self, kind: str, name: str) -> Entry | None:
-        """An entry is taken whole: a later file adds no field to it."""
+        """The first context, cluster or user of this name. Later files add no fields to it."""
         entries: list[Entry] = []
         for path, document in self._documents.items():
             with self._naming_file_in_errors(path):

@@ -1,6 +1,6 @@
-"""The only module that knows the HTTP library: one exchange with the server, by way of any proxy.
+"""Sends one HTTP request, through a proxy if there is one. Only this module imports httpcore.
 
-Whatever goes wrong on the way becomes an ApiError with the code 0, and says why.
+Every network, TLS or proxy failure becomes an ApiError with the code 0 and a plain reason.
 """
 
 import os
@@ -31,7 +31,7 @@ _FAILURES = (
 class Response:
     status: int
     headers: Mapping[str, str]
-    """By names in lower case."""
+    """The names are in lower case."""
     chunks: AsyncIterator[bytes]
 
 
@@ -42,7 +42,7 @@ class Http:
         self._pool: httpcore.AsyncConnectionPool | None = None
         self._tls: ssl.SSLContext | None = None
         self._exchanges: Counter[httpcore.AsyncConnectionPool] = Counter()
-        """How many are under way on each open pool. All but `_pool` close when theirs end."""
+        """The number of active requests on each pool. An old pool is closed when it has none."""
 
     @asynccontextmanager
     async def exchange(
@@ -75,7 +75,8 @@ class Http:
                 found = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in reply.headers}
                 yield Response(reply.status, found, reply.aiter_stream())
         except _FAILURES as error:
-            # Its other connections are probably as dead.
+            # The pool's other connections are probably dead too, so the next request gets a new
+            # pool.
             if pool is self._pool:
                 self._pool = None
             raise self._explain(error) from None
@@ -111,7 +112,7 @@ class Http:
         elif isinstance(error, httpcore.TimeoutException | TimeoutError):
             reason = "the request timed out"
         elif any(isinstance(cause, httpcore.ProtocolError | SOCKSError) for cause in causes):
-            # Their text may quote the headers.
+            # These exceptions may quote the request's headers, so their text is not shown.
             reason = "the connection was closed early, or does not speak the protocol"
         elif isinstance(error, httpcore.ProxyError):
             reason = f"the proxy refused: {error}"
@@ -124,7 +125,7 @@ class Http:
 
 
 def _proxy(proxy: Address, tls: ssl.SSLContext | None) -> httpcore.Proxy:
-    # Like Go, we judge an HTTPS proxy by the cluster's own TLS settings.
+    # Like Go, we verify an HTTPS proxy with the cluster's own TLS settings.
     is_tls = proxy.scheme == "https"
     return httpcore.Proxy(
         httpcore.URL(scheme=proxy.scheme, host=proxy.host, port=proxy.port, target="/"),
