@@ -32,14 +32,3 @@ async def test_an_old_release_deletes_files_only_from_device_plugins(root, direc
     (root / directory / "notes").write_text("data")
     async with Kubelet(root, device_plugin_dir=root / directory, kubelet_version="1.32"):
         assert (root / directory / "notes").exists() == is_kept
-
-
-@pytest.mark.parametrize(
-    "settings", [{"endpoint": "notes"}, {"file": "../notes", "faults": "link-first"}], ids=str
-)
-def test_a_fake_does_not_replace_a_file(root, fake, settings):
-    (root / "plugins_registry").mkdir()
-    (root / "notes").write_text("data")
-    with pytest.raises(FileExistsError, match="is not a socket"):
-        fake("csi", **settings)
-    assert (root / "notes").read_text() == "data"

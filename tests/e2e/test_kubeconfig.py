@@ -9,8 +9,8 @@ import pytest
 from pluginwatcher.kube.client import Writer, connect
 from pluginwatcher.kube.kinds import Kind
 from tests.e2e.rig import SERVER
-from tests.kube.kubeconfigs import CASES
-from tests.kube.prepared import PROXY_VARIABLES, serving
+from tests.kube.transport.kubeconfigs import CASES
+from tests.kube.transport.prepared import PROXY_VARIABLES, serving
 from tests.subjects import YES
 from tests.support import cli_json
 

@@ -1,8 +1,10 @@
-"""Which of a Node's earlier resources are kept, set to 0 or deleted."""
+"""Quantities, and which of a Node's earlier resources are kept, set to 0 or deleted."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from pluginwatcher.kube.objects import resources_patch
+from pluginwatcher.kube.objects import count_of, quantity, resources_patch
 from pluginwatcher.model.node import MAX_RESOURCES, Resource, Snapshot
 from pluginwatcher.model.objects import merged
 
@@ -36,3 +38,13 @@ def test_names_that_left_give_way_to_live_and_awaited_ones(awaited):
     assert after.items() >= {"z.io/awaited": "2", **dict.fromkeys(live, "1")}.items()
     assert after.pop("c.io/theirs") == "0"
     assert MAX_RESOURCES - 1 <= len(after) <= MAX_RESOURCES
+
+
+@given(st.integers(0, 600).map(lambda n: n * 500))
+def test_a_quantity_reads_back(count):
+    assert count_of(quantity(count)) == count
+
+
+@pytest.mark.parametrize(("text", "count"), [("2Ki", 2048), ("3M", 3_000_000), ("1e3", 1000)])
+def test_quantities_of_other_writers(text, count):
+    assert count_of(text) == count

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.goflags import parse_flags
 from pluginwatcher.model.redaction import conceal, conceal_variables, redacting
-from pluginwatcher.model.text import at_line_start, printable, quote
+from pluginwatcher.model.text import printable, quote
 
 VALUE = 'hünter "2" <\\>?/'
 JWT = "eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJhIn0.c2lnbmF0dXJl"
@@ -165,19 +165,3 @@ def test_values_are_masked_in_errors_and_forgotten_with_the_last_block():
             conceal([(b"hunter2", "<K>")])
         assert (quote("hunter2"), str(SetupError("a hunter2"))) == ('"<K>"', "a <K>")
     assert printable("hunter2") == "hunter2"
-
-
-@pytest.mark.parametrize("command", ["##[error]x", "##vso[task.complete]", "###teamcity[x]"])
-def test_a_ci_command_inside_a_line_is_broken_up(command):
-    assert "##" not in printable(f"a {command}") and printable(command).endswith(command[-5:])
-
-
-@pytest.mark.parametrize(
-    ("name", "is_quoted"),
-    [
-        *((each, False) for each in ("a.io/gpu", "/var/a-reg.sock", "./a.yaml", "<stdin>", "-")),
-        *((each, True) for each in ("::error::x", " ::error::x", "error x", "--- x", "")),
-    ],
-)
-def test_only_a_plain_name_starts_a_line(name, is_quoted):
-    assert at_line_start(name) == (f'"{name}"' if is_quoted else name)

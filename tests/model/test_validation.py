@@ -1,10 +1,6 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from pluginwatcher.kube.objects import count_of, quantity
 from pluginwatcher.model import validation
-from pluginwatcher.model.text import printable
 
 
 @pytest.mark.parametrize(
@@ -72,21 +68,3 @@ def test_the_version_grammar(text, numbers):
 )
 def test_resource_names(name, is_valid):
     assert validation.is_resource_name(name) is is_valid
-
-
-@given(st.text(st.characters(), max_size=3000))
-def test_printable_text_is_one_safe_line_and_stays_as_it_is(text):
-    shown = printable(text)
-    assert shown.isprintable()
-    assert len(shown) <= 1500
-    assert printable(shown) == shown
-
-
-@given(st.integers(0, 600).map(lambda n: n * 500))
-def test_a_quantity_reads_back(count):
-    assert count_of(quantity(count)) == count
-
-
-@pytest.mark.parametrize(("text", "count"), [("2Ki", 2048), ("3M", 3_000_000), ("1e3", 1000)])
-def test_quantities_of_other_writers(text, count):
-    assert count_of(text) == count

@@ -1,6 +1,6 @@
 """A table of kubeconfigs, each with what the server must see of it, or why it is refused.
 
-test_kubeconfig.py holds us to the table, and tests/e2e/test_kubeconfig.py holds kubectl to it.
+test_config.py runs the table through our client, and tests/e2e/test_kubeconfig.py through kubectl.
 Every secret has the word SECRET in it. In any text, @NAME@ stands for a port or the file's folder.
 """
 

@@ -6,8 +6,8 @@ from pluginwatcher.kube.client import ApiError, Reader, connect
 from pluginwatcher.kube.kinds import NODES
 from pluginwatcher.kube.transport.address import parse_server, proxy_from
 from pluginwatcher.model.errors import SetupError
-from tests.kube.kubeconfigs import CASES
-from tests.kube.prepared import PROXY_VARIABLES, serving
+from tests.kube.transport.kubeconfigs import CASES
+from tests.kube.transport.prepared import PROXY_VARIABLES, serving
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.api_requests import embedded
-from tests.guest import *  # noqa: F403
-from tests.guest_rig import Server
+from tests.apiserver.guest.cases import *  # noqa: F403
+from tests.apiserver.guest.rig import Server
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import json
 from contextlib import contextmanager
 
 from tests.kube import servers
-from tests.kube.kubeconfigs import CA_DATA, without_removed
 from tests.kube.servers import ROOT, b64
+from tests.kube.transport.kubeconfigs import CA_DATA, without_removed
 
 PROXY_VARIABLES = [
     f(f"{n}_proxy") for n in ("http", "https", "all", "no") for f in (str, str.upper)

@@ -14,8 +14,7 @@ from pluginwatcher.kube import kinds
 from pluginwatcher.kube.holders import PUBLISHER
 from pluginwatcher.kube.objects import NODE_ID
 from tests.api_requests import MAPS
-from tests.checking import fake_command
-from tests.guest_rig import (
+from tests.apiserver.guest.rig import (
     APPLY,
     CSI,
     CSINODES,
@@ -27,6 +26,7 @@ from tests.guest_rig import (
     Guest,
     essence,
 )
+from tests.checking import fake_command
 from tests.support import cli
 
 DRA = "dra --kubeconfig={kubeconfig} --cdi-root={cdi} --node-name={node_name}"

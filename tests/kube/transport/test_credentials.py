@@ -11,8 +11,8 @@ import pytest
 from pluginwatcher.kube.client import ApiError
 from pluginwatcher.kube.kinds import CSINODES, NODES
 from pluginwatcher.model import timings
-from tests.kube.kubeconfigs import embedded, plugin, printing
 from tests.kube.servers import ALICE, BOB, ROOT, STRANGER, Reply, status
+from tests.kube.transport.kubeconfigs import embedded, plugin, printing
 from tests.support import PLUGINWATCHER, cli, until
 
 
