@@ -11,7 +11,7 @@ from pluginwatcher import SetupError
 from pluginwatcher.check import subjects
 from pluginwatcher.doctor.all_nodes.inventory import DaemonSet, Inventory
 from pluginwatcher.doctor.all_nodes.lint import lint_findings
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.doctor.owners import unfollowed_pods
 from pluginwatcher.doctor.pods import is_plugin_pod, roles_of
 from pluginwatcher.lint import lint
@@ -103,7 +103,7 @@ def views(source):
     def cited(findings):
         return {each.rule for each in findings} - {"socket-not-recreated"}
 
-    on_node = unfollowed_pods(Cluster("node-1", pods=[pod]), [])
+    on_node = unfollowed_pods(NodeObjects("node-1", pods=[pod]), [])
     return (
         pods,
         cited(lint(manifests)),

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.doctor.pods import name_of, roles_of
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding
 
 
 def with_advice_by_type(
-    findings: Iterable[Finding], chains: list[Chain], cluster: Cluster
+    findings: Iterable[Finding], chains: list[PluginChain], cluster: NodeObjects
 ) -> list[Finding]:
     """A finding about a plugin of unknown type keeps the advice that suits every type."""
     types = {name_of(pod): roles_of(pod).sure_type for pod in cluster.pods or ()}

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pluginwatcher.doctor import kubelet
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.kubelet import Kubelet
-from pluginwatcher.doctor.registry import Socket
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.kubelet import KubeletStatus
+from pluginwatcher.doctor.registry import SeenSocket
 from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 
-State = Literal["ok", "broken", "unknown"]
+LinkState = Literal["ok", "broken", "unknown"]
 
 _LINK_OF_RULE = {
     **dict.fromkeys(("kubelet-down", "kubelet-socket-dead"), "kubelet"),
@@ -28,13 +28,13 @@ _BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published")
 
 
 @dataclass(frozen=True)
-class Chain:
+class PluginChain:
     """Each part is None where there is none, or where we found no evidence of it."""
 
     name: str | None
     type: str | None
-    socket: Socket | None = None
-    endpoint: Socket | None = None
+    socket: SeenSocket | None = None
+    endpoint: SeenSocket | None = None
     route: Literal["registry", "kubelet.sock"] = "registry"
     pid: int = 0
     pod: str | None = None
@@ -50,7 +50,7 @@ class Chain:
         return bool(self.socket and self.socket.may_be_live)
 
     @property
-    def may_be_any_registrar(self) -> bool:
+    def may_be_unnamed_registrar(self) -> bool:
         """It has no name. A kubelet stays connected to a device plugin, but to no registrar."""
         is_service = self.type == DEVICE or (
             self.socket and self.socket.connections and not self.type
@@ -65,7 +65,7 @@ class Chain:
 
 
 def row(
-    chain: Chain, node: Kubelet, cluster: Cluster, findings: Iterable[Finding]
+    chain: PluginChain, node: KubeletStatus, cluster: NodeObjects, findings: Iterable[Finding]
 ) -> dict[str, Any]:
     """The plugin as the JSON report gives it."""
     subjects = chain.subjects | {kubelet.SUBJECT}
@@ -100,7 +100,9 @@ def row(
     }
 
 
-def _observed(chain: Chain, node: Kubelet, cluster: Cluster) -> dict[str, tuple[State, str]]:
+def _observed(
+    chain: PluginChain, node: KubeletStatus, cluster: NodeObjects
+) -> dict[str, tuple[LinkState, str]]:
     owner = [chain.pod, chain.container and f"container {chain.container}"]
     owner += [f"pid {chain.pid}"] if chain.pid else []
     return {
@@ -111,17 +113,19 @@ def _observed(chain: Chain, node: Kubelet, cluster: Cluster) -> dict[str, tuple[
         ),
         "socket": _reach(chain.socket) if chain.socket else ("broken", "there is none"),
         "endpoint": _reach(chain.endpoint) if chain.endpoint else ("unknown", "not found"),
-        "api": _held(chain, cluster),
+        "api": _api_link(chain, cluster),
     }
 
 
-def _reach(socket: Socket) -> tuple[State, str]:
+def _reach(socket: SeenSocket) -> tuple[LinkState, str]:
     reach = socket.knock.reach
-    state: State = "ok" if reach == "listening" else "unknown" if socket.is_unclear else "broken"
+    state: LinkState = (
+        "ok" if reach == "listening" else "unknown" if socket.is_unclear else "broken"
+    )
     return state, f"{socket.path}: {reach}"
 
 
-def _held(chain: Chain, cluster: Cluster) -> tuple[State, str]:
+def _api_link(chain: PluginChain, cluster: NodeObjects) -> tuple[LinkState, str]:
     if not (chain.name and chain.type):
         return "unknown", "we do not know its name and type"
     if chain.type == CSI and cluster.csinode is not None:

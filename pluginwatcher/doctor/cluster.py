@@ -31,7 +31,7 @@ _NODE_RULES = (
 
 
 @dataclass
-class Cluster:
+class NodeObjects:
     """An object is {} if it does not exist, and None if we do not know."""
 
     node_name: str
@@ -72,14 +72,14 @@ class Cluster:
 
 
 async def read_cluster(
-    api: "Reader", node_name: str, names: set[str], recent: Cluster | None = None
-) -> Cluster:
+    api: "Reader", node_name: str, names: set[str], recent: NodeObjects | None = None
+) -> NodeObjects:
     """`names` are the plugins that have sockets here; only their CSIDrivers are read.
 
     What is costly for the server to list is taken from `recent`, if that has it.
     """
 
-    cluster = Cluster(node_name)
+    cluster = NodeObjects(node_name)
 
     async def get(kind: kinds.Kind, name: str) -> Object:
         return await api.get(kind, name) or {}
@@ -123,7 +123,7 @@ async def read_cluster(
     return cluster
 
 
-async def read_shared_pools(api: "Reader", cluster: Cluster, drivers: set[str]) -> None:
+async def read_shared_pools(api: "Reader", cluster: NodeObjects, drivers: set[str]) -> None:
     """A driver of devices on the network rightly has no slice that names a node."""
 
     async def is_shared(driver: str) -> bool:

@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator
 
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.kube.settings import ATTACH, is_cordon_taint
 from pluginwatcher.model.objects import at
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import quote, quote_all
 
 
-def node_deprecations(cluster: Cluster) -> Iterator[Finding]:
+def node_deprecations(cluster: NodeObjects) -> Iterator[Finding]:
     node, subject = cluster.node, f"Node/{cluster.node_name}"
     if not node:
         return
     # The controller looks only for the key. With no CSIDriver object, a driver needs attaching.
     if ATTACH not in at(node, "metadata", "annotations"):
         drivers = {name: cluster.csidrivers.get(name, {}) for name in cluster.published}
-        needy = [
+        lacking = [
             n
             for n, d in drivers.items()
             if d is not None and at(d, "spec").get("attachRequired", True)
         ]
-        if needy:
-            message = f"it lacks {ATTACH}, so nothing attaches the volumes of {quote_all(needy)}"
+        if lacking:
+            message = f"it lacks {ATTACH}, so nothing attaches the volumes of {quote_all(lacking)}"
             yield finding("kubelet-attach-detach", subject, message)
     if version := at(node, "status", "nodeInfo", "kubeProxyVersion"):
         message = f"kubeProxyVersion is {quote(version)}: the kubelet's version, never kube-proxy's"

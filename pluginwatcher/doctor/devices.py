@@ -7,13 +7,13 @@ device plugin that it has registered, and /proc shows that connection.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.drift import resources
-from pluginwatcher.doctor.kubelet import Kubelet
-from pluginwatcher.doctor.listeners import Lost, is_superseded, unlinked, wrong_root
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.kubelet import KubeletStatus
+from pluginwatcher.doctor.listeners import LostListener, is_superseded, unlinked, wrong_root
 from pluginwatcher.doctor.names import resource_of, service_type
-from pluginwatcher.doctor.registry import Registry, Socket
+from pluginwatcher.doctor.node_objects import resources
+from pluginwatcher.doctor.registry import SeenSocket, SocketScan
 from pluginwatcher.host import proc
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.host.sockets import Knock
@@ -28,8 +28,8 @@ _PLUGIN_GONE = "Read the plugin's log for why it stopped, and start it again."
 
 
 def with_device_plugins(
-    chains: list[Chain], registry: Registry, lost: list[Lost], cluster: Cluster
-) -> list[Chain]:
+    chains: list[PluginChain], registry: SocketScan, lost: list[LostListener], cluster: NodeObjects
+) -> list[PluginChain]:
     counts = resources(cluster)
     advertised = {each.endpoint.path for each in chains if each.endpoint}
     sockets = {e.path: (e, e.knock.pid) for e in registry.devices if e.path not in advertised}
@@ -40,14 +40,16 @@ def with_device_plugins(
         if is_free and service.connections and resource_of(service.path, counts):
             sockets[service.path] = service, service.knock.pid
     for each in _unreachable(lost, registry):
-        socket = Socket(each.path, Knock("missing"), connections=each.connections)
+        socket = SeenSocket(each.path, Knock("missing"), connections=each.connections)
         sockets[each.path] = socket, each.pid
     chains = chains + [
-        Chain(resource_of(socket.path, counts), DEVICE, socket, socket, "kubelet.sock", pid)
+        PluginChain(resource_of(socket.path, counts), DEVICE, socket, socket, "kubelet.sock", pid)
         for socket, pid in sockets.values()
     ]
-    spare = _unheard(counts, chains)
-    unnamed = [e for e in chains if not e.name and e.type in (DEVICE, None) and _may_be_heard(e)]
+    spare = _resources_without_plugin(counts, chains)
+    unnamed = [
+        e for e in chains if not e.name and e.type in (DEVICE, None) and _may_have_kubelet_client(e)
+    ]
     # Those in the registry may be drivers, so the ones in device-plugins are counted first.
     devices = [each for each in unnamed if each.type]
     devices += [each for each in unnamed if not each.type] if len(spare) >= len(unnamed) else []
@@ -58,23 +60,25 @@ def with_device_plugins(
     ]
     named = {each.name for each in chains}
     dead = [name for name in spare - named if counts[name][1] == "0"]
-    return chains + [Chain(name, DEVICE) for name in sorted(dead) if not devices]
+    return chains + [PluginChain(name, DEVICE) for name in sorted(dead) if not devices]
 
 
-def _unheard(counts: dict[str, tuple[str, str]], chains: list[Chain]) -> set[str]:
+def _resources_without_plugin(
+    counts: dict[str, tuple[str, str]], chains: list[PluginChain]
+) -> set[str]:
     """The resources that have capacity, but none of these plugins that the kubelet may hear."""
     served = {name for name, (capacity, _) in counts.items() if capacity != "0"}
-    return served - {each.name for each in chains if _may_be_heard(each)}
+    return served - {each.name for each in chains if _may_have_kubelet_client(each)}
 
 
-def _may_be_heard(chain: Chain) -> bool:
+def _may_have_kubelet_client(chain: PluginChain) -> bool:
     socket = chain.endpoint or chain.socket
     return bool(
         socket and (socket.connections or (socket.may_be_live and socket.connections is None))
     )
 
 
-def _unreachable(lost: list[Lost], registry: Registry) -> list[Lost]:
+def _unreachable(lost: list[LostListener], registry: SocketScan) -> list[LostListener]:
     """A plugin that has listened again under a new name may never close its old listener."""
     working = {each.knock.pid for each in registry.devices if each.connections}
     return [
@@ -87,7 +91,11 @@ def _unreachable(lost: list[Lost], registry: Registry) -> list[Lost]:
 
 
 def device_findings(
-    chains: list[Chain], registry: Registry, lost: list[Lost], kubelet: Kubelet, cluster: Cluster
+    chains: list[PluginChain],
+    registry: SocketScan,
+    lost: list[LostListener],
+    kubelet: KubeletStatus,
+    cluster: NodeObjects,
 ) -> Iterator[Finding]:
     unreachable = {each.path: each for each in _unreachable(lost, registry)}
     for each in unreachable.values():
@@ -105,13 +113,13 @@ def device_findings(
         return
     counts = resources(cluster)
     devices = [each for each in chains if each.type == DEVICE]
-    heard = [each for each in devices if _may_be_heard(each)]
-    spare = _unheard(counts, devices)
-    unnamed = [each for each in heard if not each.name]
+    connected = [each for each in devices if _may_have_kubelet_client(each)]
+    spare = _resources_without_plugin(counts, devices)
+    unnamed = [each for each in connected if not each.name]
     for chain in devices:
         if not (socket := chain.socket) or socket.path in unreachable:
             continue
-        if chain not in heard and chain.name and any(e.name == chain.name for e in heard):
+        if chain not in connected and chain.name and any(e.name == chain.name for e in connected):
             continue  # another instance serves its resource
         who = proc.describe(chain.pid) if chain.pid else "a process"
         capacity, allocatable = counts.get(chain.name or "", ("0", "0"))
@@ -120,7 +128,7 @@ def device_findings(
         elif not socket.is_live:
             if chain.route == "kubelet.sock":
                 yield _dead(socket, chain.name, capacity)
-        elif chain not in heard:
+        elif chain not in connected:
             message = f"{who} listens on it, but the kubelet is not connected, so gets no devices"
             yield finding("no-devices", socket.path, message)
         elif cluster.node and chain.name and capacity == allocatable == "0":
@@ -133,7 +141,7 @@ def device_findings(
             yield finding("no-devices", socket.path, message, "warning")
 
 
-def _dead(socket: Socket, name: str | None, capacity: str) -> Finding:
+def _dead(socket: SeenSocket, name: str | None, capacity: str) -> Finding:
     if not name:
         message = "nobody listens on it; a kubelet ignores it, and deletes it at its next start"
         return finding("stale-socket", socket.path, message, "info")

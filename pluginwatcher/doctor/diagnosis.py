@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pluginwatcher.doctor.advice import with_advice_by_type
-from pluginwatcher.doctor.chain import Chain, row
-from pluginwatcher.doctor.cluster import Cluster, read_cluster, read_shared_pools
+from pluginwatcher.doctor.chain import PluginChain, row
+from pluginwatcher.doctor.cluster import NodeObjects, read_cluster, read_shared_pools
 from pluginwatcher.doctor.deprecations import node_deprecations
 from pluginwatcher.doctor.devices import device_findings, with_device_plugins
-from pluginwatcher.doctor.drift import drift, expectations, resources
-from pluginwatcher.doctor.drivers import Drivers
-from pluginwatcher.doctor.kubelet import Kubelet, find_kubelet, find_root, kubelet_findings
+from pluginwatcher.doctor.drivers import DriverMatcher
+from pluginwatcher.doctor.kubelet import KubeletStatus, find_kubelet, find_root, kubelet_findings
 from pluginwatcher.doctor.listeners import inotify_findings, lost_listeners, registrar_findings
-from pluginwatcher.doctor.logs import Logs
+from pluginwatcher.doctor.logs import LogSearch
+from pluginwatcher.doctor.node_objects import expectations, node_object_findings, resources
 from pluginwatcher.doctor.not_judged import undecided_names, unread_objects, unreadable_files
-from pluginwatcher.doctor.owners import pod_findings, unfollowed_pods, with_owners
+from pluginwatcher.doctor.owners import pod_findings, unfollowed_pods, with_pods
 from pluginwatcher.doctor.registration import api_findings, endpoint_findings
 from pluginwatcher.doctor.registry import read_registry, socket_findings
 from pluginwatcher.host import proc
@@ -56,9 +56,9 @@ class Diagnosis:
     root_dir: str
     node_name: str
     findings: tuple[Finding, ...]
-    chains: list[Chain]
-    kubelet: Kubelet
-    cluster: Cluster
+    chains: list[PluginChain]
+    kubelet: KubeletStatus
+    cluster: NodeObjects
     unjudged_rules: frozenset[str]
     """The rules whose findings this look may have missed."""
     not_judged: tuple[str, ...]
@@ -114,7 +114,7 @@ async def open_target(
 
 
 async def diagnose(
-    target: Target, *, thorough: bool = True, recent: Cluster | None = None
+    target: Target, *, thorough: bool = True, recent: NodeObjects | None = None
 ) -> Diagnosis:
     """Without `thorough`, THOROUGH_RULES are left out. `recent` spares the costly lists."""
     # This comes first, so that our own connections are not taken for the kubelet's.
@@ -133,9 +133,9 @@ async def diagnose(
     if target.get_info:
         findings += getinfo.answer_findings(registry, kubelet, cluster.release)
 
-    def follow_chains() -> list[Chain]:
-        drivers = Drivers(registry, lost, kubelet, cluster, table).chains()
-        return with_owners(with_device_plugins(drivers, registry, lost, cluster), cluster)
+    def follow_chains() -> list[PluginChain]:
+        drivers = DriverMatcher(registry, lost, kubelet, cluster, table).chains()
+        return with_pods(with_device_plugins(drivers, registry, lost, cluster), cluster)
 
     chains = await asyncio.to_thread(follow_chains)
     if target.api and cluster.dra_drivers is not None:
@@ -149,8 +149,11 @@ async def diagnose(
         found += device_findings(chains, registry, lost, kubelet, cluster)
         found += list(pod_findings(cluster, kubelet, found))
         found += unfollowed_pods(cluster, chains)
-        found += [*drift(cluster), *api_findings(chains, registry, kubelet, cluster, table)]
-        found = Logs(kubelet, cluster, chains).explained(found)
+        found += [
+            *node_object_findings(cluster),
+            *api_findings(chains, registry, kubelet, cluster, table),
+        ]
+        found = LogSearch(kubelet, cluster, chains).explained(found)
         found = with_advice_by_type(found, chains, cluster)
         expected = list(expectations(target.expect, chains, registry, cluster, found))
         found += with_advice_by_type(expected, chains, cluster)
@@ -180,13 +183,13 @@ async def diagnose(
 
 
 async def _read_api(
-    target: Target, names: set[str], thorough: bool, recent: Cluster | None
-) -> tuple[Cluster, list[Finding]]:
+    target: Target, names: set[str], thorough: bool, recent: NodeObjects | None
+) -> tuple[NodeObjects, list[Finding]]:
     """What the API server says about the node, and the findings of --claims."""
     if not target.api:
         message = "with no API access, what the kubelet has registered is unknown"
         gap = finding("unknown", "API server", f"{message}: give --kubeconfig or --in-cluster")
-        return Cluster(target.node_name, gaps=[gap]), []
+        return NodeObjects(target.node_name, gaps=[gap]), []
     cluster = await read_cluster(target.api, target.node_name, names, recent)
     if target.claims and thorough and cluster.is_readable:
         from pluginwatcher.doctor.pvcs import storage_findings

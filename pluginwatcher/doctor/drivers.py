@@ -6,12 +6,12 @@ import re
 from dataclasses import replace
 
 from pluginwatcher.doctor import names
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.drift import resources
-from pluginwatcher.doctor.kubelet import Kubelet
-from pluginwatcher.doctor.listeners import Lost, is_superseded
-from pluginwatcher.doctor.registry import Registry, Socket, look_at
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.kubelet import KubeletStatus
+from pluginwatcher.doctor.listeners import LostListener, is_superseded
+from pluginwatcher.doctor.node_objects import resources
+from pluginwatcher.doctor.registry import SeenSocket, SocketScan, look_at
 from pluginwatcher.host import proc
 from pluginwatcher.host.sockets import Knock
 from pluginwatcher.manifest.command_lines import advertised_by
@@ -19,47 +19,49 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 
 
-class Drivers:
+class DriverMatcher:
     def __init__(
         self,
-        registry: Registry,
-        lost: list[Lost],
-        kubelet: Kubelet,
-        cluster: Cluster,
+        registry: SocketScan,
+        lost: list[LostListener],
+        kubelet: KubeletStatus,
+        cluster: NodeObjects,
         table: proc.UnixSockets,
     ) -> None:
         self._registry, self._lost, self._kubelet = registry, lost, kubelet
         self._cluster, self._table = cluster, table
 
-    def chains(self) -> list[Chain]:
+    def chains(self) -> list[PluginChain]:
         chains = [self._chain(socket, socket.knock.pid) for socket in self._registry.sockets]
         paths = [each.path for each in self._registry.services]
         for each in self._lost:
             if each.role == "registration" and each.pid and not is_superseded(each, self._registry):
                 name = names.name_in(each.path, paths)
                 chains.append(
-                    self._chain(Socket(each.path, Knock("missing"), file_name=name), each.pid)
+                    self._chain(SeenSocket(each.path, Knock("missing"), file_name=name), each.pid)
                 )
         for types in ((DRA,), (CSI, None)):
             chains = self._with_remaining_name(chains, types)
         chains = self._with_remaining_endpoint(chains)
         return chains + self._without_socket(chains)
 
-    def _chain(self, socket: Socket, pid: int) -> Chain:
-        if socket.is_stray:
-            return Chain(socket.name, None, socket, pid=pid)
+    def _chain(self, socket: SeenSocket, pid: int) -> PluginChain:
+        if socket.is_other_service:
+            return PluginChain(socket.name, None, socket, pid=pid)
         advertised = self._advertised(socket, pid)
         name = socket.name or self._name(socket, advertised)
         type_ = self._type(replace(socket, file_name=name), advertised)
         if type_ is None and (resource := names.resource_of(socket.path, resources(self._cluster))):
             name, type_ = resource, DEVICE
         if type_ is None and (service := self._connected_service(socket, pid)):
-            return Chain(service.folder, DRA, socket, service, pid=pid)
+            return PluginChain(service.folder, DRA, socket, service, pid=pid)
         if type_ == DEVICE:
-            return Chain(name, type_, socket, advertised or socket, pid=pid)
-        return Chain(name, type_, socket, advertised or self._endpoint(socket, name, pid), pid=pid)
+            return PluginChain(name, type_, socket, advertised or socket, pid=pid)
+        return PluginChain(
+            name, type_, socket, advertised or self._endpoint(socket, name, pid), pid=pid
+        )
 
-    def _connected_service(self, socket: Socket, pid: int) -> Socket | None:
+    def _connected_service(self, socket: SeenSocket, pid: int) -> SeenSocket | None:
         """A DRA driver's, under any file name: a kubelet stays connected, yet lists no driver."""
         if self._cluster.csinode is None or not pid:
             return None
@@ -71,7 +73,7 @@ class Drivers:
         )
         return next(own, None) if "." in stem else None
 
-    def _advertised(self, socket: Socket, pid: int) -> Socket | None:
+    def _advertised(self, socket: SeenSocket, pid: int) -> SeenSocket | None:
         """The endpoint that it gave to GetInfo, or that node-driver-registrar was told to give."""
         if socket.plugin and not socket.plugin.endpoint:
             return socket
@@ -87,7 +89,7 @@ class Drivers:
         found = replace(look_at(path, self._table), path=re.sub(r"^/proc/\d+/root", "", path))
         return found if is_visible or found.knock.reach != "missing" else None
 
-    def _name(self, socket: Socket, advertised: Socket | None) -> str | None:
+    def _name(self, socket: SeenSocket, advertised: SeenSocket | None) -> str | None:
         known = [*self._cluster.published, *(self._cluster.dra_drivers or ())]
         uids = [pod["metadata"]["uid"] for pod in self._cluster.pods or ()]
         parts = os.path.relpath(socket.path, self._registry.layout.registry).split("/")
@@ -100,7 +102,7 @@ class Drivers:
                 return name
         return None
 
-    def _type(self, socket: Socket, advertised: Socket | None) -> str | None:
+    def _type(self, socket: SeenSocket, advertised: SeenSocket | None) -> str | None:
         """From the best evidence that there is."""
         name, cluster = socket.name or "", self._cluster
         if socket.plugin:
@@ -114,7 +116,7 @@ class Drivers:
         is_called_csi = cluster.dra_drivers is not None and "csi" in re.split(r"[-.]", name.lower())
         return CSI if cluster.csidrivers.get(name) or is_called_csi else None
 
-    def _endpoint(self, socket: Socket, name: str | None, pid: int) -> Socket | None:
+    def _endpoint(self, socket: SeenSocket, name: str | None, pid: int) -> SeenSocket | None:
         if not name:
             return None
         deleted = self._deleted_services()
@@ -138,19 +140,21 @@ class Drivers:
                 return max(candidates, key=lambda each: each.is_live)
         return None
 
-    def _deleted_services(self) -> list[Socket]:
+    def _deleted_services(self) -> list[SeenSocket]:
         return [
-            Socket(each.path, Knock("missing", pid=each.pid))
+            SeenSocket(each.path, Knock("missing", pid=each.pid))
             for each in self._lost
             if each.role == "service" and not os.path.exists(each.path)
         ]
 
     def _with_remaining_name(
-        self, chains: list[Chain], types: tuple[str | None, ...]
-    ) -> list[Chain]:
+        self, chains: list[PluginChain], types: tuple[str | None, ...]
+    ) -> list[PluginChain]:
         """Pair the one socket that has no name with the one driver that has no socket."""
         named = {each.name for each in chains if each.may_be_live}
-        nameless = [e for e in chains if e.is_live and e.may_be_any_registrar and e.type in types]
+        nameless = [
+            e for e in chains if e.is_live and e.may_be_unnamed_registrar and e.type in types
+        ]
         if len(nameless) != 1 or not (socket := nameless[0].socket):
             return chains
         chain = nameless[0]
@@ -169,40 +173,46 @@ class Drivers:
         found = self._chain(replace(socket, file_name=remaining.pop()), chain.pid)
         return [found if each is chain else each for each in chains]
 
-    def _with_remaining_endpoint(self, chains: list[Chain]) -> list[Chain]:
+    def _with_remaining_endpoint(self, chains: list[PluginChain]) -> list[PluginChain]:
         """For a driver whose folder has no socket: another of its own process, or none at all."""
-        spare = self._spare(chains)
+        spare = self._unmatched_services(chains)
 
-        def completed(chain: Chain) -> Chain:
+        def completed(chain: PluginChain) -> PluginChain:
             if chain.endpoint or not (chain.is_live and chain.type in (CSI, DRA)):
                 return chain
             same = [each for each in spare if chain.pid and each.knock.pid == chain.pid]
             if len(same) == 1 and sum(each.pid == chain.pid for each in chains) == 1:
                 return replace(chain, endpoint=same[0])
-            strays = [each for each in self._registry.sockets if each.is_stray]
+            strays = [each for each in self._registry.sockets if each.is_other_service]
             if own := [each for each in strays if chain.name in (each.folder, each.name)]:
                 return replace(chain, endpoint=own[0])
             if spare or strays or self._registry.unlisted:
                 return chain
-            return replace(chain, endpoint=self._vanished(chain) or self._left_over(chain, chains))
+            return replace(
+                chain,
+                endpoint=self._removed_endpoint(chain)
+                or self._dead_endpoint_elsewhere(chain, chains),
+            )
 
         return [completed(each) for each in chains]
 
-    def _vanished(self, chain: Chain, folder: str | None = None) -> Socket | None:
+    def _removed_endpoint(self, chain: PluginChain, folder: str | None = None) -> SeenSocket | None:
         """A driver that stops cleanly takes its socket away, and so changes its folder."""
         path = self._registry.layout.plugins / (folder or chain.name or "\0")
-        if not (chain.socket and _age_gap(str(path), chain.socket.path) > 0):
+        if not (chain.socket and _seconds_newer(str(path), chain.socket.path) > 0):
             return None
         file = "csi.sock" if chain.type == CSI else "dra.sock"
-        return Socket(str(path / file), Knock("missing"))
+        return SeenSocket(str(path / file), Knock("missing"))
 
-    def _left_over(self, chain: Chain, chains: list[Chain]) -> Socket | None:
+    def _dead_endpoint_elsewhere(
+        self, chain: PluginChain, chains: list[PluginChain]
+    ) -> SeenSocket | None:
         """The broken service socket in a folder of another name, if no other can be the driver's.
 
         The driver must be the only one that lacks an endpoint, and nothing else may listen for it.
         """
-        needy = [e for e in chains if e.is_live and e.type == chain.type and not e.endpoint]
-        if not (chain.socket and chain.pid and needy == [chain]):
+        lacking = [e for e in chains if e.is_live and e.type == chain.type and not e.endpoint]
+        if not (chain.socket and chain.pid and lacking == [chain]):
             return None
         taken = {each.endpoint.folder for each in chains if each.endpoint}
         taken |= {*self._cluster.published, *(each.name or "" for each in chains), "kubernetes.io"}
@@ -219,10 +229,10 @@ class Drivers:
         dead = [
             each
             for each in self._registry.services
-            if _age_gap(each.path, chain.socket.path) > -timings.PLUGIN_START
+            if _seconds_newer(each.path, chain.socket.path) > -timings.PLUGIN_START
         ]
         emptied = [
-            self._vanished(chain, each.name)
+            self._removed_endpoint(chain, each.name)
             for each in self._registry.layout.plugins.glob("*/")
             if all(service.folder != each.name for service in self._registry.services)
         ]
@@ -235,7 +245,7 @@ class Drivers:
                 return found[0] if len(found) == 1 else None
         return None
 
-    def _spare(self, chains: list[Chain]) -> list[Socket]:
+    def _unmatched_services(self, chains: list[PluginChain]) -> list[SeenSocket]:
         """The live service sockets that belong to no plugin so far."""
         paths = {each.endpoint.path for each in chains if each.endpoint}
         taken = {each.name for each in chains if each.endpoint}
@@ -248,20 +258,20 @@ class Drivers:
             and names.service_type(each.path)
         ]
 
-    def _without_socket(self, chains: list[Chain]) -> list[Chain]:
+    def _without_socket(self, chains: list[PluginChain]) -> list[PluginChain]:
         """The drivers that the CSINode lists, or that serve, with nothing in the registry."""
         if self._registry.gaps:
             return []
         found = {
-            name: Chain(name, CSI, None, max(services, key=lambda e: e.is_live, default=None))
+            name: PluginChain(name, CSI, None, max(services, key=lambda e: e.is_live, default=None))
             for name in self._cluster.published
             for services in [self._registry.services_of(name)]
         }
         is_all_paired = all(each.endpoint for each in chains if each.may_be_live)
-        for each in self._spare(chains) if is_all_paired else ():
+        for each in self._unmatched_services(chains) if is_all_paired else ():
             file = os.path.basename(each.path)
             if each.folder != "plugins" and (file == "csi.sock" or file.startswith("dra")):
-                found[each.folder] = Chain(each.folder, names.service_type(file), None, each)
+                found[each.folder] = PluginChain(each.folder, names.service_type(file), None, each)
         named = {each.name for each in chains}
         return [
             replace(chain, pid=chain.endpoint.knock.pid if chain.endpoint else 0)
@@ -270,7 +280,7 @@ class Drivers:
         ]
 
 
-def _age_gap(path: str, other: str) -> float:
+def _seconds_newer(path: str, other: str) -> float:
     """By how many seconds a file was changed after another. Minus infinity if one is missing."""
     try:
         return (os.stat(path).st_mtime_ns - os.stat(other).st_mtime_ns) / 1e9

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pluginwatcher.doctor.kubelet import Kubelet
-from pluginwatcher.doctor.registry import Registry, Socket
+from pluginwatcher.doctor.kubelet import KubeletStatus
+from pluginwatcher.doctor.registry import SeenSocket, SocketScan
 from pluginwatcher.host.limits import free_descriptors
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model import validation
@@ -19,12 +19,12 @@ from pluginwatcher.rpc.connection import GET_INFO
 from pluginwatcher.rpc.dialing import dial_path, endpoint_path, unreachable
 
 
-async def ask_all(registry: Registry) -> list[Finding]:
+async def ask_all(registry: SocketScan) -> list[Finding]:
     """Put each live socket's answer in the registry, and return the calls that failed."""
     limit = asyncio.Semaphore(min(64, max(free_descriptors() // 4 - 3, 1)))  # and gRPC needs some
     findings = []
 
-    async def ask(socket: Socket) -> Socket:
+    async def ask(socket: SeenSocket) -> SeenSocket:
         if socket.knock.reach != "listening":
             return socket
         try:
@@ -32,10 +32,10 @@ async def ask_all(registry: Registry) -> list[Finding]:
                 info = await connection.call(GET_INFO, None, Deadlines.get_info)
             versions = tuple(info.supported_versions)
             plugin = Plugin(info.type, info.name, info.endpoint, versions, socket.path)
-            socket = replace(socket, plugin=plugin, is_stray=False)
+            socket = replace(socket, plugin=plugin, is_other_service=False)
         except Refusal as refusal:
             if refusal.rule == "not-a-registration-socket":
-                return replace(socket, is_stray=True)
+                return replace(socket, is_other_service=True)
             findings.append(finding_for(refusal, socket.path))
         return socket
 
@@ -43,7 +43,9 @@ async def ask_all(registry: Registry) -> list[Finding]:
     return findings
 
 
-def answer_findings(registry: Registry, kubelet: Kubelet, release: Release) -> Iterator[Finding]:
+def answer_findings(
+    registry: SocketScan, kubelet: KubeletStatus, release: Release
+) -> Iterator[Finding]:
     """What this node's release would refuse in the answers."""
     for socket in registry.sockets:
         try:
@@ -53,7 +55,7 @@ def answer_findings(registry: Registry, kubelet: Kubelet, release: Release) -> I
             yield finding_for(refusal, socket.path)
 
 
-def _check(plugin: Plugin, kubelet: Kubelet, release: Release) -> None:
+def _check(plugin: Plugin, kubelet: KubeletStatus, release: Release) -> None:
     if plugin.type == CSI:
         validation.csi_version(plugin.versions)
         validation.check_csi_name(plugin.name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.host import proc
 from pluginwatcher.host.kubelets import RunningKubelet, running_kubelets
 from pluginwatcher.host.layout import DEVICE_PLUGINS, KNOWN_ROOTS, Layout
@@ -20,7 +20,7 @@ _POD_RESOURCES = "pod-resources/kubelet.sock"
 
 
 @dataclass(frozen=True)
-class Kubelet:
+class KubeletStatus:
     layout: Layout
     """With device-plugins where this kubelet really keeps it."""
     state: Literal["running", "pluginwatcher", "down", "unknown"]
@@ -68,45 +68,49 @@ def _last_used(roots: list[Path]) -> list[Path]:
     return live or sorted(made, key=made.__getitem__)[-1:]
 
 
-def is_pluginwatchers(root: str | Path) -> bool:
+def is_watched_by_pluginwatcher(root: str | Path) -> bool:
     layout = Layout.of(root)
     is_daemon = knock(str(layout.status_socket)).reach == "listening"
     return is_daemon or bool(proc.locker_of(layout.registry))
 
 
-def find_kubelet(root: Path) -> Kubelet:
+def find_kubelet(root: Path) -> KubeletStatus:
     kubelets = list(running_kubelets())
     # A container is given some of the root's directories, and not the root itself.
     ours = next((each for each in kubelets if _watches(each, root)), None)
     others = tuple(each for each in kubelets if not _watches(each, root))
-    if not ours and is_pluginwatchers(root):
+    if not ours and is_watched_by_pluginwatcher(root):
         evidence = "pluginwatcher watches this root"
-        return Kubelet(Layout.of(root), "pluginwatcher", evidence, None, others)
+        return KubeletStatus(Layout.of(root), "pluginwatcher", evidence, None, others)
     layout = Layout.of(root, _device_plugins(root, ours))
     if ours:
         who = proc.describe(ours.pid)
         if proc.is_suspended(ours.pid):
-            return Kubelet(layout, "down", f"{who} is suspended by a signal", ours, others)
-        return Kubelet(layout, "running", f"{who} runs", ours, others)
+            return KubeletStatus(layout, "down", f"{who} is suspended by a signal", ours, others)
+        return KubeletStatus(layout, "running", f"{who} runs", ours, others)
 
     # Its sockets tell, even where its process is hidden from us.
     own = knock(_pod_resources(root)).reach
     if own == "listening":
-        return Kubelet(layout, "running", f"it listens on {root / _POD_RESOURCES}", None, others)
+        return KubeletStatus(
+            layout, "running", f"it listens on {root / _POD_RESOURCES}", None, others
+        )
     if own == "refused":
         evidence = f"we see no kubelet with this root, and {root / _POD_RESOURCES} is dead"
-        return Kubelet(layout, "down", evidence, None, others)
+        return KubeletStatus(layout, "down", evidence, None, others)
     # Kubelets of every root keep kubelet.sock in one place, so it may be another's.
     answer = knock(str(layout.kubelet_socket))
-    is_anothers = any(each.pid == answer.pid and _is_in_view(each) for each in others)
-    if answer.reach == "listening" and not is_anothers:
-        return Kubelet(layout, "running", f"it listens on {layout.kubelet_socket}", None, others)
-    if proc.is_partial() and not is_anothers:
+    is_other_kubelets = any(each.pid == answer.pid and _is_in_view(each) for each in others)
+    if answer.reach == "listening" and not is_other_kubelets:
+        return KubeletStatus(
+            layout, "running", f"it listens on {layout.kubelet_socket}", None, others
+        )
+    if proc.is_partial() and not is_other_kubelets:
         evidence = "we see no kubelet with this root, but we cannot see every process"
-        return Kubelet(layout, "unknown", evidence, None, others)
+        return KubeletStatus(layout, "unknown", evidence, None, others)
     evidence = f"no kubelet has the root {root}"
     evidence += "".join(f"; pid {each.pid} has {each.root}" for each in others)
-    return Kubelet(layout, "down", evidence, None, others)
+    return KubeletStatus(layout, "down", evidence, None, others)
 
 
 def _pod_resources(root: Path) -> str:
@@ -136,11 +140,11 @@ def _device_plugins(root: Path, kubelet: RunningKubelet | None) -> str:
     if kubelet:
         theirs = proc.path_in(kubelet.pid, DEVICE_PLUGINS)
         return next((path for path in (own, usual) if proc.is_same(path, theirs)), theirs)
-    is_a_kubelets = _prefix(root) is not None or os.path.exists(root / "cpu_manager_state")
-    return usual if is_a_kubelets and not os.path.exists(f"{own}/kubelet.sock") else own
+    is_kubelet_root = _prefix(root) is not None or os.path.exists(root / "cpu_manager_state")
+    return usual if is_kubelet_root and not os.path.exists(f"{own}/kubelet.sock") else own
 
 
-def kubelet_findings(kubelet: Kubelet, cluster: Cluster) -> Iterator[Finding]:
+def kubelet_findings(kubelet: KubeletStatus, cluster: NodeObjects) -> Iterator[Finding]:
     conditions = {each["type"]: each["status"] for each in at(cluster.node, "status", "conditions")}
     if kubelet.state == "down":
         yield finding("kubelet-down", SUBJECT, kubelet.evidence)

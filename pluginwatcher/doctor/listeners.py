@@ -9,27 +9,27 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from pluginwatcher.doctor.kubelet import Kubelet, is_pluginwatchers
+from pluginwatcher.doctor.kubelet import KubeletStatus, is_watched_by_pluginwatcher
 from pluginwatcher.doctor.names import name_in
-from pluginwatcher.doctor.registry import Registry
+from pluginwatcher.doctor.registry import SocketScan
 from pluginwatcher.host import proc
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model.rules import Finding, finding
 
-Role = Literal["registration", "service", "device"]
+SocketRole = Literal["registration", "service", "device"]
 
 # Finding a socket's process is costly, so it is done only for names that a plugin might bind.
-_MAY_BE_A_PLUGINS = re.compile(r"plugin|regist|csi|dra|-reg\.sock$|^/mnt/|^[^/@]")
+_PLUGIN_SOCKET_NAME = re.compile(r"plugin|regist|csi|dra|-reg\.sock$|^/mnt/|^[^/@]")
 # A socket that was bound under a hidden name and then renamed keeps the first name in /proc.
 _TEMPORARY = re.compile(r"^\.[0-9a-f]+\.")
 
 
 @dataclass(frozen=True)
-class Lost:
+class LostListener:
     """A listener to which no file in the kubelet's directories leads."""
 
-    role: Role
+    role: SocketRole
     path: str
     pid: int
     """0 if we cannot see its process, in which case the path is as that process saw it."""
@@ -42,7 +42,9 @@ class Lost:
         return proc.describe(self.pid)
 
 
-def lost_listeners(registry: Registry, kubelet: Kubelet, table: proc.UnixSockets) -> Iterator[Lost]:
+def lost_listeners(
+    registry: SocketScan, kubelet: KubeletStatus, table: proc.UnixSockets
+) -> Iterator[LostListener]:
     if any(gap.rule == "unknown" for gap in registry.gaps):
         return  # their files may be where we cannot look
     # A socket keeps the name that it was bound to, so connecting shows which listeners have files.
@@ -58,7 +60,7 @@ def lost_listeners(registry: Registry, kubelet: Kubelet, table: proc.UnixSockets
         inode: name
         for inode, name in table.listening.items()
         if bound[name] > reached[name]
-        and _MAY_BE_A_PLUGINS.search(name)
+        and _PLUGIN_SOCKET_NAME.search(name)
         and not name.startswith("/proc/")
         and os.path.basename(name) not in ignored
     }
@@ -69,7 +71,7 @@ def lost_listeners(registry: Registry, kubelet: Kubelet, table: proc.UnixSockets
         answering = {each.knock.pid for each in every if each.knock.bound_name == name}
         if not (pids := holders.get(inode)):
             if _is_registrar(name) and not answering and inode in still_listening():
-                yield Lost("registration", name, 0)
+                yield LostListener("registration", name, 0)
         elif answering.isdisjoint(pids):
             pid, (directory, file) = pids[-1], os.path.split(name)
             if not (folder := folder_of(pid, directory, _is_registrar(name))):
@@ -87,13 +89,13 @@ def _is_registrar(bound: str) -> bool:
 
 
 def _folder(
-    registry: Registry, kubelet: Kubelet, pid: int, folder: str, is_registrar: bool
-) -> Lost | None:
+    registry: SocketScan, kubelet: KubeletStatus, pid: int, folder: str, is_registrar: bool
+) -> LostListener | None:
     """What a listener in a process's folder is, but for its file's name. None if it is foreign."""
     layout = registry.layout
     view = proc.path_in(pid, folder) if os.path.isabs(folder) else f"/proc/{pid}/cwd/{folder}"
     theirs = proc.place_of(pid, view.removeprefix(f"/proc/{pid}/root"))
-    tops: dict[Role, Path] = {
+    tops: dict[SocketRole, Path] = {
         "registration": layout.registry,
         "device": layout.device_plugins,
         "service": layout.plugins,
@@ -105,17 +107,17 @@ def _folder(
         if here is None and ours and theirs and theirs.is_within(ours):
             here = str(top / theirs.path.relative_to(ours.path))
         if here:
-            return Lost(role, here, pid)
+            return LostListener(role, here, pid)
     on_host = (theirs and proc.host_path(theirs)) or folder
     names = Path(folder).name, Path(on_host).name
     is_device = kubelet.state == "running" and "device-plugins" in names
     is_plugin = (is_registrar or is_device) and os.path.isdir(view)
-    if not is_plugin or _is_anothers(kubelet, pid, view, on_host):
+    if not is_plugin or _belongs_to_other_watcher(kubelet, pid, view, on_host):
         return None
-    return Lost("device" if is_device else "registration", on_host, pid, is_elsewhere=True)
+    return LostListener("device" if is_device else "registration", on_host, pid, is_elsewhere=True)
 
 
-def _is_anothers(kubelet: Kubelet, pid: int, view: str, on_host: str) -> bool:
+def _belongs_to_other_watcher(kubelet: KubeletStatus, pid: int, view: str, on_host: str) -> bool:
     """Whether it is another watcher's business, such as a kubelet in a container or a sandbox."""
     above = [view, f"{view}/..", f"{view}/../.."]
     family = [pid, *proc.ancestors(pid)]
@@ -137,10 +139,14 @@ def _is_anothers(kubelet: Kubelet, pid: int, view: str, on_host: str) -> bool:
     ]
     # A kubelet's root has a device-plugins only if it is the usual one.
     has_kubelet = knock(f"{view}/kubelet.sock").reach == "listening"
-    return has_kubelet or any(map(proc.locker_of, above)) or any(map(is_pluginwatchers, roots))
+    return (
+        has_kubelet
+        or any(map(proc.locker_of, above))
+        or any(map(is_watched_by_pluginwatcher, roots))
+    )
 
 
-def registrar_findings(lost: list[Lost], registry: Registry) -> Iterator[Finding]:
+def registrar_findings(lost: list[LostListener], registry: SocketScan) -> Iterator[Finding]:
     for each in lost:
         if each.role != "registration" or is_superseded(each, registry):
             continue
@@ -153,20 +159,20 @@ def registrar_findings(lost: list[Lost], registry: Registry) -> Iterator[Finding
             yield unlinked(each)
 
 
-def is_superseded(lost: Lost, registry: Registry) -> bool:
+def is_superseded(lost: LostListener, registry: SocketScan) -> bool:
     """Whether it is an old instance of a plugin that has a working socket."""
     if (name := name_in(lost.path)) and registry.live(name):
         return True
     return any(e.path == lost.path and e.is_live for e in [*registry.sockets, *registry.devices])
 
 
-def wrong_root(lost: Lost, watched: Path) -> Finding:
+def wrong_root(lost: LostListener, watched: Path) -> Finding:
     where = os.path.dirname(lost.path)
     message = f"{lost.who} listens in {where}, but this kubelet watches {watched}"
     return finding("wrong-root", lost.path, message)
 
 
-def unlinked(lost: Lost) -> Finding:
+def unlinked(lost: LostListener) -> Finding:
     message = f"{lost.who} still listens on it, but the file was deleted or replaced"
     return finding("socket-unlinked", lost.path, message)
 

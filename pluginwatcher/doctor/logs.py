@@ -11,9 +11,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.kubelet import Kubelet
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.kubelet import KubeletStatus
 from pluginwatcher.doctor.pods import crash_loops, name_of, uid_on_node
 from pluginwatcher.doctor.refusals import find_refusal
 from pluginwatcher.model import timings
@@ -39,8 +39,10 @@ def mentions(text: str, name: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?:-reg\.sock|(?![\w-]|\.\w))", text))
 
 
-class Logs:
-    def __init__(self, kubelet: Kubelet, cluster: Cluster, chains: list[Chain]) -> None:
+class LogSearch:
+    def __init__(
+        self, kubelet: KubeletStatus, cluster: NodeObjects, chains: list[PluginChain]
+    ) -> None:
         self._kubelet, self._chains = kubelet, chains
         self._pods = {name_of(pod): pod for pod in cluster.pods or ()}
 
@@ -64,7 +66,7 @@ class Logs:
         chain = next((each for each in self._chains if found.subject in each.subjects), None)
         if not chain:
             return found
-        refusals = ((find_refusal(text), where) for where, text in self._about(chain))
+        refusals = ((find_refusal(text), where) for where, text in self._logs_about(chain))
         unexplained = None
         for refusal, where in refusals:
             if refusal and found.rule == "not-published":  # so it is no controller
@@ -77,17 +79,17 @@ class Logs:
         if unexplained:
             return unexplained
         if found.rule == "crash-looping":
-            return replace(found, message=found.message + self._last_words(found.subject))
+            return replace(found, message=found.message + self._last_line(found.subject))
         owner = f". Its pod is {chain.pod}" if chain.pod else ""
         return replace(found, message=found.message + printable(owner))
 
-    def _last_words(self, pod: str) -> str:
+    def _last_line(self, pod: str) -> str:
         loop = next(crash_loops(self._pods[pod]), None)
         own = [text for path, text in self._of_pod(pod) if loop and path.name == loop.container]
         lines = "\n".join([*own, loop.message if loop else ""]).strip().splitlines()
         return f". Its last line is {quote(lines[-1])}" if lines else ""
 
-    def _about(self, chain: Chain) -> Iterator[tuple[str, str]]:
+    def _logs_about(self, chain: PluginChain) -> Iterator[tuple[str, str]]:
         """Each log that may hold the plugin's refusal, the surest first."""
         if chain.pod:
             for path, text in self._of_pod(chain.pod):

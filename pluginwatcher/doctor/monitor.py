@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.doctor.diagnosis import THOROUGH_RULES, Diagnosis, Target, diagnose
 from pluginwatcher.host.watcher import Watcher
 from pluginwatcher.kube.kinds import CSINODES, NODES
@@ -101,7 +101,7 @@ class Monitor:
     async def _keep_looking(self, stack: ExitStack) -> None:
         now = asyncio.get_running_loop().time
         next_thorough = next_lists = now()
-        recent: Cluster | None = None
+        recent: NodeObjects | None = None
         while True:
             self._changed.clear()
             started = now()

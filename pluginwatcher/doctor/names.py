@@ -43,7 +43,7 @@ def name_in(path: str, services: Iterable[str] = ()) -> str | None:
     return stem
 
 
-def is_of_one_pod(path: str, name: str | None) -> bool:
+def has_per_pod_name(path: str, name: str | None) -> bool:
     """Whether a registration socket's name holds a pod's UID or a hash, as only DRA's do."""
     file = os.path.basename(path)
     stem = file.removesuffix(_SUFFIX)

@@ -6,15 +6,15 @@ a log or the list of pods, is left to the `unknown` findings.
 
 from collections.abc import Iterator
 
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.registry import Registry
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.registry import SocketScan
 from pluginwatcher.model.plugin import DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import some_of
 
 
-def unreadable_files(registry: Registry, chains: list[Chain]) -> Iterator[str]:
+def unreadable_files(registry: SocketScan, chains: list[PluginChain]) -> Iterator[str]:
     paths = [each.subject for each in registry.gaps + registry.unlisted if each.rule == "unknown"]
     endpoints = [each.endpoint for each in chains if each.endpoint]
     sockets = [*registry.sockets, *registry.devices, *endpoints]
@@ -23,7 +23,7 @@ def unreadable_files(registry: Registry, chains: list[Chain]) -> Iterator[str]:
         yield f"{some_of(list(dict.fromkeys(paths)))} (run as root)"
 
 
-def unread_objects(cluster: Cluster, chains: list[Chain]) -> Iterator[str]:
+def unread_objects(cluster: NodeObjects, chains: list[PluginChain]) -> Iterator[str]:
     # Where DRA is off, a kubelet's own credentials may not list slices, and no plugin needs them.
     needs_slices = any(each.may_be_live and each.type in (DRA, None) for each in chains)
     unread = [

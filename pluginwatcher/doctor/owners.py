@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from pluginwatcher.doctor import names
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.kubelet import Kubelet
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.kubelet import KubeletStatus
 from pluginwatcher.doctor.logs import CONTAINER_LOGS, POD_LOGS, mentions
 from pluginwatcher.doctor.pods import (
     crash_loops,
@@ -33,19 +33,19 @@ _WILL_NOT_START = (
 )
 
 
-def with_owners(chains: list[Chain], cluster: Cluster) -> list[Chain]:
+def with_pods(chains: list[PluginChain], cluster: NodeObjects) -> list[PluginChain]:
     """A pod that is at fault and has no socket gets a chain of its own."""
     pods = cluster.pods or []
     chains = [_by_process(each, pods) or _by_spec(each, pods) or each for each in chains]
     owners = {each.pod for each in chains}
     return chains + [
-        Chain(None, None, pod=name_of(pod))
+        PluginChain(None, None, pod=name_of(pod))
         for pod in pods
-        if name_of(pod) not in owners and (any(crash_loops(pod)) or any(_blocked(pod)))
+        if name_of(pod) not in owners and (any(crash_loops(pod)) or any(_start_failures(pod)))
     ]
 
 
-def _by_process(chain: Chain, pods: list[Object]) -> Chain | None:
+def _by_process(chain: PluginChain, pods: list[Object]) -> PluginChain | None:
     """A container's cgroup holds its pod's UID, and so does the path of its termination log."""
     pid = chain.pid or (chain.endpoint.knock.pid if chain.endpoint else 0)
     files = (_TERMINATION_LOG.search(str(source.path)) for source, _ in proc.mounts(pid))
@@ -69,7 +69,7 @@ def _by_process(chain: Chain, pods: list[Object]) -> Chain | None:
     return replace(chain, pod=uid, container=container if chain.pid else None)
 
 
-def _by_spec(chain: Chain, pods: list[Object]) -> Chain | None:
+def _by_spec(chain: PluginChain, pods: list[Object]) -> PluginChain | None:
     """The one pod that the socket is named after, that mounts its folder, or that names it."""
     name, socket = chain.name or "", chain.socket.path if chain.socket else ""
     folders = {name, chain.endpoint.folder if chain.endpoint else name}
@@ -99,16 +99,18 @@ def _container(pod: Object) -> str | None:
     return able[0].name if len(able) == 1 else None
 
 
-def _blocked(pod: Object) -> Iterator[str]:
+def _start_failures(pod: Object) -> Iterator[str]:
     for status in statuses(pod):
         if (waiting := at(status, "state", "waiting")).get("reason") in _WILL_NOT_START:
             reason = f"{waiting['reason']}: {waiting.get('message', '')}".rstrip(": ")
             yield f"the container {status['name']} cannot start ({reason})"
 
 
-def pod_findings(cluster: Cluster, kubelet: Kubelet, others: list[Finding]) -> Iterator[Finding]:
+def pod_findings(
+    cluster: NodeObjects, kubelet: KubeletStatus, others: list[Finding]
+) -> Iterator[Finding]:
     for pod in cluster.pods or ():
-        misplaced = _misplaced(pod, kubelet)
+        misplaced = _why_wrong_root(pod, kubelet)
         if loops := list(crash_loops(pod)):
             found = finding("crash-looping", name_of(pod), "; ".join(map(str, loops)))
             if misplaced:
@@ -116,20 +118,20 @@ def pod_findings(cluster: Cluster, kubelet: Kubelet, others: list[Finding]) -> I
                 advice = finding("wrong-root", "", "").for_type(roles_of(pod).sure_type)
                 found = replace(found, fix=advice.fix)
             yield found
-        if blocked := list(_blocked(pod)):
+        if blocked := list(_start_failures(pod)):
             yield finding("pod-not-running", name_of(pod), "; ".join(blocked))
         sockets = [PurePath(each.subject) for each in others if each.rule == "wrong-root"]
-        is_told = any(
+        is_reported = any(
             path in socket.parents
             for socket in sockets
             for path in roles_of(pod).watched_directories
         )
         # Only in the kubelet's own view can we rule out a link from one root to the other.
-        if misplaced and kubelet.process and not is_told:
+        if misplaced and kubelet.process and not is_reported:
             yield finding("wrong-root", name_of(pod), misplaced)
 
 
-def unfollowed_pods(cluster: Cluster, chains: list[Chain]) -> Iterator[Finding]:
+def unfollowed_pods(cluster: NodeObjects, chains: list[PluginChain]) -> Iterator[Finding]:
     """The plugins' pods to which we could trace no socket, and whose spec does not say why."""
     owners = {each.pod for each in chains}
     for pod in cluster.pods or ():
@@ -139,7 +141,7 @@ def unfollowed_pods(cluster: Cluster, chains: list[Chain]) -> Iterator[Finding]:
             yield finding("pod-not-followed", name_of(pod), message)
 
 
-def _misplaced(pod: Object, kubelet: Kubelet) -> str | None:
+def _why_wrong_root(pod: Object, kubelet: KubeletStatus) -> str | None:
     layout, paths = kubelet.layout, roles_of(pod).watched_directories
     right = {"plugins_registry": layout.registry, "device-plugins": layout.device_plugins}
     wrong = [p for p in paths if not proc.is_same(kubelet.locate(f"{p}"), right[p.name])]

@@ -7,7 +7,7 @@ does not grow with the cluster.
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.kube.kinds import CLAIMS, VOLUMES, Kind
 from pluginwatcher.kube.objects import MIGRATED, MIGRATED_PLUGINS
@@ -22,7 +22,7 @@ _PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _BETA_PROVISIONER = "volume.beta.kubernetes.io/storage-provisioner"
 
 
-async def storage_findings(api: Reader, cluster: Cluster) -> list[Finding]:
+async def storage_findings(api: Reader, cluster: NodeObjects) -> list[Finding]:
     migrated = at(cluster.csinode, "metadata", "annotations").get(MIGRATED, "").split(",")
     unserved = {
         field: f"this node hands {plugin} to {driver}, which is not registered here"

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
-from pluginwatcher.doctor.kubelet import Kubelet
-from pluginwatcher.doctor.listeners import Lost
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
+from pluginwatcher.doctor.kubelet import KubeletStatus
+from pluginwatcher.doctor.listeners import LostListener
 from pluginwatcher.doctor.names import service_type
-from pluginwatcher.doctor.registry import Registry, undialable
+from pluginwatcher.doctor.registry import SocketScan, undialable
 from pluginwatcher.host import proc
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding, finding
@@ -20,7 +20,9 @@ _SOCKET_DELETED = (
 )
 
 
-def endpoint_findings(chains: list[Chain], lost: list[Lost], cluster: Cluster) -> Iterator[Finding]:
+def endpoint_findings(
+    chains: list[PluginChain], lost: list[LostListener], cluster: NodeObjects
+) -> Iterator[Finding]:
     live = [each for each in chains if each.is_live and each.type in (CSI, DRA)]
     for chain in live:
         socket, endpoint = chain.socket, chain.endpoint
@@ -49,7 +51,7 @@ def endpoint_findings(chains: list[Chain], lost: list[Lost], cluster: Cluster) -
     yield from _suspended(chains)
 
 
-def _suspended(chains: list[Chain]) -> Iterator[Finding]:
+def _suspended(chains: list[PluginChain]) -> Iterator[Finding]:
     """The kernel takes connections for a stopped or frozen process, so its socket looks live."""
     for chain in chains:
         if not (chain.socket and chain.is_live and chain.endpoint):
@@ -65,7 +67,7 @@ def _suspended(chains: list[Chain]) -> Iterator[Finding]:
         yield replace(finding("endpoint-dead", chain.socket.path, message), fix=fix)
 
 
-def _renamed_behind_registrar(chain: Chain, pid: int) -> Iterator[Finding]:
+def _renamed_behind_registrar(chain: PluginChain, pid: int) -> Iterator[Finding]:
     """A registrar asks for the name only as it starts."""
     given = proc.flag(proc.command_line(pid), "drivername", "driver-name", "csi-driver-name")
     # A flag without a dot may be only the first part of the name.
@@ -74,7 +76,7 @@ def _renamed_behind_registrar(chain: Chain, pid: int) -> Iterator[Finding]:
         yield finding("driver-renamed", chain.name, message)
 
 
-def _shared(live: list[Chain], lost: list[Lost]) -> Iterator[Finding]:
+def _shared(live: list[PluginChain], lost: list[LostListener]) -> Iterator[Finding]:
     users: dict[str, set[str]] = {}
     for chain in live:
         if chain.name and chain.endpoint:
@@ -100,10 +102,10 @@ def _shared(live: list[Chain], lost: list[Lost]) -> Iterator[Finding]:
 
 
 def api_findings(
-    chains: list[Chain],
-    registry: Registry,
-    kubelet: Kubelet,
-    cluster: Cluster,
+    chains: list[PluginChain],
+    registry: SocketScan,
+    kubelet: KubeletStatus,
+    cluster: NodeObjects,
     table: proc.UnixSockets,
 ) -> Iterator[Finding]:
     if cluster.node == {}:
@@ -112,8 +114,8 @@ def api_findings(
     renamed = dict(_renames(chains, cluster))
     for chain in chains:
         name = chain.name
-        is_obscure = not (name and chain.type) and chain.type != DEVICE
-        is_judged = is_obscure and kubelet.state == "running" and cluster.csinode
+        is_unidentified = not (name and chain.type) and chain.type != DEVICE
+        is_judged = is_unidentified and kubelet.state == "running" and cluster.csinode
         if is_judged and chain.socket and _is_unregistered(chain, chains, registry, cluster, table):
             message = (
                 f"{proc.describe(chain.pid)} listens on it, but the CSINode has "
@@ -121,14 +123,14 @@ def api_findings(
             )
             yield finding("not-registered", chain.socket.path, message)
             continue
-        if chain.socket and chain.may_be_any_registrar and cluster.csinode is not None:
+        if chain.socket and chain.may_be_unnamed_registrar and cluster.csinode is not None:
             message = "nothing says whose it is, or whether it is registered: use --get-info"
             yield finding("unknown", chain.socket.path, message)
         if not name or (name in working and not chain.is_live):
             continue
         if name in cluster.published:
             if name not in working:
-                yield from _ghost(chain, name, renamed.get(name), chains, cluster)
+                yield from _listed_without_socket(chain, name, renamed.get(name), chains, cluster)
         elif kubelet.state == "down" or name in renamed.values():
             continue
         elif chain.type == CSI and cluster.csinode is not None:
@@ -141,7 +143,11 @@ def api_findings(
 
 
 def _is_unregistered(
-    chain: Chain, chains: list[Chain], registry: Registry, cluster: Cluster, table: proc.UnixSockets
+    chain: PluginChain,
+    chains: list[PluginChain],
+    registry: SocketScan,
+    cluster: NodeObjects,
+    table: proc.UnixSockets,
 ) -> bool:
     """Whatever its name and type are, a registered plugin would show in one of these ways."""
     working = {each.name for each in chains if each.may_be_live}
@@ -160,7 +166,7 @@ def _is_unregistered(
     return is_alone and bool(cluster.node) and cluster.release.follows_dra_endpoint
 
 
-def _renames(chains: list[Chain], cluster: Cluster) -> Iterator[tuple[str, str]]:
+def _renames(chains: list[PluginChain], cluster: NodeObjects) -> Iterator[tuple[str, str]]:
     """The old and the new name, where a driver with no registrar has a service socket in use."""
     for old in chains:
         if old.name not in cluster.published or old.may_be_live:
@@ -178,8 +184,12 @@ def _renames(chains: list[Chain], cluster: Cluster) -> Iterator[tuple[str, str]]
             yield from [(old.name, new[0])] if len(new) == 1 else []
 
 
-def _ghost(
-    chain: Chain, name: str, new_name: str | None, chains: list[Chain], cluster: Cluster
+def _listed_without_socket(
+    chain: PluginChain,
+    name: str,
+    new_name: str | None,
+    chains: list[PluginChain],
+    cluster: NodeObjects,
 ) -> Iterator[Finding]:
     if new_name and chain.endpoint:
         message = (
@@ -194,7 +204,7 @@ def _ghost(
     nameless = [
         each.socket.path
         for each in chains
-        if each.socket and each.may_be_any_registrar and each.type in (CSI, None)
+        if each.socket and each.may_be_unnamed_registrar and each.type in (CSI, None)
     ]
     if chain.socket:
         yield finding(
@@ -210,7 +220,7 @@ def _ghost(
         yield finding("ghost-driver", name, f"{message}: use --get-info", "info")
 
 
-def _unpublished(chain: Chain, name: str, cluster: Cluster) -> Iterator[Finding]:
+def _unpublished(chain: PluginChain, name: str, cluster: NodeObjects) -> Iterator[Finding]:
     if chain.socket and chain.is_live:
         message = f"a registrar listens on {chain.socket.path}, but the CSINode has no such driver"
         if not cluster.release.retries_register:
@@ -226,13 +236,17 @@ def _unpublished(chain: Chain, name: str, cluster: Cluster) -> Iterator[Finding]
         yield finding("not-published", name, message, None if is_driver else "warning")
 
 
-def _has_lost_registrar(chain: Chain) -> bool:
+def _has_lost_registrar(chain: PluginChain) -> bool:
     is_gone = not chain.socket or not (chain.socket.may_be_live or chain.pid)
     return is_gone and bool(chain.endpoint and chain.endpoint.is_live)
 
 
 def _dra(
-    chain: Chain, name: str, kubelet: Kubelet, cluster: Cluster, table: proc.UnixSockets
+    chain: PluginChain,
+    name: str,
+    kubelet: KubeletStatus,
+    cluster: NodeObjects,
+    table: proc.UnixSockets,
 ) -> Iterator[Finding]:
     endpoint = chain.endpoint
     if endpoint and _has_lost_registrar(chain):

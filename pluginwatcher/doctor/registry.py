@@ -23,12 +23,12 @@ _DEAD = {
 
 
 @dataclass(frozen=True)
-class Socket:
+class SeenSocket:
     path: str
     knock: Knock
     plugin: Plugin | None = None
     """Its answer to GetInfo, if it was asked."""
-    is_stray: bool = False
+    is_other_service: bool = False
     """It is some other service's socket."""
     file_name: str | None = None
     """Its plugin's name, going by the files."""
@@ -45,7 +45,7 @@ class Socket:
 
     @property
     def is_live(self) -> bool:
-        return self.knock.reach == "listening" and not self.is_stray
+        return self.knock.reach == "listening" and not self.is_other_service
 
     @property
     def is_unclear(self) -> bool:
@@ -54,17 +54,17 @@ class Socket:
 
     @property
     def may_be_live(self) -> bool:
-        return self.knock.reach not in _DEAD and not self.is_stray
+        return self.knock.reach not in _DEAD and not self.is_other_service
 
 
 @dataclass
-class Registry:
+class SocketScan:
     layout: Layout
-    sockets: list[Socket] = field(default_factory=list)
-    hidden: list[Socket] = field(default_factory=list)
-    services: list[Socket] = field(default_factory=list)
+    sockets: list[SeenSocket] = field(default_factory=list)
+    hidden: list[SeenSocket] = field(default_factory=list)
+    services: list[SeenSocket] = field(default_factory=list)
     """Those in plugins/ and in its folders."""
-    devices: list[Socket] = field(default_factory=list)
+    devices: list[SeenSocket] = field(default_factory=list)
     """Those in device-plugins, but for kubelet.sock."""
     directories: list[str] = field(default_factory=list)
     gaps: list[Finding] = field(default_factory=list)
@@ -72,7 +72,7 @@ class Registry:
     unlisted: list[Finding] = field(default_factory=list)
     """The same for the services and the devices."""
 
-    def live(self, name: str) -> list[Socket]:
+    def live(self, name: str) -> list[SeenSocket]:
         return [each for each in self.sockets if each.name == name and each.may_be_live]
 
     def nameless(self) -> list[str]:
@@ -85,24 +85,24 @@ class Registry:
         words = {part.removesuffix(".sock") for path in paths for part in path.parts}
         return bool(self.live(name)) or name in words
 
-    def type_on_disk(self, socket: Socket) -> str | None:
+    def type_on_disk(self, socket: SeenSocket) -> str | None:
         """CSI or DRA, going by the socket's name and by the driver's folder under plugins/."""
-        if names.is_of_one_pod(socket.path, socket.name):
+        if names.has_per_pod_name(socket.path, socket.name):
             return DRA
         types = {names.service_type(each.path) for each in self.services_of(socket.name)}
         return next((each for each in (CSI, DRA) if each in types), None)
 
-    def services_of(self, name: str | None) -> list[Socket]:
+    def services_of(self, name: str | None) -> list[SeenSocket]:
         """The sockets in the driver's own folder that are named as service sockets are."""
         return [e for e in self.services if e.folder == name and names.service_type(e.path)]
 
 
-def look_at(path: str, table: proc.UnixSockets) -> Socket:
+def look_at(path: str, table: proc.UnixSockets) -> SeenSocket:
     answer = knock(path)
-    return Socket(path, answer, connections=table.connections(answer.pid, answer.bound_name))
+    return SeenSocket(path, answer, connections=table.connections(answer.pid, answer.bound_name))
 
 
-def _entries(directory: str | Path, registry: Registry) -> list[os.DirEntry[str]]:
+def _entries(directory: str | Path, registry: SocketScan) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(directory) as listing:
             return sorted(listing, key=lambda entry: entry.name)
@@ -118,7 +118,7 @@ def _unlisted(directory: str) -> Finding:
     return finding("unknown", directory, message)
 
 
-def _sockets_in(directory: str | Path, registry: Registry, *, skip: str) -> list[str]:
+def _sockets_in(directory: str | Path, registry: SocketScan, *, skip: str) -> list[str]:
     """One level of folders is entered. Volumes are mounted below that, and a mount may hang."""
     top = [entry for entry in _entries(directory, registry) if entry.name != skip]
     folders = [entry.path for entry in top if os.path.isdir(entry)]
@@ -131,8 +131,8 @@ def _sockets_in(directory: str | Path, registry: Registry, *, skip: str) -> list
     ]
 
 
-def read_registry(layout: Layout, table: proc.UnixSockets) -> Registry:
-    registry = Registry(layout)
+def read_registry(layout: Layout, table: proc.UnixSockets) -> SocketScan:
+    registry = SocketScan(layout)
     for path in _sockets_in(layout.plugins, registry, skip="kubernetes.io"):
         registry.services.append(look_at(path, table))
     for path in _sockets_in(layout.device_plugins, registry, skip="kubelet.sock"):
@@ -161,7 +161,7 @@ def read_registry(layout: Layout, table: proc.UnixSockets) -> Registry:
                 is_service = entry.name in ("csi.sock", "dra.sock")
                 socket = replace(
                     look_at(entry.path, table),
-                    is_stray=is_service,
+                    is_other_service=is_service,
                     file_name=names.name_in(entry.path, services),
                 )
                 (registry.hidden if hides else registry.sockets).append(socket)
@@ -172,7 +172,7 @@ def _is_socket_or_dangling(path: str) -> bool:
     return Path(path).is_socket() if os.path.exists(path) else os.path.islink(path)
 
 
-def socket_findings(registry: Registry) -> Iterator[Finding]:
+def socket_findings(registry: SocketScan) -> Iterator[Finding]:
     yield from registry.gaps + registry.unlisted
     for socket in registry.hidden:
         if socket.is_live:
@@ -188,7 +188,7 @@ def socket_findings(registry: Registry) -> Iterator[Finding]:
             yield replace(denied, fix="Run as root. If you are root, look for an SELinux denial.")
         elif reach == "no descriptors":
             yield finding("descriptors-exhausted", path, "no descriptor is free to connect with")
-        elif socket.is_stray:
+        elif socket.is_other_service:
             message = "this is a service socket, and the kubelet will keep asking it for GetInfo"
             yield finding("not-a-registration-socket", path, message)
         else:

@@ -16,7 +16,7 @@ from pluginwatcher.lint import (
     unfollowed,
 )
 from pluginwatcher.lint.kinds import misspelt_kinds
-from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.lint.roots import likely_root
 from pluginwatcher.lint.rule import LintRule
 from pluginwatcher.manifest import Manifests
@@ -39,7 +39,7 @@ def lint(manifests: Manifests, kubelet_root: str | None = None) -> list[Manifest
     root = clean_path(kubelet_root) if kubelet_root else None
     if not manifests.plugins:
         return []
-    pods = [Pod(each, manifests, root) for each in manifests.workloads if _touches_node(each)]
+    pods = [LintedPod(each, manifests, root) for each in manifests.workloads if _touches_node(each)]
     findings = [each for rule in LINT_RULES for each in rule.function(pods)]
     findings += misspelt_kinds(manifests)
     return sorted(dict.fromkeys(findings), key=lambda each: (each.file, each.line))
@@ -52,7 +52,7 @@ def concerning(findings: Iterable[ManifestFinding], workload: Workload) -> list[
 
 def root_of(workload: Workload, manifests: Manifests, kubelet_root: str | None) -> str:
     """The root that was named, or else the one that the workload is written for."""
-    return likely_root(Pod(workload, manifests, kubelet_root))
+    return likely_root(LintedPod(workload, manifests, kubelet_root))
 
 
 def _touches_node(workload: Workload) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from pluginwatcher.lint.pod import Member, Pod, Setting
+from pluginwatcher.lint.pod import LintedContainer, LintedPod, Setting
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.outline import UNDECLARED
 from pluginwatcher.manifest.paths import clean_path, mount_of, place_of
@@ -16,20 +16,22 @@ from pluginwatcher.model.podspec import VolumeMount
 from pluginwatcher.model.sidecars import socket_path
 from pluginwatcher.model.validation import check_dialable
 
-Row = tuple[str, Field | None]
+DrawingRow = tuple[str, Field | None]
 
 _SHELL_VARIABLE = re.compile(r"\$\{?(\w+)")
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
-    pod: Pod
-    member: Member
+class MountChain:
+    pod: LintedPod
+    container: LintedContainer
     setting: Setting
 
     @classmethod
-    def of_mount(cls, pod: Pod, member: Member, mount: VolumeMount, source: Field) -> "Chain":
-        return cls(pod, member, Setting("mountPath", mount.path, source["mountPath"]))
+    def of_mount(
+        cls, pod: LintedPod, container: LintedContainer, mount: VolumeMount, source: Field
+    ) -> "MountChain":
+        return cls(pod, container, Setting("mountPath", mount.path, source["mountPath"]))
 
     @cached_property
     def path(self) -> str:
@@ -38,11 +40,11 @@ class Chain:
 
     @cached_property
     def mount(self) -> VolumeMount | None:
-        return mount_of(self.member.container, self.path)
+        return mount_of(self.container.spec, self.path)
 
     @cached_property
     def place(self) -> str:
-        return place_of(self.member.container, self.path)
+        return place_of(self.container.spec, self.path)
 
     @property
     def is_on_node(self) -> bool:
@@ -61,7 +63,7 @@ class Chain:
 
     @property
     def mount_source(self) -> Field:
-        sources = (source for mount, source in self.member.mounts if mount is self.mount)
+        sources = (source for mount, source in self.container.mounts if mount is self.mount)
         return next(sources, self.setting.source)
 
     @property
@@ -76,13 +78,13 @@ class Chain:
             return f"{self.place} on the node"
         if self.mount:
             return f"in the {self.mount.volume.kind} volume {self.mount.volume.name}"
-        return f"on no volume, so only inside the container {self.member.name}"
+        return f"on no volume, so only inside the container {self.container.name}"
 
     def move_to(self, place: str, *, is_directory: bool = False) -> str:
         """The change of volume that would put this path at that place on the node."""
         if not self.mount:
             ours, theirs = (p if is_directory else posixpath.dirname(p) for p in (self.path, place))
-            return f"Mount the hostPath {theirs} at {ours} in the container {self.member.name}"
+            return f"Mount the hostPath {theirs} at {ours} in the container {self.container.name}"
         below = self.path.removeprefix(clean_path(self.mount.path))
         rest = clean_path(f"{self.mount.sub_path}/{below}").rstrip("/")
         if not place.endswith(rest):
@@ -92,12 +94,12 @@ class Chain:
             return f"Set the hostPath of the volume {name} to {host_path}"
         return f"Make the volume {name} a hostPath, with the path {host_path}"
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[DrawingRow]:
         default = " (the default)" if self.setting.is_default else ""
-        start = f"container {self.member.name}"
+        start = f"container {self.container.name}"
         if self.setting.name != "mountPath":
             start += f": {self.setting.name}={self.setting.value}{default}"
-        rows: list[Row] = [(start, self.setting.source)]
+        rows: list[DrawingRow] = [(start, self.setting.source)]
         if not self.mount:
             return [*rows, ("  -> no volume is mounted there", None)]
         volume, sub_path = self.mount.volume, self.mount.sub_path
@@ -116,25 +118,25 @@ class Chain:
         ]
 
 
-def draw(*parts: Chain | Row | str) -> list[str]:
+def draw(*parts: MountChain | DrawingRow | str) -> list[str]:
     """A string is the broken link between the parts around it."""
-    rows: list[Row] = []
+    rows: list[DrawingRow] = []
     for part in parts:
         if isinstance(part, str):
             rows.append((f"  XX {part}", None))
         else:
-            rows += part.rows() if isinstance(part, Chain) else [part]
+            rows += part.rows() if isinstance(part, MountChain) else [part]
     return [f"{f'line {source.line}' if source else '':11}{text.rstrip()}" for text, source in rows]
 
 
-def undefined_variables(chain: Chain) -> Iterator[ManifestFinding]:
-    pod, member, mount = chain.pod, chain.member, chain.mount
+def undefined_variables(chain: MountChain) -> Iterator[ManifestFinding]:
+    pod, container, mount = chain.pod, chain.container, chain.mount
     yield from undefined_in(
-        pod, member, chain.setting.name, chain.setting.value, chain.setting.source
+        pod, container, chain.setting.name, chain.setting.value, chain.setting.source
     )
     if mount and not chain.mount_source["subPathExpr"]:  # which has a rule of its own
         source = chain.mount_source["subPath"]
-        yield from undefined_in(pod, member, "the subPath", mount.sub_path, source)
+        yield from undefined_in(pod, container, "the subPath", mount.sub_path, source)
     if mount and "$(" in (mount.volume.host_path or ""):
         message = f"the hostPath {mount.volume.host_path} is taken as it is: it expands nothing"
         fix = "Write the path out, or move the variable into the mount's subPathExpr."
@@ -142,40 +144,39 @@ def undefined_variables(chain: Chain) -> Iterator[ManifestFinding]:
 
 
 def undefined_in(
-    pod: Pod, member: Member, name: str, text: str, source: Field
+    pod: LintedPod, container: LintedContainer, name: str, text: str, source: Field
 ) -> Iterator[ManifestFinding]:
-    if member.is_in_script and name != "the subPath":
+    if container.is_in_script and name != "the subPath":
         return  # the shell expands it, and pod-not-followed says so if we cannot
     for match in _SHELL_VARIABLE.finditer(text):
-        if match[1] in member.container.env:
-            message = f"{name} of the container {member.name} stays {text}: no shell expands it"
+        if match[1] in container.spec.env:
+            message = f"{name} of the container {container.name} stays {text}: no shell expands it"
             yield pod.finding("variable-undefined", source, message, f"Write $({match[1]}).")
             return
-    for variable in member.undefined_in(text)[:1]:
-        message = f"{name} of the container {member.name} stays {text}, as $({variable}) is not"
-        if variable in member.container.env:
+    for variable in container.undefined_in(text)[:1]:
+        message = f"{name} of the container {container.name} stays {text}, as $({variable}) is not"
+        if variable in container.spec.env:
             fix = f"Define {variable} above the entry of env that uses it, and use one $ only."
             yield pod.finding("variable-undefined", source, f"{message} expanded there", fix)
         else:
-            fix = (
-                f"Add {variable} to the env of the container {member.name}, or write the path out."
-            )
+            fix = f"Add {variable} to the env of the container {container.name}, "
+            fix += "or write the path out."
             yield pod.finding("variable-undefined", source, f"{message} defined", fix)
 
 
-def undialable(pod: Pod, path: str, source: Field) -> Iterator[ManifestFinding]:
+def undialable_findings(pod: LintedPod, path: str, source: Field) -> Iterator[ManifestFinding]:
     try:
         check_dialable(path)
     except Refusal as refusal:
         yield pod.finding(refusal.rule, source, str(refusal))
 
 
-def read_only(chain: Chain) -> ManifestFinding:
-    member, source = chain.member, chain.mount_source
+def read_only(chain: MountChain) -> ManifestFinding:
+    container, source = chain.container, chain.mount_source
     return chain.pod.finding(
         "socket-read-only",
         source["readOnly"] or source,
-        f"the container {member.name} makes its socket at {chain.path}, on a read-only mount",
+        f"the container {container.name} makes its socket at {chain.path}, on a read-only mount",
         f"Set readOnly: false on its mount of the volume {source['name'].text()}.",
         chain=draw(chain, "no socket can be made there"),
     )

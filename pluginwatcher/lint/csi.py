@@ -3,37 +3,47 @@
 import posixpath
 
 from pluginwatcher.lint.chain import (
-    Chain,
-    Row,
+    DrawingRow,
+    MountChain,
     draw,
     read_only,
     undefined_in,
     undefined_variables,
-    undialable,
+    undialable_findings,
 )
-from pluginwatcher.lint.driver import csi_address, driver_endpoint, driver_name, is_served
-from pluginwatcher.lint.pod import Member, Pod, Setting
-from pluginwatcher.lint.roots import followed, likely_root, registry_findings, registry_root
+from pluginwatcher.lint.driver import (
+    csi_address,
+    driver_endpoint,
+    driver_name,
+    is_named_by_a_driver,
+)
+from pluginwatcher.lint.pod import LintedContainer, LintedPod, Setting
+from pluginwatcher.lint.roots import (
+    likely_root,
+    registry_findings,
+    registry_root,
+    through_microk8s_link,
+)
 from pluginwatcher.lint.rule import Findings, rule
-from pluginwatcher.lint.sidecars import flags_are_read, probed_ports, served_port
+from pluginwatcher.lint.sidecars import flags_are_known, probed_ports, served_port
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.sidecars import LIVENESS_PROBE, socket_path
 
 
-def registration_directory(pod: Pod, registrar: Member) -> Chain:
+def registration_directory(pod: LintedPod, registrar: LintedContainer) -> MountChain:
     setting = registrar.flag("plugin-registration-path")
     # Before v2.0 there was no such flag, and the directory was always this one.
     fixed = Setting("its directory", "/registration", registrar.source, is_default=True)
-    return Chain(pod, registrar, setting if setting.value else fixed)
+    return MountChain(pod, registrar, setting if setting.value else fixed)
 
 
 @rule(
     "socket-ignored wrong-root socket-read-only "
     "variable-undefined socket-path-misread socket-path-too-long"
 )
-def registration_socket(pod: Pod) -> Findings:
-    for registrar in filter(flags_are_read, pod.registrars):
+def registration_socket(pod: LintedPod) -> Findings:
+    for registrar in filter(flags_are_known, pod.registrars):
         chain = registration_directory(pod, registrar)
         yield from undefined_variables(chain)
         if not chain.is_known:
@@ -44,15 +54,17 @@ def registration_socket(pod: Pod) -> Findings:
         name = driver_name(pod)
         socket = f"{chain.place}/{name.value if name else 'x'}-reg.sock"
         if chain.is_on_node:
-            yield from undialable(pod, socket, name.source if name else chain.volume_source)
+            yield from undialable_findings(
+                pod, socket, name.source if name else chain.volume_source
+            )
 
 
 @rule(
     "endpoint-missing endpoint-not-a-path not-a-registration-socket "
     "variable-undefined socket-path-misread socket-path-too-long"
 )
-def advertised_path(pod: Pod) -> Findings:
-    for registrar in filter(flags_are_read, pod.registrars):
+def advertised_path(pod: LintedPod) -> Findings:
+    for registrar in filter(flags_are_known, pod.registrars):
         given, address = registrar.flag("kubelet-registration-path"), csi_address(pod, registrar)
         yield from undefined_in(pod, registrar, given.name, given.value, given.source)
         if not given.value or "$" in given.value:
@@ -64,8 +76,10 @@ def advertised_path(pod: Pod) -> Findings:
             id_ = "endpoint-not-a-path" if ":" in given.value else "endpoint-missing"
             yield pod.finding(id_, given.source, message, f"{given.change_to(right)}.")
             continue
-        yield from undialable(pod, given.value, given.source)
-        if (root := registry_root(given.value)) is not None and is_same(address, given.value):
+        yield from undialable_findings(pod, given.value, given.source)
+        if (root := registry_root(given.value)) is not None and is_advertised_as(
+            address, given.value
+        ):
             message = f"the driver's own socket, {given.value}, is inside the registry"
             right = posixpath.dirname(address.place).replace("/plugins_registry", "/plugins", 1)
             right += "/NAME" if right == f"{root}/plugins" else ""
@@ -74,9 +88,9 @@ def advertised_path(pod: Pod) -> Findings:
 
 
 @rule("csi-socket-mismatch endpoint-missing socket-read-only variable-undefined")
-def driver_socket(pod: Pod) -> Findings:
+def driver_socket(pod: LintedPod) -> Findings:
     """The driver, the registrar and the kubelet must all mean one file on the node."""
-    for registrar in filter(flags_are_read, pod.registrars):
+    for registrar in filter(flags_are_known, pod.registrars):
         address, driver = csi_address(pod, registrar), driver_endpoint(pod, registrar)
         yield from undefined_variables(address)
         if not address.setting.value:
@@ -92,50 +106,59 @@ def driver_socket(pod: Pod) -> Findings:
         given = registrar.flag("kubelet-registration-path")
         is_advertised = given.value.startswith("/") and "$" not in given.value
         if driver and driver.place != address.place:
-            if is_advertised and is_same(driver, given.value):
+            if is_advertised and is_advertised_as(driver, given.value):
                 yield _mismatch(address, driver)
                 continue
             # If a proxy serves the advertised socket, only the registrar's address is wrong.
-            if is_same(address, given.value) or not is_served(pod, clean_path(given.value)):
+            if is_advertised_as(address, given.value) or not is_named_by_a_driver(
+                pod, clean_path(given.value)
+            ):
                 yield _mismatch(driver, address)
         # A driver may serve the registrar on one socket, and the kubelet on another.
-        has_both = is_served(pod, address.place) and is_served(pod, clean_path(given.value))
-        if is_advertised and not is_same(address, given.value) and not has_both:
+        has_both = is_named_by_a_driver(pod, address.place) and is_named_by_a_driver(
+            pod, clean_path(given.value)
+        )
+        if is_advertised and not is_advertised_as(address, given.value) and not has_both:
             yield _not_advertised(address, given, driver)
 
 
 @rule("csi-socket-mismatch variable-undefined")
-def liveness_socket(pod: Pod) -> Findings:
-    addresses = [csi_address(pod, each) for each in pod.registrars if flags_are_read(each)]
-    for member in filter(flags_are_read, pod.running):
-        if not (member.sidecar and member.sidecar.program == LIVENESS_PROBE):
+def liveness_socket(pod: LintedPod) -> Findings:
+    addresses = [csi_address(pod, each) for each in pod.registrars if flags_are_known(each)]
+    for container in filter(flags_are_known, pod.running):
+        if not (container.sidecar and container.sidecar.program == LIVENESS_PROBE):
             continue
-        own = csi_address(pod, member)
+        own = csi_address(pod, container)
         yield from undefined_variables(own)
         # The registrar is the measure only where the kubelet is told of the same socket.
         right = [
             each
             for each in addresses
-            if each.is_known and is_same(each, each.member.flags.text("kubelet-registration-path"))
+            if each.is_known
+            and is_advertised_as(each, each.container.flags.text("kubelet-registration-path"))
         ]
         if not (own.is_known and right and len(right) == len(addresses)):
             continue
-        if all(own.place != each.place for each in right) and not is_served(pod, own.place):
-            is_used = any(served_port(member) in probed_ports(each) for each in pod.running)
+        if all(own.place != each.place for each in right) and not is_named_by_a_driver(
+            pod, own.place
+        ):
+            is_used = any(served_port(container) in probed_ports(each) for each in pod.running)
             yield _mismatch(own, right[0], is_fatal=is_used)
 
 
-def is_same(chain: Chain, advertised: str) -> bool:
+def is_advertised_as(chain: MountChain, advertised: str) -> bool:
     if chain.mount and f"/kubernetes.io~empty-dir/{chain.mount.volume.name}/" in advertised:
         return True  # the kubelet's own directory for that emptyDir
-    return followed(chain.pod, chain.place) == followed(chain.pod, clean_path(advertised))
+    return through_microk8s_link(chain.pod, chain.place) == through_microk8s_link(
+        chain.pod, clean_path(advertised)
+    )
 
 
-def _mismatch(wrong: Chain, right: Chain, *, is_fatal: bool = True) -> ManifestFinding:
+def _mismatch(wrong: MountChain, right: MountChain, *, is_fatal: bool = True) -> ManifestFinding:
     setting = wrong.setting
     scheme = setting.value.removesuffix(socket_path(setting.value)) and "unix://"
     moved = wrong.move_to(right.place) if right.is_on_node and not wrong.mount else ""
-    path = path_to(wrong.member.container, right.place)
+    path = path_to(wrong.container.spec, right.place)
     is_same_file = posixpath.basename(wrong.path) == posixpath.basename(right.path)
     if path and not (is_same_file and wrong.path == right.path):
         at, fix = setting.source, setting.change_to(scheme + path)
@@ -144,13 +167,13 @@ def _mismatch(wrong: Chain, right: Chain, *, is_fatal: bool = True) -> ManifestF
         sub_path = f", with the subPath {right.mount.sub_path}," if right.mount.sub_path else ""
         mount_path = directory if is_same_file else right.mount.path
         fix = f"Mount the volume {right.mount.volume.name}{sub_path} at {mount_path} in the "
-        fix += f"container {wrong.member.name}"
+        fix += f"container {wrong.container.name}"
         fix += "" if is_same_file else f". {setting.change_to(scheme + right.path)}"
     else:
         at, fix = setting.source, moved or "Put the socket on a hostPath that both containers mount"
     message = (
-        f"the CSI socket of the container {wrong.member.name} is {wrong.where}, "
-        f"but that of {right.member.name} is {right.where}"
+        f"the CSI socket of the container {wrong.container.name} is {wrong.where}, "
+        f"but that of {right.container.name} is {right.where}"
     )
     return wrong.pod.finding(
         "csi-socket-mismatch",
@@ -162,7 +185,9 @@ def _mismatch(wrong: Chain, right: Chain, *, is_fatal: bool = True) -> ManifestF
     )
 
 
-def _not_advertised(address: Chain, given: Setting, driver: Chain | None) -> ManifestFinding:
+def _not_advertised(
+    address: MountChain, given: Setting, driver: MountChain | None
+) -> ManifestFinding:
     pod, advertised = address.pod, clean_path(given.value)
     plugins = f"{likely_root(pod)}/plugins"
     name = driver_name(pod)
@@ -172,8 +197,8 @@ def _not_advertised(address: Chain, given: Setting, driver: Chain | None) -> Man
         return is_within(path, plugins), bool(names & set(path.split("/")))
 
     set_flag, move = given.change_to(address.place), address.move_to(advertised)
-    path = path_to(address.member.container, advertised)
-    if path and (is_served(pod, advertised) or not address.is_on_node):
+    path = path_to(address.container.spec, advertised)
+    if path and (is_named_by_a_driver(pod, advertised) or not address.is_on_node):
         at, fix = address.setting.source, address.setting.change_to(path)
     elif not address.is_on_node:
         at, fix = address.volume_source, move or f"Put the socket on a hostPath under {plugins}"
@@ -183,7 +208,7 @@ def _not_advertised(address: Chain, given: Setting, driver: Chain | None) -> Man
         at, fix = given.source, set_flag
     kind = "its path in the container, " if advertised == address.path else ""
     message = f"the registrar advertises {kind}{given.value}, but the socket is {address.where}"
-    dialled: Row = (f"the kubelet dials {given.name}={given.value}", given.source)
+    dialled: DrawingRow = (f"the kubelet dials {given.name}={given.value}", given.source)
     chains = [driver, address] if driver and driver.place == address.place else [address]
     drawing = draw(*chains, "that is not the file that the kubelet dials", dialled)
     return pod.finding("endpoint-missing", at, message, f"{fix}.", chain=drawing)

@@ -8,9 +8,20 @@ import re
 from posixpath import dirname
 
 from pluginwatcher.host.layout import DEVICE_PLUGINS
-from pluginwatcher.lint.chain import Chain, draw, read_only, undefined_variables, undialable
-from pluginwatcher.lint.pod import Member, Pod
-from pluginwatcher.lint.roots import MICROK8S, followed, registry_findings, registry_root
+from pluginwatcher.lint.chain import (
+    MountChain,
+    draw,
+    read_only,
+    undefined_variables,
+    undialable_findings,
+)
+from pluginwatcher.lint.pod import LintedContainer, LintedPod
+from pluginwatcher.lint.roots import (
+    MICROK8S,
+    registry_findings,
+    registry_root,
+    through_microk8s_link,
+)
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to, paths_named_by
 from pluginwatcher.manifest.plugin_pod import DEVICES_NAME, REGISTRY_NAME
@@ -25,10 +36,10 @@ _PLUGINS = re.compile(r".*/kubelet/plugins(/(?!kubernetes\.io)[^/]+)?")
 
 
 @rule("socket-ignored wrong-root variable-undefined socket-path-misread socket-path-too-long")
-def registry(pod: Pod) -> Findings:
+def registry(pod: LintedPod) -> Findings:
     if pod.registrars:
         return
-    stated = _stated(pod, _REGISTRAR_DIRECTORY)
+    stated = _directories_given_as(pod, _REGISTRAR_DIRECTORY)
     mounted = _mounts(pod, REGISTRY_NAME)
     # A pod may mount the registries of several roots, and use the one that is there.
     right = [chain for chain in mounted if not any(registry_findings(chain))]
@@ -36,30 +47,36 @@ def registry(pod: Pod) -> Findings:
         yield from undefined_variables(chain)
         if chain.is_known:
             yield from registry_findings(chain)
-            yield from undialable(pod, f"{chain.place}/x", chain.volume_source)
+            yield from undialable_findings(pod, f"{chain.place}/x", chain.volume_source)
 
 
 @rule("device-plugins-mount")
-def device_directory(pod: Pod) -> Findings:
+def device_directory(pod: LintedPod) -> Findings:
     if pod.registrars:
         return
     # A plugin that can use the registry may never need kubelet.sock.
     severity: Severity = "warning" if _mounts(pod, REGISTRY_NAME) else "error"
     for chain in _mounts(pod, DEVICES_NAME):
-        member = chain.member
+        container = chain.container
         if not chain.is_known or "kubelet" not in chain.path + chain.place:
             continue
         if chain.place in _DEVICE_DIRECTORIES:
-            if chain.path != DEVICE_PLUGINS and "kubelet" in chain.path and not _is_told(chain):
-                message = f"no flag or variable of {member.name} names the mountPath {chain.path}"
+            if (
+                chain.path != DEVICE_PLUGINS
+                and "kubelet" in chain.path
+                and not _may_know_mount_path(chain)
+            ):
+                message = (
+                    f"no flag or variable of {container.name} names the mountPath {chain.path}"
+                )
                 fix = f"Set the mountPath to {DEVICE_PLUGINS}, where most plugins look."
                 at = chain.setting.source
                 yield pod.finding("device-plugins-mount", at, message, fix, severity="warning")
-        elif any(path_to(member.container, each) for each in _DEVICE_DIRECTORIES):
+        elif any(path_to(container.spec, each) for each in _DEVICE_DIRECTORIES):
             continue
         elif chain.place.endswith("/kubelet.sock"):
             message = (
-                f"only kubelet.sock is mounted, so the socket of {member.name} stays inside it"
+                f"only kubelet.sock is mounted, so the socket of {container.name} stays inside it"
             )
             fix = f"Mount the hostPath {DEVICE_PLUGINS}, as a directory, at {DEVICE_PLUGINS}."
             yield _misplaced(chain, message, fix, severity)
@@ -70,10 +87,10 @@ def device_directory(pod: Pod) -> Findings:
 
 
 @rule("socket-read-only")
-def writable_directory(pod: Pod) -> Findings:
+def writable_directory(pod: LintedPod) -> Findings:
     if pod.registrars:
         return
-    stated = _stated(pod, _REGISTRAR_DIRECTORY) + _plugins_directories(pod)
+    stated = _directories_given_as(pod, _REGISTRAR_DIRECTORY) + _plugins_directories(pod)
     if stated:
         yield from (read_only(chain) for chain in stated if chain.is_read_only)
     elif pod.roles.is_named_as_plugin:
@@ -83,8 +100,12 @@ def writable_directory(pod: Pod) -> Findings:
 
 
 @rule("socket-ignored device-plugins-mount")
-def unmounted_volume(pod: Pod) -> Findings:
-    if pod.registrars or not pod.roles.is_named_as_plugin or _stated(pod, _REGISTRAR_DIRECTORY):
+def unmounted_volume(pod: LintedPod) -> Findings:
+    if (
+        pod.registrars
+        or not pod.roles.is_named_as_plugin
+        or _directories_given_as(pod, _REGISTRAR_DIRECTORY)
+    ):
         return
     if _mounts(pod, REGISTRY_NAME) or _mounts(pod, DEVICES_NAME):
         return
@@ -92,7 +113,7 @@ def unmounted_volume(pod: Pod) -> Findings:
         source = volume["hostPath"]["path"]
         path = clean_path(source.text())
         is_registry = registry_root(path) is not None
-        is_reached = any(path_to(member.container, path) for member in pod.running)
+        is_reached = any(path_to(container.spec, path) for container in pod.running)
         if (is_registry or path in _DEVICE_DIRECTORIES) and not is_reached:
             message = f"no running container mounts the volume {name}, so none reaches {path}"
             fix = f"Mount the volume {name} at {path} in the plugin's container."
@@ -101,7 +122,7 @@ def unmounted_volume(pod: Pod) -> Findings:
 
 
 @rule("endpoint-missing variable-undefined")
-def advertised_directory(pod: Pod) -> Findings:
+def advertised_directory(pod: LintedPod) -> Findings:
     """A plugin that registers by itself advertises a path as its own container sees it."""
     if pod.registrars:
         return
@@ -117,10 +138,12 @@ def advertised_directory(pod: Pod) -> Findings:
                 if registry_root(each.path) and registry_root(each.place)
             ]
             severity = "warning"
-        chains = [chain for chain in chains if not _knows_place(chain)]
+        chains = [chain for chain in chains if not _knows_node_path(chain)]
     for chain in chains:
         yield from undefined_variables(chain)
-        if chain.is_known and followed(pod, chain.path) != followed(pod, chain.place):
+        if chain.is_known and through_microk8s_link(pod, chain.path) != through_microk8s_link(
+            pod, chain.place
+        ):
             fix = chain.move_to(chain.path, is_directory=True)
             if chain.is_on_node:
                 fix += f". Or mount it at {chain.place}, and tell the plugin that path"
@@ -133,53 +156,61 @@ def advertised_directory(pod: Pod) -> Findings:
             )
 
 
-def _stated(pod: Pod, name: str) -> list[Chain]:
-    settings = ((member, member.given(name, variables=name)) for member in pod.others)
-    chains = [Chain(pod, member, each) for member, each in settings if each and each.value]
+def _directories_given_as(pod: LintedPod, name: str) -> list[MountChain]:
+    settings = (
+        (container, container.given(name, variables=name)) for container in pod.possible_drivers
+    )
+    chains = [
+        MountChain(pod, container, each) for container, each in settings if each and each.value
+    ]
     # Containers often share one list of variables, though only the plugin has the mounts.
     return [chain for chain in chains if chain.mount] or chains[:1]
 
 
-def _plugins_directories(pod: Pod) -> list[Chain]:
+def _plugins_directories(pod: LintedPod) -> list[MountChain]:
     """A driver that is told of plugins/ needs only its own directory in there."""
     found = []
-    for chain in _stated(pod, _PLUGINS_DIRECTORY):
-        mounts = [Chain.of_mount(pod, chain.member, *mount) for mount in chain.member.mounts]
+    for chain in _directories_given_as(pod, _PLUGINS_DIRECTORY):
+        mounts = [
+            MountChain.of_mount(pod, chain.container, *mount) for mount in chain.container.mounts
+        ]
         found += [each for each in mounts if dirname(each.path) == chain.path][:1] or [chain]
     return found
 
 
-def _mounts(pod: Pod, name: re.Pattern[str]) -> list[Chain]:
+def _mounts(pod: LintedPod, name: re.Pattern[str]) -> list[MountChain]:
     """The mounts that have this name in the container or on the node."""
-    chains = (Chain.of_mount(pod, each, *mount) for each in pod.running for mount in each.mounts)
+    chains = (
+        MountChain.of_mount(pod, each, *mount) for each in pod.running for mount in each.mounts
+    )
     return [chain for chain in chains if name.search(chain.path) or name.search(chain.place)]
 
 
-def _is_told(chain: Chain) -> bool:
-    member = chain.member
-    is_hidden = any(each.variable for each in member.container.absent)
-    has_file = any(mount.volume.kind == "configMap" for mount in member.container.mounts)
-    return is_hidden or has_file or _has_prefix(chain) or _names(member, chain.path)
+def _may_know_mount_path(chain: MountChain) -> bool:
+    container = chain.container
+    is_unknown = any(each.variable for each in container.spec.absent)
+    has_file = any(mount.volume.kind == "configMap" for mount in container.spec.mounts)
+    return is_unknown or has_file or _has_prefix(chain) or _names(container, chain.path)
 
 
-def _knows_place(chain: Chain) -> bool:
-    return _has_prefix(chain) or _names(chain.member, chain.place)
+def _knows_node_path(chain: MountChain) -> bool:
+    return _has_prefix(chain) or _names(chain.container, chain.place)
 
 
-def _has_prefix(chain: Chain) -> bool:
+def _has_prefix(chain: MountChain) -> bool:
     """A program that has the node's files under a prefix such as /host was written for that."""
     return chain.path.endswith(chain.place)
 
 
-def _names(member: Member, path: str) -> bool:
+def _names(container: LintedContainer, path: str) -> bool:
     """A flag or a variable has this path, something in it, or a kubelet's root above it."""
     return any(
         is_within(named, path) or (is_within(path, named) and "kubelet" in named)
-        for named in paths_named_by(member.container)
+        for named in paths_named_by(container.spec)
     )
 
 
-def _misplaced(chain: Chain, message: str, fix: str, severity: Severity) -> ManifestFinding:
+def _misplaced(chain: MountChain, message: str, fix: str, severity: Severity) -> ManifestFinding:
     drawing = draw(chain, f"the kubelet uses the directory {DEVICE_PLUGINS}, whatever its root")
     return chain.pod.finding(
         "device-plugins-mount", chain.volume_source, message, fix, severity=severity, chain=drawing

@@ -1,6 +1,6 @@
 """The objects that no API server takes, because their kind or API group is misspelt."""
 
-from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.lint.rule import Findings
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.workloads import API_VERSIONS, GROUPS, is_built_in
@@ -12,7 +12,7 @@ _OTHERS = {each.lower(): each for each in ("CSIDriver", "ConfigMap", "Secret", "
 
 def misspelt_kinds(manifests: Manifests) -> Findings:
     """Unlike a rule, this sees every object, since any of them fails `kubectl apply`."""
-    plugins = [Pod(each, manifests, None) for each in manifests.plugins]
+    plugins = [LintedPod(each, manifests, None) for each in manifests.plugins]
     for workload in manifests.all_workloads:
         if workload.source["kind"].text() != workload.kind:
             key, value = "kind", workload.kind
@@ -21,7 +21,7 @@ def misspelt_kinds(manifests: Manifests) -> Findings:
         else:
             continue
         written = workload.source[key]
-        yield Pod(workload, manifests, None).finding(
+        yield LintedPod(workload, manifests, None).finding(
             "pod-invalid",
             written,
             f"no API server has the {key} {quote(written.text())}",

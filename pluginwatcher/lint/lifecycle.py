@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.lint.csi import registration_directory
 from pluginwatcher.lint.driver import csi_address, driver_name
-from pluginwatcher.lint.pod import PLACEMENT, Member, Pod
+from pluginwatcher.lint.pod import PLACEMENT, LintedContainer, LintedPod
 from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
@@ -24,69 +24,73 @@ _MAX_SCRIPT = 10_000
 
 
 @rule("pod-invalid")
-def valid_pod(pod: Pod) -> Findings:
+def valid_pod(pod: LintedPod) -> Findings:
     names: set[str] = set()
-    for member in pod.members:
-        if member.name in names:
-            message = f"two containers are named {member.name}"
-            yield pod.finding("pod-invalid", member.source["name"], message, "Rename one.")
-        names.add(member.name)
+    for container in pod.containers:
+        if container.name in names:
+            message = f"two containers are named {container.name}"
+            yield pod.finding("pod-invalid", container.source["name"], message, "Rename one.")
+        names.add(container.name)
         paths: set[str] = set()
-        for mount, source in member.mounts:
+        for mount, source in container.mounts:
             if mount.volume.kind == UNDECLARED:
                 message = (
-                    f"{member.name} mounts the volume {mount.volume.name}, which the pod lacks"
+                    f"{container.name} mounts the volume {mount.volume.name}, which the pod lacks"
                 )
                 known = ", ".join(pod.workload.volumes) or "none"
                 fix = f"Add it to volumes, or name one of those that are there: {known}."
                 yield pod.finding("pod-invalid", source["name"], message, fix)
             if mount.path in paths:
-                message = f"{member.name} has two mounts at {mount.path}"
+                message = f"{container.name} has two mounts at {mount.path}"
                 yield pod.finding("pod-invalid", source["mountPath"], message, "Remove one.")
             paths.add(mount.path)
 
 
 @rule("container-not-created")
-def creatable(pod: Pod) -> Findings:
-    for member in pod.members:
-        for absent in (each for each in member.container.absent if each.refusal):
+def creatable(pod: LintedPod) -> Findings:
+    for container in pod.containers:
+        for absent in (each for each in container.spec.absent if each.refusal):
             fix = f"Add {absent.key} to the {absent.kind} {absent.name}, or set optional: true."
             if absent.kind == SUB_PATH_VARIABLE:
-                fix = f"Give {absent.name} a value in the env of {member.name}."
-            message = f"a kubelet does not create the container {member.name}: {absent.refusal}"
-            yield pod.finding("container-not-created", _user_of(pod, member, absent), message, fix)
+                fix = f"Give {absent.name} a value in the env of {container.name}."
+            message = f"a kubelet does not create the container {container.name}: {absent.refusal}"
+            yield pod.finding(
+                "container-not-created", _field_that_needs(pod, container, absent), message, fix
+            )
 
 
-def _user_of(pod: Pod, member: Member, absent: Absent) -> Field:
-    for mount, source in member.mounts:
+def _field_that_needs(pod: LintedPod, container: LintedContainer, absent: Absent) -> Field:
+    for mount, source in container.mounts:
         if absent in mount.volume.absent:
             return pod.workload.volumes[mount.volume.name]
         if not absent.key and f"$({absent.name})" in source["subPathExpr"].text():
             return source["subPathExpr"]
-    entries = member.source["env"].items()
-    return next((e for e in entries if e["name"].text() == absent.variable), member.source)
+    entries = container.source["env"].items()
+    return next((e for e in entries if e["name"].text() == absent.variable), container.source)
 
 
 @rule("registrar-cannot-run")
-def runnable_registrar(pod: Pod) -> Findings:
-    for member in (each for each in pod.members if each.is_registrar):
-        container, script = member.container, member.role and member.role.script
-        if container.role == "init" and member.flags.text("kubelet-registration-path"):
-            message = f"{member.name} is an init container that never exits, so no driver starts"
+def runnable_registrar(pod: LintedPod) -> Findings:
+    for container in (each for each in pod.containers if each.is_registrar):
+        script = container.role and container.role.script
+        if container.spec.role == "init" and container.flags.text("kubelet-registration-path"):
+            message = f"{container.name} is an init container that never exits, so no driver starts"
             fix = "Give it restartPolicy: Always, or move it to containers."
-            yield pod.finding("registrar-cannot-run", member.source["name"], message, fix)
-        if script and member.is_upstream and not mount_of(container, member.words[0][0]):
-            message = f"{member.name} runs {script.words[0]}, but the upstream image has no shell"
+            yield pod.finding("registrar-cannot-run", container.source["name"], message, fix)
+        if script and container.is_upstream and not mount_of(container.spec, container.words[0][0]):
+            message = (
+                f"{container.name} runs {script.words[0]}, but the upstream image has no shell"
+            )
             fix = "Remove command, and give the flags in args, with $(NAME) for each variable."
             # Another registry's image of that name may have been built anew, with a shell.
-            is_official = container.image.startswith(("registry.k8s.io/", "k8s.gcr.io/"))
+            is_official = container.spec.image.startswith(("registry.k8s.io/", "k8s.gcr.io/"))
             severity: Severity = "error" if is_official else "warning"
-            at = member.words[0][1]
+            at = container.words[0][1]
             yield pod.finding("registrar-cannot-run", at, message, fix, severity=severity)
 
 
 @rule("upgrade-loses-socket")
-def surge(pod: Pod) -> Findings:
+def surge(pod: LintedPod) -> Findings:
     if pod.workload.strategy != "surge":
         return
     for registrar in pod.registrars[:1]:
@@ -101,22 +105,24 @@ def surge(pod: Pod) -> Findings:
 
 
 @rule("prestop-cannot-run prestop-deletes-socket")
-def pre_stop(pod: Pod) -> Findings:
-    for member in pod.running:
-        hook = member.container.pre_stop
+def pre_stop(pod: LintedPod) -> Findings:
+    for container in pod.running:
+        hook = container.spec.pre_stop
         if not (hook and hook.command):
             continue
-        words = member.source["lifecycle"]["preStop"]["exec"]["command"].items()
-        if member.is_upstream and not program_of("", hook.command):
+        words = container.source["lifecycle"]["preStop"]["exec"]["command"].items()
+        if container.is_upstream and not program_of("", hook.command):
             message = f"the preStop hook runs {hook.command[0]}, which this image does not have"
             yield pod.finding("prestop-cannot-run", words[0], message)
-        elif lost := [path for path in _removed(hook.command) if _is_socket(pod, member, path)]:
-            message = f"the preStop hook of {member.name} deletes {' and '.join(lost)}"
+        elif lost := [
+            path for path in _deleted_paths(hook.command) if _is_socket(pod, container, path)
+        ]:
+            message = f"the preStop hook of {container.name} deletes {' and '.join(lost)}"
             at = next((word for word in words if lost[0] in word.text()), words[0])
             yield pod.finding("prestop-deletes-socket", at, message)
 
 
-def _removed(command: Sequence[str]) -> list[str]:
+def _deleted_paths(command: Sequence[str]) -> list[str]:
     """The absolute paths and patterns that rm or unlink is given, also in a shell's script."""
     if posixpath.basename(command[0]) in ("rm", "unlink"):
         return [word for word in command[1:] if word.startswith("/")]
@@ -130,9 +136,9 @@ def _removed(command: Sequence[str]) -> list[str]:
     return found
 
 
-def _is_socket(pod: Pod, member: Member, path: str) -> bool:
+def _is_socket(pod: LintedPod, container: LintedContainer, path: str) -> bool:
     """Whether deleting this takes a socket that the kubelet uses."""
-    place = place_of(member.container, path)
+    place = place_of(container.spec, path)
     flag = driver_name(pod)
     names = [flag.value] if flag else list(pod.manifests.csi_drivers)
     sockets = []

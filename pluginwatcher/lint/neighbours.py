@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from pluginwatcher.lint.csi import is_same, registration_directory
+from pluginwatcher.lint.csi import is_advertised_as, registration_directory
 from pluginwatcher.lint.driver import csi_address, driver_name, stated_endpoint
-from pluginwatcher.lint.pod import PLACEMENT, Pod
+from pluginwatcher.lint.pod import PLACEMENT, LintedPod
 from pluginwatcher.lint.ports import Port, free_port, ports_of
 from pluginwatcher.lint.rule import Findings, rule_across_pods
 from pluginwatcher.manifest.fields import Field
@@ -20,19 +20,19 @@ MAX_COMPARED = 50
 
 
 @rule_across_pods("socket-shared")
-def shared_sockets(pods: Sequence[Pod]) -> Findings:
-    uses: list[tuple[str, Pod, Field]] = []
+def shared_sockets(pods: Sequence[LintedPod]) -> Findings:
+    uses: list[tuple[str, LintedPod, Field]] = []
     for pod in pods:
         for registrar in pod.registrars:
             address, name = csi_address(pod, registrar), driver_name(pod)
             advertised = registrar.flags.text("kubelet-registration-path")
-            if address.is_known and address.is_on_node and is_same(address, advertised):
+            if address.is_known and address.is_on_node and is_advertised_as(address, advertised):
                 uses.append((address.place, pod, address.volume_source))
             if name and (registry := registration_directory(pod, registrar)).is_on_node:
                 uses.append((f"{registry.place}/{name.value}-reg.sock", pod, name.source))
         # A controller that listens on the node plugin's socket replaces it.
-        for member in () if pod.registrars else pod.others:
-            chain = stated_endpoint(pod, member)
+        for container in () if pod.registrars else pod.possible_drivers:
+            chain = stated_endpoint(pod, container)
             if chain and chain.is_known and chain.is_on_node:
                 uses.append((chain.place, pod, chain.volume_source))
     fixed = ((place, pod, (place, at)) for place, pod, at in uses if PLACEMENT.uid not in place)
@@ -41,15 +41,16 @@ def shared_sockets(pods: Sequence[Pod]) -> Findings:
         if (pod, place) not in reported and (first.registrars or pod.registrars):
             reported.add((pod, place))
             severity = severity if first.registrars and pod.registrars else "warning"
-            message = f"{_other(first, theirs, ours)} also has its socket at {place}{_if(severity)}"
+            other = _other_workload(first, theirs, ours)
+            message = f"{other} also has its socket at {place}{_condition(severity)}"
             fix = "Give each driver its own name, and its own directory under plugins/, "
             fix += "in both the hostPath and --kubelet-registration-path."
             yield pod.finding("socket-shared", ours, message, fix, severity=severity, also=[first])
 
 
 @rule_across_pods("port-conflict")
-def shared_ports(pods: Sequence[Pod]) -> Findings:
-    def on_node(pod: Pod) -> Iterator[tuple[int, Pod, Port]]:
+def shared_ports(pods: Sequence[LintedPod]) -> Findings:
+    def on_node(pod: LintedPod) -> Iterator[tuple[int, LintedPod, Port]]:
         for port in ports_of(pod):
             if number := port.host_port or port.number * pod.spec.host_network:
                 yield number, pod, port
@@ -67,16 +68,17 @@ def shared_ports(pods: Sequence[Pod]) -> Findings:
         if {first.workload.kind, pod.workload.kind} != {"DaemonSet"}:
             severity = "warning"
         outcome = "the later pod stays Pending" if is_reserved else "one of them cannot start"
-        message = f"{_other(first, theirs.source, ours.source)} also takes the node's port {number}"
-        message += f", so {outcome}{_if(severity)}"
-        fix = f"Give {ours.member.name} another port, such as {free_port(number, first, pod)}."
+        other = _other_workload(first, theirs.source, ours.source)
+        message = f"{other} also takes the node's port {number}"
+        message += f", so {outcome}{_condition(severity)}"
+        fix = f"Give {ours.container.name} another port, such as {free_port(number, first, pod)}."
         yield pod.finding(
             "port-conflict", ours.source, message, fix, severity=severity, also=[first]
         )
 
 
 @rule_across_pods("csidriver-name-mismatch")
-def csi_driver_names(pods: Sequence[Pod]) -> Findings:
+def csi_driver_names(pods: Sequence[LintedPod]) -> Findings:
     names = {pod: driver_name(pod) for pod in pods if pod.registrars}
     claimed = {name.value for name in names.values() if name}
     for pod, name in names.items():
@@ -95,18 +97,18 @@ def csi_driver_names(pods: Sequence[Pod]) -> Findings:
 
 
 def _pairs(
-    uses: Iterable[tuple[Hashable, Pod, T]],
-) -> Iterator[tuple[tuple[Pod, T], tuple[Pod, T], Severity]]:
+    uses: Iterable[tuple[Hashable, LintedPod, T]],
+) -> Iterator[tuple[tuple[LintedPod, T], tuple[LintedPod, T], Severity]]:
     """The uses of one thing by pods that can be on one node, the earlier one first."""
-    earlier: dict[Hashable, list[tuple[Pod, T]]] = defaultdict(list)
+    earlier: dict[Hashable, list[tuple[LintedPod, T]]] = defaultdict(list)
     for key, pod, use in uses:
         for other, other_use in earlier[key][:MAX_COMPARED]:
-            if severity := _meeting(other, pod):
+            if severity := _conflict_severity(other, pod):
                 yield (other, other_use), (pod, use), severity
         earlier[key].append((pod, use))
 
 
-def _meeting(one: Pod, other: Pod) -> Severity | None:
+def _conflict_severity(one: LintedPod, other: LintedPod) -> Severity | None:
     """An error if some node is sure to run both, and a warning if the nodes' labels decide."""
     if one is other:
         return "error"
@@ -115,17 +117,17 @@ def _meeting(one: Pod, other: Pod) -> Severity | None:
         return None  # two copies of one object
     if all(contradiction_in(a + b) for a in ours[:20] for b in theirs[:20]):
         return None
-    return "error" if _covers(one, other) or _covers(other, one) else "warning"
+    return "error" if _runs_wherever(one, other) or _runs_wherever(other, one) else "warning"
 
 
-def _covers(wide: Pod, narrow: Pod) -> bool:
+def _runs_wherever(wide: LintedPod, narrow: LintedPod) -> bool:
     """Whether `wide` runs on the nodes that run `narrow`."""
 
-    def terms(pod: Pod) -> list[set[Requirement]]:
+    def terms(pod: LintedPod) -> list[set[Requirement]]:
         every = pod.workload.node_terms[:20]
         return [{each for each in term if each.key not in OS_LABELS} for term in every]
 
-    def tolerated(pod: Pod) -> set[str]:
+    def tolerated(pod: LintedPod) -> set[str]:
         return {each["key"].text() for each in pod.workload.pod["tolerations"].items()}
 
     # The narrow one's nodes may have a taint that keeps the wide one away.
@@ -135,10 +137,10 @@ def _covers(wide: Pod, narrow: Pod) -> bool:
     )
 
 
-def _other(pod: Pod, theirs: Field, ours: Field) -> str:
+def _other_workload(pod: LintedPod, theirs: Field, ours: Field) -> str:
     is_elsewhere = theirs.line and theirs.file != ours.file
     return f"{pod.workload} ({f'{theirs.file}:{theirs.line}' if is_elsewhere else theirs.where})"
 
 
-def _if(severity: Severity) -> str:
+def _condition(severity: Severity) -> str:
     return "" if severity == "error" else ", on any node that runs both"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.node_selection import (
@@ -34,14 +34,14 @@ Mistake = tuple[Field, str, str]
 
 
 @rule("tolerations-missing")
-def tolerations(pod: Pod) -> Findings:
+def tolerations(pod: LintedPod) -> Findings:
     if pod.workload.kind == "DaemonSet" and not pod.workload.pod["tolerations"].items():
         message = "the pod has no tolerations, so no tainted node gets the plugin"
         yield pod.finding("tolerations-missing", pod.workload.pod["tolerations"], message)
 
 
 @rule("no-node-matches")
-def node_selection(pod: Pod) -> Findings:
+def node_selection(pod: LintedPod) -> Findings:
     system = pod.workload.pod["os"]["name"]
     if system.text() not in ("", "linux"):
         message = f"no node can run the pod: its os.name is {quote(system.text())}"

@@ -42,26 +42,26 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class LintedContainer:
     """One container of the pod."""
 
-    container: Container
+    spec: Container
     source: Field
     role: SidecarContainer | None
     """Set if it runs a registrar or livenessprobe."""
 
     @property
     def name(self) -> str:
-        return self.container.name
+        return self.spec.name
 
     @cached_property
     def words(self) -> list[tuple[str, Field]]:
         fields = self.source["command"].items() + self.source["args"].items()
-        return list(zip(self.container.command + self.container.args, fields, strict=True))
+        return list(zip(self.spec.command + self.spec.args, fields, strict=True))
 
     @cached_property
     def mounts(self) -> list[tuple[VolumeMount, Field]]:
-        return list(zip(self.container.mounts, self.source["volumeMounts"].items(), strict=True))
+        return list(zip(self.spec.mounts, self.source["volumeMounts"].items(), strict=True))
 
     @property
     def sidecar(self) -> Sidecar | None:
@@ -83,7 +83,7 @@ class Member:
 
     @property
     def is_upstream(self) -> bool:
-        return is_upstream(self.container.image)
+        return is_upstream(self.spec.image)
 
     @property
     def is_wrapped(self) -> bool:
@@ -92,7 +92,7 @@ class Member:
 
     @cached_property
     def named_places(self) -> set[str]:
-        return {place_of(self.container, path) for path in paths_named_by(self.container)}
+        return {place_of(self.spec, path) for path in paths_named_by(self.spec)}
 
     def argument(self, index: int) -> tuple[str, Field]:
         """One of its sidecar's arguments, and the field in which that is written."""
@@ -130,19 +130,19 @@ class Member:
         for option in reversed(self.options):
             if fits(flags, option.name):
                 return self._setting(option.name, option.value, option.source)
-        for name, value in self.container.env.items():
+        for name, value in self.spec.env.items():
             if fits(variables, name):
                 return Setting(name, value, self._variables.get(name, self.source["envFrom"]))
         return None
 
-    def is_hidden(self, text: str) -> bool:
+    def is_unknown(self, text: str) -> bool:
         """Its value comes from a running script, or from an object that is not in the input."""
         if self.role and self.role.needs_shell(text):
             return True
         return bool(_REFERENCE.search(text)) and not self.undefined_in(text)
 
     def undefined_in(self, text: str) -> list[str]:
-        absent = self.container.absent
+        absent = self.spec.absent
         return [name for name in _REFERENCE.findall(text) if not any(a.hides(name) for a in absent)]
 
     @cached_property
@@ -159,7 +159,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Pod:
+class LintedPod:
     workload: Workload
     manifests: Manifests
     kubelet_root: str | None
@@ -174,23 +174,25 @@ class Pod:
         return PluginPod(self.spec)
 
     @cached_property
-    def members(self) -> list[Member]:
+    def containers(self) -> list[LintedContainer]:
         pairs = zip(self.spec.containers, self.workload.containers, strict=True)
-        return [Member(each, source, self.roles.sidecar_of(each)) for each, source in pairs]
+        return [
+            LintedContainer(each, source, self.roles.sidecar_of(each)) for each, source in pairs
+        ]
 
     @cached_property
-    def running(self) -> list[Member]:
-        return [each for each in self.members if each.container.role != "init"]
+    def running(self) -> list[LintedContainer]:
+        return [each for each in self.containers if each.spec.role != "init"]
 
     @cached_property
-    def registrars(self) -> list[Member]:
+    def registrars(self) -> list[LintedContainer]:
         return [each for each in self.running if each.is_registrar]
 
     @cached_property
-    def others(self) -> list[Member]:
+    def possible_drivers(self) -> list[LintedContainer]:
         """The containers of which one is the plugin."""
         drivers = self.roles.possible_drivers
-        return [each for each in self.running if any(each.container is one for one in drivers)]
+        return [each for each in self.running if any(each.spec is one for one in drivers)]
 
     def finding(
         self,
@@ -201,7 +203,7 @@ class Pod:
         *,
         severity: Severity | None = None,
         chain: Sequence[str] = (),
-        also: Iterable["Pod"] = (),
+        also: Iterable["LintedPod"] = (),
     ) -> ManifestFinding:
         """`fix` has the value to write, and replaces the catalogue's general advice."""
         found = finding(rule, str(self.workload), message, severity)

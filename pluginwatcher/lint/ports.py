@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.lint.pod import Member, Pod
+from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.lint.sidecars import probed_ports, served_port
 from pluginwatcher.manifest.fields import Field
@@ -17,7 +17,7 @@ _LISTEN_FLAG = re.compile(r"metrics|listen|bind|health|http-?endpoint")
 
 @dataclass(frozen=True)
 class Port:
-    member: Member
+    container: LintedContainer
     source: Field
     number: int
     evidence: Literal["declared", "stock sidecar", "flag"]
@@ -32,28 +32,28 @@ class Port:
         return self.protocol == other.protocol and ("" in addresses or len(addresses) == 1)
 
 
-def ports_of(pod: Pod) -> Iterator[Port]:
-    for member in pod.running:
-        for each in member.source["ports"].items():
+def ports_of(pod: LintedPod) -> Iterator[Port]:
+    for container in pod.running:
+        for each in container.source["ports"].items():
             number, protocol = each["containerPort"].integer(), each["protocol"].text("TCP")
             host_port = each["hostPort"].integer() or number * pod.spec.host_network
             address, source = _address(each["hostIP"].text()), each["containerPort"]
-            yield Port(member, source, number, "declared", protocol, address, host_port)
-        if served := served_port(member):
-            endpoint = member.flag("http-endpoint")
-            source = (endpoint if endpoint.value else member.flag("health-port")).source
+            yield Port(container, source, number, "declared", protocol, address, host_port)
+        if served := served_port(container):
+            endpoint = container.flag("http-endpoint")
+            source = (endpoint if endpoint.value else container.flag("health-port")).source
             address = _address(endpoint.value.rpartition(":")[0])
-            yield Port(member, source, served, "stock sidecar", address=address)
+            yield Port(container, source, served, "stock sidecar", address=address)
 
 
 @rule("port-conflict")
-def shared_in_pod(pod: Pod) -> Findings:
+def shared_in_pod(pod: LintedPod) -> Findings:
     by_number: dict[int, list[Port]] = defaultdict(list)
     reserved: dict[tuple[int, str, str], Port] = {}
     refused = set()
     for port in [*ports_of(pod), *_listen_flags(pod)]:
         by_number[port.number].append(port)
-        if port.host_port and port.member.container.role == "main":
+        if port.host_port and port.container.spec.role == "main":
             first = reserved.setdefault((port.host_port, port.protocol, port.address), port)
             if first is not port:
                 refused.add(port.number)
@@ -66,13 +66,15 @@ def shared_in_pod(pod: Pod) -> Findings:
     for number, ports in by_number.items():
         listening = [port for port in ports if _listens(port, ports)][:50]
         pairs = ((a, b) for n, b in enumerate(listening) for a in listening[:n])
-        pair = next(((a, b) for a, b in pairs if a.member is not b.member and a.overlaps(b)), None)
+        pair = next(
+            ((a, b) for a, b in pairs if a.container is not b.container and a.overlaps(b)), None
+        )
         if pair and number not in refused:
             yield _clash(pod, *pair, f"use the port {number}, so one of them cannot start")
 
 
 @rule("port-conflict")
-def shared_in_surge(pod: Pod) -> Findings:
+def shared_in_surge(pod: LintedPod) -> Findings:
     """The sandbox gives each pod a network of its own, so no run would show this."""
     if pod.workload.strategy != "surge":
         return
@@ -91,27 +93,27 @@ def _listens(port: Port, same_number: list[Port]) -> bool:
     """A container also declares a port that another serves, so that its probe can name it."""
     if port.evidence != "declared":
         return True
-    if port.member.role:
+    if port.container.role:
         return False  # its flags say what it serves
-    stock = [each.member for each in same_number if each.evidence == "stock sidecar"]
-    if any(not member.is_registrar for member in stock):
+    stock = [each.container for each in same_number if each.evidence == "stock sidecar"]
+    if any(not container.is_registrar for container in stock):
         return False  # livenessprobe serves on behalf of the driver
-    declaring = {each.member for each in same_number if each.evidence == "declared"}
-    probing = {member for member in declaring if port.number in probed_ports(member)}
-    return probing != {port.member}
+    declaring = {each.container for each in same_number if each.evidence == "declared"}
+    probing = {container for container in declaring if port.number in probed_ports(container)}
+    return probing != {port.container}
 
 
-def _listen_flags(pod: Pod) -> Iterator[Port]:
+def _listen_flags(pod: LintedPod) -> Iterator[Port]:
     """Flags such as --metrics-address=:8080. With no host to dial, that is where it listens."""
-    for member in pod.others:
-        for option in member.options:
+    for container in pod.possible_drivers:
+        for option in container.options:
             match = re.fullmatch(r"(?:0\.0\.0\.0)?:([1-9][0-9]{0,4})", option.value)
             is_declared = any(
                 each["containerPort"].scalar() == option.value.rpartition(":")[2]
-                for each in member.source["ports"].items()
+                for each in container.source["ports"].items()
             )
             if match and is_declared and _LISTEN_FLAG.search(option.name):
-                yield Port(member, option.source, int(match[1]), "flag")
+                yield Port(container, option.source, int(match[1]), "flag")
 
 
 def _address(host: str) -> str:
@@ -119,12 +121,12 @@ def _address(host: str) -> str:
     return {"0.0.0.0": "", "::": "", "localhost": "127.0.0.1"}.get(host, host)
 
 
-def _clash(pod: Pod, first: Port, second: Port, what: str) -> ManifestFinding:
-    names = f"{first.member.name} ({first.source.where}) and {second.member.name}"
-    fix = f"Give {second.member.name} another port, such as {free_port(second.number, pod)}."
+def _clash(pod: LintedPod, first: Port, second: Port, what: str) -> ManifestFinding:
+    names = f"{first.container.name} ({first.source.where}) and {second.container.name}"
+    fix = f"Give {second.container.name} another port, such as {free_port(second.number, pod)}."
     return pod.finding("port-conflict", second.source, f"the containers {names} both {what}", fix)
 
 
-def free_port(near: int, *pods: Pod) -> int:
+def free_port(near: int, *pods: LintedPod) -> int:
     taken = {number for pod in pods for p in ports_of(pod) for number in (p.number, p.host_port)}
     return next(n for n in range(near % 65535 + 1, 2**31) if n not in taken)

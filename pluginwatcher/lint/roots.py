@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS
-from pluginwatcher.lint.chain import Chain, draw
-from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.chain import MountChain, draw
+from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
@@ -23,13 +23,15 @@ def registry_root(place: str) -> str | None:
     return root if found and place.startswith("/") else None
 
 
-def likely_root(pod: Pod) -> str:
+def likely_root(pod: LintedPod) -> str:
     paths = [clean_path(path.text()) for path in pod.workload.host_paths]
-    roots = [root for root, _, _ in _rooted(pod)] + [registry_root(path) or "" for path in paths]
+    roots = [root for root, _, _ in _paths_under_a_root(pod)] + [
+        registry_root(path) or "" for path in paths
+    ]
     return pod.kubelet_root or max(filter(None, roots), key=roots.count, default=DEFAULT_ROOT)
 
 
-def followed(pod: Pod, path: str) -> str:
+def through_microk8s_link(pod: LintedPod, path: str) -> str:
     """A path on the node, with the link of MicroK8s followed if the pod is meant for it."""
     paths = (clean_path(each.text()) for each in pod.workload.host_paths)
     is_meant = pod.kubelet_root == MICROK8S or (
@@ -40,7 +42,7 @@ def followed(pod: Pod, path: str) -> str:
     return path
 
 
-def registry_findings(chain: Chain) -> Iterator[ManifestFinding]:
+def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
     """The chain is that of a directory in which a registration socket is made."""
     pod, root = chain.pod, registry_root(chain.place)
 
@@ -50,7 +52,7 @@ def registry_findings(chain: Chain) -> Iterator[ManifestFinding]:
         message = f"the registration socket's directory is {chain.where}, {why}"
         drawing = draw(chain, f"the kubelet watches {registry}")
         at = chain.volume_source
-        if not chain.is_on_node and (path := path_to(chain.member.container, registry)):
+        if not chain.is_on_node and (path := path_to(chain.container.spec, registry)):
             at, fix = chain.setting.source, f"Mount the registry at {chain.path}, not at {path}"
             fix += f". Or: {chain.setting.change_to(path)}" * chain.setting.name.startswith("-")
         return pod.finding(rule, at, message, f"{fix}.", severity=severity, chain=drawing)
@@ -61,14 +63,18 @@ def registry_findings(chain: Chain) -> Iterator[ManifestFinding]:
         yield found("socket-ignored", root, "and a kubelet ignores names that start with a dot")
     elif pod.kubelet_root and root != pod.kubelet_root:
         why = f"but the kubelet's root is {pod.kubelet_root}"
-        if followed(pod, root) == pod.kubelet_root:
+        if through_microk8s_link(pod, root) == pod.kubelet_root:
             why += ". MicroK8s links the two, so it registers, but mounts can fail"
             yield found("wrong-root", pod.kubelet_root, why, "warning")
         else:
             yield found("wrong-root", pod.kubelet_root, why)
     else:
-        rooted = _rooted(pod)
-        own = [rest for other, rest, _ in rooted if followed(pod, other) == followed(pod, root)]
+        rooted = _paths_under_a_root(pod)
+        own = [
+            rest
+            for other, rest, _ in rooted
+            if through_microk8s_link(pod, other) == through_microk8s_link(pod, root)
+        ]
         for other, rest, source in rooted:
             # A socket may be anywhere. The pods' volumes are always under the kubelet's root.
             if "" in own or "/pods" in own or rest not in ("", "/pods"):
@@ -82,7 +88,7 @@ def registry_findings(chain: Chain) -> Iterator[ManifestFinding]:
             break
 
 
-def _rooted(pod: Pod) -> list[tuple[str, str, Field]]:
+def _paths_under_a_root(pod: LintedPod) -> list[tuple[str, str, Field]]:
     """The hostPaths that are plainly a kubelet's: each root, the rest, and the field."""
     found = []
     for source in pod.workload.host_paths:

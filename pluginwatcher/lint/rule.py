@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.model.manifest_finding import ManifestFinding
 
 Findings = Iterator[ManifestFinding]
-AcrossPods = Callable[[Sequence[Pod]], Findings]
+AcrossPods = Callable[[Sequence[LintedPod]], Findings]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class LintRule:
     function: AcrossPods
 
 
-def rule(ids: str) -> Callable[[Callable[[Pod], Findings]], LintRule]:
+def rule(ids: str) -> Callable[[Callable[[LintedPod], Findings]], LintRule]:
     """Make a rule of a function that is given each plugin's pod in turn."""
     return lambda function: rule_across_pods(ids)(
         lambda pods: (each for pod in pods if pod.workload.is_plugin for each in function(pod))

@@ -2,7 +2,7 @@
 
 import difflib
 
-from pluginwatcher.lint.pod import Member, Pod
+from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.paths import place_of
@@ -16,40 +16,42 @@ _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _PROBE_MODE = "kubelet-registration-probe"
 
 
-def flags_are_read(member: Member) -> bool:
+def flags_are_known(container: LintedContainer) -> bool:
     """Its flags' values are known: none is misspelt, or after a word that we cannot see."""
-    flags = member.flags
-    if flags.ignored_from is not None and member.is_hidden(member.argument(flags.ignored_from)[0]):
+    flags = container.flags
+    if flags.ignored_from is not None and container.is_unknown(
+        container.argument(flags.ignored_from)[0]
+    ):
         return False
-    return not any(_meant(member, error) for error in flags.errors)
+    return not any(_intended_flag(container, error) for error in flags.errors)
 
 
-def served_port(member: Member) -> int | None:
+def served_port(container: LintedContainer) -> int | None:
     """The port of a stock sidecar's /healthz."""
-    sidecar = member.role and member.role.sidecar
-    port = sidecar.health_address(member.flags).rpartition(":")[2] if sidecar else ""
-    is_known = port.isdecimal() and len(port) <= 5 and flags_are_read(member)
+    sidecar = container.role and container.role.sidecar
+    port = sidecar.health_address(container.flags).rpartition(":")[2] if sidecar else ""
+    is_known = port.isdecimal() and len(port) <= 5 and flags_are_known(container)
     return int(port) or None if is_known else None
 
 
-def probed_ports(member: Member) -> set[int]:
-    numbers = (port_number(port, member.source) for port in _probe_ports(member))
+def probed_ports(container: LintedContainer) -> set[int]:
+    numbers = (port_number(port, container.source) for port in _probe_ports(container))
     return {number for number in numbers if number}
 
 
 @rule("sidecar-flags-invalid")
-def flags(pod: Pod) -> Findings:
-    for member in pod.running:
-        if sidecar := member.sidecar:
-            yield from _malformed(pod, member, sidecar)
-            if flags_are_read(member):
-                yield from _refused(pod, member, sidecar)
+def flags(pod: LintedPod) -> Findings:
+    for container in pod.running:
+        if sidecar := container.sidecar:
+            yield from _malformed_flags(pod, container, sidecar)
+            if flags_are_known(container):
+                yield from _fatal_combinations(pod, container, sidecar)
 
 
 @rule("probe-always-passes socket-not-recreated")
-def registrar_probe(pod: Pod) -> Findings:
+def registrar_probe(pod: LintedPod) -> Findings:
     for registrar in pod.registrars:
-        probe, source = registrar.container.liveness_probe, registrar.source["livenessProbe"]
+        probe, source = registrar.spec.liveness_probe, registrar.source["livenessProbe"]
         action = probe and probe.action
         port = served_port(registrar)
         fix = "Give the registrar a livenessProbe with httpGet, the path /healthz and "
@@ -57,7 +59,7 @@ def registrar_probe(pod: Pod) -> Findings:
             f"the port {port}." if port else "a free port, such as 9809 with --http-endpoint=:9809."
         )
         command = action.command if action else ()
-        run = recognise(registrar.container.image, command[:1], command[1:]) if command else None
+        run = recognise(registrar.spec.image, command[:1], command[1:]) if command else None
         if run and (run.version or (0, 0)) >= (2, 9) and run.parse().text("mode") == _PROBE_MODE:
             message = f"from v2.9.0, --mode={_PROBE_MODE} exits 0 without looking at anything"
             words = source["exec"]["command"].items()
@@ -72,75 +74,75 @@ def registrar_probe(pod: Pod) -> Findings:
 
 
 @rule("probe-port-unserved")
-def probe_ports(pod: Pod) -> Findings:
-    served = {served_port(member) for member in pod.running}
-    for member in pod.running:
-        for port in _probe_ports(member):
-            number = port_number(port, member.source)
+def probe_ports(pod: LintedPod) -> Findings:
+    served = {served_port(container) for container in pod.running}
+    for container in pod.running:
+        for port in _probe_ports(container):
+            number = port_number(port, container.source)
             if number is None:
-                message = f"the container {member.name} has no port named {port.scalar()}"
+                message = f"the container {container.name} has no port named {port.scalar()}"
                 fix = "Give the port's number, or add that name to this container's own ports."
                 yield pod.finding("probe-port-unserved", port, message, fix)
-            elif member.sidecar and number not in served and not _may_serve(pod, number):
-                message = f"a probe of {member.name} asks the port {number}, which no flag opens"
-                own = served_port(member)
+            elif container.sidecar and number not in served and not _may_serve(pod, number):
+                message = f"a probe of {container.name} asks the port {number}, which no flag opens"
+                own = served_port(container)
                 fix = f"Probe the port {own}." if own else f"Add --http-endpoint=:{number}."
                 yield pod.finding("probe-port-unserved", port, message, fix)
 
 
 @rule("probe-port-unserved")
-def probe_hosts(pod: Pod) -> Findings:
+def probe_hosts(pod: LintedPod) -> Findings:
     """A kubelet dials from the node: the probe's host, or else the pod's address."""
     for server in pod.running:
         address = server.sidecar.health_address(server.flags) if server.sidecar else ""
         if address.rpartition(":")[0] not in LOCALHOST:
             continue
-        for member, probe in ((each, each.container.liveness_probe) for each in pod.running):
+        for container, probe in ((each, each.spec.liveness_probe) for each in pod.running):
             if not probe or probe.action.port != served_port(server):
                 continue
             if not (pod.spec.host_network and probe.action.host):
                 message = (
                     f"{server.name} listens only on {address}, "
-                    f"where the liveness probe of {member.name} does not reach it"
+                    f"where the liveness probe of {container.name} does not reach it"
                 )
                 fix = f"Listen on :{probe.action.port}, and give the probe no host."
                 fix = "Give the probe host: localhost." if pod.spec.host_network else fix
-                at = member.source["livenessProbe"]
+                at = container.source["livenessProbe"]
                 yield pod.finding("probe-port-unserved", at, message, fix, severity="error")
 
 
-def _may_serve(pod: Pod, port: int) -> bool:
-    for member in pod.running:
-        texts = [word for word, _ in member.words] + list(member.container.env.values())
-        if any(member.is_hidden(text) for text in texts) or not flags_are_read(member):
+def _may_serve(pod: LintedPod, port: int) -> bool:
+    for container in pod.running:
+        texts = [word for word, _ in container.words] + list(container.spec.env.values())
+        if any(container.is_unknown(text) for text in texts) or not flags_are_known(container):
             return True
-        texts += [each["containerPort"].scalar() for each in member.source["ports"].items()]
-        if not member.sidecar and any(str(port) in text for text in texts):
+        texts += [each["containerPort"].scalar() for each in container.source["ports"].items()]
+        if not container.sidecar and any(str(port) in text for text in texts):
             return True
     return False
 
 
-def _probe_ports(member: Member) -> list[Field]:
+def _probe_ports(container: LintedContainer) -> list[Field]:
     handlers = (
-        member.source[probe][kind] for probe in _PROBES for kind in ("httpGet", "tcpSocket")
+        container.source[probe][kind] for probe in _PROBES for kind in ("httpGet", "tcpSocket")
     )
     return [handler["port"] for handler in handlers if handler]
 
 
-def _meant(member: Member, error: FlagError) -> str:
+def _intended_flag(container: LintedContainer, error: FlagError) -> str:
     """The flag that an unknown one is probably a misspelling of."""
-    close = difflib.get_close_matches(error.unknown[:100], member.flags.values, 1, 0.8)
+    close = difflib.get_close_matches(error.unknown[:100], container.flags.values, 1, 0.8)
     return close[0] if close else ""
 
 
-def _malformed(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
+def _malformed_flags(pod: LintedPod, container: LintedContainer, sidecar: Sidecar) -> Findings:
     version = "v{}.{}".format(*sidecar.version) if sidecar.version else ""
     program = f"{sidecar.program} {version}".strip()
-    for error in member.flags.errors[:10]:
-        word, source = member.argument(error.index)
-        if member.is_hidden(word):
+    for error in container.flags.errors[:10]:
+        word, source = container.argument(error.index)
+        if container.is_unknown(word):
             continue
-        message, meant = f"{program} exits 2: {error.message}", _meant(member, error)
+        message, meant = f"{program} exits 2: {error.message}", _intended_flag(container, error)
         severity: Severity = "error"
         if error.unknown and sidecar.version and sidecar.version > NEWEST[sidecar.program]:
             message = f"{program} is newer than any that we know, and none has -{error.unknown}"
@@ -153,10 +155,10 @@ def _malformed(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
         yield pod.finding("sidecar-flags-invalid", source, message, fix, severity=severity)
 
 
-def _refused(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
-    parsed = member.flags
+def _fatal_combinations(pod: LintedPod, container: LintedContainer, sidecar: Sidecar) -> Findings:
+    parsed = container.flags
     if parsed.ignored_from is not None:
-        word, source = member.argument(parsed.ignored_from)
+        word, source = container.argument(parsed.ignored_from)
         if any(each.startswith("-") for each in sidecar.arguments[parsed.ignored_from + 1 :]):
             message = f'{sidecar.program} reads no flag after "{word}", which is not one'
             fix = f'Remove "{word}", or join it to its flag with =.'
@@ -164,16 +166,16 @@ def _refused(pod: Pod, member: Member, sidecar: Sidecar) -> Findings:
     for name, value in (("mode", _PROBE_MODE), ("version", "True")):
         if parsed.text(name) == value:
             message = f"with this --{name}, {sidecar.program} exits at once"
-            at = member.flag(name).source
+            at = container.flag(name).source
             yield pod.finding("sidecar-flags-invalid", at, message, f"Remove --{name}.")
-    if not (refusal := sidecar.refusal(parsed)) or member.is_hidden(parsed.text("health-port")):
+    if not (refusal := sidecar.refusal(parsed)) or container.is_unknown(parsed.text("health-port")):
         return
-    path = member.flag("kubelet-registration-path")
-    if member.is_registrar and not path.value:
-        place = place_of(member.container, socket_path(parsed.text("csi-address")))
+    path = container.flag("kubelet-registration-path")
+    if container.is_registrar and not path.value:
+        place = place_of(container.spec, socket_path(parsed.text("csi-address")))
         at, fix = path.source, path.change_to(place if place.startswith("/") else "HOST_PATH")
     else:
-        at, fix = member.flag("http-endpoint").source, "Keep only --http-endpoint"
+        at, fix = container.flag("http-endpoint").source, "Keep only --http-endpoint"
     yield pod.finding(
         "sidecar-flags-invalid", at, f"{sidecar.program} exits 1: {refusal}", f"{fix}."
     )

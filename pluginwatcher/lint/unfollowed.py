@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from pluginwatcher.lint.pod import Member, Pod
+from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.rule import Findings, rule_across_pods
-from pluginwatcher.lint.sidecars import flags_are_read
+from pluginwatcher.lint.sidecars import flags_are_known
 
 
 @rule_across_pods("pod-not-followed")
-def unfollowed_pods(pods: Sequence[Pod]) -> Findings:
+def unfollowed_pods(pods: Sequence[LintedPod]) -> Findings:
     for pod in pods:
         # A controller may mount its driver's directory too, but it is no DaemonSet.
         is_node_driver = pod.workload.kind == "DaemonSet" and pod.roles.directories
         if not (pod.workload.is_plugin or is_node_driver):
             continue
-        if any(each.is_registrar for each in pod.members) and not pod.registrars:
+        if any(each.is_registrar for each in pod.containers) and not pod.registrars:
             continue  # its registrar is an init container, which has a rule of its own
         reasons = [pod.roles.why_not_followed, *map(_why_unread, pod.registrars)]
         if reason := next(filter(None, reasons), None):
@@ -22,16 +22,16 @@ def unfollowed_pods(pods: Sequence[Pod]) -> Findings:
             yield pod.finding("pod-not-followed", pod.workload.source["metadata"]["name"], message)
 
 
-def _why_unread(registrar: Member) -> str | None:
+def _why_unread(registrar: LintedContainer) -> str | None:
     flags = registrar.flags
     names = ("kubelet-registration-path", "csi-address", "plugin-registration-path")
     words = [flags.text(name) for name in names]
     if flags.ignored_from is not None:
         words.append(registrar.argument(flags.ignored_from)[0])
-    if hidden := next(filter(registrar.is_hidden, words), None):
+    if hidden := next(filter(registrar.is_unknown, words), None):
         return f"{hidden} in {registrar.name} needs a ConfigMap or Secret that was not read"
     # A stock registrar's misspelt flag is an error of sidecar-flags-invalid.
-    if not (registrar.sidecar or flags_are_read(registrar)):
+    if not (registrar.sidecar or flags_are_known(registrar)):
         unknown = ", ".join(f"--{each.unknown}" for each in flags.errors[:3] if each.unknown)
         return f"{registrar.name} has {unknown}, which may be misspelt or its vendor's own"
     return None

@@ -10,13 +10,13 @@ from typing import Literal
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote
 
-Type = Literal["null", "a string", "a number", "true or false", "a list", "a mapping"]
+ValueType = Literal["null", "a string", "a number", "true or false", "a list", "a mapping"]
 
 _TRUE = {"y", "yes", "true", "on"}
 _NUMBER = re.compile(
     r"[-+]?(0x[0-9a-f_]+|0o[0-7_]+|(\.[0-9]+|[0-9][0-9_]*+(\.[0-9]*)?)(e[-+]?[0-9]+)?)", re.I
 )
-_WORDS: dict[str, Type] = {
+_WORDS: dict[str, ValueType] = {
     spelling: "null" if word in ("", "~", "null") else "true or false"
     for word in ("", "~", "null", "n", "no", "false", "off", *_TRUE)
     for spelling in (word, word.title(), word.upper())
@@ -29,7 +29,7 @@ class Value:
 
     content: "str | list[Value] | dict[str, Value]"
     line: int
-    type: Type = "a string"
+    type: ValueType = "a string"
     is_plain: bool = False
     """It is a scalar without quotes, so its spelling has decided its type."""
 
@@ -48,7 +48,7 @@ class Value:
 
 
 @lru_cache(maxsize=4096)
-def _plain_type(spelling: str) -> Type:
+def _plain_type(spelling: str) -> ValueType:
     """As kubectl reads it, by YAML 1.1."""
     return "a number" if _NUMBER.fullmatch(spelling) else _WORDS.get(spelling, "a string")
 
@@ -89,7 +89,7 @@ class Field:
         return f"line {self.line}" if self.line else self.path.removeprefix("spec.template.spec.")
 
     @property
-    def type(self) -> Type:
+    def type(self) -> ValueType:
         return self.value.type
 
     @property
@@ -156,7 +156,7 @@ class Field:
         self._expect("a mapping")
         return {}
 
-    def _expect(self, wanted: Type) -> None:
+    def _expect(self, wanted: ValueType) -> None:
         found = self.value.type
         if found in (wanted, "null"):
             return

@@ -111,7 +111,7 @@ def parse_documents(text: str, file: str, *, is_shallow: bool = False) -> list[F
     """Text that holds no object, such as what Helm prints around the manifests, is passed over."""
     # Files that were joined with cat each bring their byte order mark.
     text = re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").removeprefix("\ufeff")
-    builder, line, in_notes = _Builder(file, is_shallow=is_shallow), 1, False
+    builder, line, in_notes = _TreeBuilder(file, is_shallow=is_shallow), 1, False
     passed_over = None
     documents: list[Field] = []
     parts = _SEPARATOR.split(text, maxsplit=MAX_DOCUMENTS + 1)
@@ -201,7 +201,7 @@ def _yaml_tokens(text: str, file: str, first_line: int) -> Iterator[Token]:
         raise _Malformed(f"{file}:{line}: it is neither JSON nor YAML: {problem}") from None
 
 
-class _Builder:
+class _TreeBuilder:
     """Makes trees of tokens, within the limits."""
 
     def __init__(self, file: str, *, is_shallow: bool) -> None:

@@ -10,13 +10,13 @@ from pluginwatcher.model.goflags import Default, Flags, parse_flags
 REGISTRAR = "node-driver-registrar"
 LIVENESS_PROBE = "livenessprobe"
 
-Version = tuple[int, int]
+SidecarVersion = tuple[int, int]
 
-NEWEST: dict[str, Version] = {REGISTRAR: (2, 17), LIVENESS_PROBE: (2, 19)}
+NEWEST: dict[str, SidecarVersion] = {REGISTRAR: (2, 17), LIVENESS_PROBE: (2, 19)}
 """The last versions whose flags are listed here."""
 
 _FIRST, _NEVER = (0, 0), (99, 0)
-_Flags = list[tuple[Version, Version, dict[str, Default]]]
+_FlagHistory = list[tuple[SidecarVersion, SidecarVersion, dict[str, Default]]]
 
 _KLOG: dict[str, Default] = {
     **dict.fromkeys(("logtostderr", "alsologtostderr", "add_dir_header", "one_output"), False),
@@ -35,7 +35,7 @@ _ALWAYS: dict[str, Default] = {"csi-address": "/run/csi/socket", "v": 0, "vmodul
 
 # A row has the version that brought its flags, and the one that took them away. Where that is not
 # known, the row is the wider one, so that no working command line is called wrong.
-_FLAGS: dict[str, _Flags] = {
+_FLAGS: dict[str, _FlagHistory] = {
     REGISTRAR: [
         (_FIRST, _NEVER, _ALWAYS | {"kubelet-registration-path": "", "version": False}),
         (_FIRST, _NEVER, {"connection-timeout": 0.0}),
@@ -62,12 +62,12 @@ _NAMES = {
 @dataclass(frozen=True)
 class Sidecar:
     program: str
-    version: Version | None
+    version: SidecarVersion | None
     """None unless the image's tag gives it."""
     arguments: tuple[str, ...]
     """The words after the program's name."""
 
-    def is_at_least(self, version: Version) -> bool:
+    def is_at_least(self, version: SidecarVersion) -> bool:
         """An unknown version behaves as the newest."""
         return self.version is None or self.version >= version
 

@@ -5,14 +5,14 @@ import re
 import pytest
 
 from pluginwatcher.doctor.advice import with_advice_by_type
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import finding
 
 
 def is_for_csi(rule, subject, chains):
-    [found] = with_advice_by_type([finding(rule, subject, "")], chains, Cluster("node-1"))
+    [found] = with_advice_by_type([finding(rule, subject, "")], chains, NodeObjects("node-1"))
     text = f"{found.expected} {found.fix} {found.kubelet_error}"
     return bool(re.search("CSI|registrar|registration-path", text))
 
@@ -23,7 +23,7 @@ def is_for_csi(rule, subject, chains):
     ["socket-unlinked", "wrong-root", "expected-missing", "endpoint-shared", "endpoint-missing"],
 )
 def test_only_a_csi_driver_gets_csi_advice(rule, type_):
-    assert is_for_csi(rule, "a.io", [Chain("a.io", type_)]) == (type_ == CSI)
+    assert is_for_csi(rule, "a.io", [PluginChain("a.io", type_)]) == (type_ == CSI)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from pluginwatcher.lint import LINT_RULES, RULE_IDS, concerning, lint
-from pluginwatcher.lint.pod import Pod
+from pluginwatcher.lint.pod import LintedPod
 from tests.manifests import CSI, DEVICE, DRA, edited, parsed
 
 K0S = "/var/lib/k0s/kubelet"
@@ -273,7 +273,7 @@ def test_a_csi_driver_gets_the_error_to_search_for():
 def test_a_rule_cites_only_the_ids_that_it_declares():
     for text, *_ in MISTAKES.values():
         manifests = parsed(text)
-        pods = [Pod(each, manifests, None) for each in manifests.workloads]
+        pods = [LintedPod(each, manifests, None) for each in manifests.workloads]
         for rule in LINT_RULES:
             assert {each.rule for each in rule.function(pods)} <= set(rule.ids)
 

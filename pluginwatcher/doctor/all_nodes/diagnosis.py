@@ -10,7 +10,7 @@ from pluginwatcher.doctor.all_nodes.not_judged import not_judged
 from pluginwatcher.doctor.all_nodes.plugin_rules import PluginRules
 from pluginwatcher.doctor.all_nodes.problems import join, on_nodes
 from pluginwatcher.doctor.all_nodes.storage import storage_findings
-from pluginwatcher.doctor.all_nodes.table import Row, rows_of
+from pluginwatcher.doctor.all_nodes.table import NodeRow, rows_of
 from pluginwatcher.kube.client import Reader
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.report.findings import by_severity
@@ -18,7 +18,7 @@ from pluginwatcher.report.findings import by_severity
 
 @dataclass(frozen=True)
 class ClusterDiagnosis:
-    nodes: list[Row]
+    nodes: list[NodeRow]
     findings: tuple[Finding, ...]
     """Each is a NodesFinding."""
     not_judged: tuple[str, ...]

@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 
-from pluginwatcher.doctor.all_nodes.nodes import Node
+from pluginwatcher.doctor.all_nodes.nodes import NodeSummary
 
 _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _SAYS_NOTHING_OF_HARDWARE = ("topology", "node-role", "hostname")
 
 
 class Hardware:
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, NodeSummary]) -> None:
         self._nodes = nodes
-        self._marks: dict[frozenset[str], tuple[set[str | None], set[tuple[str, str]]]] = {}
+        self._traits: dict[frozenset[str], tuple[set[str | None], set[tuple[str, str]]]] = {}
 
-    def is_like(self, node: Node, having: frozenset[str]) -> bool:
+    def is_like(self, node: NodeSummary, having: frozenset[str]) -> bool:
         """It has the instance type of one of them or, with none, each label that they all have."""
-        if having not in self._marks:
+        if having not in self._traits:
             labels = [self._nodes[name].labels for name in having if name in self._nodes] or [{}]
             shared = {
                 (key, value)
@@ -23,8 +23,8 @@ class Hardware:
                 if not any(word in key for word in _SAYS_NOTHING_OF_HARDWARE)
                 and all(each.get(key) == value for each in labels)
             }
-            self._marks[having] = {each.get(_INSTANCE_TYPE) for each in labels}, shared
-        types, shared = self._marks[having]
+            self._traits[having] = {each.get(_INSTANCE_TYPE) for each in labels}, shared
+        types, shared = self._traits[having]
         own = node.labels.get(_INSTANCE_TYPE)
         # k3s and RKE2 give every node their own name as its type.
         if own and own not in ("k3s", "rke2"):

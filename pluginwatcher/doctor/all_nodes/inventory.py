@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from pluginwatcher.doctor.all_nodes.nodes import CsiNode, Node
-from pluginwatcher.doctor.all_nodes.placement import Placement, is_met, requirements
-from pluginwatcher.doctor.all_nodes.plugins import Plugin, plugin_in
-from pluginwatcher.doctor.all_nodes.pods import Pod, fold_pod
+from pluginwatcher.doctor.all_nodes.nodes import CsiNodeSummary, NodeSummary
+from pluginwatcher.doctor.all_nodes.placement import NodeConstraints, is_met, requirements
+from pluginwatcher.doctor.all_nodes.plugins import WorkloadPlugin, plugin_in
+from pluginwatcher.doctor.all_nodes.pods import PodSummary, summarise_pod
 from pluginwatcher.kube import kinds
 from pluginwatcher.kube.client import ApiError, Reader
 from pluginwatcher.model.errors import SetupError
@@ -30,8 +30,8 @@ class DaemonSet:
     name: str
     """DaemonSet/NAMESPACE/NAME."""
     source: Object
-    plugin: Plugin | None
-    placement: Placement
+    plugin: WorkloadPlugin | None
+    placement: NodeConstraints
     selector: tuple[Object, ...]
 
     @classmethod
@@ -40,7 +40,7 @@ class DaemonSet:
         name = f"DaemonSet/{metadata['namespace']}/{metadata['name']}"
         source["metadata"] = {k: metadata.get(k) for k in ("name", "namespace", "generation")}
         template = spec["template"]
-        placement, selector = Placement.of(template["spec"]), requirements(spec["selector"])
+        placement, selector = NodeConstraints.of(template["spec"]), requirements(spec["selector"])
         return cls(name, source, plugin_in(template, name), placement, selector)
 
     @property
@@ -65,8 +65,8 @@ class DaemonSet:
 
 @dataclass
 class Inventory:
-    nodes: dict[str, Node] = field(default_factory=dict)
-    csinodes: dict[str, CsiNode] = field(default_factory=dict)
+    nodes: dict[str, NodeSummary] = field(default_factory=dict)
+    csinodes: dict[str, CsiNodeSummary] = field(default_factory=dict)
     attaches: dict[str, bool] = field(default_factory=dict)
     """The attachRequired of each CSIDriver object."""
     slices: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
@@ -74,19 +74,21 @@ class Inventory:
     has_dra: bool = True
     """Whether the API server serves ResourceSlices."""
     daemonsets: dict[str, DaemonSet] = field(default_factory=dict)
-    pods: list[Pod] = field(default_factory=list)
+    pods: list[PodSummary] = field(default_factory=list)
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     """By the API server's clock, to compare with the times in its objects."""
     unread: set[str] = field(default_factory=set)
     """The kinds that we may not list."""
     gaps: list[Finding] = field(default_factory=list)
 
-    async def attempt(self, kind: str, reading: Awaitable[None], *, is_vital: bool = True) -> None:
+    async def attempt(
+        self, kind: str, reading: Awaitable[None], *, is_required: bool = True
+    ) -> None:
         """A right that is lacking leaves a gap. If a vital list fails, we have no answer."""
         try:
             await reading
         except ApiError as error:
-            if is_vital and error.code not in (403, 404):
+            if is_required and error.code not in (403, 404):
                 raise SetupError(f"cannot list {kind}: {error}") from None
             self.unread.add(kind)
             self.gaps.append(finding("unknown", kind, f"cannot read them: {error}", "warning"))
@@ -95,7 +97,7 @@ class Inventory:
         """The node ID of each CSI driver."""
         return dict(self.csinodes[node].node_ids) if node in self.csinodes else {}
 
-    def plugin_daemonsets(self) -> Iterator[tuple[DaemonSet, Plugin]]:
+    def plugin_daemonsets(self) -> Iterator[tuple[DaemonSet, WorkloadPlugin]]:
         for each in self.daemonsets.values():
             if each.plugin and each.plugin.type:
                 yield each, each.plugin
@@ -106,11 +108,11 @@ async def read_inventory(api: Reader) -> Inventory:
 
     async def nodes() -> None:
         async for each in api.items(kinds.NODES, first_page=_FIRST_PAGE):
-            found.nodes[each["metadata"]["name"]] = Node.of(each)
+            found.nodes[each["metadata"]["name"]] = NodeSummary.of(each)
 
     async def csinodes() -> None:
         async for each in api.items(kinds.CSINODES):
-            found.csinodes[each["metadata"]["name"]] = CsiNode.of(each)
+            found.csinodes[each["metadata"]["name"]] = CsiNodeSummary.of(each)
 
     async def csidrivers() -> None:
         async for each in api.items(kinds.CSIDRIVERS):
@@ -135,7 +137,7 @@ async def read_inventory(api: Reader) -> Inventory:
             group.create_task(found.attempt(kind, reading))
     if "Nodes" in found.unread:
         names = {*found.csinodes, *(pod.node for pod in found.pods)}.union(*found.slices.values())
-        found.nodes = {name: Node(name) for name in sorted(names - {""})}
+        found.nodes = {name: NodeSummary(name) for name in sorted(names - {""})}
     return found
 
 
@@ -157,10 +159,10 @@ async def _read_pods(api: Reader, found: Inventory) -> None:
     count = await api.count(kinds.PODS)
     is_small = count is not None and count <= MAX_PODS_IN_FULL
     labels = "" if is_small else _without_other_workloads(found, await _deployed_plugins(api))
-    plugins = _Plugins(found)
+    plugins = _PluginCache(found)
     async for each in api.items(kinds.PODS, labels=labels, first_page=_FIRST_PAGE):
         plugin = plugins.of(each)
-        if plugin and (pod := fold_pod(each, plugin, api.server_time or found.now)):
+        if plugin and (pod := summarise_pod(each, plugin, api.server_time or found.now)):
             found.pods.append(pod)
 
 
@@ -198,15 +200,15 @@ def _without_other_workloads(found: Inventory, deployed: list[Object]) -> str:
     return ",".join(dict.fromkeys(terms))
 
 
-class _Plugins:
+class _PluginCache:
     """Tells the plugin in each pod, and works that out only once for pods that are alike."""
 
     def __init__(self, found: Inventory) -> None:
         self._daemonsets = [each for each in found.daemonsets.values() if each.plugin]
-        self._by_revision: dict[tuple[str, str], Plugin | None] = {}
-        self._distinct: dict[Plugin, Plugin] = {}
+        self._by_revision: dict[tuple[str, str], WorkloadPlugin | None] = {}
+        self._distinct: dict[WorkloadPlugin, WorkloadPlugin] = {}
 
-    def of(self, pod: Object) -> Plugin | None:
+    def of(self, pod: Object) -> WorkloadPlugin | None:
         spec = pod["spec"]
         if not any("hostPath" in each for each in at(spec, "volumes")):
             return None
@@ -217,7 +219,7 @@ class _Plugins:
             self._by_revision[key] = self._new(pod, owner)
         return self._by_revision[key]
 
-    def _new(self, pod: Object, owner: str) -> Plugin | None:
+    def _new(self, pod: Object, owner: str) -> WorkloadPlugin | None:
         if not (plugin := plugin_in(pod, owner)):
             return None
         name = f"{owner}{pod['metadata']['name']}" if owner.endswith("/") else owner

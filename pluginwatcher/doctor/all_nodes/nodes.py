@@ -11,7 +11,7 @@ from pluginwatcher.kube.settings import ATTACH
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.validation import is_resource_name
 
-State = Literal["ready", "not ready", "unreachable", "leaving", "virtual", "unknown"]
+NodeState = Literal["ready", "not ready", "unreachable", "leaving", "virtual", "unknown"]
 """Only on a ready node is it a fault that a plugin is absent. A virtual node has no kubelet."""
 
 _VIRTUAL_LABELS = {
@@ -30,9 +30,9 @@ _LEAVING_TAINTS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeSummary:
     name: str
-    state: State = "unknown"
+    state: NodeState = "unknown"
     condition: str = ""
     """What its Ready condition says."""
     since: datetime | None = None
@@ -42,11 +42,11 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     resources: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Each extended resource's capacity and allocatable."""
-    flags: Object = field(default_factory=dict)
+    trimmed: Object = field(default_factory=dict)
     """The Node, cut down to its UID, its taints and what the kubelet's flags set."""
 
     @classmethod
-    def of(cls, node: Object) -> "Node":
+    def of(cls, node: Object) -> "NodeSummary":
         metadata, spec, status = node["metadata"], at(node, "spec"), at(node, "status")
         info, allocatable = at(status, "nodeInfo"), at(status, "allocatable")
         ready = condition(node, "Ready")
@@ -66,7 +66,7 @@ class Node:
                 for name, capacity in at(status, "capacity").items()
                 if is_resource_name(name)
             },
-            flags={
+            trimmed={
                 "metadata": {"uid": metadata["uid"], "annotations": annotations},
                 "spec": {key: spec[key] for key in ("taints", "unschedulable") if key in spec},
                 "status": {
@@ -77,7 +77,7 @@ class Node:
 
 
 @dataclass(frozen=True, slots=True)
-class CsiNode:
+class CsiNodeSummary:
     node_ids: Mapping[str, str]
     """By driver."""
     owners: tuple[str, ...]
@@ -85,7 +85,7 @@ class CsiNode:
     """The in-tree plugins that the kubelet hands to CSI drivers, joined by commas."""
 
     @classmethod
-    def of(cls, csinode: Object) -> "CsiNode":
+    def of(cls, csinode: Object) -> "CsiNodeSummary":
         drivers, metadata = at(csinode, "spec", "drivers"), csinode["metadata"]
         return cls(
             {sys.intern(each["name"]): each["nodeID"] for each in drivers},
@@ -102,7 +102,7 @@ def time_of(stamp: str | None) -> datetime | None:
     return datetime.fromisoformat(stamp) if stamp else None
 
 
-def _state(node: Object, ready: str | None) -> State:
+def _state(node: Object, ready: str | None) -> NodeState:
     labels = at(node, "metadata", "labels")
     taints = {each["key"] for each in at(node, "spec", "taints")}
     if (

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.doctor.all_nodes.nodes import Node
+from pluginwatcher.doctor.all_nodes.nodes import NodeSummary
 from pluginwatcher.model.objects import Object, at
 
 _SAYS_NOTHING_OF_DEVICES = ("kubernetes.io/os", "kubernetes.io/arch", "metadata.name")
@@ -34,7 +34,7 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
-class Placement:
+class NodeConstraints:
     """The fields of a pod's spec that choose its nodes."""
 
     always: tuple[Object, ...]
@@ -44,7 +44,7 @@ class Placement:
     tolerations: tuple[Object, ...]
 
     @classmethod
-    def of(cls, spec: Object) -> "Placement":
+    def of(cls, spec: Object) -> "NodeConstraints":
         wanted = dict(at(spec, "nodeSelector"))
         wanted |= {"metadata.name": spec["nodeName"]} if spec.get("nodeName") else {}
         affinity = at(spec, "affinity", "nodeAffinity")
@@ -55,7 +55,7 @@ class Placement:
         )
 
     @classmethod
-    def of_volume(cls, required: Object) -> "Placement":
+    def of_volume(cls, required: Object) -> "NodeConstraints":
         """From a PersistentVolume's node affinity."""
         return cls((), _terms(required), ())
 
@@ -83,11 +83,11 @@ class Placement:
 
         return picks(self.always) or (bool(self.terms) and all(map(picks, self.terms)))
 
-    def selects(self, node: Node) -> bool:
+    def selects(self, node: NodeSummary) -> bool:
         obstacle = self.obstacle(node)
         return not obstacle or obstacle.kind != "selector"
 
-    def obstacle(self, node: Node) -> Obstacle | None:
+    def obstacle(self, node: NodeSummary) -> Obstacle | None:
         def unmet(term: tuple[Object, ...]) -> list[str]:
             return [
                 _spell(each)
@@ -103,7 +103,7 @@ class Placement:
             return Obstacle("selector", ", or ".join(" and ".join(each) for each in each_term))
         taints = [
             taint
-            for taint in at(node.flags, "spec", "taints")
+            for taint in at(node.trimmed, "spec", "taints")
             if taint["effect"] != "PreferNoSchedule"
             and not any(_tolerates(each, taint) for each in self.tolerations)
         ]
@@ -113,9 +113,9 @@ class Placement:
         return Obstacle("control plane" if is_control_plane(node) else "taint", text)
 
 
-def is_control_plane(node: Node) -> bool:
+def is_control_plane(node: NodeSummary) -> bool:
     """It is tainted so as to run no ordinary pods."""
-    return any(each["key"] in _CONTROL_PLANE for each in at(node.flags, "spec", "taints"))
+    return any(each["key"] in _CONTROL_PLANE for each in at(node.trimmed, "spec", "taints"))
 
 
 def requirements(selector: Object) -> tuple[Object, ...]:

@@ -8,30 +8,30 @@ from functools import cached_property
 from pluginwatcher.doctor.advice import type_by_name
 from pluginwatcher.doctor.all_nodes.hardware import Hardware
 from pluginwatcher.doctor.all_nodes.inventory import DaemonSet, Inventory
-from pluginwatcher.doctor.all_nodes.nodes import Node
+from pluginwatcher.doctor.all_nodes.nodes import NodeSummary
 from pluginwatcher.doctor.all_nodes.placement import Obstacle, is_control_plane
-from pluginwatcher.doctor.all_nodes.plugins import Plugin, Type
-from pluginwatcher.doctor.all_nodes.pods import Pod, is_recent
-from pluginwatcher.doctor.all_nodes.problems import Problem, Problems
-from pluginwatcher.doctor.all_nodes.provisions import Provision, holders, provisions
+from pluginwatcher.doctor.all_nodes.plugins import TypeLabel, WorkloadPlugin
+from pluginwatcher.doctor.all_nodes.pods import PodSummary, is_recent
+from pluginwatcher.doctor.all_nodes.problems import NodeProblem, NodeProblems
+from pluginwatcher.doctor.all_nodes.provided import Provided, nodes_by_name, provided_by_plugins
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, Finding, Severity, finding
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.versions import nearest_release
 
-_RECORDED_IN: dict[Type, str] = {"CSI": "CSINodes", "DRA": "ResourceSlices", "device": "Nodes"}
+_RECORDED_IN: dict[TypeLabel, str] = {"CSI": "CSINodes", "DRA": "ResourceSlices", "device": "Nodes"}
 
 
 class PluginRules:
     def __init__(self, inventory: Inventory, expect: Sequence[str]) -> None:
-        self._inventory, self._held, self._expect = inventory, holders(inventory), expect
-        self._provisions = provisions(inventory, self._held, expect)
+        self._inventory, self._api_link, self._expect = inventory, nodes_by_name(inventory), expect
+        self._provided = provided_by_plugins(inventory, self._api_link, expect)
         self._hardware = Hardware(inventory.nodes)
         self._explained: set[tuple[str, str]] = set()
         """Each driver or resource, with a node on which a problem already says why it is absent."""
 
-    def problems(self) -> Problems:
+    def problems(self) -> NodeProblems:
         """Causes come before their effects, which are then left out."""
         for pod in self._inventory.pods:
             yield from self._explaining(pod.plugin, self._pod(pod))
@@ -42,73 +42,75 @@ class PluginRules:
         for name in self._expect:
             yield from self._expected(name)
 
-    def _explaining(self, plugin: Plugin, problems: Problems) -> Problems:
-        names = self._provisions[plugin].names if plugin in self._provisions else ()
+    def _explaining(self, plugin: WorkloadPlugin, problems: NodeProblems) -> NodeProblems:
+        names = self._provided[plugin].names if plugin in self._provided else ()
         for each in problems:
             if each.finding.severity == "error" or each.finding.rule == "unknown":
                 self._explained.update((name, each.node) for name in names)
             yield each
 
     @cached_property
-    def _pods(self) -> dict[tuple[str, str], list[Pod]]:
+    def _pods(self) -> dict[tuple[str, str], list[PodSummary]]:
         """By workload and node."""
         pods = defaultdict(list)
         for pod in self._inventory.pods:
             pods[pod.plugin.workload, pod.node].append(pod)
         return dict(pods)
 
-    def _pod(self, pod: Pod) -> Problems:
+    def _pod(self, pod: PodSummary) -> NodeProblems:
         node, plugin = self._inventory.nodes.get(pod.node), pod.plugin
         if pod.node and not (node and _is_meant_for(plugin, node)):
             return
         state = node.state if node else "ready"
         if pod.loops and state in ("ready", "not ready", "unknown"):
             yield _crash_looping(pod)
-        if pod.loops or state != "ready" or plugin not in self._provisions:
+        if pod.loops or state != "ready" or plugin not in self._provided:
             return
-        provision = self._provisions[plugin]
+        provided = self._provided[plugin]
         if pod.state in ("stuck", "unscheduled"):
             # In an update with a surge, the old pod serves until the new one is ready.
             is_served = any(p.state == "running" for p in self._pods[plugin.workload, pod.node])
             yield self._not_running(pod, node, "warning" if is_served else "error")
-        elif node and self._lacks(provision, node):
+        elif node and self._lacks(provided, node):
             if pod.state == "changing":
-                yield Problem(_too_early(plugin), node.name)
-            elif provision.type == "CSI":
-                yield self._not_published(pod, provision)
+                yield NodeProblem(_too_early(plugin), node.name)
+            elif provided.type == "CSI":
+                yield self._not_published(pod, provided)
             else:
-                yield from self._no_devices(pod, provision, node)
+                yield from self._no_devices(pod, provided, node)
         elif pod.state == "unready":
             yield self._not_running(pod, node, "warning")
 
-    def _lacks(self, provision: Provision, node: Node) -> bool:
+    def _lacks(self, provided: Provided, node: NodeSummary) -> bool:
         """False too if that is unknown, or if the whole CSINode is missing."""
-        if provision.type == "CSI" and node.name not in self._inventory.csinodes:
+        if provided.type == "CSI" and node.name not in self._inventory.csinodes:
             return False
-        is_known = _RECORDED_IN[provision.type] not in self._inventory.unread
-        return is_known and node.name not in provision.nodes
+        is_known = _RECORDED_IN[provided.type] not in self._inventory.unread
+        return is_known and node.name not in provided.nodes
 
-    def _is_expected(self, provision: Provision) -> bool:
-        return any(name in self._expect for name in provision.names)
+    def _is_expected(self, provided: Provided) -> bool:
+        return any(name in self._expect for name in provided.names)
 
-    def _not_running(self, pod: Pod, node: Node | None, severity: Severity) -> Problem:
+    def _not_running(
+        self, pod: PodSummary, node: NodeSummary | None, severity: Severity
+    ) -> NodeProblem:
         workload = pod.plugin.workload
         said = f": {quote(pod.message)}" if pod.message else ""
         if not pod.placement:
             found = finding("pod-not-running", workload, f"its pod {pod.reason}", severity)
             events = "" if said else f"Pod/{pod}"
-            return Problem(found, pod.node, f"See the pod {pod}{said}", events_of=events)
+            return NodeProblem(found, pod.node, f"See the pod {pod}{said}", events_of=events)
         nodes = [node] if node else list(self._inventory.nodes.values())
         obstacles = {pod.placement.obstacle(each) for each in nodes}
         reasons = [] if None in obstacles else sorted(map(str, obstacles))[:3]
         message = "; ".join(["its pod is not scheduled", *reasons])
         found = finding("pod-unscheduled", workload, message, severity)
-        return Problem(found, pod.node, f"See the pod {pod}{said}")
+        return NodeProblem(found, pod.node, f"See the pod {pod}{said}")
 
-    def _not_published(self, pod: Pod, provision: Provision) -> Problem:
+    def _not_published(self, pod: PodSummary, provided: Provided) -> NodeProblem:
         present = self._inventory.drivers_on(pod.node)
-        missing = [name for name in provision.names if name not in present]
-        rule = "expected-missing" if self._is_expected(provision) else "not-published"
+        missing = [name for name in provided.names if name not in present]
+        rule = "expected-missing" if self._is_expected(provided) else "not-published"
         what = "no such driver" if missing else "no driver from it"
         message = f"the pod of {pod.plugin.workload} runs, but the CSINode has {what}"
         found = finding(rule, ", ".join(missing) or pod.plugin.workload, message)
@@ -116,27 +118,31 @@ class PluginRules:
             "Read the registrar's log, and the kubelet's. If the kubelet never called, see that "
             "the pod's hostPaths are under its root. If the socket was deleted, restart the pod."
         )
-        is_unheard_of = rule == "not-published" and not self._held["CSI"].keys() & missing
-        if is_unheard_of and (spare := sorted(present.keys() - self._accounted_for)):
+        is_unknown_to_cluster = (
+            rule == "not-published" and not self._api_link["CSI"].keys() & missing
+        )
+        if is_unknown_to_cluster and (spare := sorted(present.keys() - self._accounted_for)):
             message += f", unless it registers as {' or '.join(spare)}"
             found = finding(rule, found.subject, message, "warning")
-        return Problem(replace(found.for_type(CSI), fix=fix), pod.node, log_of=pod)
+        return NodeProblem(replace(found.for_type(CSI), fix=fix), pod.node, log_of=pod)
 
     @cached_property
     def _accounted_for(self) -> set[str]:
-        return {name for each in self._provisions.values() for name in each.names}
+        return {name for each in self._provided.values() for name in each.names}
 
-    def _no_devices(self, pod: Pod, provision: Provision, node: Node) -> Problems:
-        workload, is_dra = pod.plugin.workload, provision.type == "DRA"
-        listed = [name for name in provision.names if name in node.resources]
+    def _no_devices(self, pod: PodSummary, provided: Provided, node: NodeSummary) -> NodeProblems:
+        workload, is_dra = pod.plugin.workload, provided.type == "DRA"
+        listed = [name for name in provided.names if name in node.resources]
         for name in listed:
             capacity = node.resources[name][0]
             message = f"the pod of {workload} runs, but no device is allocatable"
             message += ": all are unhealthy, or it has just left" if capacity else ", or even known"
             # A plugin that finds no hardware may still register its resource.
-            is_due = capacity or self._is_expected(provision) or self._should_have(pod, node)
-            if is_due:
-                yield Problem(finding("nothing-allocatable", name, message), node.name, log_of=pod)
+            should_have = capacity or self._is_expected(provided) or self._should_have(pod, node)
+            if should_have:
+                yield NodeProblem(
+                    finding("nothing-allocatable", name, message), node.name, log_of=pod
+                )
         if listed:
             return
         rule, what = ("no-slices", "ResourceSlice") if is_dra else ("no-devices", "resource")
@@ -145,29 +151,29 @@ class PluginRules:
         severity: Severity = "warning"
         if is_dra and not self._inventory.has_dra:
             message += ": the API server does not serve resource.k8s.io"
-        elif not (self._is_expected(provision) or self._should_have(pod, node)):
+        elif not (self._is_expected(provided) or self._should_have(pod, node)):
             message, severity = f"{message}, which is right if it has no such hardware", "info"
         elif is_dra and not release.has_dra:
             message += f". A kubelet {release.version} has DRA off, unless its feature gate is set"
-        subject = ", ".join(provision.names) if is_dra else ""
-        severity = "error" if self._is_expected(provision) else severity
+        subject = ", ".join(provided.names) if is_dra else ""
+        severity = "error" if self._is_expected(provided) else severity
         found = finding(rule, subject or workload, message, severity)
-        yield Problem(found, node.name, log_of=None if severity == "info" else pod)
+        yield NodeProblem(found, node.name, log_of=None if severity == "info" else pod)
 
-    def _should_have(self, pod: Pod, node: Node) -> bool:
+    def _should_have(self, pod: PodSummary, node: NodeSummary) -> bool:
         """Whether anything suggests that the node has the plugin's hardware."""
-        provision = self._provisions[pod.plugin]
+        provided = self._provided[pod.plugin]
         daemonset = self._inventory.daemonsets.get(pod.plugin.workload)
         if daemonset and daemonset.placement.picks_nodes:
             return True
-        if not provision.nodes:
+        if not provided.nodes:
             # Installers put device plugins in clusters whose nodes with devices come and go.
-            return provision.type == "DRA"
-        return self._hardware.is_like(node, provision.nodes)
+            return provided.type == "DRA"
+        return self._hardware.is_like(node, provided.nodes)
 
-    def _daemonset(self, daemonset: DaemonSet, plugin: Plugin) -> Problems:
+    def _daemonset(self, daemonset: DaemonSet, plugin: WorkloadPlugin) -> NodeProblems:
         """The nodes on which it has no pod."""
-        provision = self._provisions[plugin]
+        provided = self._provided[plugin]
         nodes = [each for each in self._ready_nodes if _is_meant_for(plugin, each)]
         empty = [each for each in nodes if (daemonset.name, each.name) not in self._pods]
         obstacles = {node.name: daemonset.placement.obstacle(node) for node in empty}
@@ -177,21 +183,23 @@ class PluginRules:
             if not obstacle:
                 is_new = is_nowhere and not daemonset.is_observed
                 yield from self._no_pod(daemonset, plugin, node, is_new=is_new)
-            elif self._is_expected(provision) or not self._lacks(provision, node):
+            elif self._is_expected(provided) or not self._lacks(provided, node):
                 continue
             elif obstacle.kind == "taint":
-                is_due = provision.type == "CSI" or daemonset.placement.picks_nodes
-                yield _kept_off(daemonset, obstacle, node, "warning" if is_due else "info")
-        is_unused = is_nowhere and not (provision.nodes or self._is_expected(provision))
+                should_have = provided.type == "CSI" or daemonset.placement.picks_nodes
+                yield _not_scheduled(
+                    daemonset, obstacle, node, "warning" if should_have else "info"
+                )
+        is_unused = is_nowhere and not (provided.nodes or self._is_expected(provided))
         if is_unused and not any(map(daemonset.placement.selects, self._inventory.nodes.values())):
-            severity: Severity = "warning" if provision.type == "CSI" else "info"
+            severity: Severity = "warning" if provided.type == "CSI" else "info"
             for node in empty:
-                yield _kept_off(daemonset, obstacles[node.name], node, severity)
+                yield _not_scheduled(daemonset, obstacles[node.name], node, severity)
 
     def _no_pod(
-        self, daemonset: DaemonSet, plugin: Plugin, node: Node, *, is_new: bool
-    ) -> Problems:
-        is_lacking = self._lacks(self._provisions[plugin], node)
+        self, daemonset: DaemonSet, plugin: WorkloadPlugin, node: NodeSummary, *, is_new: bool
+    ) -> NodeProblems:
+        is_lacking = self._lacks(self._provided[plugin], node)
         if not (is_lacking or daemonset.is_observed):
             return
         message = "it should have a pod there, but has none"
@@ -200,17 +208,17 @@ class PluginRules:
         )
         found = replace(found, fix="Read the DaemonSet's events, and the controller manager's log.")
         has_joined = is_recent(node.since, self._inventory.now, timings.PLUGIN_START)
-        if is_new and self._is_expected(self._provisions[plugin]):
+        if is_new and self._is_expected(self._provided[plugin]):
             return
         if is_new or has_joined or daemonset.is_rolling:
             early = replace(
                 _too_early(plugin), message="its pod is yet to be made: look again soon"
             )
-            yield Problem(early, node.name, events_of=daemonset.name, if_warned=found)
+            yield NodeProblem(early, node.name, events_of=daemonset.name, if_warned=found)
         else:
-            yield Problem(found, node.name, events_of=daemonset.name)
+            yield NodeProblem(found, node.name, events_of=daemonset.name)
 
-    def _resources(self) -> Problems:
+    def _resources(self) -> NodeProblems:
         for node in self._ready_nodes:
             for name, (capacity, allocatable) in node.resources.items():
                 if allocatable or (name, node.name) in self._explained:
@@ -220,23 +228,25 @@ class PluginRules:
                     found = finding(
                         "nothing-allocatable", name, "none of its devices is allocatable"
                     )
-                    yield Problem(found, node.name)
+                    yield NodeProblem(found, node.name)
                 elif name not in self._expect:
                     message = "it has no devices: its plugin found none, or left over 5 minutes ago"
-                    yield Problem(finding("nothing-allocatable", name, message, "info"), node.name)
+                    yield NodeProblem(
+                        finding("nothing-allocatable", name, message, "info"), node.name
+                    )
 
-    def _expected(self, name: str) -> Problems:
-        types: list[Type] = [type_ for type_, names in self._held.items() if name in names]
+    def _expected(self, name: str) -> NodeProblems:
+        types: list[TypeLabel] = [type_ for type_, names in self._api_link.items() if name in names]
         types = types or (["device"] if "/" in name else ["CSI", "DRA"])
         if unread := [_RECORDED_IN[t] for t in types if _RECORDED_IN[t] in self._inventory.unread]:
             message = f"it may be in the {' or the '.join(unread)}: grant the right to list them"
-            yield Problem(finding("unknown", name, message, "warning"))
+            yield NodeProblem(finding("unknown", name, message, "warning"))
             return
-        having = frozenset().union(*(self._held[type_].get(name, ()) for type_ in types))
+        having = frozenset().union(*(self._api_link[type_].get(name, ()) for type_ in types))
         daemonsets = [
             (daemonset, plugin)
             for daemonset, plugin in self._inventory.plugin_daemonsets()
-            if name in self._provisions[plugin].names
+            if name in self._provided[plugin].names
         ]
         is_for_windows = any(plugin.is_windows for _, plugin in daemonsets) or any(
             self._inventory.nodes[each].is_windows for each in having & self._inventory.nodes.keys()
@@ -244,10 +254,10 @@ class PluginRules:
         nodes = [each for each in self._ready_nodes if is_for_windows or not each.is_windows]
         if self._ready_nodes and not nodes:
             message = "every ready node runs Windows: wait for a Linux node"
-            yield Problem(finding("unknown", name, message, "warning"))
+            yield NodeProblem(finding("unknown", name, message, "warning"))
         is_known = self._inventory.nodes and "Nodes" not in self._inventory.unread
         if is_known and not self._ready_nodes:
-            yield Problem(
+            yield NodeProblem(
                 finding("expected-missing", name, "the cluster has no node that is ready")
             )
         for node in nodes:
@@ -258,38 +268,42 @@ class PluginRules:
             fitting = [each for each, plugin in daemonsets if _is_meant_for(plugin, node)]
             found = _expected_missing(name, node, fitting)
             is_csi = types == ["CSI"] or any(plugin.sure_type == CSI for _, plugin in daemonsets)
-            yield Problem(found.for_type(CSI if is_csi else type_by_name(found)), node.name)
+            yield NodeProblem(found.for_type(CSI if is_csi else type_by_name(found)), node.name)
 
     @cached_property
-    def _ready_nodes(self) -> list[Node]:
+    def _ready_nodes(self) -> list[NodeSummary]:
         return [node for node in self._inventory.nodes.values() if node.state == "ready"]
 
 
-def _is_meant_for(plugin: Plugin, node: Node) -> bool:
+def _is_meant_for(plugin: WorkloadPlugin, node: NodeSummary) -> bool:
     return node.state == "unknown" or plugin.is_windows == node.is_windows
 
 
-def _too_early(plugin: Plugin) -> Finding:
+def _too_early(plugin: WorkloadPlugin) -> Finding:
     found = finding(
         "unknown", plugin.workload, "its pod is being started or replaced: look again soon"
     )
     return replace(found, fix="Look again in a minute. Until then, this is not known to be fine.")
 
 
-def _crash_looping(pod: Pod) -> Problem:
+def _crash_looping(pod: PodSummary) -> NodeProblem:
     reasons = sorted({each.reason for each in pod.loops} - {"", "Error", "Completed"})
     message = "its pod keeps exiting" + (f" ({', '.join(reasons)})" if reasons else "")
     detail = f"In {pod}, {' and '.join(map(str, pod.loops))}"
-    return Problem(finding("crash-looping", pod.plugin.workload, message), pod.node, detail, pod)
+    return NodeProblem(
+        finding("crash-looping", pod.plugin.workload, message), pod.node, detail, pod
+    )
 
 
-def _kept_off(
-    daemonset: DaemonSet, obstacle: Obstacle | None, node: Node, severity: Severity
-) -> Problem:
-    return Problem(finding("pod-unscheduled", daemonset.name, str(obstacle), severity), node.name)
+def _not_scheduled(
+    daemonset: DaemonSet, obstacle: Obstacle | None, node: NodeSummary, severity: Severity
+) -> NodeProblem:
+    return NodeProblem(
+        finding("pod-unscheduled", daemonset.name, str(obstacle), severity), node.name
+    )
 
 
-def _expected_missing(name: str, node: Node, daemonsets: list[DaemonSet]) -> Finding:
+def _expected_missing(name: str, node: NodeSummary, daemonsets: list[DaemonSet]) -> Finding:
     severity: Severity = "warning" if is_control_plane(node) else "error"
     obstacles = [(each.name, each.placement.obstacle(node)) for each in daemonsets]
     causes = [(daemonset, obstacle) for daemonset, obstacle in obstacles if obstacle]

@@ -11,8 +11,8 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.podspec import Container
 
-Type = Literal["CSI", "DRA", "device"]
-TYPE_NAMES: dict[str, Type] = {CSI: "CSI", DRA: "DRA", DEVICE: "device"}
+TypeLabel = Literal["CSI", "DRA", "device"]
+TYPE_NAMES: dict[str, TypeLabel] = {CSI: "CSI", DRA: "DRA", DEVICE: "device"}
 """How the table spells each plugin type."""
 
 _NAME_FLAG = re.compile(r"(?:^|\s)--?(?:csi-?)?driver-?name[= ](\S+)", re.IGNORECASE)
@@ -25,12 +25,12 @@ _COMMON_WORDS = {
 
 
 @dataclass(frozen=True)
-class Plugin:
+class WorkloadPlugin:
     """Equal for all the pods of one workload, as long as they would register the same names."""
 
     workload: str
     """KIND/NAMESPACE/NAME. Pods that have no owner share the name of the first one."""
-    type: Type | None
+    type: TypeLabel | None
     """None if it only mounts a driver's own directory, as a controller may."""
     is_type_sure: bool
     """A plugin of any type may use the registry with no registrar. Most that do are DRA drivers."""
@@ -49,7 +49,7 @@ class Plugin:
         return next(names, None) if self.is_type_sure else None
 
 
-def plugin_in(pod: Object, workload: str) -> Plugin | None:
+def plugin_in(pod: Object, workload: str) -> WorkloadPlugin | None:
     """`pod` is a Pod, or a template of one."""
     roles, spec = PluginPod.of_object(pod, workload.rpartition("/")[2]), at(pod, "spec")
     if not (roles.running and (roles.type or roles.directories)):
@@ -62,7 +62,7 @@ def plugin_in(pod: Object, workload: str) -> Plugin | None:
     names = [
         (*flags * (len(advertised) == 1), *_OWN_DIRECTORY.findall(path)) for path in advertised
     ]
-    return Plugin(
+    return WorkloadPlugin(
         workload,
         TYPE_NAMES[roles.type.name] if roles.type else None,
         is_type_sure=bool(roles.sure_type),

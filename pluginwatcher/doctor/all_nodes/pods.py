@@ -5,50 +5,50 @@ from datetime import datetime
 from typing import Literal
 
 from pluginwatcher.doctor.all_nodes.nodes import condition, time_of
-from pluginwatcher.doctor.all_nodes.placement import Placement
-from pluginwatcher.doctor.all_nodes.plugins import Plugin
+from pluginwatcher.doctor.all_nodes.placement import NodeConstraints
+from pluginwatcher.doctor.all_nodes.plugins import WorkloadPlugin
 from pluginwatcher.doctor.pods import CrashLoop, crash_loops, statuses
 from pluginwatcher.model import timings
 from pluginwatcher.model.objects import Object, at
 
-State = Literal["running", "unready", "changing", "stuck", "unscheduled", "crash-looping"]
+PodState = Literal["running", "unready", "changing", "stuck", "unscheduled", "crash-looping"]
 """A pod that is changing has just started, or is on its way up or down in the usual time."""
 
 _USUAL_WAITS = ("", "ContainerCreating", "PodInitializing")
 
 
 @dataclass(frozen=True, slots=True)
-class Pod:
-    plugin: Plugin
+class PodSummary:
+    plugin: WorkloadPlugin
     namespace: str
     name: str
     node: str
     """The one that it is on or is meant for. Empty if there is none."""
-    state: State
+    state: PodState
     reason: str = ""
     """Why it is in that state, in words that other pods with the same trouble share."""
     message: str = ""
     loops: tuple[CrashLoop, ...] = ()
-    placement: Placement | None = None
+    placement: NodeConstraints | None = None
     """Only for a pod that is not scheduled."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
-def fold_pod(pod: Object, plugin: Plugin, now: datetime) -> Pod | None:
+def summarise_pod(pod: Object, plugin: WorkloadPlugin, now: datetime) -> PodSummary | None:
     """None for one that has finished, and that nothing is to replace."""
     metadata, status = pod["metadata"], at(pod, "status")
-    placement = None if pod["spec"].get("nodeName") else Placement.of(pod["spec"])
+    placement = None if pod["spec"].get("nodeName") else NodeConstraints.of(pod["spec"])
     node = placement.target if placement else pod["spec"]["nodeName"]
 
     def found(
-        state: State, reason: str = "", message: str = "", loops: tuple[CrashLoop, ...] = ()
-    ) -> Pod:
+        state: PodState, reason: str = "", message: str = "", loops: tuple[CrashLoop, ...] = ()
+    ) -> PodSummary:
         names = metadata["namespace"], metadata["name"]
-        return Pod(plugin, *names, node, state, reason, message, loops, placement)
+        return PodSummary(plugin, *names, node, state, reason, message, loops, placement)
 
-    def stuck_since(stamp: str | None, reason: str) -> Pod:
+    def stuck_since(stamp: str | None, reason: str) -> PodSummary:
         is_usual = is_recent(time_of(stamp), now, timings.POD_CHANGE)
         return found("changing") if is_usual else found("stuck", reason)
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
-from pluginwatcher.doctor.all_nodes.pods import Pod
+from pluginwatcher.doctor.all_nodes.pods import PodSummary
 from pluginwatcher.doctor.refusals import LoggedRefusal, find_refusal
 from pluginwatcher.kube.client import ApiError, Reader
 from pluginwatcher.kube.kinds import EVENTS
@@ -17,7 +17,7 @@ from pluginwatcher.model.text import printable, quote, some_of
 MAX_LOGS = 20
 """The pods whose logs are read for one finding."""
 
-_SIDE_BY_SIDE = 8
+_CONCURRENT_READS = 8
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,20 @@ class NodesFinding(Finding):
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class NodeProblem:
     finding: Finding
     """Equal for problems that share a cause, so it names no node. Its subject may be empty."""
     node: str = ""
     detail: str = ""
     """A sentence that may differ from node to node. That of the first one is shown."""
-    log_of: Pod | None = None
+    log_of: PodSummary | None = None
     events_of: str = ""
     """KIND/NAMESPACE/NAME of the object whose last warning may give the cause."""
     if_warned: Finding | None = None
     """What it is instead, if there is such a warning."""
 
 
-Problems = Iterator[Problem]
+NodeProblems = Iterator[NodeProblem]
 
 
 def on_nodes(found: Finding, nodes: Iterable[str]) -> NodesFinding:
@@ -51,11 +51,11 @@ def on_nodes(found: Finding, nodes: Iterable[str]) -> NodesFinding:
     return NodesFinding(**asdict(replace(found, subject=subject, message=message)), nodes=names)
 
 
-async def join(api: Reader, problems: Iterable[Problem]) -> list[NodesFinding]:
-    groups: dict[tuple[Finding, Finding | None], list[Problem]] = defaultdict(list)
+async def join(api: Reader, problems: Iterable[NodeProblem]) -> list[NodesFinding]:
+    groups: dict[tuple[Finding, Finding | None], list[NodeProblem]] = defaultdict(list)
     for each in problems:
         groups[each.finding, each.if_warned].append(each)
-    evidence = _Evidence(api)
+    evidence = _CauseFinder(api)
     async with asyncio.TaskGroup() as tasks:
         explained = [tasks.create_task(evidence.explain(group)) for group in groups.values()]
     gaps = [on_nodes(gap, ()) for gap in evidence.gaps.values()]
@@ -73,16 +73,16 @@ class _Log:
         return (self.refusal.rule or "a refusal") if self.refusal else ""
 
 
-class _Evidence:
+class _CauseFinder:
     """Logs come by way of each node's kubelet, which may be slow, so all share one deadline."""
 
     def __init__(self, api: Reader) -> None:
         self.gaps: dict[str, Finding] = {}
         self._api = api
-        self._turns = asyncio.Semaphore(_SIDE_BY_SIDE)
+        self._concurrency = asyncio.Semaphore(_CONCURRENT_READS)
         self._deadline = asyncio.get_running_loop().time() + timings.EVIDENCE
 
-    async def explain(self, group: list[Problem]) -> list[NodesFinding]:
+    async def explain(self, group: list[NodeProblem]) -> list[NodesFinding]:
         group.sort(key=lambda each: each.node)
         first = group[0]
         if first.log_of:
@@ -94,7 +94,7 @@ class _Evidence:
         found = _with(found, warning and f"An event of {first.events_of} says: {quote(warning)}")
         return [on_nodes(found, (each.node for each in group))]
 
-    async def _by_logs(self, group: list[Problem]) -> list[NodesFinding]:
+    async def _by_logs(self, group: list[NodeProblem]) -> list[NodesFinding]:
         """Pods with one symptom are parted if their logs give different refusals."""
         sample = group[:: -(-len(group) // MAX_LOGS)]
         async with asyncio.TaskGroup() as tasks:
@@ -104,7 +104,7 @@ class _Evidence:
         logs = {each: log for each, task in readings.items() if (log := task.result())}
         causes = {log.cause for log in logs.values()}
         of_the_rest = causes.pop() if len(causes) == 1 else ""
-        parts: dict[str, list[Problem]] = defaultdict(list)
+        parts: dict[str, list[NodeProblem]] = defaultdict(list)
         for each in group:
             parts[logs[each].cause if each in logs else of_the_rest].append(each)
         findings = []
@@ -122,16 +122,18 @@ class _Evidence:
             findings.append(on_nodes(found, (each.node for each in part)))
         return findings
 
-    async def _log(self, pod: Pod) -> _Log | None:
+    async def _log(self, pod: PodSummary) -> _Log | None:
         sources = [(each.container, each.has_restarted, each.message) for each in pod.loops]
         logs = []
-        for container, previous, last_words in sources or [(pod.plugin.container, False, "")]:
+        for container, previous, termination_message in sources or [
+            (pod.plugin.container, False, "")
+        ]:
             reading = partial(self._api.log, pod.namespace, pod.name, container, previous=previous)
             text = await self._attempt("pod logs", reading)
-            if text is not None or last_words:
+            if text is not None or termination_message:
                 what = "log" if text else "termination message"
-                lines = (text or last_words).strip().splitlines()
-                refusal = find_refusal(f"{text or ''}\n{last_words}")
+                lines = (text or termination_message).strip().splitlines()
+                refusal = find_refusal(f"{text or ''}\n{termination_message}")
                 where = f"The {what} of {container} in {pod}"
                 logs.append(_Log(where, refusal, lines[-1] if lines else ""))
         # A refusal says more than the exits of other containers, which may follow from it.
@@ -151,7 +153,7 @@ class _Evidence:
 
     async def _attempt(self, what: str, read: Callable[[], Awaitable[str]]) -> str | None:
         try:
-            async with asyncio.timeout_at(self._deadline), self._turns:
+            async with asyncio.timeout_at(self._deadline), self._concurrency:
                 return await read()
         except ApiError as error:
             reason = str(error)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
-from pluginwatcher.doctor.all_nodes.placement import Placement, is_control_plane
+from pluginwatcher.doctor.all_nodes.placement import NodeConstraints, is_control_plane
 from pluginwatcher.doctor.all_nodes.problems import NodesFinding, on_nodes
 from pluginwatcher.doctor.pvcs import judge_claim
 from pluginwatcher.kube.client import Reader
@@ -50,7 +50,7 @@ async def storage_findings(api: Reader, inventory: Inventory) -> list[NodesFindi
                 required = at(volume, "spec", "nodeAffinity", "required")
                 is_first = (plugin, repr(required)) not in reach
                 if is_first:
-                    placement = Placement.of_volume(required)
+                    placement = NodeConstraints.of_volume(required)
                     nodes = (inventory.nodes[name] for name in unserved[plugin])
                     reach[plugin, repr(required)] = [n.name for n in nodes if placement.selects(n)]
                 if names := reach[plugin, repr(required)]:
@@ -59,8 +59,8 @@ async def storage_findings(api: Reader, inventory: Inventory) -> list[NodesFindi
                     tally.add(f"PersistentVolume/{volume['metadata']['name']}")
                     tally.nodes.update(names if is_first else ())
 
-    await inventory.attempt("PersistentVolumeClaims", claims(), is_vital=False)
-    await inventory.attempt("PersistentVolumes", volumes(), is_vital=False)
+    await inventory.attempt("PersistentVolumeClaims", claims(), is_required=False)
+    await inventory.attempt("PersistentVolumes", volumes(), is_required=False)
     return [on_nodes(replace(found, subject=str(t)), t.nodes) for found, t in tallies.items()]
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
-from pluginwatcher.doctor.all_nodes.nodes import State
-from pluginwatcher.doctor.all_nodes.plugins import Type
+from pluginwatcher.doctor.all_nodes.nodes import NodeState
+from pluginwatcher.doctor.all_nodes.plugins import TypeLabel
 from pluginwatcher.model.text import plural, printable, some_of
 
 MAX_ROWS = 30
@@ -20,11 +20,11 @@ _ABSENT = "-"
 
 
 @dataclass(frozen=True)
-class Row:
+class NodeRow:
     """One node, as the JSON has it. What we may not read is None."""
 
     name: str
-    state: State
+    state: NodeState
     kubelet_version: str
     os: str
     csi_drivers: dict[str, str] | None
@@ -33,8 +33,8 @@ class Row:
     """The devices in the slices of each."""
     resources: dict[str, dict[str, int]] | None
 
-    def cells(self) -> dict[tuple[Type, str], str]:
-        cells: dict[tuple[Type, str], str] = {}
+    def cells(self) -> dict[tuple[TypeLabel, str], str]:
+        cells: dict[tuple[TypeLabel, str], str] = {}
         for name in self.csi_drivers or ():
             cells["CSI", name] = "registered"
         for name, count in (self.dra_drivers or {}).items():
@@ -48,10 +48,10 @@ class Row:
         return f"{self.state} (Windows)" if self.os == "windows" else self.state
 
 
-def rows_of(inventory: Inventory) -> list[Row]:
+def rows_of(inventory: Inventory) -> list[NodeRow]:
     unread = inventory.unread
     return [
-        Row(
+        NodeRow(
             name,
             node.state,
             node.kubelet_version,
@@ -68,7 +68,7 @@ def rows_of(inventory: Inventory) -> list[Row]:
     ]
 
 
-def table_of(rows: list[Row]) -> Table:
+def table_of(rows: list[NodeRow]) -> Table:
     cells = {row.name: row.cells() for row in rows}
     keys = sorted({key for each in cells.values() for key in each})
     if len(rows) <= MAX_ROWS and len(keys) <= MAX_COLUMNS:

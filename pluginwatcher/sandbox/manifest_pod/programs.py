@@ -71,7 +71,7 @@ def assign_programs(
     notes: list[str] = []
     containers = []
     for container in kept:
-        probed = _without_unanswered(roles, container, kept, left_out, notes)
+        probed = _without_unanswered_probes(roles, container, kept, left_out, notes)
         assignment = Assignment(probed, notes)
         if sidecar := stand_ins.get(container.name):
             containers.append(assignment.stand_in(sidecar))
@@ -102,14 +102,14 @@ def _require_needed(
     roles: PluginPod, kept: Sequence[Container], given: set[str], unwanted: set[str]
 ) -> None:
     """The user may leave out a container that seems needed, so long as some program is left."""
-    pod, settled = roles.spec, given | unwanted
+    pod, decided = roles.spec, given | unwanted
     lacking = {
         need.containers[0].name: need.role
         for need in (
             *needed_containers.plugin_needs(roles),
             *needed_containers.init_needs(pod, kept),
         )
-        if need.containers and not any(each.name in settled for each in need.containers)
+        if need.containers and not any(each.name in decided for each in need.containers)
     }
     if lacking:
         names = [shlex.quote(printable(name)) for name in lacking]
@@ -131,7 +131,7 @@ def _require_needed(
         )
 
 
-def _without_unanswered(
+def _without_unanswered_probes(
     roles: PluginPod,
     container: Container,
     kept: Sequence[Container],

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pluginwatcher.doctor.all_nodes.nodes import Node
-from pluginwatcher.doctor.all_nodes.placement import Placement
+from pluginwatcher.doctor.all_nodes.nodes import NodeSummary
+from pluginwatcher.doctor.all_nodes.placement import NodeConstraints
 from pluginwatcher.kube import client, kinds
 from tests.kube.servers import ApiServer, Reply, status
 from tests.support import cli
@@ -22,7 +22,9 @@ def affinity(*terms):
 
 def obstacle(spec, **node_spec):
     metadata = {"name": "a", "uid": "1", "labels": {"pool": "x", "cores": "8"}}
-    return Placement.of(spec).obstacle(Node.of({"metadata": metadata, "spec": node_spec}))
+    return NodeConstraints.of(spec).obstacle(
+        NodeSummary.of({"metadata": metadata, "spec": node_spec})
+    )
 
 
 @pytest.mark.parametrize(

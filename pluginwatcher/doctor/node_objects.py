@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from pluginwatcher.doctor.chain import Chain
-from pluginwatcher.doctor.cluster import Cluster
+from pluginwatcher.doctor.chain import PluginChain
+from pluginwatcher.doctor.cluster import NodeObjects
 from pluginwatcher.doctor.names import name_in
-from pluginwatcher.doctor.registry import Registry
+from pluginwatcher.doctor.registry import SocketScan
 from pluginwatcher.kube.objects import is_owned_by
 from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import DRA
@@ -14,14 +14,14 @@ from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.validation import is_resource_name
 
 
-def resources(cluster: Cluster) -> dict[str, tuple[str, str]]:
+def resources(cluster: NodeObjects) -> dict[str, tuple[str, str]]:
     """Each extended resource's capacity and allocatable."""
     allocatable = at(cluster.node, "status", "allocatable")
     capacity = at(cluster.node, "status", "capacity")
     return {n: (capacity[n], allocatable.get(n, "0")) for n in capacity if is_resource_name(n)}
 
 
-def drift(cluster: Cluster) -> Iterator[Finding]:
+def node_object_findings(cluster: NodeObjects) -> Iterator[Finding]:
     node, csinode, name = cluster.node, cluster.csinode, cluster.node_name
     if node == {}:
         yield finding("node-missing", f"Node/{name}", "the API server has no such Node")
@@ -49,9 +49,9 @@ def drift(cluster: Cluster) -> Iterator[Finding]:
 
 def expectations(
     names: Iterable[str],
-    chains: list[Chain],
-    registry: Registry,
-    cluster: Cluster,
+    chains: list[PluginChain],
+    registry: SocketScan,
+    cluster: NodeObjects,
     others: list[Finding],
 ) -> Iterator[Finding]:
     for name in names:
@@ -59,7 +59,7 @@ def expectations(
             if resources(cluster).get(name, ("0", "0"))[1] == "0":
                 yield finding("expected-missing", name, "the Node has none of it allocatable")
         elif registry.has(name) or any(each.name == name and each.may_be_live for each in chains):
-            if doubt := _doubt(name, chains, cluster):
+            if doubt := _why_unproven(name, chains, cluster):
                 yield finding("unknown", name, doubt)
         elif is_resource_name(name):
             yield finding(
@@ -71,7 +71,7 @@ def expectations(
             )
         elif any(each.type == DRA and not each.name and each.may_be_live for each in chains):
             yield finding("unknown", name, "a socket with a hashed name may be its: use --get-info")
-        elif name in cluster.published and any(each.may_be_any_registrar for each in chains):
+        elif name in cluster.published and any(each.may_be_unnamed_registrar for each in chains):
             if not _has_registrar_for_each(chains, cluster):
                 yield finding("unknown", name, "a socket with no name may be its: use --get-info")
         elif cause := next((each for each in others if _concerns(each, name, chains)), None):
@@ -84,7 +84,7 @@ def expectations(
             )
 
 
-def _doubt(name: str, chains: list[Chain], cluster: Cluster) -> str:
+def _why_unproven(name: str, chains: list[PluginChain], cluster: NodeObjects) -> str:
     """Why a socket that bears the name does not show that the plugin is there."""
     own = [each for each in chains if each.name == name and each.may_be_live]
     if own and not any(each.is_live for each in own):
@@ -95,13 +95,13 @@ def _doubt(name: str, chains: list[Chain], cluster: Cluster) -> str:
     return ""
 
 
-def _has_registrar_for_each(chains: list[Chain], cluster: Cluster) -> bool:
+def _has_registrar_for_each(chains: list[PluginChain], cluster: NodeObjects) -> bool:
     """Whether the live sockets with no name are enough for the CSINode's drivers that lack one."""
     lacking = set(cluster.published) - {each.name for each in chains if each.may_be_live}
-    return sum(each.is_live and each.may_be_any_registrar for each in chains) >= len(lacking)
+    return sum(each.is_live and each.may_be_unnamed_registrar for each in chains) >= len(lacking)
 
 
-def _concerns(found: Finding, name: str, chains: list[Chain]) -> bool:
+def _concerns(found: Finding, name: str, chains: list[PluginChain]) -> bool:
     is_of_its_chain = any(each.name == name and found.subject in each.subjects for each in chains)
     # A pod that never gets as far as a socket leaves no name behind.
     is_nameless_pod = any(not (e.name or e.socket) and e.pod == found.subject for e in chains)

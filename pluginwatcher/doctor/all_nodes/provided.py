@@ -9,21 +9,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from pluginwatcher.doctor.all_nodes.inventory import Inventory
-from pluginwatcher.doctor.all_nodes.plugins import Plugin, Type, words_in
+from pluginwatcher.doctor.all_nodes.plugins import TypeLabel, WorkloadPlugin, words_in
 
 Nodes = frozenset[str]
 
 
 @dataclass(frozen=True)
-class Provision:
-    type: Type
+class Provided:
+    type: TypeLabel
     names: tuple[str, ...]
     """Empty if nothing in the cluster names it."""
     nodes: Nodes
     """Those that have it."""
 
 
-def holders(inventory: Inventory) -> dict[Type, dict[str, Nodes]]:
+def nodes_by_name(inventory: Inventory) -> dict[TypeLabel, dict[str, Nodes]]:
     """The nodes that have each CSI driver, each DRA driver's slices, and each resource."""
     drivers: dict[str, set[str]] = defaultdict(set, {name: set() for name in inventory.attaches})
     resources: dict[str, set[str]] = defaultdict(set)
@@ -41,10 +41,12 @@ def holders(inventory: Inventory) -> dict[Type, dict[str, Nodes]]:
     }
 
 
-def provisions(
-    inventory: Inventory, held: Mapping[Type, Mapping[str, Nodes]], expect: Iterable[str]
-) -> dict[Plugin, Provision]:
-    runs_on: dict[Plugin, set[str]] = {plugin: set() for _, plugin in inventory.plugin_daemonsets()}
+def provided_by_plugins(
+    inventory: Inventory, held: Mapping[TypeLabel, Mapping[str, Nodes]], expect: Iterable[str]
+) -> dict[WorkloadPlugin, Provided]:
+    runs_on: dict[WorkloadPlugin, set[str]] = {
+        plugin: set() for _, plugin in inventory.plugin_daemonsets()
+    }
     for pod in inventory.pods:
         runs_on.setdefault(pod.plugin, set()).add(pod.node)
     unseen: dict[str, Nodes] = {
@@ -62,11 +64,11 @@ def provisions(
             each_has = [known.get(name, frozenset()) for name in own] or [frozenset()]
             # A CSI pod has a registrar for each of its drivers. A node may have only some devices.
             combine = frozenset.intersection if type_ == "CSI" else frozenset.union
-            found[plugin] = Provision(type_, tuple(sorted(set(own))), combine(*each_has))
+            found[plugin] = Provided(type_, tuple(sorted(set(own))), combine(*each_has))
     return found
 
 
-def _type_of(plugin: Plugin, csi_drivers: Iterable[str]) -> Type | None:
+def _type_of(plugin: WorkloadPlugin, csi_drivers: Iterable[str]) -> TypeLabel | None:
     if plugin.type == "DRA" and not plugin.is_type_sure:
         stated = {name for names in plugin.names for name in names}
         if any(name in stated or _likeness(plugin, name) == 1 for name in csi_drivers):
@@ -75,20 +77,20 @@ def _type_of(plugin: Plugin, csi_drivers: Iterable[str]) -> Type | None:
 
 
 def _drivers(
-    plugins: Mapping[Plugin, set[str]], known: Mapping[str, Nodes]
-) -> dict[Plugin, list[str]]:
-    names: dict[Plugin, list[str]] = {plugin: [] for plugin in plugins}
+    plugins: Mapping[WorkloadPlugin, set[str]], known: Mapping[str, Nodes]
+) -> dict[WorkloadPlugin, list[str]]:
+    names: dict[WorkloadPlugin, list[str]] = {plugin: [] for plugin in plugins}
     for plugin in plugins:
         for stated in plugin.names:
             is_several = plugin.type == "DRA"  # one pod may have a directory for each
             names[plugin] += [name for name in stated if name in known][: None if is_several else 1]
 
-    def is_free(name: str, plugin: Plugin) -> bool:
+    def is_free(name: str, plugin: WorkloadPlugin) -> bool:
         """One driver may have several DaemonSets, but for different nodes."""
         rivals = (p for p in plugins if p.workload != plugin.workload and name in names[p])
         return not any(plugins[rival] & plugins[plugin] for rival in rivals)
 
-    def evidence(plugin: Plugin, name: str) -> tuple[bool, bool, float, float]:
+    def evidence(plugin: WorkloadPlugin, name: str) -> tuple[bool, bool, float, float]:
         here, there = plugins[plugin], known[name]
         shared, likeness = len(here & there), _likeness(plugin, name)
         return likeness == 1, shared > 0, likeness, shared / (len(here | there) or 1)
@@ -96,25 +98,27 @@ def _drivers(
     unnamed = [plugin for plugin in plugins if not names[plugin]]
     pairs = {(plugin, name): evidence(plugin, name) for plugin in unnamed for name in sorted(known)}
     for plugin, name in sorted(pairs, key=pairs.__getitem__, reverse=True):
-        is_alike, is_beside, _, _ = pairs[plugin, name]
-        is_akin = bool(plugin.words.intersection(words_in(name)[:1]))
-        is_plausible = is_alike or (is_beside and (is_akin or not _domain_names(plugin)))
-        has_room = not names[plugin] or (plugin.type == "DRA" and is_akin)
+        is_alike, shares_nodes, _, _ = pairs[plugin, name]
+        shares_first_word = bool(plugin.words.intersection(words_in(name)[:1]))
+        is_plausible = is_alike or (
+            shares_nodes and (shares_first_word or not _domain_names(plugin))
+        )
+        has_room = not names[plugin] or (plugin.type == "DRA" and shares_first_word)
         if is_plausible and has_room and is_free(name, plugin):
             names[plugin].append(name)
     return {plugin: own or _domain_names(plugin)[:1] for plugin, own in names.items()}
 
 
 def _resources(
-    plugins: Mapping[Plugin, set[str]], known: Mapping[str, Nodes], inventory: Inventory
-) -> dict[Plugin, list[str]]:
+    plugins: Mapping[WorkloadPlugin, set[str]], known: Mapping[str, Nodes], inventory: Inventory
+) -> dict[WorkloadPlugin, list[str]]:
     """Those of the vendor that it is named after, or else whichever no other plugin is."""
 
-    def beside(plugin: Plugin) -> set[str]:
+    def beside(plugin: WorkloadPlugin) -> set[str]:
         nodes = (inventory.nodes[name] for name in plugins[plugin] if name in inventory.nodes)
         return {resource for node in nodes for resource in node.resources}
 
-    def is_vendor(plugin: Plugin, name: str) -> bool:
+    def is_vendor(plugin: WorkloadPlugin, name: str) -> bool:
         return bool(plugin.words.intersection(words_in(name.partition("/")[0])))
 
     alike = {plugin: [name for name in known if is_vendor(plugin, name)] for plugin in plugins}
@@ -125,11 +129,11 @@ def _resources(
     }
 
 
-def _likeness(plugin: Plugin, name: str) -> float:
+def _likeness(plugin: WorkloadPlugin, name: str) -> float:
     """The share of a driver's words that the plugin has too."""
     words = set(words_in(name))
     return len(words & plugin.words) / (len(words) or 1)
 
 
-def _domain_names(plugin: Plugin) -> list[str]:
+def _domain_names(plugin: WorkloadPlugin) -> list[str]:
     return [name for names in plugin.names for name in names if "." in name]
