@@ -76,7 +76,7 @@ def bare_command(
 
 
 def manifest(template: PodTemplate, kubelet_root: str | None) -> Subject:
-    """With no root named, the node has the one that the manifest is written for."""
+    """A manifest's pod. With no `kubelet_root`, the node gets the root that the manifest uses."""
     manifests, workload = template.manifests, template.workload
     findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root), workload))
     shipped = Shipped(

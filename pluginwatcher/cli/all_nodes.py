@@ -23,11 +23,14 @@ def report(
     strict: bool,
     claims: bool = False,
 ) -> int:
-    """The exit status. A Kubeconfig was found for the user, so we say first where it leads."""
+    """Print the report, and return the exit status.
+
+    If the kubeconfig was found as kubectl finds it, first tell the user which cluster it names.
+    """
 
     async def look() -> tuple[str, str, ClusterDiagnosis]:
         async with connect(kubeconfig, lambda text: print_error(f"Warning: {text}")) as connection:
-            # To fill one filtered page, a busy server may go through all the pods of a cluster.
+            # A busy server may have to scan all of the cluster's pods to fill one filtered page.
             connection.silence = timings.API_REPLY
             server, context = connection.server, connection.context
             if isinstance(kubeconfig, Kubeconfig):

@@ -113,7 +113,7 @@ def lint(
         for finding in rules.lint(manifests, kubelet_root)
         if finding.rule not in skip and (not only or finding.rule in only)
     ]
-    # The file comes first, since printing may wait; and if it fails, the findings are still shown.
+    # Write the file first, since printing may block. If writing fails, still show the findings.
     try:
         if junit:
             from pluginwatcher.report.junit import write_report
@@ -140,7 +140,10 @@ def _ending(finding: "ManifestFinding") -> list[Span]:
 
 
 def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:
-    """A hook gets any YAML files, in any batches, and many are templates or alternatives."""
+    """The manifests of each file that has a plugin pod, one file at a time.
+
+    pre-commit passes any YAML files in any batches, and many are templates or alternatives.
+    """
     from pluginwatcher.manifest import Manifests
     from pluginwatcher.manifest.files import NoManifest, files_in, read_documents
 

@@ -53,7 +53,7 @@ def _plugins_gauge(diagnosis: Diagnosis) -> Metric:
         labels = (name, type_, diagnosis.node_name)
         is_healthy = not (plugin["has_error"] or name in missing)
         rows[labels] = min(rows.get(labels, 1), int(is_healthy))
-    # An expected plugin may have no row, and its alert must name it all the same.
+    # An expected plugin that is absent has no row, but its alert must still name it.
     for name in missing - {name for name, _, _ in rows}:
         rows[name, DEVICE if "/" in name else "other", diagnosis.node_name] = 0
     help_ = "1 for each plugin, or 0 while an error concerns it."

@@ -1,5 +1,5 @@
-"""`doctor` and `monitor`: diagnosis of a live node, by looking only.
+"""`doctor` and `monitor`: they diagnose a live node, and change nothing.
 
-import-linter keeps this package from the engine, the publisher and whatever else can write. Its
-one RPC is in getinfo.py, which is not even imported without --get-info.
+import-linter forbids this package to import the manager, the publisher or anything else that can
+write. Its only RPC is in getinfo.py, which is imported only with --get-info.
 """

@@ -1,4 +1,4 @@
-"""One plugin's way from the kubelet to the API objects, and the link at which it breaks."""
+"""The five links between the kubelet and a plugin's API objects, and which of them is broken."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published")
 
 @dataclass(frozen=True)
 class PluginChain:
-    """Each part is None where there is none, or where we found no evidence of it."""
+    """All that we found of one plugin. A field is None if it does not exist or was not found."""
 
     name: str | None
     type: str | None
@@ -51,7 +51,10 @@ class PluginChain:
 
     @property
     def may_be_unnamed_registrar(self) -> bool:
-        """It has no name. A kubelet stays connected to a device plugin, but to no registrar."""
+        """Whether this nameless, live socket could be any driver's registration socket.
+
+        A kubelet stays connected to a device plugin, but never to a registration socket.
+        """
         is_service = self.type == DEVICE or (
             self.socket and self.socket.connections and not self.type
         )
@@ -59,7 +62,7 @@ class PluginChain:
 
     @property
     def subjects(self) -> set[str]:
-        """What the findings about this plugin alone are about."""
+        """The subjects that a finding about this plugin may have: its name, its pod or a path."""
         paths = (each.path for each in (self.socket, self.endpoint) if each)
         return {printable(each) for each in (self.name, self.pod, *paths) if each}
 

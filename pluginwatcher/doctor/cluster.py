@@ -1,4 +1,4 @@
-"""What the API server says about this node. Each thing that cannot be read is an unknown."""
+"""Reads this node's API objects. Each read that fails becomes an `unknown` finding."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -32,7 +32,7 @@ _NODE_RULES = (
 
 @dataclass
 class NodeObjects:
-    """An object is {} if it does not exist, and None if we do not know."""
+    """This node's API objects. An object is {} if it does not exist, and None if we do not know."""
 
     node_name: str
     node: Object | None = None
@@ -45,7 +45,7 @@ class NodeObjects:
     pods: list[Object] | None = None
     """The plugins' pods on this node."""
     has_shared_pool: dict[str, bool] = field(default_factory=dict)
-    """For a DRA driver with no slice here: whether its slices belong to no one node."""
+    """For each DRA driver with no slice on this node, whether its slices name no node at all."""
 
     @property
     def release(self) -> Release:
@@ -62,7 +62,7 @@ class NodeObjects:
     async def attempt(
         self, what: str, reading: Awaitable[T], *rules: str, severity: Severity = "warning"
     ) -> T | None:
-        """The result of a reading that these rules need, or None and a new entry in `gaps`."""
+        """Await a read that these rules need. If it fails, add to `gaps` and return None."""
         try:
             return await reading
         except ApiError as error:
@@ -74,9 +74,9 @@ class NodeObjects:
 async def read_cluster(
     api: "Reader", node_name: str, names: set[str], recent: NodeObjects | None = None
 ) -> NodeObjects:
-    """`names` are the plugins that have sockets here; only their CSIDrivers are read.
+    """Read the node's objects, with the CSIDrivers of `names`, which have sockets here.
 
-    What is costly for the server to list is taken from `recent`, if that has it.
+    The lists that are costly for the server are reused from `recent`, if it has them.
     """
 
     cluster = NodeObjects(node_name)
@@ -124,7 +124,7 @@ async def read_cluster(
 
 
 async def read_shared_pools(api: "Reader", cluster: NodeObjects, drivers: set[str]) -> None:
-    """A driver of devices on the network rightly has no slice that names a node."""
+    """Note which of these DRA drivers have slices that name no node, as network devices do."""
 
     async def is_shared(driver: str) -> bool:
         if kind := await api.served(kinds.SLICES):

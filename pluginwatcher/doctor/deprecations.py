@@ -1,4 +1,4 @@
-"""Deprecated and half-migrated API that bears on a node's plugins."""
+"""The rules for a Node's deprecated fields and settings that affect its plugins."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,8 @@ def node_deprecations(cluster: NodeObjects) -> Iterator[Finding]:
     node, subject = cluster.node, f"Node/{cluster.node_name}"
     if not node:
         return
-    # The controller looks only for the key. With no CSIDriver object, a driver needs attaching.
+    # The attach/detach controller only checks that the annotation exists. A driver with no
+    # CSIDriver object needs attaching.
     if ATTACH not in at(node, "metadata", "annotations"):
         drivers = {name: cluster.csidrivers.get(name, {}) for name in cluster.published}
         lacking = [

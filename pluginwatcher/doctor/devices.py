@@ -1,4 +1,4 @@
-"""Device plugins: which resource each socket serves, and whether the kubelet hears from it.
+"""Device plugins: which resource each socket serves, and whether the kubelet is connected.
 
 Nothing on a node records which socket serves which resource. But a kubelet stays connected to each
 device plugin that it has registered, and /proc shows that connection.
@@ -50,7 +50,7 @@ def with_device_plugins(
     unnamed = [
         e for e in chains if not e.name and e.type in (DEVICE, None) and _may_have_kubelet_client(e)
     ]
-    # Those in the registry may be drivers, so the ones in device-plugins are counted first.
+    # A nameless socket in the registry may be a driver's, so count those in device-plugins first.
     devices = [each for each in unnamed if each.type]
     devices += [each for each in unnamed if not each.type] if len(spare) >= len(unnamed) else []
     name = next(iter(spare)) if len(spare) == len(devices) == 1 else None
@@ -66,7 +66,7 @@ def with_device_plugins(
 def _resources_without_plugin(
     counts: dict[str, tuple[str, str]], chains: list[PluginChain]
 ) -> set[str]:
-    """The resources that have capacity, but none of these plugins that the kubelet may hear."""
+    """The resources that have capacity, but no plugin to which the kubelet may be connected."""
     served = {name for name, (capacity, _) in counts.items() if capacity != "0"}
     return served - {each.name for each in chains if _may_have_kubelet_client(each)}
 
@@ -79,7 +79,10 @@ def _may_have_kubelet_client(chain: PluginChain) -> bool:
 
 
 def _unreachable(lost: list[LostListener], registry: SocketScan) -> list[LostListener]:
-    """A plugin that has listened again under a new name may never close its old listener."""
+    """The device plugins that listen on a socket which the kubelet cannot reach.
+
+    A plugin that works under a new socket name may never close its old listener. That is left out.
+    """
     working = {each.knock.pid for each in registry.devices if each.connections}
     return [
         each
@@ -103,7 +106,7 @@ def device_findings(
             fix = f"Mount {DEVICE_PLUGINS}: a kubelet keeps it there, whatever its root is."
             yield replace(wrong_root(each, registry.layout.device_plugins), fix=fix)
         else:
-            # A stream that is already open outlives the file.
+            # An open ListAndWatch stream keeps working after the socket's file is deleted.
             found = replace(unlinked(each), fix=_REGISTER_AGAIN, kubelet_error="")
             expected = "A running device plugin's socket file is in device-plugins."
             yield replace(

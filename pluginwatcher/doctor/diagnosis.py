@@ -1,4 +1,4 @@
-"""One look at a node: gathers the evidence, and applies every rule to it."""
+"""Diagnoses one node once: gathers the evidence, and applies every rule to it."""
 
 import asyncio
 import socket
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from pluginwatcher.kube.client import Reader
 
 THOROUGH_RULES = {"inotify-near-limit", "beta-provisioner-annotation", "migrated-driver-missing"}
-"""These are costly to judge, and slow to change."""
+"""The rules that are costly to judge and slow to change, which `monitor` checks less often."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Diagnosis:
     kubelet: KubeletStatus
     cluster: NodeObjects
     unjudged_rules: frozenset[str]
-    """The rules whose findings this look may have missed."""
+    """The rules whose findings this diagnosis may have missed."""
     not_judged: tuple[str, ...]
     """What was asked for and could not be judged, each with the way to supply it."""
 
@@ -116,7 +116,7 @@ async def open_target(
 async def diagnose(
     target: Target, *, thorough: bool = True, recent: NodeObjects | None = None
 ) -> Diagnosis:
-    """Without `thorough`, THOROUGH_RULES are left out. `recent` spares the costly lists."""
+    """Without `thorough`, skip THOROUGH_RULES. With `recent`, reuse its costly API lists."""
     # This comes first, so that our own connections are not taken for the kubelet's.
     table = await asyncio.to_thread(proc.unix_sockets)
     kubelet = await asyncio.to_thread(find_kubelet, target.layout.root)

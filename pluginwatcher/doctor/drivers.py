@@ -1,4 +1,4 @@
-"""Joins each socket in the registry to its plugin's name, type and service socket, with no call."""
+"""Matches each registration socket to its plugin's name, type and service socket, with no RPC."""
 
 import math
 import os
@@ -62,7 +62,10 @@ class DriverMatcher:
         )
 
     def _connected_service(self, socket: SeenSocket, pid: int) -> SeenSocket | None:
-        """A DRA driver's, under any file name: a kubelet stays connected, yet lists no driver."""
+        """The service socket of a DRA driver whose file has an unusual name.
+
+        We know it because the kubelet stays connected to it, and the CSINode does not list it.
+        """
         if self._cluster.csinode is None or not pid:
             return None
         stem = os.path.basename(socket.path).removesuffix(".sock").removesuffix("-reg")
@@ -84,7 +87,7 @@ class DriverMatcher:
         known = (each for each in self._registry.services if proc.is_same(each.path, path))
         if found := next(known, None):
             return found
-        # Outside plugins/, a container with a few mounts cannot tell missing from unseen.
+        # If we run in a container, a path outside plugins/ may exist and just not be mounted.
         is_visible = self._kubelet.process or path.startswith(f"{self._registry.layout.plugins}/")
         found = replace(look_at(path, self._table), path=re.sub(r"^/proc/\d+/root", "", path))
         return found if is_visible or found.knock.reach != "missing" else None
@@ -103,7 +106,7 @@ class DriverMatcher:
         return None
 
     def _type(self, socket: SeenSocket, advertised: SeenSocket | None) -> str | None:
-        """From the best evidence that there is."""
+        """The plugin's type, from the most reliable evidence that we have."""
         name, cluster = socket.name or "", self._cluster
         if socket.plugin:
             return socket.plugin.type
@@ -174,7 +177,7 @@ class DriverMatcher:
         return [found if each is chain else each for each in chains]
 
     def _with_remaining_endpoint(self, chains: list[PluginChain]) -> list[PluginChain]:
-        """For a driver whose folder has no socket: another of its own process, or none at all."""
+        """Find an endpoint for each driver that has no socket in its own folder of plugins/."""
         spare = self._unmatched_services(chains)
 
         def completed(chain: PluginChain) -> PluginChain:
@@ -197,7 +200,10 @@ class DriverMatcher:
         return [completed(each) for each in chains]
 
     def _removed_endpoint(self, chain: PluginChain, folder: str | None = None) -> SeenSocket | None:
-        """A driver that stops cleanly takes its socket away, and so changes its folder."""
+        """The missing service socket, if its folder changed after the registration socket was made.
+
+        A driver that stops cleanly deletes its socket, which changes the folder's time.
+        """
         path = self._registry.layout.plugins / (folder or chain.name or "\0")
         if not (chain.socket and _seconds_newer(str(path), chain.socket.path) > 0):
             return None
@@ -207,9 +213,10 @@ class DriverMatcher:
     def _dead_endpoint_elsewhere(
         self, chain: PluginChain, chains: list[PluginChain]
     ) -> SeenSocket | None:
-        """The broken service socket in a folder of another name, if no other can be the driver's.
+        """A dead service socket in a folder of another name, if it can only be this driver's.
 
-        The driver must be the only one that lacks an endpoint, and nothing else may listen for it.
+        The driver must be the only one without an endpoint, and no live socket may be unaccounted
+        for.
         """
         lacking = [e for e in chains if e.is_live and e.type == chain.type and not e.endpoint]
         if not (chain.socket and chain.pid and lacking == [chain]):
@@ -246,7 +253,7 @@ class DriverMatcher:
         return None
 
     def _unmatched_services(self, chains: list[PluginChain]) -> list[SeenSocket]:
-        """The live service sockets that belong to no plugin so far."""
+        """The live service sockets that have not been matched to a plugin yet."""
         paths = {each.endpoint.path for each in chains if each.endpoint}
         taken = {each.name for each in chains if each.endpoint}
         return [
@@ -259,7 +266,9 @@ class DriverMatcher:
         ]
 
     def _without_socket(self, chains: list[PluginChain]) -> list[PluginChain]:
-        """The drivers that the CSINode lists, or that serve, with nothing in the registry."""
+        """The drivers that have no registration socket, but are in the CSINode or have a
+        service.
+        """
         if self._registry.gaps:
             return []
         found = {

@@ -21,7 +21,7 @@ from pluginwatcher.rpc.dialing import dial_path, endpoint_path, unreachable
 
 async def ask_all(registry: SocketScan) -> list[Finding]:
     """Put each live socket's answer in the registry, and return the calls that failed."""
-    limit = asyncio.Semaphore(min(64, max(free_descriptors() // 4 - 3, 1)))  # and gRPC needs some
+    limit = asyncio.Semaphore(min(64, max(free_descriptors() // 4 - 3, 1)))  # gRPC needs some too
     findings = []
 
     async def ask(socket: SeenSocket) -> SeenSocket:
@@ -46,7 +46,7 @@ async def ask_all(registry: SocketScan) -> list[Finding]:
 def answer_findings(
     registry: SocketScan, kubelet: KubeletStatus, release: Release
 ) -> Iterator[Finding]:
-    """What this node's release would refuse in the answers."""
+    """A finding for each GetInfo answer that this node's kubelet release would refuse."""
     for socket in registry.sockets:
         try:
             if socket.plugin:
@@ -67,6 +67,6 @@ def _check(plugin: Plugin, kubelet: KubeletStatus, release: Release) -> None:
         raise Refusal(f"the type is {quote(plugin.type)}", rule="unknown-plugin-type")
     if plugin.endpoint:
         path = endpoint_path(plugin.endpoint)
-        # A permission that we lack is no fault of the plugin's.
+        # If we lack permission to connect, that is not the plugin's fault.
         if (reach := knock(kubelet.locate(path)).reach) not in ("listening", "denied"):
             raise unreachable(path, reach, "endpoint-dead")

@@ -1,4 +1,4 @@
-"""The first link of every chain: whether a kubelet runs in the root, and takes Register calls."""
+"""Finds the kubelet that uses a root, and checks that it is up and listens on kubelet.sock."""
 
 import os
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _POD_RESOURCES = "pod-resources/kubelet.sock"
 @dataclass(frozen=True)
 class KubeletStatus:
     layout: Layout
-    """With device-plugins where this kubelet really keeps it."""
+    """The kubelet's directories, with device-plugins where this kubelet really keeps it."""
     state: Literal["running", "pluginwatcher", "down", "unknown"]
     evidence: str
     process: RunningKubelet | None = None
@@ -33,7 +33,7 @@ class KubeletStatus:
         return self.state in ("running", "pluginwatcher")
 
     def locate(self, path: str) -> str:
-        """Our way to a path of the node, which we may see under a prefix or not at all."""
+        """The path by which we can reach a path of the node, since we may run in a container."""
         if is_abstract(path):
             return path
         if self.process:
@@ -62,7 +62,10 @@ def find_root() -> Path:
 
 
 def _last_used(roots: list[Path]) -> list[Path]:
-    """Only a kubelet makes this socket, at each start. A pod's hostPath can make a registry."""
+    """The roots that a kubelet uses now, or else the one that it used last.
+
+    Only a kubelet makes the pod-resources socket. A mere hostPath can create plugins_registry.
+    """
     made = {root: time for root in roots if (time := changed_at(str(root / _POD_RESOURCES)))}
     live = [root for root in made if knock(str(root / _POD_RESOURCES)).reach == "listening"]
     return live or sorted(made, key=made.__getitem__)[-1:]
@@ -76,7 +79,7 @@ def is_watched_by_pluginwatcher(root: str | Path) -> bool:
 
 def find_kubelet(root: Path) -> KubeletStatus:
     kubelets = list(running_kubelets())
-    # A container is given some of the root's directories, and not the root itself.
+    # If we run in a container, it may mount the registry and not the whole root.
     ours = next((each for each in kubelets if _watches(each, root)), None)
     others = tuple(each for each in kubelets if not _watches(each, root))
     if not ours and is_watched_by_pluginwatcher(root):
@@ -89,7 +92,7 @@ def find_kubelet(root: Path) -> KubeletStatus:
             return KubeletStatus(layout, "down", f"{who} is suspended by a signal", ours, others)
         return KubeletStatus(layout, "running", f"{who} runs", ours, others)
 
-    # Its sockets tell, even where its process is hidden from us.
+    # The kubelet's sockets show whether it runs, even if we cannot see its process.
     own = knock(_pod_resources(root)).reach
     if own == "listening":
         return KubeletStatus(
@@ -114,7 +117,7 @@ def find_kubelet(root: Path) -> KubeletStatus:
 
 
 def _pod_resources(root: Path) -> str:
-    """A container that is given only the plugins' directories may see it in the first process."""
+    """Our path to the pod-resources socket. If that is not mounted, we go through PID 1's root."""
     own, hosts = str(root / _POD_RESOURCES), proc.path_in(1, str(root))
     is_same_root = proc.is_same(f"{hosts}/plugins_registry", root / "plugins_registry")
     return f"{hosts}/{_POD_RESOURCES}" if is_same_root and not os.path.exists(own) else own
@@ -130,7 +133,7 @@ def _watches(kubelet: RunningKubelet, root: Path) -> bool:
 
 
 def _prefix(root: Path) -> str | None:
-    """What stands before a well-known root, as /host does in /host/var/lib/kubelet."""
+    """The prefix before a well-known root, such as /host in /host/var/lib/kubelet."""
     known = sorted(KNOWN_ROOTS.values(), key=len, reverse=True)
     return next((str(root).removesuffix(each) for each in known if str(root).endswith(each)), None)
 

@@ -27,14 +27,14 @@ _TEMPORARY = re.compile(r"^\.[0-9a-f]+\.")
 
 @dataclass(frozen=True)
 class LostListener:
-    """A listener to which no file in the kubelet's directories leads."""
+    """A process that listens on a socket which has no file in the kubelet's directories."""
 
     role: SocketRole
     path: str
     pid: int
     """0 if we cannot see its process, in which case the path is as that process saw it."""
     is_elsewhere: bool = False
-    """Its file was never in the kubelet's directories. Otherwise it was deleted or replaced."""
+    """True if its file is in some other directory. False if the file was deleted or replaced."""
     connections: int | None = None
 
     @property
@@ -46,7 +46,7 @@ def lost_listeners(
     registry: SocketScan, kubelet: KubeletStatus, table: proc.UnixSockets
 ) -> Iterator[LostListener]:
     if any(gap.rule == "unknown" for gap in registry.gaps):
-        return  # their files may be where we cannot look
+        return  # their files may be in a directory that we cannot list
     # A socket keeps the name that it was bound to, so connecting shows which listeners have files.
     every = [*registry.sockets, *registry.hidden, *registry.services, *registry.devices]
     reached = Counter(socket.knock.bound_name for socket in every)
@@ -65,7 +65,7 @@ def lost_listeners(
         and os.path.basename(name) not in ignored
     }
     holders = proc.holders(set(suspects))
-    folder_of = cache(partial(_folder, registry, kubelet))  # many sockets share one
+    folder_of = cache(partial(_folder, registry, kubelet))  # many sockets share a folder
     still_listening = cache(lambda: proc.unix_sockets().listening)
     for inode, name in suspects.items():
         answering = {each.knock.pid for each in every if each.knock.bound_name == name}
@@ -91,7 +91,10 @@ def _is_registrar(bound: str) -> bool:
 def _folder(
     registry: SocketScan, kubelet: KubeletStatus, pid: int, folder: str, is_registrar: bool
 ) -> LostListener | None:
-    """What a listener in a process's folder is, but for its file's name. None if it is foreign."""
+    """Classify a folder in which this process listens. The result's path is the folder's.
+
+    Return None if the folder has nothing to do with this kubelet.
+    """
     layout = registry.layout
     view = proc.path_in(pid, folder) if os.path.isabs(folder) else f"/proc/{pid}/cwd/{folder}"
     theirs = proc.place_of(pid, view.removeprefix(f"/proc/{pid}/root"))
@@ -118,7 +121,7 @@ def _folder(
 
 
 def _belongs_to_other_watcher(kubelet: KubeletStatus, pid: int, view: str, on_host: str) -> bool:
-    """Whether it is another watcher's business, such as a kubelet in a container or a sandbox."""
+    """Whether another kubelet or pluginwatcher watches the folder, such as one in a container."""
     above = [view, f"{view}/..", f"{view}/../.."]
     family = [pid, *proc.ancestors(pid)]
     ours = kubelet.process.pid if kubelet.process else 1
@@ -126,7 +129,7 @@ def _belongs_to_other_watcher(kubelet: KubeletStatus, pid: int, view: str, on_ho
         watched = (f"{other.root}/plugins_registry", DEVICE_PLUGINS)
         if any(proc.is_same(a, proc.path_in(other.pid, w)) for a in above for w in watched):
             return True
-        # A node in a container has processes of its own, whatever directories they use.
+        # A process in the PID namespace of a nested node, such as kind's, belongs to that node.
         node = f"/proc/{other.pid}/ns/pid"
         if not proc.is_same(node, f"/proc/{ours}/ns/pid") and any(
             proc.is_same(node, f"/proc/{each}/ns/pid") for each in family

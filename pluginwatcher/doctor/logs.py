@@ -1,4 +1,4 @@
-"""Adds to a finding the refusal that a container's log on the node, or the kubelet's, holds."""
+"""Searches the containers' logs and the kubelet's for a refusal, and quotes it in the finding."""
 
 import glob
 import os
@@ -35,7 +35,7 @@ _UNREGISTERED = ("not-published", "not-registered", "no-devices", "crash-looping
 
 
 def mentions(text: str, name: str) -> bool:
-    """As a whole name: a.io is not in second.a.io."""
+    """Whether the text has this whole name. "second.a.io" does not mention "a.io"."""
     return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?:-reg\.sock|(?![\w-]|\.\w))", text))
 
 
@@ -69,7 +69,7 @@ class LogSearch:
         refusals = ((find_refusal(text), where) for where, text in self._logs_about(chain))
         unexplained = None
         for refusal, where in refusals:
-            if refusal and found.rule == "not-published":  # so it is no controller
+            if refusal and found.rule == "not-published":  # only a node plugin can be refused
                 found = replace(found, severity="error")
             if refusal and refusal.rule:
                 return refusal.explain(found, printable(where), chain.type)
@@ -90,7 +90,7 @@ class LogSearch:
         return f". Its last line is {quote(lines[-1])}" if lines else ""
 
     def _logs_about(self, chain: PluginChain) -> Iterator[tuple[str, str]]:
-        """Each log that may hold the plugin's refusal, the surest first."""
+        """Each log that may hold the plugin's refusal, with the most reliable first."""
         if chain.pod:
             for path, text in self._of_pod(chain.pod):
                 yield f"The log of {chain.pod}, container {path.name},", text
@@ -102,7 +102,7 @@ class LogSearch:
                 if mentions(text := _container_log(path), chain.name):
                     pod = "/".join(path.parent.name.split("_")[:2])
                     yield f"The log of {pod}, container {path.name},", text
-        # The kubelet names the socket in each refusal but those that answer Register.
+        # The kubelet's log names the socket in every refusal, except in its reply to Register.
         file = os.path.basename(chain.socket.path) if chain.socket else f"{chain.name}-reg.sock"
         keys = [file, chain.name if chain.route == "kubelet.sock" else None]
         lines = [
@@ -113,7 +113,9 @@ class LogSearch:
         yield "The kubelet's log", "\n".join(lines)
 
     def _containers(self, pod: str) -> list[Path]:
-        """A pod that was made again under its name leaves the old one's logs for a while."""
+        """The log directories of the pod's containers, but not those of an older pod of
+        that name.
+        """
         stem = glob.escape(pod.replace("/", "_"))
         uid = uid_on_node(self._pods.get(pod, {}))
         return sorted(POD_LOGS.glob(f"{stem}_{glob.escape(uid) if uid else '*'}/*"))
@@ -134,7 +136,7 @@ class LogSearch:
 
 
 def _container_log(directory: Path) -> str:
-    """The ends of its last two runs."""
+    """The end of the log of each of a container's last two runs."""
     runs = [path for path in directory.glob("*.log") if path.stem.isdecimal()]
     last = sorted(runs, key=lambda path: int(path.stem))[-2:]
     return _CRI_PREFIX.sub("", "\n".join(_tail(path, CONTAINER_LOG_BYTES) for path in last))
@@ -142,7 +144,7 @@ def _container_log(directory: Path) -> str:
 
 def _tail(path: Path, size: int) -> str:
     with suppress(OSError):
-        if path.is_file():  # to read a pipe would take its lines from their reader
+        if path.is_file():  # reading a pipe would steal lines from its real reader
             with path.open("rb") as file:
                 file.seek(max(path.stat().st_size - size, 0))
                 return file.read(size).decode(errors="replace")

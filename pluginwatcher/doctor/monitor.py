@@ -1,7 +1,7 @@
-"""Keeps a diagnosis current, and says when a finding has lasted and when it has gone.
+"""Repeats the diagnosis, and reports each finding once it has lasted and again when it has gone.
 
-File events and API watches prompt a new look. A plugin that dies makes no event, so there is also
-a look at each interval. That look is also all that is left when inotify is exhausted.
+A file event or an API event starts a new diagnosis. So does a timer, because a plugin that dies
+causes no event, and because inotify may be exhausted.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.report.findings import by_severity
 
 _RULES_WITHOUT_GRACE = {*THOROUGH_RULES, "kube-proxy-version", "registry-unwatchable"}
-"""Registering takes a moment, during which any rule but these may be briefly broken."""
+"""The rules that are reported at once. A plugin that is starting may briefly break any other."""
 
 _LOOKS_PER_POD_LIST = 3
 """Pods are listed once in this many intervals."""
@@ -51,7 +51,7 @@ class Monitor:
         self._watcher: Watcher | None = None
 
     def diagnosis(self) -> Diagnosis | None:
-        """The last look, with only the findings that have been reported."""
+        """The latest diagnosis, with only the findings that have been reported."""
         if self._latest is None:
             return None
         return replace(self._latest, findings=by_severity(self._reported.values()))
@@ -61,7 +61,7 @@ class Monitor:
         return diagnosis.to_json() if diagnosis else {"schema": 1, "findings": [], "plugins": []}
 
     def health(self) -> Finding | None:
-        """A restart frees no inotify, so a lack of it is a finding and fails no probe."""
+        """What should fail the health probe. A lack of inotify does not, as no restart mends it."""
         problem = self._watcher.problem if self._watcher else None
         return None if problem and problem.rule == "inotify-exhausted" else problem
 
@@ -80,7 +80,7 @@ class Monitor:
                 await self._keep_looking(stack)
 
     def _watch_files(self, stack: ExitStack) -> list[Finding]:
-        """Start watching if we are not, and say whether inotify is in the way."""
+        """Start the file watcher if it is not running. Return a finding if inotify is exhausted."""
         registry = self._target.layout.registry
         try:
             if not self._watcher:
@@ -94,7 +94,7 @@ class Monitor:
         self._changed.set()
 
     def _on_watch_event(self, new: Object | None) -> None:
-        # While the server refuses us, a watch that fails as well is no reason to ask it again.
+        # While the server refuses our reads, a failed watch must not cause yet another read.
         if new or not self._latest or self._latest.cluster.is_readable:
             self._changed.set()
 

@@ -17,14 +17,17 @@ from pluginwatcher.model.plugin import CSI, DRA
 UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SUFFIX = "-reg.sock"
 _WITH_UID = re.compile(rf"(.+)-{UID.pattern}")
-# The last character of a hash has bits to spare, so it is one of a few.
+# The last base64 character of a hash has unused bits, so only a few characters can end it.
 _WITH_HASH = re.compile(r"(.+)-([\w-]{10}[AEIMQUYcgkosw048])", re.ASCII)
 _ONLY_HASH = re.compile(r"dra-[\w-]{21}[AQgw]", re.ASCII)
 _SERVICE = re.compile(r"(csi|dra)([-_].*)?\.sock")
 
 
 def name_in(path: str, services: Iterable[str] = ()) -> str | None:
-    """`services` are the paths of the sockets under plugins/, which explain a hash."""
+    """The plugin's name in a registration socket's path, if it has one.
+
+    `services` are the sockets under plugins/. Their folders and UIDs identify a hashed name.
+    """
     file = os.path.basename(path)
     if not (file.endswith(_SUFFIX) and (stem := file.removesuffix(_SUFFIX))):
         return None

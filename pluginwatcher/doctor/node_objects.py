@@ -1,4 +1,4 @@
-"""What is wrong with the Node and the CSINode themselves, and what --expect misses."""
+"""The rules for the Node and the CSINode themselves, and for the names given with --expect."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -103,7 +103,7 @@ def _has_registrar_for_each(chains: list[PluginChain], cluster: NodeObjects) -> 
 
 def _concerns(found: Finding, name: str, chains: list[PluginChain]) -> bool:
     is_of_its_chain = any(each.name == name and found.subject in each.subjects for each in chains)
-    # A pod that never gets as far as a socket leaves no name behind.
+    # If a pod never made a socket, we cannot tell its plugin's name, so it may be this one's.
     is_nameless_pod = any(not (e.name or e.socket) and e.pod == found.subject for e in chains)
     return found.severity == "error" and (
         is_of_its_chain or is_nameless_pod or name_in(found.subject) == name

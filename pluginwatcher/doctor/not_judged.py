@@ -1,7 +1,7 @@
-"""What `doctor` was asked to judge on one node, and could not. It keeps the exit status from 0.
+"""What `doctor` was asked to judge on one node, and could not. Any of these prevents exit 0.
 
-Each entry names the thing, and says in brackets how to supply it. What only adds a cause, such as
-a log or the list of pods, is left to the `unknown` findings.
+Each entry names what is missing, and says in brackets how to supply it. Missing logs or pods only
+hide a fault's cause, so they are just `unknown` findings.
 """
 
 from collections.abc import Iterator

@@ -34,7 +34,7 @@ _WILL_NOT_START = (
 
 
 def with_pods(chains: list[PluginChain], cluster: NodeObjects) -> list[PluginChain]:
-    """A pod that is at fault and has no socket gets a chain of its own."""
+    """Add its pod to each chain. A failing pod that has no socket gets a chain of its own."""
     pods = cluster.pods or []
     chains = [_by_process(each, pods) or _by_spec(each, pods) or each for each in chains]
     owners = {each.pod for each in chains}
@@ -46,7 +46,7 @@ def with_pods(chains: list[PluginChain], cluster: NodeObjects) -> list[PluginCha
 
 
 def _by_process(chain: PluginChain, pods: list[Object]) -> PluginChain | None:
-    """A container's cgroup holds its pod's UID, and so does the path of its termination log."""
+    """Find the pod by the UID in the process's cgroup, or in its termination log's path."""
     pid = chain.pid or (chain.endpoint.knock.pid if chain.endpoint else 0)
     files = (_TERMINATION_LOG.search(str(source.path)) for source, _ in proc.mounts(pid))
     mounted, cgroup = next(filter(None, files), None), _CGROUP.search(proc.cgroups(pid))
@@ -70,7 +70,7 @@ def _by_process(chain: PluginChain, pods: list[Object]) -> PluginChain | None:
 
 
 def _by_spec(chain: PluginChain, pods: list[Object]) -> PluginChain | None:
-    """The one pod that the socket is named after, that mounts its folder, or that names it."""
+    """Find the only pod whose UID is in the socket's name, or that mounts or names the driver."""
     name, socket = chain.name or "", chain.socket.path if chain.socket else ""
     folders = {name, chain.endpoint.folder if chain.endpoint else name}
 
@@ -126,7 +126,8 @@ def pod_findings(
             for socket in sockets
             for path in roles_of(pod).watched_directories
         )
-        # Only in the kubelet's own view can we rule out a link from one root to the other.
+        # One root may be a link to the other. We can rule that out only if we see the kubelet's
+        # files.
         if misplaced and kubelet.process and not is_reported:
             yield finding("wrong-root", name_of(pod), misplaced)
 

@@ -25,7 +25,7 @@ def roles_of(pod: Object) -> PluginPod:
 
 
 def is_plugin_pod(pod: Object) -> bool:
-    """It could make a plugin's socket, and has neither finished nor been deleted."""
+    """Whether the pod could make a plugin's socket, and has neither finished nor been deleted."""
     is_over = at(pod, "status", "phase") in ("Succeeded", "Failed")
     if is_over or at(pod, "metadata", "deletionTimestamp"):
         return False
@@ -43,7 +43,9 @@ class CrashLoop:
     message: str
     """The container's termination message."""
     has_restarted: bool
-    """The run that exited is the previous one, as `kubectl logs --previous` counts."""
+    """Whether the container has restarted since, so that its log needs `kubectl logs
+    --previous`.
+    """
 
     def __str__(self) -> str:
         text = f"the container {self.container} keeps exiting ({plural(self.restarts, 'restart')})"
@@ -57,7 +59,7 @@ def statuses(pod: Object) -> list[Object]:
 
 
 def crash_loops(pod: Object, now: datetime | None = None) -> Iterator[CrashLoop]:
-    """Between its runs, a kubelet shows such a container as waiting or as terminated."""
+    """The containers that keep exiting. Between runs, their state may be waiting or terminated."""
     may_finish = {
         each["name"]
         for each in at(pod, "spec", "initContainers")

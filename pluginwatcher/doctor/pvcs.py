@@ -16,7 +16,7 @@ from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.text import quote
 
 MAX_FINDINGS = 100
-"""For each rule and severity. One more finding counts the rest."""
+"""The most findings to list for each rule and severity. One more finding counts the rest."""
 
 _PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 _BETA_PROVISIONER = "volume.beta.kubernetes.io/storage-provisioner"

@@ -1,4 +1,4 @@
-"""Finds a kubelet's refusal in a log, and the rule whose words it holds."""
+"""Finds a kubelet's refusal in a log, and the rule that it corresponds to."""
 
 import re
 from dataclasses import dataclass, replace
@@ -13,8 +13,9 @@ _REFUSED = re.compile(
 )
 _ACCEPTED = re.compile(r"PluginRegistered: ?true|plugin_registered: ?true")
 
-# Messages nest, so the innermost cause comes first. Each row is a rule, whose fragment is in the
-# catalogue, and a pattern that must match too where the fragment alone could mean something else.
+# One error may wrap another, so the innermost causes come first. Each row has a rule, whose
+# `kubelet` text must be in the line. Where that text is ambiguous, the row's pattern must match
+# too.
 _CAUSES = (
     ("topology-collision", ""),
     ("label-restricted", ""),
@@ -51,9 +52,9 @@ _CAUSES = (
 @dataclass(frozen=True)
 class LoggedRefusal:
     line: str
-    """Safe to print."""
+    """The line of the log, made safe to print."""
     rule: str | None
-    """None if the words are not those of any one rule."""
+    """None if the line matches no rule."""
 
     def explain(self, found: Finding, where: str, plugin_type: str | None) -> Finding:
         """The finding with this line as its evidence, and with the cause's fix if we know it."""
@@ -72,7 +73,7 @@ def find_refusal(log: str) -> LoggedRefusal | None:
         if _ACCEPTED.search(line):
             break
         if "dial failed at socket" in line:
-            continue  # a registrar that has exited leaves these behind, whatever made it exit
+            continue  # the kubelet logs this after a registrar has exited, for any reason
         if rule := _cause(line):
             return LoggedRefusal(printable(line.strip(), 900), rule)
         if _REFUSED.search(line):

@@ -1,4 +1,4 @@
-"""The rules for a CSI or DRA driver's chain: its service socket, and what the API holds of it."""
+"""The rules for a CSI or DRA driver's service socket, and for its CSINode entry or its slices."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,7 +27,7 @@ def endpoint_findings(
     for chain in live:
         socket, endpoint = chain.socket, chain.endpoint
         if not socket or socket.plugin:
-            continue  # its own answer has been judged
+            continue  # --get-info has checked the endpoint that it advertises
         who = chain.name or "its driver"
         if not endpoint or endpoint.is_unclear:
             message = "we cannot find or reach its service socket, which --get-info would name"
@@ -68,7 +68,7 @@ def _suspended(chains: list[PluginChain]) -> Iterator[Finding]:
 
 
 def _renamed_behind_registrar(chain: PluginChain, pid: int) -> Iterator[Finding]:
-    """A registrar asks for the name only as it starts."""
+    """A registrar asks for its driver's name only at its start, so it misses a later change."""
     given = proc.flag(proc.command_line(pid), "drivername", "driver-name", "csi-driver-name")
     # A flag without a dot may be only the first part of the name.
     if chain.name and given and "." in given and given not in chain.name:
@@ -149,7 +149,10 @@ def _is_unregistered(
     cluster: NodeObjects,
     table: proc.UnixSockets,
 ) -> bool:
-    """Whatever its name and type are, a registered plugin would show in one of these ways."""
+    """Whether a socket of unknown name or type is surely not registered.
+
+    A registered plugin would be in the CSINode, or would have a connection from the kubelet.
+    """
     working = {each.name for each in chains if each.may_be_live}
     if not (chain.is_live and chain.pid and working.issuperset(cluster.published)):
         return False
@@ -167,7 +170,10 @@ def _is_unregistered(
 
 
 def _renames(chains: list[PluginChain], cluster: NodeObjects) -> Iterator[tuple[str, str]]:
-    """The old and the new name, where a driver with no registrar has a service socket in use."""
+    """The old and the new name of each driver that seems to have been renamed.
+
+    The old name has a live service socket but no registrar, and one other registrar may use it.
+    """
     for old in chains:
         if old.name not in cluster.published or old.may_be_live:
             continue
@@ -231,7 +237,7 @@ def _unpublished(chain: PluginChain, name: str, cluster: NodeObjects) -> Iterato
             f"the driver lives and listens on {chain.endpoint.path}, but it is not in the CSINode "
             "and its registrar is not running, as after a refusal: see the registrar's log"
         )
-        # A folder's name alone may be that of a controller, which never registers.
+        # With only a folder's name as evidence, this may be a controller, which never registers.
         is_driver = chain.socket or chain.pod or cluster.csidrivers.get(name)
         yield finding("not-published", name, message, None if is_driver else "warning")
 
@@ -260,7 +266,7 @@ def _dra(
         causes = list(undialable(kubelet.layout, endpoint.path))
         # The driver may have advertised a link to this path, so the path alone proves nothing.
         if causes and endpoint.connections == 0:
-            if not chain.socket.plugin:  # or else its own answer has been judged
+            if not chain.socket.plugin:  # otherwise --get-info has reported this
                 yield from causes
         elif table.connections(endpoint.knock.pid) == 0:
             message = (

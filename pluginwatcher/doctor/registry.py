@@ -1,4 +1,4 @@
-"""The sockets under a kubelet's root, and what their files alone reveal."""
+"""Lists the sockets under a kubelet's root, and judges what needs no API server and no RPC."""
 
 import os
 from collections.abc import Iterator
@@ -24,14 +24,16 @@ _DEAD = {
 
 @dataclass(frozen=True)
 class SeenSocket:
+    """A socket's file, and what happened when we connected to it."""
+
     path: str
     knock: Knock
     plugin: Plugin | None = None
     """Its answer to GetInfo, if it was asked."""
     is_other_service: bool = False
-    """It is some other service's socket."""
+    """It is in the registry, but serves something other than Registration."""
     file_name: str | None = None
-    """Its plugin's name, going by the files."""
+    """Its plugin's name, as far as the names of the files show it."""
     connections: int | None = None
     """How many clients it had just before we looked, if we may see its process."""
 
@@ -59,18 +61,20 @@ class SeenSocket:
 
 @dataclass
 class SocketScan:
+    """The sockets under a root. `hidden` are those in the registry that a kubelet ignores."""
+
     layout: Layout
     sockets: list[SeenSocket] = field(default_factory=list)
     hidden: list[SeenSocket] = field(default_factory=list)
     services: list[SeenSocket] = field(default_factory=list)
-    """Those in plugins/ and in its folders."""
+    """The sockets in plugins/ and in its folders."""
     devices: list[SeenSocket] = field(default_factory=list)
-    """Those in device-plugins, but for kubelet.sock."""
+    """The sockets in device-plugins, except kubelet.sock."""
     directories: list[str] = field(default_factory=list)
     gaps: list[Finding] = field(default_factory=list)
-    """Why the list may be incomplete."""
+    """Findings that say why `sockets` may be incomplete."""
     unlisted: list[Finding] = field(default_factory=list)
-    """The same for the services and the devices."""
+    """Findings that say why `services` or `devices` may be incomplete."""
 
     def live(self, name: str) -> list[SeenSocket]:
         return [each for each in self.sockets if each.name == name and each.may_be_live]
@@ -119,7 +123,7 @@ def _unlisted(directory: str) -> Finding:
 
 
 def _sockets_in(directory: str | Path, registry: SocketScan, *, skip: str) -> list[str]:
-    """One level of folders is entered. Volumes are mounted below that, and a mount may hang."""
+    """The sockets here and one folder down. Volumes are mounted deeper, and a mount may hang."""
     top = [entry for entry in _entries(directory, registry) if entry.name != skip]
     folders = [entry.path for entry in top if os.path.isdir(entry)]
     below = [each for folder in folders for each in _entries(folder, registry)]

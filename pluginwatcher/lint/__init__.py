@@ -1,4 +1,4 @@
-"""Findings from manifests alone. Nothing here runs a program, or guesses what one does.
+"""Finds mistakes in manifests alone. Nothing here runs a program.
 
 A rule is a function under `@rule` or `@rule_across_pods`, in one of the modules named below.
 """
@@ -35,7 +35,7 @@ RULE_IDS = tuple(sorted({id_ for each in LINT_RULES for id_ in each.ids}))
 
 
 def lint(manifests: Manifests, kubelet_root: str | None = None) -> list[ManifestFinding]:
-    """In the order of files and lines. With no root named, any one root is right."""
+    """All findings, sorted by file and line. With no `kubelet_root`, a pod may use any one root."""
     root = clean_path(kubelet_root) if kubelet_root else None
     if not manifests.plugins:
         return []
@@ -46,7 +46,7 @@ def lint(manifests: Manifests, kubelet_root: str | None = None) -> list[Manifest
 
 
 def concerning(findings: Iterable[ManifestFinding], workload: Workload) -> list[ManifestFinding]:
-    """Those about this workload, alone or together with another."""
+    """The findings about this workload, alone or together with another."""
     return [each for each in findings if printable(workload.key) in each.workloads]
 
 
@@ -56,7 +56,7 @@ def root_of(workload: Workload, manifests: Manifests, kubelet_root: str | None) 
 
 
 def _touches_node(workload: Workload) -> bool:
-    """Only such a pod can be in a plugin's way."""
+    """Whether it uses the node's paths or ports. No other pod can conflict with a plugin."""
     declared = (port for each in workload.containers for port in each["ports"].items())
     is_on_node = workload.pod["hostNetwork"].boolean() or any(port["hostPort"] for port in declared)
     return workload.is_plugin or bool(workload.containers and (is_on_node or workload.host_paths))

@@ -23,6 +23,8 @@ _SHELL_VARIABLE = re.compile(r"\$\{?(\w+)")
 
 @dataclass(frozen=True, eq=False)
 class MountChain:
+    """A path in a container's flag, variable or mount, followed to where it really is."""
+
     pod: LintedPod
     container: LintedContainer
     setting: Setting
@@ -35,7 +37,7 @@ class MountChain:
 
     @cached_property
     def path(self) -> str:
-        """In the container. Drivers take unix://csi/csi.sock, with two slashes, from the root."""
+        """The path in the container. Drivers read unix://csi/csi.sock as /csi/csi.sock."""
         return clean_path(socket_path(self.setting.value))
 
     @cached_property
@@ -52,7 +54,9 @@ class MountChain:
 
     @property
     def is_known(self) -> bool:
-        """It is a path, and no variable or volume on its way is missing."""
+        """Whether we can follow it: it is a path, and no variable or volume on its way is
+        missing.
+        """
         is_path = self.setting.value.lower().startswith(("/", "unix:"))
         is_declared = not self.mount or self.mount.volume.kind != UNDECLARED
         return is_path and is_declared and "$" not in self.setting.value and "$(" not in self.place
@@ -68,7 +72,7 @@ class MountChain:
 
     @property
     def volume_source(self) -> Field:
-        """The hostPath's path, or the nearest thing to it that there is."""
+        """The field of the hostPath's path. Failing that, it is the volume or the mount."""
         volume = self.mount and self.pod.workload.volumes.get(self.mount.volume.name)
         return (volume["hostPath"]["path"] or volume) if volume else self.mount_source
 
@@ -81,7 +85,7 @@ class MountChain:
         return f"on no volume, so only inside the container {self.container.name}"
 
     def move_to(self, place: str, *, is_directory: bool = False) -> str:
-        """The change of volume that would put this path at that place on the node."""
+        """The fix that would put this path at that place on the node, or "" if there is none."""
         if not self.mount:
             ours, theirs = (p if is_directory else posixpath.dirname(p) for p in (self.path, place))
             return f"Mount the hostPath {theirs} at {ours} in the container {self.container.name}"
@@ -119,7 +123,7 @@ class MountChain:
 
 
 def draw(*parts: MountChain | DrawingRow | str) -> list[str]:
-    """A string is the broken link between the parts around it."""
+    """The lines of a drawing of these parts. A string marks where the chain breaks."""
     rows: list[DrawingRow] = []
     for part in parts:
         if isinstance(part, str):
@@ -134,7 +138,7 @@ def undefined_variables(chain: MountChain) -> Iterator[ManifestFinding]:
     yield from undefined_in(
         pod, container, chain.setting.name, chain.setting.value, chain.setting.source
     )
-    if mount and not chain.mount_source["subPathExpr"]:  # which has a rule of its own
+    if mount and not chain.mount_source["subPathExpr"]:  # container-not-created covers that
         source = chain.mount_source["subPath"]
         yield from undefined_in(pod, container, "the subPath", mount.sub_path, source)
     if mount and "$(" in (mount.volume.host_path or ""):
@@ -147,7 +151,7 @@ def undefined_in(
     pod: LintedPod, container: LintedContainer, name: str, text: str, source: Field
 ) -> Iterator[ManifestFinding]:
     if container.is_in_script and name != "the subPath":
-        return  # the shell expands it, and pod-not-followed says so if we cannot
+        return  # the shell expands it; pod-not-followed covers the rest
     for match in _SHELL_VARIABLE.finditer(text):
         if match[1] in container.spec.env:
             message = f"{name} of the container {container.name} stays {text}: no shell expands it"

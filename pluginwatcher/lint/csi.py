@@ -1,4 +1,4 @@
-"""The rules for the two sockets of a CSI pod that has node-driver-registrar."""
+"""The rules for a CSI pod with a registrar: its registration socket and its driver's socket."""
 
 import posixpath
 
@@ -130,7 +130,7 @@ def liveness_socket(pod: LintedPod) -> Findings:
             continue
         own = csi_address(pod, container)
         yield from undefined_variables(own)
-        # The registrar is the measure only where the kubelet is told of the same socket.
+        # We compare it with the registrar's socket only if the registrar advertises that socket.
         right = [
             each
             for each in addresses

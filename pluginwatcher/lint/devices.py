@@ -1,7 +1,7 @@
-"""The rules for device plugins and DRA drivers, which register with no stock sidecar.
+"""The rules for device plugins and DRA drivers, which register without a sidecar.
 
-Other programs mount the same directories in order to read them, so a mistake that only a plugin
-can make needs evidence: a flag that names the directory, or a pod that is named as a plugin.
+Monitoring agents mount the same directories in order to read them. So these rules need evidence
+that the pod is a plugin: a flag that names the directory, or a plugin's name.
 """
 
 import re
@@ -130,7 +130,7 @@ def advertised_directory(pod: LintedPod) -> Findings:
     chains = _plugins_directories(pod)
     if not chains and pod.roles.is_named_as_plugin and _mounts(pod, REGISTRY_NAME):
         chains = [chain for chain in _mounts(pod, _PLUGINS) if _PLUGINS.fullmatch(chain.path)]
-        if not chains:  # it serves inside the registry, where it need not advertise any path
+        if not chains:  # it serves inside the registry, and need advertise no path
             registries = _mounts(pod, REGISTRY_NAME)
             chains = [
                 each
@@ -168,7 +168,7 @@ def _directories_given_as(pod: LintedPod, name: str) -> list[MountChain]:
 
 
 def _plugins_directories(pod: LintedPod) -> list[MountChain]:
-    """A driver that is told of plugins/ needs only its own directory in there."""
+    """The directories for the driver's own socket. It may mount only its own folder of plugins/."""
     found = []
     for chain in _directories_given_as(pod, _PLUGINS_DIRECTORY):
         mounts = [
@@ -198,12 +198,15 @@ def _knows_node_path(chain: MountChain) -> bool:
 
 
 def _has_prefix(chain: MountChain) -> bool:
-    """A program that has the node's files under a prefix such as /host was written for that."""
+    """Whether the mountPath is the node's path under a prefix such as /host.
+
+    A program that is deployed so has been written to remove the prefix.
+    """
     return chain.path.endswith(chain.place)
 
 
 def _names(container: LintedContainer, path: str) -> bool:
-    """A flag or a variable has this path, something in it, or a kubelet's root above it."""
+    """Whether a flag or a variable names this path, a file in it, or a kubelet root above it."""
     return any(
         is_within(named, path) or (is_within(path, named) and "kubelet" in named)
         for named in paths_named_by(container.spec)

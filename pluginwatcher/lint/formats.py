@@ -45,7 +45,7 @@ def to_sarif(findings: Sequence[ManifestFinding]) -> dict[str, Any]:
 def to_junit(
     findings: Sequence[ManifestFinding], plugins: Sequence[Workload], *, strict: bool
 ) -> bytes:
-    """One case for each plugin workload."""
+    """A JUnit report with one test case for each plugin workload."""
     from pluginwatcher.report.junit import Case, Suite, to_xml
 
     cases = []
@@ -74,12 +74,12 @@ def _result(finding: ManifestFinding, rule_index: int) -> dict[str, Any]:
 
 
 def _plain(text: str) -> str:
-    """SARIF reads [text](target) in a message as a link."""
+    """Escape the brackets, since SARIF reads [text](target) in a message as a link."""
     return text.replace("[", "\\[").replace("]", "\\]")
 
 
 def _uri(file: str) -> str:
-    """Relative to the working directory if it is below it, as code scanning needs."""
+    """The file's URI. Code scanning needs it to be relative to the working directory."""
     if file == STDIN:
         return "stdin"
     relative = os.path.relpath(file)

@@ -11,7 +11,7 @@ _OTHERS = {each.lower(): each for each in ("CSIDriver", "ConfigMap", "Secret", "
 
 
 def misspelt_kinds(manifests: Manifests) -> Findings:
-    """Unlike a rule, this sees every object, since any of them fails `kubectl apply`."""
+    """This looks at every object and not only at pods, since any of them fails `kubectl apply`."""
     plugins = [LintedPod(each, manifests, None) for each in manifests.plugins]
     for workload in manifests.all_workloads:
         if workload.source["kind"].text() != workload.kind:

@@ -132,12 +132,12 @@ def _deleted_paths(command: Sequence[str]) -> list[str]:
         try:
             found += [word for word in shlex.split(arguments) if word.startswith("/")]
         except ValueError:
-            continue  # a quote that ends in another command
+            continue  # the quote is closed in a later command
     return found
 
 
 def _is_socket(pod: LintedPod, container: LintedContainer, path: str) -> bool:
-    """Whether deleting this takes a socket that the kubelet uses."""
+    """Whether deleting this path or pattern removes a socket that the kubelet uses."""
     place = place_of(container.spec, path)
     flag = driver_name(pod)
     names = [flag.value] if flag else list(pod.manifests.csi_drivers)

@@ -87,7 +87,7 @@ def csi_driver_names(pods: Sequence[LintedPod]) -> Findings:
             continue
         spare = [each for key, each in objects.items() if key not in claimed]
         beside = [each for each in spare if each.file == name.source.file]
-        # A spare one in another file may belong to a driver whose name no flag gives.
+        # An unmatched CSIDriver in another file may belong to a driver whose name no flag gives.
         for other in (beside or (spare if all(names.values()) else []))[:1]:
             at = other["metadata"]["name"]
             message = f"the CSIDriver is named {at.text()}, but {name.name} "
@@ -99,7 +99,7 @@ def csi_driver_names(pods: Sequence[LintedPod]) -> Findings:
 def _pairs(
     uses: Iterable[tuple[Hashable, LintedPod, T]],
 ) -> Iterator[tuple[tuple[LintedPod, T], tuple[LintedPod, T], Severity]]:
-    """The uses of one thing by pods that can be on one node, the earlier one first."""
+    """Each pair of uses of one socket or port by pods that can share a node, in input order."""
     earlier: dict[Hashable, list[tuple[LintedPod, T]]] = defaultdict(list)
     for key, pod, use in uses:
         for other, other_use in earlier[key][:MAX_COMPARED]:
@@ -121,7 +121,7 @@ def _conflict_severity(one: LintedPod, other: LintedPod) -> Severity | None:
 
 
 def _runs_wherever(wide: LintedPod, narrow: LintedPod) -> bool:
-    """Whether `wide` runs on the nodes that run `narrow`."""
+    """Whether `wide` runs on every node that runs `narrow`."""
 
     def terms(pod: LintedPod) -> list[set[Requirement]]:
         every = pod.workload.node_terms[:20]
@@ -130,7 +130,7 @@ def _runs_wherever(wide: LintedPod, narrow: LintedPod) -> bool:
     def tolerated(pod: LintedPod) -> set[str]:
         return {each["key"].text() for each in pod.workload.pod["tolerations"].items()}
 
-    # The narrow one's nodes may have a taint that keeps the wide one away.
+    # The nodes of `narrow` may have a taint that `wide` does not tolerate.
     is_let_in = "" in tolerated(wide) or tolerated(narrow) <= tolerated(wide)
     return wide.workload.kind == "DaemonSet" and any(
         a == b or (a < b and is_let_in) for a in terms(wide) for b in terms(narrow)

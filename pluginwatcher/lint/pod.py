@@ -1,4 +1,4 @@
-"""A workload as the rules see it: each resolved value beside the field that it came from."""
+"""A workload as the rules see it. Each resolved value is paired with its field in the manifest."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,7 @@ from pluginwatcher.model.text import escaped, printable
 PLACEMENT = Placement(
     service_env={"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "443"}
 )
-"""Stands for any node and any pod."""
+"""The node and the UID that lint assumes for every pod."""
 
 _REFERENCE = re.compile(r"\$\(([^()]{1,253})\)")
 _WRAPPERS = {"sh", "bash", "ash", "dash", "chroot", "nsenter"}
@@ -43,7 +43,7 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class LintedContainer:
-    """One container of the pod."""
+    """One container: its resolved values, and the field of the manifest that they come from."""
 
     spec: Container
     source: Field
@@ -65,7 +65,7 @@ class LintedContainer:
 
     @property
     def sidecar(self) -> Sidecar | None:
-        """The stock program that it runs, of which we know every flag."""
+        """The stock sidecar that it runs. None for a vendor's registrar, whose flags may differ."""
         return self.role.sidecar if self.role and self.role.is_stock else None
 
     @property
@@ -74,7 +74,7 @@ class LintedContainer:
 
     @property
     def is_in_script(self) -> bool:
-        """A shell starts its sidecar, and expands that program's arguments."""
+        """Whether a shell starts its sidecar, and so expands that program's arguments."""
         return bool(self.role and self.role.script)
 
     @cached_property
@@ -87,7 +87,7 @@ class LintedContainer:
 
     @property
     def is_wrapped(self) -> bool:
-        """A shell or the like decides what really runs, and what its paths mean."""
+        """Whether it starts with a shell, chroot or nsenter, which may change what a path means."""
         return any(word.rpartition("/")[2] in _WRAPPERS for word, _ in self.words[:3])
 
     @cached_property
@@ -122,7 +122,10 @@ class LintedContainer:
         return found
 
     def given(self, flags: str, *, variables: str) -> Setting | None:
-        """The last flag whose name matches, or else a variable. Case, - and _ do not count."""
+        """The last flag whose name matches `flags`, or else a variable that matches `variables`.
+
+        Each name is compared in lower case, and without its dashes and underscores.
+        """
 
         def fits(pattern: str, name: str) -> bool:
             return bool(re.fullmatch(pattern, re.sub("[-_]", "", name).lower()))
@@ -136,7 +139,9 @@ class LintedContainer:
         return None
 
     def is_unknown(self, text: str) -> bool:
-        """Its value comes from a running script, or from an object that is not in the input."""
+        """Whether the text needs a running script, or a ConfigMap or Secret that the
+        input lacks.
+        """
         if self.role and self.role.needs_shell(text):
             return True
         return bool(_REFERENCE.search(text)) and not self.undefined_in(text)
@@ -151,7 +156,7 @@ class LintedContainer:
         return {each["name"].text(): each["value"] or each for each in entries}
 
     def _setting(self, name: str, value: str, field: Field) -> Setting:
-        """A flag that is only $(VAR) is changed where the variable is."""
+        """If the flag's whole value is $(VAR), the field to edit is that variable's."""
         reference = _REFERENCE.fullmatch(field.text().rpartition("=")[2])
         if reference and not self.is_in_script and reference[1] in self._variables:
             return Setting(reference[1], value, self._variables[reference[1]])
@@ -190,7 +195,7 @@ class LintedPod:
 
     @cached_property
     def possible_drivers(self) -> list[LintedContainer]:
-        """The containers of which one is the plugin."""
+        """The running containers that are not known sidecars. One of them is the plugin."""
         drivers = self.roles.possible_drivers
         return [each for each in self.running if any(each.spec is one for one in drivers)]
 
@@ -205,7 +210,7 @@ class LintedPod:
         chain: Sequence[str] = (),
         also: Iterable["LintedPod"] = (),
     ) -> ManifestFinding:
-        """`fix` has the value to write, and replaces the catalogue's general advice."""
+        """A finding at this field. A `fix` with the value to write replaces the catalogue's."""
         found = finding(rule, str(self.workload), message, severity)
         found = replace(found, fix=printable(fix) or found.fix)
         return ManifestFinding(

@@ -1,4 +1,4 @@
-"""The ports that a pod takes, and the rule for two of its containers on one."""
+"""The ports that a pod uses, and the rules for conflicts within one workload."""
 
 import re
 from collections import defaultdict
@@ -23,9 +23,9 @@ class Port:
     evidence: Literal["declared", "stock sidecar", "flag"]
     protocol: str = "TCP"
     address: str = ""
-    """Empty for every address."""
+    """The address that it listens on. Empty if it listens on all of them."""
     host_port: int = 0
-    """What the scheduler reserves for it on the node."""
+    """The port that the scheduler reserves for it on the node, or 0."""
 
     def overlaps(self, other: "Port") -> bool:
         addresses = {self.address, other.address}
@@ -75,7 +75,10 @@ def shared_in_pod(pod: LintedPod) -> Findings:
 
 @rule("port-conflict")
 def shared_in_surge(pod: LintedPod) -> Findings:
-    """The sandbox gives each pod a network of its own, so no run would show this."""
+    """In a surge, the new pod cannot have a host port while the old one holds it.
+
+    Only lint can find this, since the sandbox gives each pod a network of its own.
+    """
     if pod.workload.strategy != "surge":
         return
     for port in ports_of(pod):
@@ -90,7 +93,10 @@ def shared_in_surge(pod: LintedPod) -> Findings:
 
 
 def _listens(port: Port, same_number: list[Port]) -> bool:
-    """A container also declares a port that another serves, so that its probe can name it."""
+    """Whether the container listens on the port itself.
+
+    A container may declare a port that another one serves, only so that its probe can name it.
+    """
     if port.evidence != "declared":
         return True
     if port.container.role:
@@ -104,7 +110,7 @@ def _listens(port: Port, same_number: list[Port]) -> bool:
 
 
 def _listen_flags(pod: LintedPod) -> Iterator[Port]:
-    """Flags such as --metrics-address=:8080. With no host to dial, that is where it listens."""
+    """The ports in flags such as --metrics-address=:8080, which have no host to dial."""
     for container in pod.possible_drivers:
         for option in container.options:
             match = re.fullmatch(r"(?:0\.0\.0\.0)?:([1-9][0-9]{0,4})", option.value)

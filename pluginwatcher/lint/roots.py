@@ -12,7 +12,7 @@ from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Severity
 
 MICROK8S = KNOWN_ROOTS["MicroK8s"]
-"""Its nodes link the default root to this one, so both spellings lead to the same place."""
+"""MicroK8s's root. Its nodes link the default root to it, so both paths lead to one place."""
 
 _UNDER_ROOT = re.compile(r"(.*/kubelet)(/pods|/plugins(?:/.*)?|)")
 
@@ -43,7 +43,7 @@ def through_microk8s_link(pod: LintedPod, path: str) -> str:
 
 
 def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
-    """The chain is that of a directory in which a registration socket is made."""
+    """What is wrong with the directory in which a container makes its registration socket."""
     pod, root = chain.pod, registry_root(chain.place)
 
     def found(rule: str, right: str, why: str, severity: Severity = "error") -> ManifestFinding:
@@ -76,7 +76,7 @@ def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
             if through_microk8s_link(pod, other) == through_microk8s_link(pod, root)
         ]
         for other, rest, source in rooted:
-            # A socket may be anywhere. The pods' volumes are always under the kubelet's root.
+            # A driver's socket may be anywhere, but pods/ is always under the kubelet's root.
             if "" in own or "/pods" in own or rest not in ("", "/pods"):
                 continue
             if own or pod.kubelet_root:
@@ -89,7 +89,7 @@ def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
 
 
 def _paths_under_a_root(pod: LintedPod) -> list[tuple[str, str, Field]]:
-    """The hostPaths that are plainly a kubelet's: each root, the rest, and the field."""
+    """Each hostPath that is clearly under a kubelet's root, as its root, its rest and its field."""
     found = []
     for source in pod.workload.host_paths:
         path = clean_path(source.text())

@@ -24,5 +24,5 @@ def rule(ids: str) -> Callable[[Callable[[LintedPod], Findings]], LintRule]:
 
 
 def rule_across_pods(ids: str) -> Callable[[AcrossPods], LintRule]:
-    """The same for one that is given, at once, all the pods that use a node's paths or ports."""
+    """Make a rule of a function that is given all the pods that use a node's paths or ports."""
     return lambda function: LintRule(tuple(ids.split()), function)

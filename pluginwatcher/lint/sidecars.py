@@ -17,7 +17,7 @@ _PROBE_MODE = "kubelet-registration-probe"
 
 
 def flags_are_known(container: LintedContainer) -> bool:
-    """Its flags' values are known: none is misspelt, or after a word that we cannot see."""
+    """Whether we know its flags' values: none is misspelt, or follows a word that is unknown."""
     flags = container.flags
     if flags.ignored_from is not None and container.is_unknown(
         container.argument(flags.ignored_from)[0]
@@ -92,7 +92,7 @@ def probe_ports(pod: LintedPod) -> Findings:
 
 @rule("probe-port-unserved")
 def probe_hosts(pod: LintedPod) -> Findings:
-    """A kubelet dials from the node: the probe's host, or else the pod's address."""
+    """A kubelet probes from the node, so it cannot reach a port on the pod's own localhost."""
     for server in pod.running:
         address = server.sidecar.health_address(server.flags) if server.sidecar else ""
         if address.rpartition(":")[0] not in LOCALHOST:

@@ -21,9 +21,9 @@ class Manifests:
 
     @classmethod
     def of(cls, documents: Iterable[Field]) -> "Manifests":
-        """Lists give their items, and documents that are not objects are left out.
+        """Take the items out of each List, and leave out the documents that are not objects.
 
-        From here on, the values of the Secrets among them are masked in all that we show.
+        From here on, every report masks the values of the Secrets among these objects.
         """
         objects = tuple(each for document in documents for each in _objects(document))
         conceal(secret_values(objects))
@@ -61,7 +61,7 @@ class Manifests:
 
     @cached_property
     def workloads(self) -> list[Workload]:
-        """Those for Linux."""
+        """The workloads that can run on Linux, without an overlay's partial patches."""
         return [each for each in self.all_workloads if each.is_linux and not each.is_patch]
 
     @cached_property
@@ -83,7 +83,10 @@ class Manifests:
         return (beside or found)[-1] if found else None
 
     def choose(self, name: str | None = None) -> Workload:
-        """The one plugin workload, or any Linux one by NAME, KIND/NAME or NAMESPACE/NAME."""
+        """The only plugin workload or, with a name, the Linux workload of that name.
+
+        The name may be NAME, KIND/NAME or NAMESPACE/NAME.
+        """
         found = self.require_plugins() if name is None else self._named(name)
         # As with kubectl apply, a later copy of an object replaces an earlier one.
         distinct = list({each.key: each for each in found}.values())
@@ -130,7 +133,7 @@ class Manifests:
 
 
 def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterator[Field]:
-    if depth > MAX_DEPTH:  # only aliases lead this deep
+    if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
         raise document.error(f"is nested more than {MAX_DEPTH} deep")
     content = document.value.content
     if isinstance(content, list):
@@ -151,5 +154,5 @@ def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterato
 
 
 def _identity(file: str) -> str:
-    """The same for every name of one file or pipe."""
+    """A key that is equal for all the names of one file or pipe."""
     return os.path.realpath("/dev/stdin" if file == "-" else file)

@@ -12,7 +12,7 @@ MAX_EXPANDED = 2 * 2**20
 """The characters that $(VAR) may add to one container: about what Linux lets a program have."""
 
 SUB_PATH_VARIABLE = "subPathExpr variable"
-"""The kind of what is absent when a subPathExpr cannot be expanded."""
+"""The `Absent.kind` of a variable that a subPathExpr needs, and that has no value."""
 
 _SOURCES = {"configMap": "ConfigMap", "secret": "Secret"}
 
@@ -35,7 +35,7 @@ class Environment:
         self.variables = dict(references.placement.service_env) | self.variables
 
     def expand(self, field: Field, variables: Mapping[str, str] | None = None) -> str:
-        """One pass: an unknown name stays as it was written, and $$ gives $."""
+        """Replace each $(NAME) once. An unknown name stays as it was written, and $$ gives $."""
         known = self.variables if variables is None else variables
         services = self._references.placement.service_env if variables is None else {}
 
@@ -58,14 +58,17 @@ class Environment:
         return self.expand(field)
 
     def _may_have_value(self, name: str) -> bool:
-        """A cluster has other objects than the input, and adds labels and annotations to a pod."""
+        """Whether a real cluster might give the variable a value that the input does not show.
+
+        A cluster has more objects than the input, and adds labels and annotations to a pod.
+        """
         entries = (each for each in self._container["env"].items() if each["name"].text() == name)
         return any(each["valueFrom"]["fieldRef"] for each in entries) or any(
             each.hides(name) for each in self.absent
         )
 
     def expand_for_probe(self, field: Field) -> str:
-        """An exec probe sees only what `value` says, unexpanded. A valueFrom is empty to it."""
+        """Expand a word of an exec probe, for which a kubelet uses only each literal `value`."""
         entries = self._container["env"].items()
         return self.expand(field, {each["name"].text(): each["value"].text() for each in entries})
 

@@ -25,7 +25,7 @@ _WORDS: dict[str, ValueType] = {
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """A node of a parsed document. Aliases share one."""
+    """A node of a parsed document. An alias is the same object as its anchor."""
 
     content: "str | list[Value] | dict[str, Value]"
     line: int
@@ -49,15 +49,15 @@ class Value:
 
 @lru_cache(maxsize=4096)
 def _plain_type(spelling: str) -> ValueType:
-    """As kubectl reads it, by YAML 1.1."""
+    """The type of an unquoted scalar by YAML 1.1, which is how kubectl reads it."""
     return "a number" if _NUMBER.fullmatch(spelling) else _WORDS.get(spelling, "a string")
 
 
 @dataclass(slots=True, eq=False)
 class Field:
-    """A value and its place. One that is absent or null is false, and reads as its default.
+    """A value with its file and path. An absent or null field is false, and reads as a default.
 
-    It is not frozen only because each lookup makes one, and a frozen one is much slower to make.
+    The class is not frozen, because each lookup makes an instance and a frozen one is much slower.
     """
 
     value: Value
@@ -128,7 +128,7 @@ class Field:
         return {key: value.text() for key, value in self.entries().items()}
 
     def scalar(self) -> str:
-        """What was typed, be it a string, a number or a boolean."""
+        """The value as it was written, whether it is a string, a number or a boolean."""
         if not isinstance(self.value.content, str):
             raise self.error(f"should be a single value, not {self.type}")
         return self.value.content if self else ""

@@ -22,7 +22,9 @@ MAX_BYTES = 16 * 2**20
 MAX_DOCUMENTS = 10_000
 MAX_DEPTH = 100
 MAX_VALUES = 500_000
-"""In one file, with an alias counted as all that it stands for, and 100 characters as one more."""
+"""The most values in one file. An alias counts as all the values that it repeats, and each 100
+characters of a string count as one more value.
+"""
 
 STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -51,7 +53,7 @@ class NoManifest(SetupError):
 
 
 class _Malformed(NoManifest):
-    """Perhaps only one of its documents is."""
+    """A document is not valid YAML or JSON. The file's other documents may still be."""
 
 
 def unrendered(file: str, line: int) -> SetupError:
@@ -84,9 +86,10 @@ def files_in(path: str) -> list[str]:
 def read_documents(
     path: str, max_bytes: int = MAX_BYTES, *, is_shallow: bool = False
 ) -> list[Field]:
-    """The documents of a file, or of standard input for "-", but for the empty ones.
+    """The non-empty documents of a file, or of standard input for "-".
 
-    A shallow caller reads a few fixed fields, so aliases within aliases cost it nothing.
+    With `is_shallow`, the caller promises to read only a few fixed fields. Nested aliases are then
+    not counted against MAX_VALUES.
     """
     file = STDIN if path == "-" else path
     try:
@@ -136,7 +139,10 @@ def parse_documents(text: str, file: str, *, is_shallow: bool = False) -> list[F
 
 
 def _json_tokens(text: str, file: str, line: int) -> Iterator[Token] | None:
-    """None unless it is JSON: one value or several. A YAML parser takes only some of that."""
+    """The tokens of one or more JSON values, or None if the text is not JSON.
+
+    A YAML parser would refuse some valid JSON, such as JSON that is indented with tabs.
+    """
     if not (start := _JSON_START.match(text)):
         return None
     decoder, at = json.JSONDecoder(parse_int=str), start.end()
@@ -192,7 +198,8 @@ def _yaml_tokens(text: str, file: str, first_line: int) -> Iterator[Token]:
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         problem = error.problem
-        # A parser notices a mistake a little late. Braces further off are a ConfigMap's own text.
+        # The parser reports a mistake a few lines late, so we look at the nearby lines for its
+        # cause. Braces that are further away may be a ConfigMap's own text, and not a template.
         for at, written in enumerate(text.split("\n"), first_line):
             if abs(at - line) <= 3 and _TEMPLATE.match(written):
                 raise unrendered(file, at) from None
@@ -202,7 +209,7 @@ def _yaml_tokens(text: str, file: str, first_line: int) -> Iterator[Token]:
 
 
 class _TreeBuilder:
-    """Makes trees of tokens, within the limits."""
+    """Builds a tree of values from tokens, and refuses one that is too deep or too large."""
 
     def __init__(self, file: str, *, is_shallow: bool) -> None:
         self._is_shallow = is_shallow

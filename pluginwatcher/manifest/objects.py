@@ -23,7 +23,10 @@ def automounts_token(workload: Workload, manifests: Manifests) -> bool:
 def objects_for(
     pod: PodSpec, workload: Workload, manifests: Manifests, placement: Placement
 ) -> list[Object]:
-    """The Pod, and then the input from its end, since a later copy replaces an earlier one."""
+    """The running Pod, and then the input's objects in reverse order.
+
+    The order is reversed because a later copy of an object replaces an earlier one.
+    """
     template = _plain(workload.template)
     running = {
         "apiVersion": "v1",
@@ -37,7 +40,7 @@ def objects_for(
 
 
 def _plain(field: Field, depth: int = 0) -> Any:
-    if depth > MAX_DEPTH:  # only aliases lead this deep
+    if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
         raise field.error(f"is nested more than {MAX_DEPTH} deep")
     match field.type:
         case "a mapping":

@@ -14,7 +14,10 @@ from pluginwatcher.model.sidecars import socket_path
 
 @lru_cache(maxsize=4096)
 def clean_path(path: str) -> str:
-    """Absolute, with no doubled or trailing slash. /var/run is a link to /run nearly everywhere."""
+    """The path made absolute, with no doubled or trailing slash.
+
+    /var/run becomes /run, since it is a link to /run nearly everywhere.
+    """
     return re.sub(r"^/var/run(?=/|$)", "/run", posixpath.normpath("/" + path.lstrip("/")))
 
 
@@ -23,12 +26,12 @@ def is_windows_path(path: str) -> bool:
 
 
 def is_within(path: str, directory: str) -> bool:
-    """Both are clean."""
+    """Whether the path is the directory or is below it. Both must come from `clean_path`."""
     return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
 def mount_of(container: Container, path: str) -> VolumeMount | None:
-    """A path belongs to the longest mountPath above it."""
+    """The mount that holds a container's path: the one with the longest mountPath above it."""
     above = [
         each for each in container.mounts if is_within(clean_path(path), clean_path(each.path))
     ]
@@ -36,7 +39,7 @@ def mount_of(container: Container, path: str) -> VolumeMount | None:
 
 
 def source_of(mount: VolumeMount) -> str:
-    """What is mounted: a path on the node, or a path after the name of one of the pod's volumes."""
+    """The place that a mount shows: its volume, and the subPath within that."""
     if mount.volume.host_path is not None:
         return clean_path(f"{mount.volume.host_path}/{mount.sub_path}")
     return f"volume {mount.volume.name}:{clean_path(mount.sub_path)}".rstrip("/")

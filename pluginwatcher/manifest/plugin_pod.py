@@ -102,7 +102,7 @@ class PluginPod:
 
     @cached_property
     def likely_drivers(self) -> list[Container]:
-        """The same without those that are named as clients. The one with most mounts is first."""
+        """The possible drivers that are not named as clients, with the most mounts first."""
         servers = [each for each in self.possible_drivers if not _CLIENT_NAME.search(each.name)]
         return sorted(servers or self.possible_drivers, key=lambda each: -len(each.mounts))
 
@@ -147,7 +147,7 @@ class PluginPod:
 
     @cached_property
     def looks_like_plugin(self) -> bool:
-        """It has a type, or at least some path of it is named like a directory that is watched."""
+        """Whether it has a type, a registrar, or a path named like a directory that is watched."""
         has_registrar = any(each.is_registrar for each in self.sidecars)
         return bool(
             self.type or has_registrar or self._has(REGISTRY_NAME) or self._has(DEVICES_NAME)
@@ -155,7 +155,7 @@ class PluginPod:
 
     @cached_property
     def type(self) -> PluginType | None:
-        """None if it could not register, as a controller or a reader of the directories cannot."""
+        """None if the pod could not register. A controller and a monitoring agent cannot."""
         if self.registrars:
             return PluginType(CSI, is_sure=True)
         watched = {path.name for path in self.watched_directories}

@@ -48,7 +48,7 @@ def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> 
 
 
 def port_number(port: Field, container: Field) -> int | None:
-    """A name is looked up among the ports of that container alone."""
+    """The number of a probe's port. A port's name is looked up only in the same container."""
     if port.type != "a string":
         return port.integer()
     for declared in container["ports"].items():
@@ -116,7 +116,10 @@ def _probe(source: Field, container: Field, env: Environment) -> Probe | None:
 
 
 def _action(source: Field, container: Field, word: Callable[[Field], str]) -> Action | None:
-    """None too if its port's name is unknown: a kubelet then logs an error, and does nothing."""
+    """What a probe or a hook does, or None if it does nothing.
+
+    If it names a port that the container lacks, a kubelet only logs an error, so that is None too.
+    """
     if source["exec"]:
         return Action(kind="exec", command=tuple(map(word, source["exec"]["command"].items())))
     if source["sleep"]:

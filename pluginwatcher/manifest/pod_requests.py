@@ -29,7 +29,7 @@ def pod_request(pod: Mapping[str, Any]) -> PodRequest:
 
 
 def _claims(spec: Mapping[str, Any]) -> dict[str, str]:
-    """The ResourceClaim that each of the pod's own names stands for."""
+    """Map each name in spec.resourceClaims to the name of its ResourceClaim."""
     claims = {}
     for path, entry in _entries(spec.get("resourceClaims"), "spec.resourceClaims"):
         if not entry.get("resourceClaimName"):

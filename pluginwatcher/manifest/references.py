@@ -103,7 +103,7 @@ class References:
 
 
 def _escaped(text: str) -> str:
-    """As Go's %q writes it."""
+    """The text with the escapes that Go's %q verb would write."""
     named = dict(zip('"\\\a\b\f\n\r\t\v', '"\\abfnrtv', strict=True))
 
     def escape(c: str) -> str:

@@ -10,7 +10,7 @@ from pluginwatcher.model.text import escaped
 
 
 def secret_values(objects: Iterable[Field]) -> Iterator[tuple[bytes, str]]:
-    """Each value, with a mask that names its key. Those of a malformed Secret count too."""
+    """Each value of each Secret, even a malformed one, with a mask that names its key."""
     for secret in (each for each in objects if each.is_in_secret):
         for section in ("stringData", "data"):
             for key, text in _scalars(secret[section].value):

@@ -7,7 +7,7 @@ from pluginwatcher.manifest.references import References
 from pluginwatcher.model.podspec import Absent, Volume
 
 PROJECTED_KINDS = ("configMap", "secret", "downwardAPI", "projected")
-"""A kubelet writes their files, and always mounts them read-only."""
+"""The kinds of volume whose files a kubelet writes. It always mounts them read-only."""
 
 
 def resolve_volume(source: Field, references: References) -> Volume:

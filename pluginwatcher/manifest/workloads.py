@@ -18,7 +18,7 @@ Strategy = Literal["delete first", "surge", "on delete"]
 
 MAX_CONTAINERS = 100
 MAX_MOUNTS = 500
-"""In one pod. The rules compare each with each."""
+"""The limits for one pod. The rules compare every pair, so more would be slow."""
 
 API_VERSIONS = {
     "DaemonSet": "apps/v1",
@@ -29,7 +29,7 @@ API_VERSIONS = {
     "Job": "batch/v1",
     "Pod": "v1",
 }
-"""For each kind of workload."""
+"""The apiVersion of each kind of workload."""
 GROUPS = ("", "apps", "batch", "extensions", "apps.kruise.io")
 """The API groups in which those kinds are workloads."""
 
@@ -37,7 +37,9 @@ _HELM_ACTION = re.compile(r"\{\{[^{}]{0,200}(\.(Values|Release|Chart)\.|(include
 
 
 def is_workload(source: Field) -> bool:
-    """One with a misspelt kind or group counts too, so that it is judged, and told of that."""
+    """Whether the object makes pods. A misspelt kind or group counts, so that lint can
+    report it.
+    """
     kind, group = source["kind"].text(), _group(source)
     if kind in API_VERSIONS and group in GROUPS:
         return True
@@ -47,9 +49,10 @@ def is_workload(source: Field) -> bool:
 
 
 def is_built_in(source: Field) -> bool:
-    """A custom resource may be called Job and mean something else, but its group is a domain.
+    """Whether the document claims to be one of Kubernetes' own objects.
 
-    A chart's values may say "kind: daemonset", but they have no apiVersion and metadata.
+    A custom resource may be called Job, but its group is a domain. A chart's values may say "kind:
+    daemonset", but they have no apiVersion and no metadata.
     """
     is_object = bool(source["apiVersion"] and source["metadata"])
     return is_object and "." not in _group(source).removesuffix(".k8s.io")
@@ -81,7 +84,7 @@ class Workload:
 
     @cached_property
     def kind(self) -> str:
-        """The one that is meant, if it is misspelt."""
+        """Its kind or, if that is misspelt, the kind that was meant."""
         nearest = _nearest_kind(self.source["kind"].text())
         return nearest or ("Deployment" if self.source["spec"]["replicas"] else "DaemonSet")
 
@@ -96,7 +99,7 @@ class Workload:
 
     @property
     def namespace(self) -> str:
-        """Empty if it is left to kubectl or Helm."""
+        """Empty if the manifest leaves the namespace to kubectl or Helm."""
         return self.source["metadata"]["namespace"].text()
 
     @cached_property
@@ -121,7 +124,7 @@ class Workload:
 
     @cached_property
     def containers(self) -> list[Field]:
-        """In the order of a PodSpec's: init containers first."""
+        """Its containers in the same order as in a PodSpec, with the init containers first."""
         every = self.pod["initContainers"].items() + self.pod["containers"].items()
         mounts = sum(len(each["volumeMounts"].items()) for each in every)
         if len(every) > MAX_CONTAINERS or mounts > MAX_MOUNTS:
@@ -171,17 +174,20 @@ class Workload:
 
     @property
     def is_patch(self) -> bool:
-        """It is only the part of a workload that an overlay changes, so it proves nothing."""
+        """Whether it is a Kustomize patch or the like, which is too incomplete to judge."""
         is_whole = self.volumes and all(each["image"] for each in self.containers)
         return self.kind != "Pod" and not self.source["spec"]["selector"] and not is_whole
 
     @cached_property
     def is_plugin(self) -> bool:
-        """Whether it looks like a plugin. No reference is looked up, so any workload can say."""
+        """Whether its pod looks like a plugin's. This needs no other object of the input."""
         return bool(self.containers) and PluginPod(outline(self.pod, self.name)).looks_like_plugin
 
     def require_rendered(self) -> None:
-        """A template whose every action is inside a string is valid YAML."""
+        """Raise SetupError if the workload still holds a Helm action such as {{ .Values.x }}.
+
+        The parser cannot catch this, since a template is valid YAML if each action is in a string.
+        """
         for path in self.host_paths:
             if "{{" in path.text():
                 raise unrendered(path.file, path.line)

@@ -1,4 +1,4 @@
-"""Parses a command line as Go's `flag` package does, with its own words for a mistake."""
+"""Parses a command line as Go's `flag` package does, and gives Go's error messages."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _SPAN = rf"([0-9]++\.?[0-9]*+|\.[0-9]++)({'|'.join(_UNITS)})"
 class FlagError:
     message: str
     index: int
-    """Of the word at fault."""
+    """The index of the word that is at fault."""
     unknown: str = ""
     """The flag's name, if the program has no such flag."""
 
@@ -58,7 +58,7 @@ def parse_flags(words: Sequence[str], defaults: Mapping[str, Default]) -> Flags:
             shown = redacted(word).lstrip("-").partition("=")[0]
             flags.errors.append(FlagError(f"flag provided but not defined: -{shown}", index, name))
             if not has_value and not "".join(words[index + 1 : index + 2]).startswith("-"):
-                next(ahead, None)  # probably its value
+                next(ahead, None)  # the next word is probably the unknown flag's value
         elif isinstance(defaults[name], bool) or has_value:
             _set(flags, name, value if has_value else "true", index)
         elif following := next(ahead, None):

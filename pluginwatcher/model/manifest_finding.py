@@ -10,7 +10,7 @@ class ManifestFinding(Finding):
     file: str
     line: int
     workloads: tuple[str, ...] = ()
-    """Those that it concerns, each as NAMESPACE/KIND/NAME."""
+    """The workloads that it concerns, each as NAMESPACE/KIND/NAME."""
     chain: tuple[str, ...] = ()
     """The lines of a drawing that follows a socket from a container to the node."""
     template: str = ""

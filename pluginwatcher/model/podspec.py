@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Isolation = Literal["none", "kubelet root", "containers"]
-"""What a pod has of its own: nothing; a private kubelet root; or mounts, PID 1 and a network."""
+"""How far a pod is kept from this machine: not at all; by a private kubelet root; or by its own
+mounts, PID 1 and network.
+"""
 
 API_HOST, API_PORT = "127.0.0.1", 443
 """Where a pod with a network of its own finds the API server."""
@@ -16,7 +18,9 @@ API_NAMES = ("kubernetes.default.svc.cluster.local", "kubernetes.default.svc", "
 
 
 POD_IP = "127.0.0.2"
-"""A pod has only loopback. This address reaches no server that listens on 127.0.0.1 alone."""
+"""The pod's IP. A pod here has only a loopback interface, and as on a node, this address does not
+reach a server that listens only on 127.0.0.1.
+"""
 LOCALHOST = ("localhost", "127.0.0.1")
 
 
@@ -28,13 +32,13 @@ class Placement:
     node_labels: Mapping[str, str] = field(default_factory=dict)
     uid: str = "00000000-0000-4000-8000-000000000000"
     pod_name: str = ""
-    """By default it is made from the workload's name and the UID."""
+    """By default, the pod's name is made from the workload's name and the UID."""
     host_ip: str = POD_IP
     pod_ip: str = POD_IP
     allocatable: Mapping[str, str] = field(
         default_factory=lambda: {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "20Gi"}
     )
-    """The limits of a container that sets none."""
+    """The node's resources, which a resourceFieldRef gives for a container with no limits."""
     service_env: Mapping[str, str] = field(default_factory=dict)
     """The variables for Services, such as KUBERNETES_SERVICE_HOST."""
 
@@ -48,12 +52,12 @@ class Absent:
     key: str = ""
     optional: bool = False
     variable: str = ""
-    """The variable that is unset for lack of it. For envFrom, the prefix and a star."""
+    """The variable that stays unset without it. For envFrom, this is the prefix and a star."""
     refusal: str = ""
     """Why a kubelet will not create the container, if the manifests alone show that."""
 
     def hides(self, name: str) -> bool:
-        """Whether this variable may come from it."""
+        """Whether the absent object might have set this variable."""
         is_prefix = self.variable.endswith("*")
         return name.startswith(self.variable[:-1]) if is_prefix else name == self.variable
 
@@ -68,7 +72,7 @@ class Volume:
     kind: str = ""
     """Its key in the manifest, such as hostPath or emptyDir."""
     host_path: str | None = None
-    """A path on the node. Any other kind of volume is a directory of the pod's own."""
+    """The path of a hostPath volume. Any other kind is a directory that belongs to the pod."""
     host_path_type: str = ""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """What a configMap, secret, downwardAPI or projected volume holds, by relative path."""
@@ -93,7 +97,7 @@ class Action:
     kind: Literal["exec", "httpGet", "tcpSocket", "grpc", "sleep"]
     command: tuple[str, ...] = ()
     host: str = ""
-    """What the kubelet dials from the node. By default it is the pod's address."""
+    """The host that the kubelet dials from the node. By default it is the pod's address."""
     port: int = 0
     path: str = ""
     """The URL's path, or the gRPC service."""
@@ -122,15 +126,15 @@ class Container:
     working_dir: str = ""
     mounts: tuple[VolumeMount, ...] = ()
     ports: tuple[int, ...] = ()
-    """Those that it declares. It may listen on others, or not on these."""
+    """The ports that it declares, which need not be the ports that it listens on."""
     post_start: Action | None = None
     pre_stop: Action | None = None
     liveness_probe: Probe | None = None
     startup_probe: Probe | None = None
     absent: tuple[Absent, ...] = ()
-    """What its variables and its volumes lack."""
+    """The objects and keys that its variables and volumes need, and that the input lacks."""
     image_root: str | None = None
-    """Its unpacked image. Without one, it sees this machine's files."""
+    """The directory of its unpacked image. Without one, it sees this machine's files."""
     host_files: tuple[str, ...] = ()
     """Files of this machine that it sees in its image too, read-only and at the same paths."""
     user_words: tuple[str, ...] = ()
@@ -144,7 +148,7 @@ class PodSpec:
     containers: tuple[Container, ...]
     """Init containers come first, in their order."""
     volumes: tuple[Volume, ...] = ()
-    """Those that the manifest declares, whether or not a container mounts them."""
+    """The volumes that the manifest declares, whether or not a container mounts them."""
     name: str = "plugin"
     namespace: str = "default"
     hostname: str = ""
@@ -156,7 +160,7 @@ class PodSpec:
     share_process_namespace: bool = False
     grace_period: float = 30
     api: Literal["none", "kubeconfig", "in-cluster"] = "none"
-    """How it is told of the API server."""
+    """How the pod learns the API server's address and credentials."""
     automounts_token: bool = True
     objects: Callable[[], Iterable[dict[str, Any]]] = field(default=tuple, compare=False)
-    """Gives the API objects that come with it, and its own Pod."""
+    """Returns the objects that the API server should hold for it, including its own Pod."""

@@ -1,4 +1,4 @@
-"""The stock CSI sidecars: how to tell them, and which flags each version takes."""
+"""node-driver-registrar and livenessprobe: their names, and the flags of each version."""
 
 import posixpath
 import re
@@ -33,8 +33,8 @@ _LOGGING: dict[str, Default] = {
 }
 _ALWAYS: dict[str, Default] = {"csi-address": "/run/csi/socket", "v": 0, "vmodule": ""}
 
-# A row has the version that brought its flags, and the one that took them away. Where that is not
-# known, the row is the wider one, so that no working command line is called wrong.
+# Each row has the version that added its flags, and the version that removed them. Where we do not
+# know a version, the range is the wider one, so that no working command line is refused.
 _FLAGS: dict[str, _FlagHistory] = {
     REGISTRAR: [
         (_FIRST, _NEVER, _ALWAYS | {"kubelet-registration-path": "", "version": False}),
@@ -68,11 +68,13 @@ class Sidecar:
     """The words after the program's name."""
 
     def is_at_least(self, version: SidecarVersion) -> bool:
-        """An unknown version behaves as the newest."""
+        """Whether it has this version or a later one. An unknown version counts as the newest."""
         return self.version is None or self.version >= version
 
     def parse(self) -> Flags:
-        """An unknown version takes the flags of every version."""
+        """Parse its arguments. If the version is unknown, the flags of every version are
+        accepted.
+        """
         defaults: dict[str, Default] = {}
         for since, until, flags in _FLAGS[self.program]:
             if self.version is None or since <= self.version < until:
@@ -80,7 +82,7 @@ class Sidecar:
         return parse_flags(self.arguments, defaults)
 
     def refusal(self, flags: Flags) -> str:
-        """Why it exits 1 at once on flags that are each well formed, if it does."""
+        """Why the program would exit 1 with these well-formed flags, or "" if it would not."""
         endpoint = flags.text("http-endpoint")
         if self.program == REGISTRAR:
             if not flags.text("kubelet-registration-path"):
@@ -101,13 +103,13 @@ class Sidecar:
 
 
 def program_of(image: str, command: Sequence[str]) -> str | None:
-    """The sidecar that a container runs. A shell in a sidecar's image is not that sidecar."""
+    """The sidecar that the command names or, with no command, that the image's name gives."""
     name = posixpath.basename(command[0]) if command else _name_and_tag(image)[0]
     return next((key for key, pattern in _NAMES.items() if pattern.fullmatch(name[:300])), None)
 
 
 def is_upstream(image: str) -> bool:
-    """It is the registrar that Kubernetes publishes, which has no shell, or a mirror of that."""
+    """Whether this is Kubernetes' own registrar image, or a copy of it. That has no shell."""
     return bool(re.search(r"sig-storage[-/]csi-node-driver-registrar[:@]", f"{image}:"))
 
 

@@ -1,4 +1,4 @@
-"""One look at a cluster: reads it, and applies every rule."""
+"""Diagnoses a cluster once: reads it, and applies every rule."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ClusterDiagnosis:
 async def diagnose_cluster(
     api: Reader, expect: Sequence[str] = (), *, claims: bool = False
 ) -> ClusterDiagnosis:
-    """Claims and volumes are always read. With `claims`, they count as asked for."""
+    """Claims and volumes are always read. With `claims`, failing to read them gives exit 2."""
     inventory = await read_inventory(api)
     rules = PluginRules(inventory, tuple(dict.fromkeys(expect)))
     findings = await join(api, [*node_problems(inventory), *rules.problems()])

@@ -14,7 +14,10 @@ class Hardware:
         self._traits: dict[frozenset[str], tuple[set[str | None], set[tuple[str, str]]]] = {}
 
     def is_like(self, node: NodeSummary, having: frozenset[str]) -> bool:
-        """It has the instance type of one of them or, with none, each label that they all have."""
+        """Whether the node has the instance type of one of the nodes in `having`.
+
+        A node with no instance type is like them if it has every label that they all share.
+        """
         if having not in self._traits:
             labels = [self._nodes[name].labels for name in having if name in self._nodes] or [{}]
             shared = {

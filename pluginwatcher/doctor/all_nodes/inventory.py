@@ -18,7 +18,7 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.rules import Finding, finding
 
 MAX_PODS_IN_FULL = 10_000
-"""Where there are more, the server is asked to leave out those that are known to be no plugins."""
+"""With more pods than this, we ask the server to leave out those that cannot be plugins."""
 
 _FIRST_PAGE = 50
 _OF_A_DEPLOYMENT = "pod-template-hash"
@@ -70,13 +70,13 @@ class Inventory:
     attaches: dict[str, bool] = field(default_factory=dict)
     """The attachRequired of each CSIDriver object."""
     slices: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """For each DRA driver, its devices on each node that has a slice. "" is for the others."""
+    """For each DRA driver, its number of devices on each node. "" is for slices with no node."""
     has_dra: bool = True
     """Whether the API server serves ResourceSlices."""
     daemonsets: dict[str, DaemonSet] = field(default_factory=dict)
     pods: list[PodSummary] = field(default_factory=list)
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
-    """By the API server's clock, to compare with the times in its objects."""
+    """The time by the API server's clock, to compare with the times in its objects."""
     unread: set[str] = field(default_factory=set)
     """The kinds that we may not list."""
     gaps: list[Finding] = field(default_factory=list)
@@ -84,7 +84,7 @@ class Inventory:
     async def attempt(
         self, kind: str, reading: Awaitable[None], *, is_required: bool = True
     ) -> None:
-        """A right that is lacking leaves a gap. If a vital list fails, we have no answer."""
+        """Await a list. If it is forbidden, add to `gaps`. Other failures stop a required list."""
         try:
             await reading
         except ApiError as error:
@@ -94,7 +94,7 @@ class Inventory:
             self.gaps.append(finding("unknown", kind, f"cannot read them: {error}", "warning"))
 
     def drivers_on(self, node: str) -> dict[str, str]:
-        """The node ID of each CSI driver."""
+        """The node ID of each CSI driver on this node."""
         return dict(self.csinodes[node].node_ids) if node in self.csinodes else {}
 
     def plugin_daemonsets(self) -> Iterator[tuple[DaemonSet, WorkloadPlugin]]:
@@ -201,7 +201,7 @@ def _without_other_workloads(found: Inventory, deployed: list[Object]) -> str:
 
 
 class _PluginCache:
-    """Tells the plugin in each pod, and works that out only once for pods that are alike."""
+    """Finds the plugin in each pod. Pods of the same revision share one result."""
 
     def __init__(self, found: Inventory) -> None:
         self._daemonsets = [each for each in found.daemonsets.values() if each.plugin]
@@ -229,7 +229,7 @@ class _PluginCache:
         """KIND/NAMESPACE/NAME, with no name for a pod that stands alone."""
         namespace, labels = metadata["namespace"], at(metadata, "labels")
         for owner in at(metadata, "ownerReferences"):
-            if owner["kind"] != "Node":  # which owns each static pod
+            if owner["kind"] != "Node":  # a static pod is owned by its Node
                 return f"{owner['kind']}/{namespace}/{owner['name']}"
         adopting = (
             each.name
@@ -241,7 +241,10 @@ class _PluginCache:
 
 
 def _digest(spec: Object) -> str:
-    """Stands for a revision. Each pod's token has a volume of its own name, which is left out."""
+    """A hash of the spec, for a pod with no revision label.
+
+    It leaves out the service account's volume, whose name differs in each pod.
+    """
     containers = [*at(spec, "initContainers"), *spec["containers"]]
     paths = {each["name"]: each["hostPath"] for each in spec["volumes"] if "hostPath" in each}
     parts = [

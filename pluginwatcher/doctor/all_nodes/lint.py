@@ -20,7 +20,7 @@ def lint_findings(inventory: Inventory) -> Iterator[NodesFinding]:
         document = _document(name, "apps/v1", daemonset.source)
         try:
             lint(Manifests.of([document]))
-        except SetupError as error:  # which must not keep the others from being judged
+        except SetupError as error:  # one such DaemonSet must not stop the others being judged
             if daemonset.plugin:
                 yield on_nodes(finding("unknown", name, f"cannot lint it: {error}"), ())
         else:
@@ -39,7 +39,7 @@ def lint_findings(inventory: Inventory) -> Iterator[NodesFinding]:
 
 
 def _neighbours(nodes: dict[str, set[str]]) -> list[list[str]]:
-    """The largest sets of DaemonSets that fit one node. Only those can be in each other's way."""
+    """The largest sets of DaemonSets that fit one node. Only these can conflict."""
     if not (every := set().union(*nodes.values())):
         return [list(nodes)]
     sets = {frozenset(name for name in nodes if node in nodes[name]) for node in every}
@@ -48,7 +48,7 @@ def _neighbours(nodes: dict[str, set[str]]) -> list[list[str]]:
 
 
 def _csidrivers(daemonsets: list[str], inventory: Inventory) -> list[Field]:
-    """Those that these DaemonSets name, and those that may be theirs under a wrong name."""
+    """The CSIDrivers that these DaemonSets name, and those that no other driver accounts for."""
     own: set[str] = set()
     taken = {name for each in inventory.csinodes.values() for name in each.node_ids}
     for daemonset, plugin in inventory.plugin_daemonsets():

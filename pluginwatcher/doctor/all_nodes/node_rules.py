@@ -71,7 +71,7 @@ def _flags(node: NodeSummary, inventory: Inventory) -> NodeProblems:
 
 
 def _csidriver(name: str, inventory: Inventory) -> Object | None:
-    """None if we may not know. A driver that has no CSIDriver object needs attaching."""
+    """The driver's CSIDriver, or None if we may not list them. By default it needs attaching."""
     if "CSIDrivers" in inventory.unread:
         return None
     return {"spec": {"attachRequired": inventory.attaches.get(name, True)}}

@@ -1,4 +1,4 @@
-"""What is kept of a Node and of a CSINode."""
+"""The few facts that we keep of each Node and CSINode, so that a large cluster fits in memory."""
 
 import sys
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.validation import is_resource_name
 
 NodeState = Literal["ready", "not ready", "unreachable", "leaving", "virtual", "unknown"]
-"""Only on a ready node is it a fault that a plugin is absent. A virtual node has no kubelet."""
+"""A missing plugin is a fault only on a ready node. A virtual node has no kubelet."""
 
 _VIRTUAL_LABELS = {
     "type": ("virtual-kubelet", "kwok"),
@@ -79,7 +79,7 @@ class NodeSummary:
 @dataclass(frozen=True, slots=True)
 class CsiNodeSummary:
     node_ids: Mapping[str, str]
-    """By driver."""
+    """The node ID of each driver."""
     owners: tuple[str, ...]
     migrated: str
     """The in-tree plugins that the kubelet hands to CSI drivers, joined by commas."""

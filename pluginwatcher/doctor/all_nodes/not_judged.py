@@ -1,7 +1,7 @@
-"""What `doctor --all-nodes` was asked to judge, and could not. It keeps the exit status from 0.
+"""What `doctor --all-nodes` was asked to judge, and could not. Any of these prevents exit 0.
 
-Each entry names the thing, and says in brackets how to supply it. Logs and events only add causes,
-and a pod that is starting will soon be judged, so those are left to the `unknown` findings.
+Each entry names what is missing, and says in brackets how to supply it. Missing logs and events
+only hide a cause, and a starting pod can be judged soon, so those are just `unknown` findings.
 """
 
 from collections.abc import Iterator, Sequence

@@ -19,7 +19,7 @@ _ALWAYS_TOLERATED = tuple(
         *("disk-pressure", "memory-pressure", "pid-pressure"),
     )
 )
-"""Kubernetes sets these for a passing condition. A DaemonSet's pods tolerate most by default."""
+"""Tolerations for the temporary taints that Kubernetes sets. Most are a DaemonSet's default."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class NodeConstraints:
 
     @classmethod
     def of_volume(cls, required: Object) -> "NodeConstraints":
-        """From a PersistentVolume's node affinity."""
+        """The constraints in a PersistentVolume's node affinity."""
         return cls((), _terms(required), ())
 
     @property
@@ -71,7 +71,7 @@ class NodeConstraints:
 
     @property
     def picks_nodes(self) -> bool:
-        """It asks for a label that only some nodes have, so it is meant for those."""
+        """Whether it asks for a label that only some nodes have, such as one for their hardware."""
 
         def picks(term: tuple[Object, ...]) -> bool:
             return any(
@@ -114,12 +114,12 @@ class NodeConstraints:
 
 
 def is_control_plane(node: NodeSummary) -> bool:
-    """It is tainted so as to run no ordinary pods."""
+    """Whether the node has a control-plane taint, which keeps ordinary pods away."""
     return any(each["key"] in _CONTROL_PLANE for each in at(node.trimmed, "spec", "taints"))
 
 
 def requirements(selector: Object) -> tuple[Object, ...]:
-    """Those of a label selector."""
+    """The requirements of a label selector."""
     labels = at(selector, "matchLabels").items()
     exact = ({"key": key, "operator": "In", "values": [value]} for key, value in labels)
     return (*exact, *at(selector, "matchExpressions"))

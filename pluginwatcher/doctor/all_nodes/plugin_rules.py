@@ -32,7 +32,7 @@ class PluginRules:
         """Each driver or resource, with a node on which a problem already says why it is absent."""
 
     def problems(self) -> NodeProblems:
-        """Causes come before their effects, which are then left out."""
+        """All the problems. Causes are found first, so that their effects can be left out."""
         for pod in self._inventory.pods:
             yield from self._explaining(pod.plugin, self._pod(pod))
         if "Pods" not in self._inventory.unread:
@@ -51,7 +51,7 @@ class PluginRules:
 
     @cached_property
     def _pods(self) -> dict[tuple[str, str], list[PodSummary]]:
-        """By workload and node."""
+        """The plugins' pods, by workload and node."""
         pods = defaultdict(list)
         for pod in self._inventory.pods:
             pods[pod.plugin.workload, pod.node].append(pod)
@@ -82,7 +82,9 @@ class PluginRules:
             yield self._not_running(pod, node, "warning")
 
     def _lacks(self, provided: Provided, node: NodeSummary) -> bool:
-        """False too if that is unknown, or if the whole CSINode is missing."""
+        """Whether the node surely lacks what the plugin provides. A missing CSINode has its own
+        rule.
+        """
         if provided.type == "CSI" and node.name not in self._inventory.csinodes:
             return False
         is_known = _RECORDED_IN[provided.type] not in self._inventory.unread
@@ -167,12 +169,12 @@ class PluginRules:
         if daemonset and daemonset.placement.picks_nodes:
             return True
         if not provided.nodes:
-            # Installers put device plugins in clusters whose nodes with devices come and go.
+            # A device plugin is often installed in a cluster that has such nodes only at times.
             return provided.type == "DRA"
         return self._hardware.is_like(node, provided.nodes)
 
     def _daemonset(self, daemonset: DaemonSet, plugin: WorkloadPlugin) -> NodeProblems:
-        """The nodes on which it has no pod."""
+        """The problems of the nodes on which this DaemonSet has no pod."""
         provided = self._provided[plugin]
         nodes = [each for each in self._ready_nodes if _is_meant_for(plugin, each)]
         empty = [each for each in nodes if (daemonset.name, each.name) not in self._pods]

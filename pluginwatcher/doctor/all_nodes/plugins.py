@@ -26,21 +26,23 @@ _COMMON_WORDS = {
 
 @dataclass(frozen=True)
 class WorkloadPlugin:
-    """Equal for all the pods of one workload, as long as they would register the same names."""
+    """The plugin that a workload runs. It is equal for all pods that would register the
+    same names.
+    """
 
     workload: str
     """KIND/NAMESPACE/NAME. Pods that have no owner share the name of the first one."""
     type: TypeLabel | None
     """None if it only mounts a driver's own directory, as a controller may."""
     is_type_sure: bool
-    """A plugin of any type may use the registry with no registrar. Most that do are DRA drivers."""
+    """False if the type is only the likeliest one."""
     is_windows: bool
     names: tuple[tuple[str, ...], ...]
     """For each driver in the pod, what its flags and directories call it, the likeliest first."""
     words: frozenset[str]
-    """Those in its name, its images and its directories."""
+    """The distinctive words in its name, its images and its directories."""
     container: str
-    """The one that a kubelet would tell of a refusal."""
+    """The container whose log would have the kubelet's refusal."""
 
     @property
     def sure_type(self) -> str | None:
@@ -75,7 +77,7 @@ def plugin_in(pod: Object, workload: str) -> WorkloadPlugin | None:
 
 
 def words_in(name: str) -> list[str]:
-    """Those that tell one driver from another."""
+    """The words in a name that tell one driver from another."""
     return [word for word in re.findall(r"[a-z0-9]+", name.lower()) if word not in _COMMON_WORDS]
 
 

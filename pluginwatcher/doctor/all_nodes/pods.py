@@ -1,4 +1,4 @@
-"""What is kept of a plugin's pod: where it is, and how far it has come."""
+"""The few facts that we keep of a plugin's pod: its node, and how far it has started."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,7 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.objects import Object, at
 
 PodState = Literal["running", "unready", "changing", "stuck", "unscheduled", "crash-looping"]
-"""A pod that is changing has just started, or is on its way up or down in the usual time."""
+""""changing" means that the pod is starting or stopping, and has not yet taken unusually long."""
 
 _USUAL_WAITS = ("", "ContainerCreating", "PodInitializing")
 
@@ -23,7 +23,7 @@ class PodSummary:
     namespace: str
     name: str
     node: str
-    """The one that it is on or is meant for. Empty if there is none."""
+    """The node that it is on or is meant for. Empty if there is none."""
     state: PodState
     reason: str = ""
     """Why it is in that state, in words that other pods with the same trouble share."""
@@ -37,7 +37,7 @@ class PodSummary:
 
 
 def summarise_pod(pod: Object, plugin: WorkloadPlugin, now: datetime) -> PodSummary | None:
-    """None for one that has finished, and that nothing is to replace."""
+    """None if the pod has finished and no DaemonSet would replace it."""
     metadata, status = pod["metadata"], at(pod, "status")
     placement = None if pod["spec"].get("nodeName") else NodeConstraints.of(pod["spec"])
     node = placement.target if placement else pod["spec"]["nodeName"]
@@ -69,7 +69,7 @@ def summarise_pod(pod: Object, plugin: WorkloadPlugin, now: datetime) -> PodSumm
     for each in statuses(pod):
         waiting = at(each, "state", "waiting")
         if waiting.get("reason", "") not in _USUAL_WAITS:
-            # A kubelet shows these two in turn.
+            # A kubelet alternates between these two reasons, so we report them as one.
             reason = waiting["reason"].replace("ErrImagePull", "ImagePullBackOff")
             reason = f"cannot start its container {each['name']} ({reason})"
             return found("stuck", reason, waiting.get("message", ""))
@@ -91,5 +91,5 @@ def summarise_pod(pod: Object, plugin: WorkloadPlugin, now: datetime) -> PodSumm
 
 
 def is_recent(moment: datetime | None, now: datetime, seconds: float) -> bool:
-    """A node's clock may be ahead of the API server's, but that is no excuse for ever."""
+    """Whether the moment is within `seconds` of now, either way: a node's clock may be ahead."""
     return moment is not None and abs((now - moment).total_seconds()) < seconds

@@ -15,7 +15,7 @@ from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote, some_of
 
 MAX_LOGS = 20
-"""The pods whose logs are read for one finding."""
+"""The most pods whose logs are read for one finding."""
 
 _CONCURRENT_READS = 8
 
@@ -23,21 +23,21 @@ _CONCURRENT_READS = 8
 @dataclass(frozen=True)
 class NodesFinding(Finding):
     nodes: tuple[str, ...] = ()
-    """All that it concerns. The message names only the first few."""
+    """All the nodes that it concerns. The message names only the first few."""
 
 
 @dataclass(frozen=True, slots=True)
 class NodeProblem:
     finding: Finding
-    """Equal for problems that share a cause, so it names no node. Its subject may be empty."""
+    """The finding, with no node's name in it, so that it is equal for problems with one cause."""
     node: str = ""
     detail: str = ""
-    """A sentence that may differ from node to node. That of the first one is shown."""
+    """A sentence that may differ from node to node. Only the first node's is shown."""
     log_of: PodSummary | None = None
     events_of: str = ""
     """KIND/NAMESPACE/NAME of the object whose last warning may give the cause."""
     if_warned: Finding | None = None
-    """What it is instead, if there is such a warning."""
+    """The finding to report instead, if that object has a warning event."""
 
 
 NodeProblems = Iterator[NodeProblem]
@@ -74,7 +74,9 @@ class _Log:
 
 
 class _CauseFinder:
-    """Logs come by way of each node's kubelet, which may be slow, so all share one deadline."""
+    """Reads logs and events. A node's kubelet may be slow to send a log, so all share a
+    deadline.
+    """
 
     def __init__(self, api: Reader) -> None:
         self.gaps: dict[str, Finding] = {}
@@ -95,7 +97,7 @@ class _CauseFinder:
         return [on_nodes(found, (each.node for each in group))]
 
     async def _by_logs(self, group: list[NodeProblem]) -> list[NodesFinding]:
-        """Pods with one symptom are parted if their logs give different refusals."""
+        """Split a group with one symptom into a finding for each refusal in its pods' logs."""
         sample = group[:: -(-len(group) // MAX_LOGS)]
         async with asyncio.TaskGroup() as tasks:
             readings = {

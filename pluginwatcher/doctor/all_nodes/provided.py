@@ -16,11 +16,13 @@ Nodes = frozenset[str]
 
 @dataclass(frozen=True)
 class Provided:
+    """The drivers or resources that one plugin provides."""
+
     type: TypeLabel
     names: tuple[str, ...]
     """Empty if nothing in the cluster names it."""
     nodes: Nodes
-    """Those that have it."""
+    """The nodes that have these drivers or resources."""
 
 
 def nodes_by_name(inventory: Inventory) -> dict[TypeLabel, dict[str, Nodes]]:
@@ -62,7 +64,7 @@ def provided_by_plugins(
         )
         for plugin, own in names.items():
             each_has = [known.get(name, frozenset()) for name in own] or [frozenset()]
-            # A CSI pod has a registrar for each of its drivers. A node may have only some devices.
+            # A node should have all of a CSI pod's drivers, but may have only some kinds of device.
             combine = frozenset.intersection if type_ == "CSI" else frozenset.union
             found[plugin] = Provided(type_, tuple(sorted(set(own))), combine(*each_has))
     return found
@@ -82,11 +84,11 @@ def _drivers(
     names: dict[WorkloadPlugin, list[str]] = {plugin: [] for plugin in plugins}
     for plugin in plugins:
         for stated in plugin.names:
-            is_several = plugin.type == "DRA"  # one pod may have a directory for each
+            is_several = plugin.type == "DRA"  # one pod may serve several DRA drivers
             names[plugin] += [name for name in stated if name in known][: None if is_several else 1]
 
     def is_free(name: str, plugin: WorkloadPlugin) -> bool:
-        """One driver may have several DaemonSets, but for different nodes."""
+        """Whether no other workload on the same nodes provides this driver."""
         rivals = (p for p in plugins if p.workload != plugin.workload and name in names[p])
         return not any(plugins[rival] & plugins[plugin] for rival in rivals)
 
@@ -112,7 +114,7 @@ def _drivers(
 def _resources(
     plugins: Mapping[WorkloadPlugin, set[str]], known: Mapping[str, Nodes], inventory: Inventory
 ) -> dict[WorkloadPlugin, list[str]]:
-    """Those of the vendor that it is named after, or else whichever no other plugin is."""
+    """Each plugin's resources: those of the vendor in its name, or else the unmatched ones."""
 
     def beside(plugin: WorkloadPlugin) -> set[str]:
         nodes = (inventory.nodes[name] for name in plugins[plugin] if name in inventory.nodes)

@@ -12,7 +12,7 @@ MAX_ROWS = 30
 MAX_COLUMNS = 6
 """With more nodes or more names than these, the table has a row for each value, not each node."""
 MAX_VALUES = 6
-"""For one name. The rarer ones share a row."""
+"""The most rows for one driver or resource. The rarer values share one more row."""
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -21,16 +21,16 @@ _ABSENT = "-"
 
 @dataclass(frozen=True)
 class NodeRow:
-    """One node, as the JSON has it. What we may not read is None."""
+    """One node, as the JSON report has it. A field is None if we may not read its source."""
 
     name: str
     state: NodeState
     kubelet_version: str
     os: str
     csi_drivers: dict[str, str] | None
-    """The node ID of each."""
+    """The node ID of each CSI driver."""
     dra_drivers: dict[str, int] | None
-    """The devices in the slices of each."""
+    """The number of devices in each DRA driver's slices."""
     resources: dict[str, dict[str, int]] | None
 
     def cells(self) -> dict[tuple[TypeLabel, str], str]:
@@ -92,7 +92,7 @@ def _by_value(name: str, type_: str, values: dict[str, str]) -> list[list[str]]:
     for node, value in values.items():
         nodes[value].append(node)
     order = sorted(nodes, key=lambda value: (-len(nodes[value]), value))
-    # Nodes with nothing are the ones to see, however few they are.
+    # Always show the nodes that have nothing, however few they are.
     rare = [value for value in order[MAX_VALUES:] if not value.startswith((_ABSENT, "0"))]
     groups = [(value, nodes[value]) for value in order if value not in rare]
     groups += [("other", sorted(n for value in rare for n in nodes[value]))] if rare else []

@@ -48,7 +48,10 @@ def _lost_with_image(container: Container) -> list[str]:
 
 
 def map_actions(container: Container, change: Callable[[Action, str], Action | None]) -> Container:
-    """Change each hook and probe, or drop it with None. `change` also gets its name for a note."""
+    """Apply `change` to each hook and probe, and drop those for which it returns None.
+
+    `change` also gets a description of the hook or probe, for use in a note.
+    """
 
     def hook(action: Action | None, kind: str) -> Action | None:
         return action and change(action, f"The {kind} of {container.name}")
@@ -184,7 +187,7 @@ class Assignment:
     def _substitute(
         self, line: Words, words: Words, runnable: Words = ()
     ) -> tuple[Words, set[str]]:
-        """The command line with the user's program, and the names of what that has replaced."""
+        """The command line with the user's program in it, and the file names that it replaced."""
         runnable = runnable or words
         script = Script.of(line)
         if script is None or (len(words) == 1 and scripts.is_shell(words[0])):
@@ -202,7 +205,11 @@ class Assignment:
         return script.replacing(names, runnable), names
 
     def _redirect(self, action: Action, what: str, names: set[str], words: Words) -> Action | None:
-        """A hook or probe for a container that has this machine's files, and not its image's."""
+        """Make a hook or probe call `words` in place of the programs with these names.
+
+        The container has this machine's files and not its image's. So return None, with a note, if
+        the action needs some other program that this machine lacks.
+        """
         if not action.command:
             return action
         script = Script.of(action.command)

@@ -1,4 +1,4 @@
-"""Finds the program of --exec on this machine, and spells it so that a container finds it too."""
+"""Finds the program of --exec on this machine, and gives it a path that works in a container."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def split_program(program: Program) -> Words:
 
 
 def from_this_machine(words: Words) -> Words:
-    """The same command for a container, which has neither our PATH nor our working directory."""
+    """The command with absolute paths, since a container has neither our PATH nor our directory."""
     program = os.path.expanduser(words[0])
     if not (found := shutil.which(program)):
         if "/" in program:
@@ -40,7 +40,10 @@ def from_this_machine(words: Words) -> Words:
 
 
 def with_interpreter(words: Words) -> Words:
-    """A script that starts `#!/usr/bin/env NAME` means the NAME on our PATH, such as a venv's."""
+    """Put the interpreter before a `#!/usr/bin/env NAME` script.
+
+    The user means the NAME on their own PATH, such as a virtual environment's Python.
+    """
     if not os.access(words[0], os.R_OK):
         return words
     with open(words[0], "rb") as file:
@@ -54,7 +57,7 @@ def files_in(words: Words) -> Words:
 
 
 def _absolute(word: str) -> str:
-    """A bare name such as `node` may be a subcommand, even if a file here has that name."""
+    """Make a file's path absolute. A bare name such as `node` stays, as it may be a subcommand."""
     flag, equals, path = word.rpartition("=")
     is_relative = path.startswith(("./", "../")) and os.path.exists(path)
     if is_relative or (re.search(r"[./]", path) and not equals and os.path.isfile(path)):

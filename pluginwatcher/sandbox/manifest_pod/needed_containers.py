@@ -47,7 +47,7 @@ def plugin_needs(pod: PluginPod) -> Iterator[Need]:
 
 
 def init_needs(pod: PodSpec, running: Sequence[Container]) -> Iterator[Need]:
-    """A container names a file in an emptyDir, which only an init container can put there."""
+    """The init containers that must run, since they alone can write a file that another names."""
     for reader in (each for each in running if each.role != "init"):
         for path in paths_named_by(reader):
             mount = mount_of(reader, path)
@@ -71,7 +71,7 @@ def may_serve(pod: PluginPod, container: Container, port: int) -> bool:
 
 
 def is_likely_to_serve(pod: PluginPod, container: Container, port: int) -> bool:
-    """It names the port in any way, or seems to be a livenessprobe on its default port."""
+    """Whether it names the port in any way, or seems to be livenessprobe on its default port."""
     is_default = port == 9808 and "liveness" in container.name and not pod.sidecar_of(container)
     return may_serve(pod, container, port) or port in container.ports or is_default
 
@@ -81,7 +81,7 @@ def _text(container: Container) -> str:
 
 
 def _sockets(container: Container) -> set[str]:
-    """Where its sockets really are, but for those that it dials with the sidecars' own flag."""
+    """The places of the sockets that it names, except those that it dials with --csi-address."""
     dialled = {clean_path(socket_path(each)) for each in _CSI_ADDRESS.findall(_text(container))}
     paths = set(filter(_is_socket, paths_named_by(container))) - dialled
     return {place_of(container, path) for path in paths}

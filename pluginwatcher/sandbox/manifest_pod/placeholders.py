@@ -18,11 +18,13 @@ class PodPlaceholders:
     kubelet_root: str
 
     def fill(self, text: str, container: Container) -> str:
-        """Any other word in braces stays as it is."""
+        """Replace each placeholder in the text. Any other word in braces stays as it is."""
         return re.sub(r"\{(\w+)\}", lambda name: self._plain(name[1], container) or name[0], text)
 
     def _plain(self, name: str, container: Container) -> str | None:
-        """The manifest chooses these paths, and the user's text may be a shell script."""
+        """The placeholder's value, which must be safe in a shell script: the manifest
+        chooses it.
+        """
         value = self._value(name, container)
         if value and not re.fullmatch(r"[\w@%+=:,./-]+", value):
             raise SetupError(

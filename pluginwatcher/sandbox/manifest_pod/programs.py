@@ -28,7 +28,7 @@ Loader = Callable[[File, str], "Image"]
 class Programs:
     pod: PodSpec
     stand_ins: Mapping[str, SidecarContainer]
-    """By the name of the container that each one plays."""
+    """The sidecars that a stand-in plays, by container name."""
     left_out: tuple[str, ...]
     dialled_sockets: tuple[str, ...]
     """Where each registrar expects its driver, unless that differs from pod to pod."""
@@ -101,7 +101,7 @@ def _require_known(pod: PodSpec, flags: Mapping[str, Iterable[str]]) -> None:
 def _require_needed(
     roles: PluginPod, kept: Sequence[Container], given: set[str], unwanted: set[str]
 ) -> None:
-    """The user may leave out a container that seems needed, so long as some program is left."""
+    """Raise SetupError if a needed container has no program, and is not in --without either."""
     pod, decided = roles.spec, given | unwanted
     lacking = {
         need.containers[0].name: need.role
@@ -138,7 +138,7 @@ def _without_unanswered_probes(
     left_out: Sequence[Container],
     notes: list[str],
 ) -> Container:
-    """Containers share their ports, so a probe may be answered by one that is left out."""
+    """Drop each probe or hook whose port only a left-out container would serve."""
 
     def answered(action: Action, what: str) -> Action | None:
         if not action.port or any(

@@ -1,4 +1,4 @@
-"""A manifest's workload with a program for each container, from which any number of pods come."""
+"""A manifest's workload with a program for each container. It makes any number of pods."""
 
 import uuid
 from collections.abc import Iterable, Mapping
@@ -36,9 +36,9 @@ class PodTemplate:
     images: Mapping[str, File] = field(default_factory=dict)
     without: Iterable[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
-    """Added to each container that is not a stand-in."""
+    """Variables to add to each container that is not a stand-in."""
     load: Loader = field(default_factory=lambda: cast(Loader, cache(load_image)))
-    """Reads each archive once, since it may be compressed, or a pipe."""
+    """Loads an image. It is cached, since an archive may be slow to decompress, or be a pipe."""
 
     def programs(self) -> Programs:
         """A new pod, with a UID of its own. The first call may have to unpack images."""
