@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path, PurePath
+from typing import Literal
 
 from pluginwatcher.host.layout import MAX_LINKS
+
+Disposition = Literal["caught", "ignored", "default"]
 
 _STREAM = re.compile(r"^\S+ \S+ \S+ 000([01])0000 0001 \S+ +(\d+) (.+)$", re.MULTILINE)
 _TCP_LISTEN = "0A"
@@ -135,6 +138,26 @@ def _stat(pid: int) -> list[str]:
 
 def is_suspended(pid: int) -> bool:
     return _stat(pid)[:1] == ["T"]
+
+
+def disposition(pid: int, number: int) -> Disposition:
+    """How a process treats a signal. One that it blocks, to read it by other means, is caught."""
+    if _has_signal(pid, "SigIgn", number):
+        return "ignored"
+    # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked.
+    is_waiting = "sigtimedwait" in _read(f"/proc/{pid}/wchan")
+    is_caught = _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number)
+    return "caught" if is_caught or is_waiting else "default"
+
+
+def is_left_blocked(pid: int, number: int) -> bool:
+    """Whether a process has been sent a signal that it blocks, and has not read it."""
+    return _has_signal(pid, "ShdPnd", number) and _has_signal(pid, "SigBlk", number)
+
+
+def _has_signal(pid: int, field: str, number: int) -> bool:
+    mask = re.search(rf"^{field}:\s*(\w+)$", _read(f"/proc/{pid}/status"), re.MULTILINE)
+    return bool(mask and int(mask[1], 16) >> (number - 1) & 1)
 
 
 def is_frozen(pid: int) -> bool:

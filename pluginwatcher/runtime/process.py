@@ -1,6 +1,10 @@
-"""A running command, for any thread or event loop. Nothing that it starts outlives it, or us."""
+"""A running command, which any thread or event loop may use.
+
+No process that the command starts outlives the command, or outlives pluginwatcher.
+"""
 
 import asyncio
+import codecs
 import os
 import re
 import select
@@ -18,11 +22,14 @@ from typing import TypeVar
 from pluginwatcher.host import proc
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.redaction import LONGEST_TOKEN, conceal_variables, redacted
+from pluginwatcher.model.failed_tests import FailedTests
+from pluginwatcher.model.output import LONGEST_LINE, Transcript, plain, shown
+from pluginwatcher.model.redaction import LONGEST_TOKEN, conceal_variables
 from pluginwatcher.model.text import printable, quote
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, Placeholders, bare_launch, words_of
 from pluginwatcher.runtime.home import without_kube_directory
+from pluginwatcher.runtime.log_file import LogFile
 from pluginwatcher.runtime.shim.launch import Launch
 
 __all__ = ["Command", "PluginProcess", "Process", "words_of"]
@@ -30,32 +37,57 @@ __all__ = ["Command", "PluginProcess", "Process", "words_of"]
 T = TypeVar("T")
 
 _KEPT_OUTPUT = 64 * 1024
+_EXCERPT_LINES = 60
 
 
 class Process:
-    """A launch and its reaper. Its status is as a shell gives it: 128 + N after the signal N."""
+    """One command, run by a reaper (see shim/reaper.py) and followed by a thread of ours.
+
+    Its exit status is as a shell gives it: 128 + N if the signal N ended it.
+    """
 
     def __init__(
-        self, launch: Launch, *, pause: "Process | None" = None, pause_socket: int | None = None
+        self,
+        launch: Launch,
+        log: Path | None = None,
+        *,
+        log_heading: str = "",
+        pause: "Process | None" = None,
+        pause_socket: int | None = None,
     ) -> None:
-        """A container joins the namespaces of a `pause`, which is started with the socket."""
+        """With `log`, the heading and then the whole output are appended to that file.
+
+        A container is given its pod's `pause` process, whose namespaces it joins. The pause
+        process itself is given the `pause_socket`, on which it serves (see shim/pause.py).
+        """
         conceal_variables(launch.env)
         self._pause = pause
         self._reaper_pid = 0
         self.args = list(launch.command)
         self._failure = f"cannot run {quote(self.args[0]) if self.args else 'the pod'}"
         self._output = b""
+        self._output_lock = threading.Lock()
+        self._transcript, self._failed_tests = Transcript(), FailedTests()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._unfinished_line = ""
+        self.log_failure: SetupError | None = None
+        """Why its log is incomplete. The command runs on, so that it is not blamed for that."""
         self._pid: Future[int] = Future()
         self._code: Future[int] = Future()
-        for future in (self._pid, self._code):
+        self._code_or_log_failure: Future[int] = Future()
+        for future in (self._pid, self._code, self._code_or_log_failure):
             future.set_running_or_notify_cancel()  # so that no waiter can cancel it
         try:
-            self._spawn(launch, [] if pause_socket is None else [pause_socket])
+            self._spawn(launch, log, log_heading, [] if pause_socket is None else [pause_socket])
         except (OSError, RuntimeError) as error:  # we are out of descriptors, processes or threads
             raise SetupError(f"{self._failure}: {getattr(error, 'strerror', error)}") from None
 
-    def _spawn(self, launch: Launch, more_fds: list[int]) -> None:
+    def _spawn(self, launch: Launch, log: Path | None, heading: str, more_fds: list[int]) -> None:
         with ExitStack() as held, ExitStack() as passed:
+            self._log = LogFile(log) if log else None
+            if self._log:
+                held.callback(self._close_log, self._log)
+                self._log.write(f"{heading}\n" if heading else "")
             if launch.hides_kube_directory:
                 home = held.enter_context(without_kube_directory(Path.home().absolute()))
                 launch = launch._replace(env={**launch.env, "HOME": home})
@@ -92,12 +124,37 @@ class Process:
         """The last 64 KiB of its standard output and error."""
         return self._output.decode(errors="backslashreplace")
 
-    def last_lines(self, count: int = 20) -> list[str]:
-        """The end of its output, safe to print."""
-        is_cut, lines = len(self._output) == _KEPT_OUTPUT, self.output.splitlines()
+    @property
+    def line_count(self) -> int:
+        """How many whole lines it has printed."""
+        return self._transcript.line_count
+
+    def last_lines(self, count: int = 20, *, since: int = 0) -> list[str]:
+        """The end of its output, safe to print. `since` is an earlier value of `line_count`."""
+        with self._output_lock:
+            is_cut, lines = len(self._output) == _KEPT_OUTPUT, self.output.splitlines()
+            if since:
+                count = min(count, self.line_count - since + bool(self._unfinished_line))
         if is_cut:  # it may start with the end of a secret, which could not be recognised
-            lines[0] = f"...{redacted(lines[0])[LONGEST_TOKEN:]}"
-        return [printable(redacted(line, 500).expandtabs(), 500) for line in lines[-count:]]
+            lines[0] = f"...{plain(lines[0])[LONGEST_TOKEN:]}"
+        return [shown(line) for line in lines[-count:]] if count else []
+
+    def last_words(self, *, since: int = 0) -> list[str]:
+        """The few lines that say why it ended, such as a panic's message. Safe to print."""
+        with self._output_lock:
+            return self._transcript.last_words(self._unfinished_line, since)
+
+    def lines_around_cause(self, count: int = 20) -> list[str]:
+        """Like `last_lines`, but stacks are folded, so that its last words are among the lines."""
+        with self._output_lock:
+            return self._transcript.around_cause(count, self._unfinished_line)
+
+    def failure_excerpt(self) -> list[str]:
+        """For a test runner: the failures that it reported, and its last lines. Safe to print."""
+        with self._output_lock:
+            if not self._failed_tests.has_failures:
+                return self._transcript.around_cause(_EXCERPT_LINES, self._unfinished_line)
+            return self._failed_tests.excerpt(self._unfinished_line)
 
     def tcp_ports(self) -> set[int]:
         return proc.tcp_ports(self._reaper_pid) if self.pid_now else set()
@@ -111,19 +168,24 @@ class Process:
         return await _awaited(self._pid)
 
     async def ended(self) -> int:
+        """Wait for its exit status. This raises SetupError as soon as its log cannot be written."""
+        return await _awaited(self._code_or_log_failure)
+
+    async def exited(self) -> int:
+        """Wait for its exit status, whatever happens to its log."""
         return await _awaited(self._code)
 
     async def end(self) -> int:
         """Kill it and all that it started."""
         self._hang_up()
-        return await self.ended()
+        return await self.exited()
 
     def _hang_up(self) -> None:
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
 
     def _follow(self, launch: Launch, held: ExitStack) -> None:
-        """The work of this process's thread: collect the reply, the output and the status."""
+        """Runs on the thread: send the launch, then read the reply, the output and the status."""
         with held, self._control.makefile("rb") as replies:
             reply = status = b""
             with suppress(OSError):  # the reaper has died, or we have hung up
@@ -138,6 +200,8 @@ class Process:
             with suppress(OSError):
                 status = replies.readline()
         self._code.set_result(int(status or (128 + signal.SIGKILL if ids else 127)))
+        if not self.log_failure:
+            self._code_or_log_failure.set_result(self._code.result())
         if not self._pid.done():
             reason = os.fsdecode(reply) or f"{sys.executable}, which was to start it, has ended"
             self._pid.set_exception(SetupError(f"{self._failure}: {printable(reason)}"))
@@ -152,16 +216,44 @@ class Process:
         return launch._replace(join_pid=self._pause._pid.result())
 
     def _read_output(self) -> None:
-        """Read until the reaper has ended. A stranger may hold the pipe for longer."""
+        """Read until the reaper ends. The pipe may have been passed on, and so stay open."""
         events = select.poll()
         events.register(self._pipe, select.POLLIN)
         events.register(self._control, select.POLLRDHUP)
         while True:
             ready = dict(events.poll())
             chunk = os.read(self._pipe, 16 * _KEPT_OUTPUT) if self._pipe in ready else b""
-            self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
-            if not chunk or self._control.fileno() in ready:
+            is_last = not chunk or self._control.fileno() in ready
+            self._record(chunk, is_last)
+            if is_last:
                 return
+
+    def _record(self, chunk: bytes, is_last: bool) -> None:
+        text = self._decoder.decode(chunk, is_last)
+        *lines, unfinished = (self._unfinished_line + text).split("\n")
+        with self._output_lock:
+            self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
+            self._unfinished_line = unfinished[:LONGEST_LINE]
+            self._transcript.add(lines)
+            self._failed_tests.add(lines)
+        if self._log and not self.log_failure:
+            try:
+                self._log.write(text)
+                if is_last:
+                    self._log.end_line()
+            except SetupError as error:
+                self._note_log_failure(error)
+
+    def _close_log(self, log: LogFile) -> None:
+        try:
+            log.close()
+        except SetupError as error:
+            self._note_log_failure(error)
+
+    def _note_log_failure(self, error: SetupError) -> None:
+        if not self.log_failure:
+            self.log_failure = error
+            self._code_or_log_failure.set_exception(error)
 
 
 async def _awaited(future: Future[T]) -> T:

@@ -6,8 +6,11 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+from urllib.parse import quote as quote_url
 
+from pluginwatcher.host import proc
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
@@ -18,13 +21,12 @@ from pluginwatcher.sandbox.runtime import Runtime
 
 Cause = Literal["itself", "init", "liveness probe", "startup probe", "postStart hook", "SIGTERM"]
 Reason = Literal["Failed", "FailedMount", "FailedPostStartHook", "FailedPreStopHook", "Unhealthy"]
-_KEPT_LINES = 200
-"""Enough to hold the cause of a panic, which comes before its stacks."""
+_KEPT_LINES, _SHOWN_LINES = 200, 20
 
 
 @dataclass(frozen=True)
 class Exit:
-    """The end of a container's process. An init container's success is none."""
+    """The end of a container's process. An init container that exits with 0 has no Exit."""
 
     container: str
     program: str
@@ -32,10 +34,13 @@ class Exit:
     time: float
     """On the loop's clock."""
     output: tuple[str, ...]
+    """Its last 200 lines."""
     cause: Cause
     evidence: str = ""
     """How the probe or hook failed, if that is the cause."""
     started_at: float = 0
+    last_words: tuple[str, ...] = ()
+    """The few lines of its output that say why it ended. They are masked and printable."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,11 @@ class ContainerRunner:
         grace_period: float,
         note: Callable[[Reason, str, str], None],
         on_change: Callable[[], None],
+        log_dir: Path | None = None,
     ) -> None:
+        # Quoting removes every slash, so the name cannot lead out of the directory.
+        name = quote_url(container.name, safe=" ", errors="backslashreplace")[:200]
+        self._log = log_dir / f"{name}.log" if log_dir else None
         self.container = container
         self.process: Process | None = None
         self.has_started = asyncio.Event()
@@ -76,11 +85,19 @@ class ContainerRunner:
         """How a probe or hook of this process last failed."""
 
     def last_output(self) -> list[str]:
-        return [*self._earlier_output, *(self.process.last_lines() if self.process else ())][-20:]
+        latest = self.process.lines_around_cause(_SHOWN_LINES) if self.process else []
+        return [*self._earlier_output, *latest][-_SHOWN_LINES:]
 
     def spawn(self) -> Process:
-        process = self._runtime.spawn(self.container)
-        self._earlier_output = self.process.last_lines() if self.process else []
+        earlier, heading = self.process, ""
+        if earlier:
+            if earlier.log_failure:
+                raise earlier.log_failure
+            why = "" if self._cause in ("itself", "init") else f" after a failed {self._cause}"
+            ending = f"the process ended with status {earlier.returncode}{why}"
+            heading = f"--- pluginwatcher: {ending}, and is started again ---"
+        process = self._runtime.spawn(self.container, self._log, heading)
+        self._earlier_output = earlier.lines_around_cause(_SHOWN_LINES) if earlier else []
         self.process, self._started_at, self.last_exit = process, _now(), None
         return process
 
@@ -98,39 +115,53 @@ class ContainerRunner:
                 prober.cancel()
         finally:
             self.is_ready, self.failed_probes = False, 0
-        return self._exit(process, code, process.last_lines(_KEPT_LINES), self._cause)
+        return self._exit(process, code, self._cause)
 
-    def _exit(self, process: Process, code: int, lines: list[str], cause: Cause) -> Exit:
-        name, output = self.container.name, tuple(lines)
+    def _exit(self, process: Process, code: int, cause: Cause, since_line: int = 0) -> Exit:
+        name = self.container.name
         # In a manifest's pod, the program is often only a shell or our own Python.
         program = f"the container {name}" if self.container.image else None
         program = program or os.path.basename(process.args[0])
-        return Exit(name, program, code, _now(), output, cause, self.evidence, self._started_at)
+        return Exit(
+            container=name,
+            program=program,
+            code=code,
+            time=_now(),
+            output=tuple(process.last_lines(_KEPT_LINES, since=since_line)),
+            cause=cause,
+            evidence=self.evidence,
+            started_at=self._started_at,
+            last_words=tuple(process.last_words(since=since_line)),
+        )
 
-    async def terminate(self, grace: float) -> bool:
-        """Run the preStop hook, then send SIGTERM, then SIGKILL. Say whether it took the last.
+    async def terminate(self, grace: float) -> proc.Disposition | None:
+        """Run the preStop hook, then send SIGTERM, and SIGKILL after the grace period.
 
-        The hook has a grace period of its own: ours is short, and a slow hook must not use it up.
+        If it took SIGKILL, return how the process treated SIGTERM. The hook gets a grace period
+        of its own, because ours is shorter than a node's, and a slow hook must not use it up.
         """
         process = self.process
         if not process or process.returncode is not None:
-            return False
-        with suppress(SetupError):
-            await process.started()
-            if hook := self.container.pre_stop:
-                await self._run_pre_stop(hook, grace)
-        before = process.output
+            return None
+        try:
+            pid = await process.started()
+        except SetupError:
+            return None
+        if hook := self.container.pre_stop:
+            await self._run_pre_stop(hook, grace)
+        lines_before = process.line_count
+        # This is read first, since a handler may restore the default as soon as it has run.
+        disposition = proc.disposition(pid, signal.SIGTERM)
         process.send_signal(signal.SIGTERM)
         with suppress(TimeoutError):
-            code = await asyncio.wait_for(process.ended(), grace)
-            count = min(len(process.output.removeprefix(before).splitlines()), _KEPT_LINES)
-            self.last_exit = self._exit(
-                process, code, process.last_lines(count) if count else [], "SIGTERM"
-            )
-            return False
+            code = await asyncio.wait_for(process.exited(), grace)
+            self.last_exit = self._exit(process, code, "SIGTERM", lines_before)
+            return None
+        if proc.is_left_blocked(pid, signal.SIGTERM):
+            disposition = "ignored"
         await process.end()
         # A stand-in has no handler while Python starts. The real sidecar would have ended.
-        return not self.container.is_stand_in
+        return None if self.container.is_stand_in else disposition
 
     async def kill(self) -> None:
         if self.process:

@@ -4,14 +4,17 @@ import asyncio
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
 from typing import TypeVar
 
 from pluginwatcher.host.layout import Layout
+from pluginwatcher.host.proc import Disposition
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import PodSpec
 from pluginwatcher.model.text import printable
+from pluginwatcher.runtime.process import Process
 from pluginwatcher.runtime.volumes import FailedMount
 from pluginwatcher.sandbox.container import ContainerRunner, Exit, PodEvent, Reason
 from pluginwatcher.sandbox.runtime import ContainerRuntime, Runtime
@@ -31,8 +34,13 @@ class Pod:
         layout: Layout,
         on_change: Callable[[], None],
         listen: Listen | None = None,
+        *,
+        log_dir: Path | None = None,
     ) -> None:
-        """`listen` serves the API on a socket of the pod's network, for as long as it runs."""
+        """`listen` serves the API on a socket of the pod's network, for as long as the pod runs.
+
+        With `log_dir`, each container's whole output goes to CONTAINER.log in that directory.
+        """
         self._listen, self._listening = listen, AsyncExitStack()
         self.spec = spec
         self.is_running = False
@@ -47,8 +55,8 @@ class Pod:
         has_containers = spec.isolation == "containers"
         self._runtime = (ContainerRuntime if has_containers else Runtime)(spec, layout)
         self._runners = [
-            ContainerRunner(container, self._runtime, spec.grace_period, self._note, on_change)
-            for container in spec.containers
+            ContainerRunner(each, self._runtime, spec.grace_period, self._note, on_change, log_dir)
+            for each in spec.containers
         ]
         self._main = [runner for runner in self._runners if runner.container.role == "main"]
         self._task: asyncio.Task[None] | None = None
@@ -59,6 +67,15 @@ class Pod:
         """Whether every container runs, and has passed each of its probes once."""
         lasting = (runner for runner in self._runners if runner.container.role != "init")
         return self.is_running and all(runner.is_ready for runner in lasting)
+
+    @property
+    def processes(self) -> list[Process]:
+        """The latest process of each container that has been started."""
+        return [runner.process for runner in self._runners if runner.process]
+
+    @property
+    def log_failure(self) -> SetupError | None:
+        return next(filter(None, (process.log_failure for process in self.processes)), None)
 
     @property
     def is_failing_a_probe(self) -> bool:
@@ -93,20 +110,21 @@ class Pod:
             await self.kill()
             raise self.failure
 
-    async def terminate(self, grace: float) -> list[str]:
-        """Run preStop, send SIGTERM, then SIGKILL. Return the containers that needed SIGKILL."""
+    async def terminate(self, grace: float) -> dict[str, Disposition]:
+        """Run preStop, send SIGTERM, and SIGKILL after the grace period.
+
+        For each container that needed SIGKILL, return how its main process treated SIGTERM.
+        """
         await self._stop_restarting()
-        stops = {}
         async with asyncio.TaskGroup() as tasks:
-            for runner in self._main:
-                stops[runner.container.name] = tasks.create_task(runner.terminate(grace))
-        stubborn = [name for name, stop in stops.items() if stop.result()]
+            stops = {runner: tasks.create_task(runner.terminate(grace)) for runner in self._main}
+        results = {runner: stop.result() for runner, stop in stops.items()}
         # Native sidecars outlive the others, and end in the reverse of their order.
         for runner in reversed(self._runners):
-            if runner not in self._main and await runner.terminate(grace):
-                stubborn.append(runner.container.name)
+            if runner not in self._main:
+                results[runner] = await runner.terminate(grace)
         await self.kill()
-        return stubborn
+        return {runner.container.name: how for runner, how in results.items() if how}
 
     async def kill(self) -> None:
         await uninterrupted(self._kill())
@@ -124,14 +142,11 @@ class Pod:
         ]
 
     def process_ids(self) -> list[int]:
-        return [
-            pid for runner in self._runners if runner.process and (pid := runner.process.pid_now)
-        ]
+        return [pid for process in self.processes if (pid := process.pid_now)]
 
     def tcp_ports(self) -> set[int]:
         """The ports on which its processes listen."""
-        processes = filter(None, (runner.process for runner in self._runners))
-        return {port for process in processes for port in process.tcp_ports()}
+        return {port for process in self.processes for port in process.tcp_ports()}
 
     async def _stop_restarting(self) -> None:
         self.is_running = False
@@ -165,7 +180,7 @@ class Pod:
                 for runner in self._main:
                     tasks.create_task(self._restart_at_exit(runner))
         except* SetupError as errors:
-            self.failure = next(each for each in errors.exceptions if isinstance(each, SetupError))
+            self.failure = _first(errors)
             self._on_change()
         finally:
             self._is_under_way.set()
@@ -215,3 +230,8 @@ class Pod:
         if all(what != (each.reason, each.container, each.message) for each in self.events):
             self.events.append(PodEvent(*what, asyncio.get_running_loop().time()))
             self._on_change()
+
+
+def _first(errors: BaseExceptionGroup[SetupError]) -> SetupError:
+    first = errors.exceptions[0]
+    return first if isinstance(first, SetupError) else _first(first)

@@ -43,8 +43,9 @@ class Runtime:
     def remove(self) -> None:
         """Delete the pod's own volumes."""
 
-    def spawn(self, container: Container) -> Process:
-        return Process(self.launch_in(container, 0, (*container.command, *container.args)))
+    def spawn(self, container: Container, log: Path | None, log_heading: str) -> Process:
+        launch = self.launch_in(container, 0, (*container.command, *container.args))
+        return Process(launch, log, log_heading=log_heading)
 
     def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
         """Another command for the container whose first process this is."""
@@ -99,7 +100,7 @@ class ContainerRuntime(Runtime):
         with suppress(OSError, RecursionError):
             shutil.rmtree(self._volumes.own(""), ignore_errors=True)
 
-    def spawn(self, container: Container) -> Process:
+    def spawn(self, container: Container, log: Path | None, log_heading: str) -> Process:
         assert self._pause
         # The container's own /proc stands for the node's, and has no room for mount points.
         binds = self._volumes.binds(container)
@@ -118,7 +119,7 @@ class ContainerRuntime(Runtime):
             binds=[*self._pod_files(), *volumes],
             root=Root(str(stage), container.image_root, host_files, devices, removed),
         )
-        return Process(launch, pause=self._pause)
+        return Process(launch, log, log_heading=log_heading, pause=self._pause)
 
     def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
         namespaces = ["user", "net", "uts", "ipc", "pid", "mnt"]

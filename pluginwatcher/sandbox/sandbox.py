@@ -4,6 +4,7 @@ The manager runs in this process, and only pods enter namespaces. Nothing is lef
 """
 
 import asyncio
+import itertools
 from collections import deque
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -30,10 +31,19 @@ if TYPE_CHECKING:
 
 class Sandbox:
     def __init__(
-        self, *, node: Object | None = None, cluster: "Cluster | None" = None, **settings: Any
+        self,
+        *,
+        node: Object | None = None,
+        cluster: "Cluster | None" = None,
+        log_dir: Path | None = None,
+        **settings: Any,
     ) -> None:
-        """The settings are those of a Kubelet, which is started on entry. The rest are Api's."""
-        self._node, self._cluster = node, cluster
+        """`settings` are passed to the Kubelet, and `node` and `cluster` to the Api.
+
+        With `log_dir`, each container's whole output goes to pod-N/CONTAINER.log in it.
+        """
+        self._node, self._cluster, self._log_dir = node, cluster, log_dir
+        self._pod_numbers = itertools.count(1)
         self.events: list[Event] = []
         """Everything that has happened, across restarts."""
         self.pods: list[Pod] = []
@@ -57,8 +67,12 @@ class Sandbox:
             self._stack = stack.pop_all()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error_type: object = None, *_: object) -> None:
         await uninterrupted(self._stack.aclose())
+        # A log may have failed after the last wait, such as while its pod was being stopped.
+        for pod in self.pods:
+            if pod.log_failure and error_type is None:
+                raise pod.log_failure
 
     @property
     def layout(self) -> Layout:
@@ -115,7 +129,8 @@ class Sandbox:
         spec = await self.api.admit(spec)
         needs_listener = spec.api != "none" and spec.isolation == "containers"
         listen = partial(self.api.listening, spec) if needs_listener else None
-        self.pods.append(pod := Pod(spec, self.layout, self.wake, listen))
+        log_dir = self._log_dir / f"pod-{next(self._pod_numbers)}" if self._log_dir else None
+        self.pods.append(pod := Pod(spec, self.layout, self.wake, listen, log_dir=log_dir))
         await pod.start()
         return pod
 
@@ -143,7 +158,8 @@ class Sandbox:
         loop = asyncio.get_running_loop()
         give_up = None if seconds is None else loop.time() + seconds
         while True:
-            if failure := self._failure or next(filter(None, (p.failure for p in self.pods)), None):
+            of_pods = (pod.failure or pod.log_failure for pod in self.pods)
+            if failure := self._failure or next(filter(None, of_pods), None):
                 raise failure
             if condition():
                 return True

@@ -75,7 +75,7 @@ async def test_the_order_of_starting_and_stopping(node):
         )
     )
     await eventually(pod, lambda: pod.is_ready)
-    assert (await pod.terminate(30), pod.exits, pod.events) == ([], [], [])
+    assert (await pod.terminate(30), pod.exits, pod.events) == ({}, [], [])
     assert node.path("/log/all").read_text().splitlines() == [
         *("init", "start first", "start second", "start main"),
         *("hook", "stop main", "stop second", "stop first"),
@@ -96,7 +96,7 @@ async def test_a_hook_runs_in_the_container_and_its_failure_is_only_noted(node):
         isolated(sh(f"echo mine > /own; {IDLE}", env={"A": "b"}, working_dir="/w", pre_stop=hook))
     )
     await printed(pod, "idle")
-    assert await pod.terminate(30) == []
+    assert await pod.terminate(30) == {}
     [event] = pod.events
     assert (event.reason, event.container) == ("FailedPreStopHook", "main")
     assert event.message.endswith("exited with 3: mine sh b /w")
@@ -130,7 +130,7 @@ async def test_a_hook_that_we_cut_short_is_no_fault_of_the_pod(node, grace_perio
     stopping = asyncio.create_task(pod.terminate(20))
     await eventually(pod, node.path("/log/hook").exists)
     skip_ahead(20)
-    assert (await stopping, len(pod.events)) == ([], events)
+    assert (await stopping, len(pod.events)) == ({}, events)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ async def test_an_odd_host_path_makes_nothing_on_this_machine(node, tmp_path, mo
 
 async def test_a_stand_in_is_never_blamed_for_ignoring_sigterm(node):
     pod = await node.start(isolated(sh("sleep 600; :", is_stand_in=True)))
-    assert await pod.terminate(0.01) == []
+    assert await pod.terminate(0.01) == {}
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ async def test_terminate_names_what_needed_sigkill_and_the_pod_starts_again(node
     stopping = asyncio.create_task(pod.terminate(600))
     await eventually(pod, lambda: pod.last_exits)
     skip_ahead(600)
-    assert (await stopping, pod.is_running, pod.exits) == (["sidecar 1"], False, [])
+    assert (await stopping, pod.is_running, pod.exits) == ({"sidecar 1": "ignored"}, False, [])
     await pod.start()
     await printed(pod, "idle", 2)
     assert pod.is_running

@@ -114,7 +114,7 @@ async def test_the_stand_ins_serve_a_pod_and_stop_as_pid_1(node):
     socket = node.path(SOCKET)
     await eventually(running, lambda: running.is_ready and knock(str(socket)).reach == "listening")
     assert running.exits == []
-    assert await running.terminate(20) == []
+    assert await running.terminate(20) == {}
     assert not socket.exists()
     assert [event.reason for event in running.events if event.container == "registrar"] == [
         "FailedPreStopHook"
