@@ -14,9 +14,9 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import LOCALHOST, POD_IP, Action, Container
 from pluginwatcher.model.text import printable, quote, quote_all
+from pluginwatcher.runtime.pod_runtime import Runtime
 from pluginwatcher.runtime.process import Process
 from pluginwatcher.runtime.shim.launch import Launch
-from pluginwatcher.sandbox.runtime import Runtime
 
 _HEALTH, _SERVING = "/grpc.health.v1.Health/Check", 1
 

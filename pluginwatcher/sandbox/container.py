@@ -15,9 +15,9 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
 from pluginwatcher.model.sidecars import is_upstream
+from pluginwatcher.runtime.pod_runtime import Runtime
 from pluginwatcher.runtime.process import Process
 from pluginwatcher.sandbox.actions import perform
-from pluginwatcher.sandbox.runtime import Runtime
 
 Cause = Literal["itself", "init", "liveness probe", "startup probe", "postStart hook", "SIGTERM"]
 Reason = Literal["Failed", "FailedMount", "FailedPostStartHook", "FailedPreStopHook", "Unhealthy"]

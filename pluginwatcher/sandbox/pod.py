@@ -14,10 +14,11 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import PodSpec
 from pluginwatcher.model.text import printable
+from pluginwatcher.runtime.pod_runtime import ContainerRuntime, Runtime
 from pluginwatcher.runtime.process import Process
 from pluginwatcher.runtime.volumes import FailedMount
+from pluginwatcher.sandbox import stock
 from pluginwatcher.sandbox.container import ContainerRunner, Exit, PodEvent, Reason
-from pluginwatcher.sandbox.runtime import ContainerRuntime, Runtime
 
 __all__ = ["Exit", "Pod", "PodEvent"]
 
@@ -53,7 +54,11 @@ class Pod:
         """Why we could not go on after start() had returned. Nothing is restarted after it."""
         self._on_change = on_change
         has_containers = spec.isolation == "containers"
-        self._runtime = (ContainerRuntime if has_containers else Runtime)(spec, layout)
+        self._runtime = (
+            ContainerRuntime(spec, layout, stock.as_call)
+            if has_containers
+            else Runtime(spec, layout)
+        )
         self._runners = [
             ContainerRunner(each, self._runtime, spec.grace_period, self._note, on_change, log_dir)
             for each in spec.containers

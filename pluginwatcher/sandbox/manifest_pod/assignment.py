@@ -15,9 +15,9 @@ from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
 from pluginwatcher.model.sidecars import is_upstream, program_of
 from pluginwatcher.model.text import quote, quote_all
+from pluginwatcher.runtime.pod_runtime import DEFAULT_PATH
 from pluginwatcher.sandbox.manifest_pod import local_program
 from pluginwatcher.sandbox.manifest_pod.local_program import Program
-from pluginwatcher.sandbox.runtime import DEFAULT_PATH
 from pluginwatcher.sandbox.stock import stand_in_command, through_stand_in
 
 if TYPE_CHECKING:

@@ -4,20 +4,18 @@ import asyncio
 import os
 import shutil
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import pluginwatcher
 from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import API_NAMES, POD_IP, Container, PodSpec
 from pluginwatcher.runtime.command import bare_launch, directories_to_hide
 from pluginwatcher.runtime.dot_files import dot_files_to_hide
 from pluginwatcher.runtime.process import Process
-from pluginwatcher.runtime.shim.launch import Bind, Launch, Root
+from pluginwatcher.runtime.shim.launch import Bind, Call, Launch, Root
 from pluginwatcher.runtime.volumes import Volumes
-from pluginwatcher.sandbox import stock
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PURPOSE = "a container"
@@ -61,8 +59,12 @@ class Runtime:
 class ContainerRuntime(Runtime):
     """For a pod with a network of its own, whose containers have their own mounts and PID 1."""
 
-    def __init__(self, spec: PodSpec, layout: Layout) -> None:
+    def __init__(
+        self, spec: PodSpec, layout: Layout, as_call: Callable[[tuple[str, ...]], Call | None]
+    ) -> None:
+        """`as_call` recognises a command that is a program of ours, which can start sooner."""
         super().__init__(spec, layout)
+        self._as_call = as_call
         self._volumes = Volumes(spec, layout)
         self._hostname = (spec.hostname or spec.name)[:63]
         self._shared = ["net", "uts", "ipc"]
@@ -112,7 +114,7 @@ class ContainerRuntime(Runtime):
         removed = [] if container.image_root else dot_files_to_hide(container.user_words)
         command = (*container.command, *container.args)
         launch = self._plain(container, command)._replace(
-            call=stock.as_call(command),
+            call=self._as_call(command),
             join=["user", *self._shared],
             unshare=["mnt"] if "pid" in self._shared else ["mnt", "pid"],
             hidden=self._hidden,
@@ -166,7 +168,7 @@ def _covered_programs(container: Container) -> list[str]:
     """What to show again where a volume, such as an emptyDir at /tmp, would hide the program."""
     programs = [*container.command[:1], *container.host_files]
     if container.is_stand_in:
-        programs.append(pluginwatcher.__file__)
+        programs.append(str(Path(__file__).parents[1] / "__init__.py"))  # our own package
     own, mentioned = _files_among(programs), _files_among(container.command)
     covered = set()
     for mount in container.mounts:
