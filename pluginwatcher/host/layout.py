@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from pluginwatcher.host import links
 from pluginwatcher.host.sockets import is_abstract
 
 DEFAULT_ROOT = "/var/lib/kubelet"
@@ -13,8 +14,6 @@ DEVICE_PLUGINS = f"{DEFAULT_ROOT}/device-plugins"
 """A kubelet keeps this directory here, whatever its root is."""
 CDI_DIRECTORIES = ("/etc/cdi", "/var/run/cdi")
 """Where a container runtime reads CDI specs. The later one wins, and a reboot empties it."""
-MAX_LINKS = 40
-"""As many as the kernel follows in one path."""
 KNOWN_ROOTS = {
     "kubeadm": DEFAULT_ROOT,
     "k0s": "/var/lib/k0s/kubelet",
@@ -89,17 +88,10 @@ class Layout:
         """
         if self.pod_root is None or is_abstract(path) or "\0" in path:
             return path
-        here, ahead, links = "/", _parts(self.on_node(path)), 0
-        while ahead:
-            step = os.path.normpath(os.path.join(here, ahead.pop(0)))
-            if not os.path.islink(backing := self._backing(step)):
-                here = step
-            elif (links := links + 1) > MAX_LINKS:
-                return os.devnull  # a loop leads to no socket and no directory
-            else:
-                target = self.on_node(os.readlink(backing))
-                here, ahead = "/" if os.path.isabs(target) else here, _parts(target) + ahead
-        return self._backing(here)
+        try:
+            return self._backing(links.resolve(self.on_node(path), self._link_on_node))
+        except OSError:
+            return os.devnull  # a loop of links leads to no socket and no directory
 
     def on_node(self, text: str) -> str:
         """A path, or any text, with our directories spelled as the node's pods know them."""
@@ -110,7 +102,12 @@ class Layout:
         text = text.replace(str(self.device_plugins), DEVICE_PLUGINS)
         return text.replace(str(self.root), self.pod_root)
 
+    def _link_on_node(self, path: str) -> str | None:
+        target = links.read_link(self._backing(path))
+        return target and self.on_node(target)
+
     def _backing(self, path: str) -> str:
+        """The file of this machine that stands for a path of the node. No link is followed."""
         for on_node, ours in self._places:
             if f"{path}/".startswith(on_node):
                 return f"{ours}{path[len(on_node) - 1 :]}"
@@ -125,10 +122,6 @@ class Layout:
             self.pod_root: str(self.root),
         }
         return [(os.path.join(on_node, ""), ours) for on_node, ours in places.items() if on_node]
-
-
-def _parts(path: str) -> list[str]:
-    return [part for part in path.split("/") if part]
 
 
 def private_root() -> AbstractContextManager[str]:

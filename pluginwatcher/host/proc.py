@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import Literal
 
-from pluginwatcher.host.layout import MAX_LINKS
+from pluginwatcher.host import links
 
 Disposition = Literal["caught", "ignored", "default"]
 
@@ -101,19 +101,11 @@ def is_same(one: str | Path, other: str | Path) -> bool:
 
 
 def path_in(pid: int, path: str) -> str:
-    """Our way to a process's path. Links are followed as that process would follow them."""
-    top = f"/proc/{pid}/root"
-    here, ahead, links = "/", path.split("/"), 0
-    while ahead and links <= MAX_LINKS:
-        step = os.path.normpath(os.path.join(here, ahead.pop(0)))
-        try:
-            target = os.readlink(top + step)
-        except (OSError, ValueError):
-            here = step
-        else:
-            here, ahead = "/" if os.path.isabs(target) else here, target.split("/") + ahead
-            links += 1
-    return top + here
+    """A path by which we can open a file of a process, in that process's own root directory."""
+    try:
+        return links.resolve_under(f"/proc/{pid}/root", path)
+    except OSError:
+        return os.path.join(os.devnull, "loop")  # like a loop of links, this cannot be opened
 
 
 def command_line(pid: int) -> list[str]:

@@ -10,12 +10,11 @@ import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from pluginwatcher.host import links
 from pluginwatcher.host.inotify import Change, Inotify
-from pluginwatcher.host.layout import MAX_LINKS
 from pluginwatcher.host.sockets import Identity, identify
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
@@ -180,12 +179,12 @@ class Watcher:
 
     def _watch_the_way_to(self, path: str) -> None:
         """Notice when any step of this path is replaced, or appears."""
-        ways = [Path(path)]
-        for way in islice(ways, MAX_LINKS):
-            for step in [*reversed(way.parents), way][1:]:
-                with suppress(OSError):  # not made yet, or not ours to read
-                    watch = self._inotify.watch(str(step.parent))
-                    self._ways.setdefault(watch, set()).add(step.name)
-                with suppress(OSError):  # not a link
-                    if (target := step.parent / step.readlink()) not in ways:
-                        ways.append(target)
+
+        def watch_step(step: str) -> str | None:
+            directory, name = os.path.split(step)
+            with suppress(OSError):  # it is not made yet, or is not ours to read
+                self._ways.setdefault(self._inotify.watch(directory), set()).add(name)
+            return links.read_link(step)
+
+        with suppress(OSError):  # every link of a loop is watched by now
+            links.resolve(str(Path(path).absolute()), watch_step)

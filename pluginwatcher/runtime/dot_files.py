@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pluginwatcher.host.layout import MAX_LINKS
+from pluginwatcher.host import links
 from pluginwatcher.runtime.home import entries
 
 _CREDENTIALS = (
@@ -113,15 +113,18 @@ def _installation(directory: Path, homes: set[Path]) -> Iterator[Path]:
                 yield from _absolute(os.fsdecode(file.read_bytes()).splitlines())
 
 
-def _along_links(path: Path) -> Iterator[Path]:
+def _along_links(path: Path) -> list[Path]:
     """Each link that is followed on the way to a path, and then the real path."""
-    for _ in range(MAX_LINKS):
-        link = next(filter(os.path.islink, [*reversed(path.parents), path]), None)
-        if link is None:
-            break
-        yield link
-        path = Path(os.path.normpath(link.parent / link.readlink() / path.relative_to(link)))
-    yield path
+    found = []
+
+    def note_link(step: str) -> str | None:
+        if target := links.read_link(step):
+            found.append(Path(step))
+        return target
+
+    with suppress(OSError):  # a loop has no real path
+        found.append(Path(links.resolve(str(path), note_link)))
+    return found
 
 
 def _real(path: Path) -> Path:

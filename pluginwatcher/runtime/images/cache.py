@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pluginwatcher.host import links
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.images.archive import DAMAGE, Archive, Manifest, open_archive
@@ -33,8 +34,14 @@ class Image:
         """Whether an absolute path, or a bare name, is in the image."""
         directories = [""] if "/" in program else search_path.split(":")
         return not program.startswith((".", "~")) and any(
-            os.path.lexists(f"{self.root}/{directory}/{program}") for directory in directories
+            self._has(f"{directory}/{program}") for directory in directories
         )
+
+    def _has(self, path: str) -> bool:
+        try:
+            return os.path.exists(links.resolve_under(str(self.root), path))
+        except OSError:
+            return False
 
 
 def load_image(path: str | os.PathLike[str], name: str = "") -> Image:

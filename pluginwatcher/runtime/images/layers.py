@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
-from pluginwatcher.host.layout import MAX_LINKS
+from pluginwatcher.host import links
 from pluginwatcher.model.text import quote
 
 MAX_BYTES = 16 * 2**30
@@ -144,29 +144,31 @@ class Tree:
         """A path's directory, made if missing, and its last part. Links stay inside the tree."""
         if "\0" in path:
             raise ImageError(f"the path {quote(path)} has a null byte")
-        *parts, name = posixpath.normpath(f"/{path}").split("/")
-        ahead, trail, links = parts[::-1], [self._root], 0
-        while ahead:
-            part = ahead.pop()
-            entry = trail[-1].children.get(part)
+        parent, name = posixpath.split(posixpath.normpath(f"/{path}"))
+        directories = {"": self._root}
+
+        def enter(step: str) -> str | None:
+            above, _, part = step.rpartition("/")
+            entry = directories[above].children.get(part)
             is_new_file = entry and entry.layer == self._layer and not entry.is_directory
             if is_new_file and name.startswith(_WHITEOUT):
-                # Some builders replace a directory, and then white out what it used to hold.
-                return self._root, ""
-            if part == "..":
-                trail = trail[:-1] or trail
-            elif entry and entry.link is not None:
-                if (links := links + 1) > MAX_LINKS:
-                    raise ImageError(f"{quote(path)} lies behind a loop of links")
-                trail = trail[:1] if entry.link.startswith("/") else trail
-                ahead += reversed(entry.link.split("/"))
-            elif part not in ("", "."):
-                if entry is None:
-                    self._count()
-                trail.append(self._directory(trail[-1], part))
-                if len(trail) > MAX_DEPTH:
-                    raise ImageError(f"{quote(path)} is past the limit of {MAX_DEPTH} levels")
-        return trail[-1], name
+                raise NotADirectoryError
+            if entry and entry.link is not None:
+                return entry.link
+            if entry is None:
+                self._count()
+            if step.count("/") >= MAX_DEPTH:
+                raise ImageError(f"{quote(path)} is past the limit of {MAX_DEPTH} levels")
+            directories[step] = self._directory(directories[above], part)
+            return None
+
+        try:
+            return directories[links.resolve(parent, enter).rstrip("/")], name
+        except NotADirectoryError:
+            # Some builders replace a directory, and then white out what it used to hold.
+            return self._root, ""
+        except OSError:
+            raise ImageError(f"{quote(path)} lies behind a loop of links") from None
 
     def _directory(self, parent: _Entry, name: str) -> _Entry:
         entry = parent.children.get(name)

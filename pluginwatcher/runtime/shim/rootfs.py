@@ -5,14 +5,13 @@ is in memory. So no write reaches the original, and neither does a connection: t
 a socket is only a name.
 """
 
-import errno
 import os
 import re
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from pluginwatcher.host import O_PATH
+from pluginwatcher.host import O_PATH, links
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime.shim import mounts
 from pluginwatcher.runtime.shim.launch import Launch, Root
@@ -33,7 +32,6 @@ _WRITABLE = ("/tmp", "/var", "/etc", "/root")
 _USUAL_DIRECTORIES = ("/var/cache", "/var/lib", "/var/log", "/var/tmp")
 _KERNEL_SETTINGS = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
 _INERT = mounts.NO_SUID | mounts.NO_DEVICES
-_MAX_LINKS = 40
 _MNT_DETACH = 2
 
 
@@ -98,18 +96,8 @@ class _Builder:
             os.close(fd)
 
     def _inside(self, path: str) -> str:
-        """Where a path of the container is now. Links lead where they will lead in there."""
-        here, ahead, links = "/", path.split("/"), 0
-        while ahead:
-            step = os.path.normpath(os.path.join(here, ahead.pop(0)))
-            if not os.path.islink(self.top + step):
-                here = step
-            elif (links := links + 1) > _MAX_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-            else:
-                target = os.readlink(self.top + step)
-                here, ahead = "/" if os.path.isabs(target) else here, target.split("/") + ahead
-        return self.top + here
+        """Where a path of the container is on this machine, before the root is changed."""
+        return links.resolve_under(self.top, path)
 
     def _directory(self, path: str) -> str:
         os.makedirs(inside := self._inside(path), exist_ok=True)
