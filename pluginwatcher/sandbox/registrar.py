@@ -18,16 +18,13 @@ from pluginwatcher.model.errors import Refusal, SetupError, Shortage
 from pluginwatcher.model.events import Call, Event
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
-from pluginwatcher.rpc.connection import CallError, Connection, Method
+from pluginwatcher.rpc.connection import CallError, Connection
 from pluginwatcher.rpc.dialing import dial_path
-from pluginwatcher.rpc.messages.csi import GetPluginInfoResponse
-from pluginwatcher.rpc.messages.registration import PluginInfo, RegistrationStatus
-from pluginwatcher.rpc.serving import serve
+from pluginwatcher.rpc.messages.registration import RegistrationStatus
+from pluginwatcher.sandbox.registration_server import GET_PLUGIN_INFO, serve_registration
 from pluginwatcher.sandbox.sandbox import Sandbox
 
-GET_PLUGIN_INFO = Method(
-    "/csi.v1.Identity/GetPluginInfo", GetPluginInfoResponse, "getplugininfo-failed"
-)
+__all__ = ["GET_PLUGIN_INFO", "StandIn"]
 
 
 class StandIn:
@@ -140,23 +137,17 @@ class StandIn:
                 self._sandbox.wake()
 
     async def _serve(self, name: str, driver: Connection) -> None:
-        info = PluginInfo(type=CSI, name=name, endpoint=driver.path, supported_versions=["1.0.0"])
         is_refused = asyncio.Event()
 
-        async def get_info(_: bytes) -> bytes:
-            return info.SerializeToString()
-
-        async def notify(data: bytes) -> bytes:
-            if not RegistrationStatus.FromString(data).plugin_registered:
+        def on_status(status: RegistrationStatus) -> None:
+            if not status.plugin_registered:
                 is_refused.set()
-            return b""
 
         file = f"{re.sub(r'^[.]|[^-.0-9A-Za-z]', '_', name[:63])}-reg.sock"
         path = self._sandbox.layout.registry / file
-        methods = {"GetInfo": get_info, "NotifyRegistrationStatus": notify}
         self.socket = str(path)
         with suppress(SetupError):  # the driver's own registrar has just taken the name
-            async with serve(path, "pluginregistration.Registration", methods):
+            async with serve_registration(path, name, driver.path, on_status=on_status):
                 self._ours = identify(self.socket)
                 async with asyncio.TaskGroup() as tasks:
                     ends = [is_refused.wait(), self._leave.wait()]

@@ -13,12 +13,11 @@ from pathlib import Path
 
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.goflags import Flags
-from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.timings import REGISTRAR_PATIENCE
 from pluginwatcher.rpc.connection import GET_INFO
-from pluginwatcher.rpc.messages.registration import PluginInfo, RegistrationStatus
-from pluginwatcher.rpc.serving import serve
+from pluginwatcher.rpc.messages.registration import RegistrationStatus
+from pluginwatcher.sandbox.registration_server import serve_registration
 from pluginwatcher.sandbox.stock.driver import FOREVER, MAX_PATH_BYTES, connect, driver_name
 from pluginwatcher.sandbox.stock.health import serve_http
 from pluginwatcher.sandbox.stock.startup import leave, log, probe_file
@@ -59,13 +58,18 @@ class _Registrar:
         failed = f"Failed to listen on socket {self.socket}: bind"
         if len(os.fsencode(self.socket)) > MAX_PATH_BYTES or "\0" in self.socket:
             leave(1, f"{failed}: invalid argument: a path may have {MAX_PATH_BYTES} bytes")
-        methods = {"GetInfo": self._get_info, "NotifyRegistrationStatus": self._notify}
         usual = os.umask(0o077)
         try:
             if self._has_socket():
                 os.unlink(self.socket)
             await stack.enter_async_context(
-                serve(Path(self.socket), "pluginregistration.Registration", methods)
+                serve_registration(
+                    Path(self.socket),
+                    self.name,
+                    self.flags.text("kubelet-registration-path"),
+                    on_get_info=self._on_get_info,
+                    on_status=self._on_status,
+                )
             )
         except OSError as error:
             leave(1, f"{failed}: {str(error.strerror).lower()}")
@@ -82,7 +86,7 @@ class _Registrar:
             raise Refusal(f"the file {self.socket} exists, but is not a socket")
         return True
 
-    async def _get_info(self, _: bytes) -> bytes:
+    def _on_get_info(self) -> None:
         endpoint = self.flags.text("kubelet-registration-path")
         log(f"Received GetInfo call: advertising {endpoint}")
         if file := probe_file(self.sidecar, self.flags):
@@ -91,15 +95,11 @@ class _Registrar:
                 Path(file).touch()
             except OSError as error:
                 log(f"Failed to create registration probe file {file}: {error.strerror}")
-        info = PluginInfo(type=CSI, name=self.name, endpoint=endpoint, supported_versions=["1.0.0"])
-        return info.SerializeToString()
 
-    async def _notify(self, request: bytes) -> bytes:
-        status = RegistrationStatus.FromString(request)
+    def _on_status(self, status: RegistrationStatus) -> None:
         if not status.plugin_registered:
             leave(1, f"Registration process failed with error: {status.error}")
         log("Received NotifyRegistrationStatus call: registered")
-        return b""
 
     async def _healthz(self) -> tuple[int, str]:
         try:
