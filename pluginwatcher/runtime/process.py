@@ -30,7 +30,7 @@ from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, Placeholders, bare_launch, words_of
 from pluginwatcher.runtime.home import without_kube_directory
 from pluginwatcher.runtime.log_file import LogFile
-from pluginwatcher.runtime.shim.launch import Launch
+from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Launch
 
 __all__ = ["Command", "PluginProcess", "Process", "words_of"]
 
@@ -38,6 +38,10 @@ T = TypeVar("T")
 
 _KEPT_OUTPUT = 64 * 1024
 _EXCERPT_LINES = 60
+
+
+class ProgramError(SetupError):
+    """The command's program is missing, or is not a file that can be executed."""
 
 
 class Process:
@@ -204,7 +208,9 @@ class Process:
             self._code_or_log_failure.set_result(self._code.result())
         if not self._pid.done():
             reason = os.fsdecode(reply) or f"{sys.executable}, which was to start it, has ended"
-            self._pid.set_exception(SetupError(f"{self._failure}: {printable(reason)}"))
+            kind = ProgramError if reason.startswith(PROGRAM_FAULT) else SetupError
+            reason = printable(reason.removeprefix(PROGRAM_FAULT))
+            self._pid.set_exception(kind(f"{self._failure}: {reason}"))
 
     def _once_paused(self, launch: Launch) -> Launch | None:
         if not self._pause:

@@ -1,21 +1,23 @@
 """Runs a PodSpec as a kubelet would: volumes, init containers in order, then all the others."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.proc import Disposition
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.podspec import PodSpec
+from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.pod_runtime import ContainerRuntime, Runtime
-from pluginwatcher.runtime.process import Process
+from pluginwatcher.runtime.process import Process, ProgramError
+from pluginwatcher.runtime.shim.mounts import is_within
 from pluginwatcher.runtime.volumes import FailedMount
 from pluginwatcher.sandbox import stock
 from pluginwatcher.sandbox.container import ContainerRunner, Exit, PodEvent, Reason
@@ -197,18 +199,27 @@ class Pod:
             raise SetupError(f"cannot serve the API in the pod: {error.strerror}") from None
 
     async def _spawn(self, runners: list[ContainerRunner]) -> None:
-        """Start these side by side. What a kubelet would never create keeps the pod waiting."""
+        """Start these side by side. If a node could not create one, the pod waits for ever."""
         for container in (runner.container for runner in runners):
             if refusal := next((each.refusal for each in container.absent if each.refusal), ""):
-                self._note("Failed", container.name, refusal)
-                self._is_under_way.set()
-                await asyncio.Future()
-        # The stand-ins wait for the driver anyway, and their imports would hold it up.
+                await self._stay_pending(container, refusal)
+        # The stand-ins start last. They wait for the driver anyway, and would slow its start.
         runners = sorted(runners, key=lambda each: each.container.is_stand_in)
         processes = [await self._despite_failed_mounts(runner.spawn) for runner in runners]
-        for process in processes:
-            await process.started()
+        for runner, process in zip(runners, processes, strict=True):
+            try:
+                await process.started()
+            except ProgramError as error:
+                if not _runs_a_program_of_its_image(runner.container):
+                    raise
+                await self._stay_pending(runner.container, f"in its image, a runtime {error}")
         self._is_under_way.set()
+
+    async def _stay_pending(self, container: Container, reason: str) -> NoReturn:
+        self._note("Failed", container.name, reason)
+        self._is_under_way.set()
+        while True:
+            await asyncio.Future()
 
     async def _despite_failed_mounts(self, attempt: Callable[[], T]) -> T:
         while True:
@@ -235,6 +246,15 @@ class Pod:
         if all(what != (each.reason, each.container, each.message) for each in self.events):
             self.events.append(PodEvent(*what, asyncio.get_running_loop().time()))
             self._on_change()
+
+
+def _runs_a_program_of_its_image(container: Container) -> bool:
+    """False if the user named the program, or if it lies in a volume, which a node may fill."""
+    program = container.command[0]
+    path = os.path.normpath(os.path.join("/", container.working_dir, program))
+    is_in_volume = "/" in program and is_within(path, (each.path for each in container.mounts))
+    is_users = program in (*container.host_files, *container.user_words[:1])
+    return bool(container.image_root) and not (is_users or is_in_volume)
 
 
 def _first(errors: BaseExceptionGroup[SetupError]) -> SetupError:

@@ -222,6 +222,8 @@ BAD = {
     "no image": (lambda: Layout().pack(), "holds no image"),
     "many manifests": (lambda: Layout().pack(*[{"digest": "a:b"}] * 1001), "1,000 manifests"),
     "a bad entrypoint": (lambda: oci(Entrypoint=[1]), "not an image's"),
+    "an empty architecture": (lambda: oci(architecture=""), "names no architecture"),
+    "no architecture": (lambda: oci(architecture=None), "names no architecture"),
     "another architecture": (lambda: oci(architecture="mips"), "is for linux/mips, but this"),
     "a changed layer": (lambda: swapped(b"genuine", b"changed"), "layer 1 does not match"),
     "a changed config": (lambda: swapped(b"honest", b"forged"), "does not match its digest"),

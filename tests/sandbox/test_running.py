@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pluginwatcher.host.sockets import knock
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime import forks
 from pluginwatcher.sandbox.manifest_pod.programs import assign_programs
 from tests import images
@@ -61,6 +62,43 @@ async def test_an_image_runs_and_its_cache_stays_as_it_was(node, shell_image):
         assert {"/etc/removed", "/etc/passwd"}.isdisjoint(listing.split())
         assert (ended.code, greeting) == (0, "hi")
     assert node.path(ADVERTISED).with_name("proof").read_text() == "from the image\n"
+
+
+BROKEN_PROGRAMS = {
+    "mode 644": ([file("driver", "#!/bin/sh", 0o644)], "is not executable, as its mode is 644"),
+    "no interpreter": ([file("driver", "#!/bin/bash -e\n", 0o755)], "('/bin/bash') is not"),
+    "interpreter of mode 644": (
+        [file("driver", "#!/sh\n", 0o755), file("sh")],
+        "its interpreter /sh is not executable",
+    ),
+    "no loader": (images.program(shutil.which("sh"), "driver")[:1], "/ld-"),
+    "missing": ([file("other")], "No such file or directory"),
+    "directory": ([images.directory("driver")], "it is a directory"),
+    "wrong format": ([file("driver", "MZ", 0o755)], "Exec format error"),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN_PROGRAMS)
+async def test_a_fault_of_the_image_is_an_event_of_the_pod(node, saved, fault):
+    entries, cause = BROKEN_PROGRAMS[fault]
+    image = saved(images.oci(tar(*entries), Entrypoint=["/driver"]))
+    pod = assign_programs(csi_pod(container("driver"), REGISTRAR), images={"driver": image}).pod
+    running = await node.start(pod)
+    [event] = running.events
+    assert (event.reason, event.container, running.is_ready) == ("Failed", "driver", False)
+    assert cause in event.message
+
+
+@pytest.mark.parametrize(
+    ("command", "exec_"), [("/other", {"driver": "/driver"}), ("/csi/copied-here", {})]
+)
+async def test_a_program_that_the_user_or_a_volume_gives_is_no_fault_of_the_image(
+    node, saved, command, exec_
+):
+    image = {"driver": saved(images.oci(tar(images.directory("driver"))))}
+    pod = csi_pod(container("driver", command=[command]), REGISTRAR)
+    with pytest.raises(SetupError, match="cannot run"):
+        await node.start(assign_programs(pod, images=image, exec=exec_).pod)
 
 
 async def test_a_program_of_this_machine_runs_in_an_image(node, shell_image, tmp_path):

@@ -75,8 +75,14 @@ class Archive:
         """The image for this machine. The name decides only between several."""
         images = self._images()
         ours = [image for image in images if image.platform == this_platform()]
+        if not ours and all(image.platform.endswith("/") for image in images):
+            raise ImageError(
+                "its configuration names no architecture, which a runtime needs in order to "
+                f"choose it. Build it with --platform={this_platform()}"
+            )
         if not ours:
-            found = printable(", ".join(sorted({image.platform for image in images})))
+            platforms = {image.platform for image in images if not image.platform.endswith("/")}
+            found = printable(", ".join(sorted(platforms)))
             raise ImageError(
                 f"its image is for {found}, but this machine is {this_platform()}. "
                 f"Build or pull it with --platform={this_platform()}"
@@ -152,7 +158,7 @@ class Archive:
         return Manifest(
             digest=digest,
             names=names,
-            platform=f"{document.get('os') or 'linux'}/{document['architecture']}",
+            platform=f"{document.get('os') or 'linux'}/{document.get('architecture') or ''}",
             variant=str(document.get("variant") or ""),
             layers=tuple(zip(files, digests, strict=True)),
             entrypoint=_strings(config.get("Entrypoint")),

@@ -7,6 +7,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+PROGRAM_FAULT = "program: "
+"""Starts the reaper's reply if the program itself is missing or cannot be executed."""
+
 
 class Bind(NamedTuple):
     source: str

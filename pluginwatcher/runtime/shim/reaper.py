@@ -16,8 +16,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.runtime.shim import mounts, namespaces, pause, rootfs
-from pluginwatcher.runtime.shim.launch import Call, Launch
+from pluginwatcher.runtime.shim import mounts, namespaces, pause, programs, rootfs
+from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Call, Launch
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CONTROL = 0
@@ -205,10 +205,5 @@ def _execute(launch: Launch) -> None:
     try:
         os.execvpe(program, list(launch.command), launch.env)
     except OSError as error:
-        reason = str(error.strerror)
-        places = [""] if "/" in program else os.get_exec_path(launch.env)
-        if isinstance(error, FileNotFoundError) and any(
-            os.path.exists(os.path.join(place, program)) for place in places
-        ):
-            reason = "it is there, but the interpreter or dynamic loader that it names is not"
-        raise SetupError(reason) from None
+        fault = programs.fault_of(program, os.get_exec_path(launch.env), error)
+        raise SetupError(PROGRAM_FAULT + fault if fault else str(error.strerror)) from None

@@ -157,7 +157,8 @@ class Assignment:
         def change(action: Action, _: str) -> Action:
             return replace(action, command=scripts.replacing(action.command, names, words))
 
-        return replace(map_actions(container, change), command=line[:1], args=line[1:])
+        container = replace(map_actions(container, change), user_words=words)
+        return replace(container, command=line[:1], args=line[1:])
 
     def _on_this_machine(self, given: Words) -> Container:
         old, words = self.container, local_program.from_this_machine(given)
