@@ -9,12 +9,12 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from pluginwatcher.host.layout import Layout
 from pluginwatcher.model.release import RELEASES
-from pluginwatcher.runtime.process import PluginProcess
+from pluginwatcher.testing import PluginProcess
 from tests.e2e.rig import Cluster
 from tests.e2e.subjects import KubeletOf
 from tests.manifests import CSI, edited
+from tests.processes import start_process
 from tests.scenarios import entry
 from tests.support import CHECKOUT, until
 
@@ -58,7 +58,7 @@ def _on_real_kubelets(versions: Sequence[str]) -> float:
 
 def _lifecycles(kubelet: KubeletOf) -> None:
     def start() -> PluginProcess:
-        return PluginProcess([*_fake(sys.executable), "--root-dir={root}"], Layout.of(kubelet.root))
+        return start_process([*_fake(sys.executable), "--root-dir={root}"], kubelet.root)
 
     def hears(process: PluginProcess, count: int = 1) -> PluginProcess:
         until(lambda: process.output.count('"plugin_registered": true') >= count)

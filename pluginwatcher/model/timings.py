@@ -182,6 +182,8 @@ SIGTERM_GRACE = 5
 FAREWELL = 1
 """The grace period of a pod that is stopped only because its sandbox ends."""
 FIXTURE_FAREWELL = 2
+FIXTURE_EXIT_SETTLE = 0.3
+"""After a process has exited, how long a fixture's wait lets the manager catch up with that."""
 CANCELLED_WORK = 10
 """How long the fixtures' event loop lets cancelled work clean up before it closes."""
 DEPARTURE = 1

@@ -10,29 +10,23 @@ import re
 import select
 import signal
 import socket
-import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from pluginwatcher.host import proc
-from pluginwatcher.host.layout import Layout
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.failed_tests import FailedTests
 from pluginwatcher.model.output import LONGEST_LINE, Transcript, plain, shown
 from pluginwatcher.model.redaction import LONGEST_TOKEN, conceal_variables
 from pluginwatcher.model.text import printable, quote
 from pluginwatcher.runtime import forks
-from pluginwatcher.runtime.command import Command, Placeholders, bare_launch, words_of
 from pluginwatcher.runtime.home import without_kube_directory
 from pluginwatcher.runtime.log_file import LogFile
 from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Launch
-
-__all__ = ["Command", "PluginProcess", "Process", "words_of"]
 
 T = TypeVar("T")
 
@@ -181,10 +175,19 @@ class Process:
 
     async def end(self) -> int:
         """Kill it and all that it started."""
-        self._hang_up()
+        self.kill()
         return await self.exited()
 
-    def _hang_up(self) -> None:
+    def wait_started(self) -> int:
+        """Like `started`, but it blocks the thread."""
+        return self._pid.result()
+
+    def wait_exited(self, timeout: float | None = None) -> int:
+        """Like `exited`, but it blocks the thread. It raises TimeoutError after the timeout."""
+        return self._code.result(timeout)
+
+    def kill(self) -> None:
+        """Tell the reaper to kill it and all that it started, and do not wait for that."""
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
 
@@ -217,7 +220,7 @@ class Process:
             return launch
         if error := self._pause._pid.exception():
             self._pid.set_exception(error)
-            self._hang_up()
+            self.kill()
             return None
         return launch._replace(join_pid=self._pause._pid.result())
 
@@ -264,43 +267,3 @@ class Process:
 
 async def _awaited(future: Future[T]) -> T:
     return future.result() if future.done() else await asyncio.wrap_future(future)
-
-
-class PluginProcess(Process):
-    """A user's command, with its placeholders filled in, for synchronous callers."""
-
-    def __init__(
-        self,
-        command: Command,
-        layout: Layout,
-        env: Mapping[str, str] | None = None,
-        cwd: str | os.PathLike[str] | None = None,
-        *,
-        node_name: str = "node-1",
-        has_api: bool = False,
-    ) -> None:
-        values = Placeholders.of(layout, node_name, has_api=has_api)
-        launch = bare_launch(values.words(command), values.environment(env), layout)
-        super().__init__(launch if cwd is None else launch._replace(cwd=os.fspath(cwd)))
-        try:
-            self.pid = self._pid.result()
-        except BaseException:
-            self.kill()
-            raise
-
-    def wait(self, timeout: float | None = None) -> int:
-        try:
-            return self._code.result(timeout)
-        except TimeoutError:
-            raise subprocess.TimeoutExpired(self.args, timeout or 0) from None
-
-    def stop(self, timeout: float = 5) -> int:
-        """Send SIGTERM, and SIGKILL after the timeout."""
-        self.send_signal(signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            self.wait(timeout)
-        return self.kill()
-
-    def kill(self) -> int:
-        self._hang_up()
-        return self.wait()

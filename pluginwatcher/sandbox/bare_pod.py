@@ -18,6 +18,7 @@ def bare_pod(
     *,
     sidecars: Iterable[Command] = (),
     env: Mapping[str, str] | None = None,
+    working_dir: str = "",
     isolation: Isolation = "none",
     node_name: str = "node-1",
     gives_api: bool = False,
@@ -35,6 +36,7 @@ def bare_pod(
             name=f"sidecar {index}" if index else os.path.basename(words[0]),
             command=tuple(words),
             env=values.environment(env),
+            working_dir=working_dir,
         )
         for index, words in enumerate(commands)
     ]
@@ -53,7 +55,7 @@ def _isolated(container: Container, layout: Layout) -> Container:
     """The same program in the same directory, with the node's directories as its volumes."""
     program = container.command[0]
     try:
-        cwd = os.getcwd()
+        cwd = container.working_dir or os.getcwd()
     except FileNotFoundError:
         raise SetupError(f"cannot run {quote(program)}: the working directory is gone") from None
     found = os.path.abspath(shutil.which(program) or program)

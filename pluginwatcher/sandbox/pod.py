@@ -39,13 +39,15 @@ class Pod:
         listen: Listen | None = None,
         *,
         log_dir: Path | None = None,
+        restarts: bool = True,
     ) -> None:
         """`listen` serves the API on a socket of the pod's network, for as long as the pod runs.
 
         With `log_dir`, each container's whole output goes to CONTAINER.log in that directory.
+        Without `restarts`, a container that exits stays down.
         """
         self._listen, self._listening = listen, AsyncExitStack()
-        self.spec = spec
+        self.spec, self._restarts = spec, restarts
         self.is_running = False
         self.started_at = 0.0
         self.exits: list[Exit] = []
@@ -237,6 +239,8 @@ class Pod:
         while (ended := await runner.watch()).code or runner.container.role != "init":
             self.exits.append(ended)
             self._on_change()
+            if not self._restarts:
+                return
             pause = timings.RESTART_STEP * len(self.exits)
             await asyncio.sleep(min(pause, timings.LONGEST_RESTART_PAUSE))
             await self._spawn([runner])

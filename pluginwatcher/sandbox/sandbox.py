@@ -18,6 +18,7 @@ from pluginwatcher.host.sockets import sockets_under
 from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.events import Event
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
@@ -125,13 +126,20 @@ class Sandbox:
             self._is_kubelet_running = False
             await self.kubelet.__aexit__()
 
-    async def run(self, spec: PodSpec) -> Pod:
+    async def run(self, spec: PodSpec, *, restarts: bool = True) -> Pod:
+        """Start a pod. If that raises SetupError, the sandbox goes on without the pod."""
         spec = await self.api.admit(spec)
         needs_listener = spec.api != "none" and spec.isolation == "containers"
         listen = partial(self.api.listening, spec) if needs_listener else None
         log_dir = self._log_dir / f"pod-{next(self._pod_numbers)}" if self._log_dir else None
-        self.pods.append(pod := Pod(spec, self.layout, self.wake, listen, log_dir=log_dir))
-        await pod.start()
+        pod = Pod(spec, self.layout, self.wake, listen, log_dir=log_dir, restarts=restarts)
+        self.pods.append(pod)
+        try:
+            await pod.start()
+        except SetupError:
+            self.pods.remove(pod)
+            await pod.close()
+            raise
         return pod
 
     def sockets(self) -> list[str]:

@@ -2,11 +2,11 @@
 
 from pluginwatcher.check.result import Report
 from pluginwatcher.model.allocation import Allocation
-from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod
 from pluginwatcher.testing.check import check_plugin
 from pluginwatcher.testing.kubelet import SyncKubelet, WaitTimeout
+from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
 

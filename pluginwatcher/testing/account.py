@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model.rules import pointer
 from pluginwatcher.model.text import at_line_start, printable
-from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.sandbox.pod import Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
+from pluginwatcher.testing.process import PluginProcess
 
 
-def account(sandbox: Sandbox, stand_in: StandIn, processes: Iterable[PluginProcess]) -> str:
+def account(
+    sandbox: Sandbox, stand_in: StandIn, processes: Iterable[PluginProcess], pods: Iterable[Pod]
+) -> str:
     kubelet, layout = sandbox.kubelet, sandbox.layout
     causes = [event.finding for event in sandbox.events if event.finding]
     causes += filter(None, [stand_in.problem])
@@ -31,7 +33,7 @@ def account(sandbox: Sandbox, stand_in: StandIn, processes: Iterable[PluginProce
     lines += [f"{name}: capacity {r.capacity}, allocatable {r.allocatable}" for name, r in counts]
     lines += [f"The API server refused {each}" for each in sandbox.api.refused[-3:]]
     lines += [f"The API server could not serve {each}" for each in sandbox.api.unserved[-3:]]
-    return "\n".join([*map(printable, lines), *outputs(processes, sandbox.pods)])
+    return "\n".join([*map(printable, lines), *outputs(processes, pods)])
 
 
 def outputs(processes: Iterable[PluginProcess], pods: Iterable[Pod]) -> list[str]:

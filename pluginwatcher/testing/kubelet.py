@@ -19,15 +19,16 @@ from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
 from pluginwatcher.model.versions import parse_release, with_dra, with_gates
-from pluginwatcher.runtime.command import Command, asks_for_api
-from pluginwatcher.runtime.process import PluginProcess
+from pluginwatcher.runtime.command import Command
+from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
 from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.account import outputs
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for
 from pluginwatcher.testing.background import Background
-from pluginwatcher.testing.node import Node
+from pluginwatcher.testing.node import DeadEnd, Node
+from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
 
@@ -68,7 +69,6 @@ class SyncKubelet:
             "kubelet_version": release,
         }
         self._has_registrar = registrar
-        self._processes: list[PluginProcess] = []
         self._dra_fakes: list[FakePlugin] = []
 
     def __enter__(self) -> Self:
@@ -123,13 +123,15 @@ class SyncKubelet:
     ) -> PluginProcess:
         """Start a command, with `check`'s placeholders. It is stopped with the kubelet."""
         self._background.call(lambda: self._records.expect_newcomer(None))
-        node_name = self._kubelet.state.name
-        if has_api := asks_for_api([command], env):
-            self._background.run(self._sandbox.kubeconfig())
-        layout = self._sandbox.layout
-        process = PluginProcess(command, layout, env, cwd, node_name=node_name, has_api=has_api)
+        spec = bare_pod(
+            command,
+            self._sandbox.layout,
+            env=env,
+            working_dir="" if cwd is None else os.fspath(cwd),
+            node_name=self._kubelet.state.name,
+        )
+        process = self._background.run(self._node.start_process(spec))
         self._stack.callback(process.stop, timings.FIXTURE_FAREWELL)
-        self._processes.append(process)
         return process
 
     def apply(
@@ -155,18 +157,24 @@ class SyncKubelet:
     def wait_registered(self, name: str, timeout: float = WAIT) -> Registration:
         __tracebackhide__ = True
         return self._wait(
-            lambda: self._records.registered(name), f"{name} was not registered", timeout
+            lambda: self._records.registered(name), f"{name} was not registered", timeout, name
         )
 
     def wait_rejected(self, name: str, timeout: float = WAIT) -> Registration:
         __tracebackhide__ = True
-        return self._wait(lambda: self._records.rejected(name), f"{name} was not rejected", timeout)
+        return self._wait(
+            lambda: self._records.rejected(name), f"{name} was not rejected", timeout, name
+        )
 
     def wait_deregistered(self, name: str, timeout: float = WAIT) -> Registration:
         """Wait until the name's last instance has left."""
         __tracebackhide__ = True
         return self._wait(
-            lambda: self._records.deregistered(name), f"{name} was not deregistered", timeout
+            lambda: self._records.deregistered(name),
+            f"{name} was not deregistered",
+            timeout,
+            name,
+            is_for_loss=True,
         )
 
     def wait_devices(
@@ -183,7 +191,11 @@ class SyncKubelet:
         wanted = " and ".join(f"{key} {n}" for key, n in counts.items() if n is not None)
         failure = f"{name} did not report {wanted or 'its devices'}"
         return self._wait(
-            lambda: self._records.devices(name, allocatable, capacity), failure, timeout
+            lambda: self._records.devices(name, allocatable, capacity),
+            failure,
+            timeout,
+            name,
+            is_for_loss=0 in (allocatable, capacity),
         )
 
     def allocate(self, resource: str, count: int = 1, *, timeout: float = WAIT) -> Allocation:
@@ -222,7 +234,9 @@ class SyncKubelet:
             lambda: self._scheduler.slices(driver, devices),
             f"{driver} did not publish {wanted}",
             timeout,
-            lambda: self._background.run(self._scheduler.account(driver)),
+            driver,
+            is_for_loss=devices == 0,
+            explain=lambda: self._background.run(self._scheduler.account(driver)),
         )
 
     def claim(
@@ -273,7 +287,7 @@ class SyncKubelet:
     def timeline(self) -> str:
         events = self.events
         lines = [f"{event.time - events[0].time:8.3f} s  {event}" for event in events[-200:]]
-        return "\n".join([*lines, *outputs(self._processes, self._sandbox.pods)])
+        return "\n".join([*lines, *outputs(self._node.processes, self._node.applied_pods)])
 
     def _dra_settings(self) -> dict[str, Any]:
         values = (self.kubeconfig, self.cdi_dir, self._kubelet.state.name)
@@ -313,13 +327,17 @@ class SyncKubelet:
         find: Callable[[], T | None],
         failure: str,
         timeout: float,
+        name: str,
+        *,
+        is_for_loss: bool = False,
         explain: Callable[[], str] | None = None,
     ) -> T:
         __tracebackhide__ = True
-        found = self._background.run(self._node.wait(find, timeout))
+        found = self._background.run(self._node.wait(find, timeout, name, is_for_loss))
         self.raise_errors()
-        if found is None:
-            instead = self._background.run(self._node.account(self._processes))
-            instead = f"{explain()}\n{instead}" if explain else instead
-            raise WaitTimeout(f"{printable(failure)} within {timeout:g} s.\n{instead}")
-        return found
+        if found is not None and not isinstance(found, DeadEnd):
+            return found
+        instead = self._background.run(self._node.account())
+        instead = f"{explain()}\n{instead}" if explain else instead
+        when = f": {found.reason}" if found else f" within {timeout:g} s."
+        raise WaitTimeout(f"{printable(failure)}{when}\n{instead}")

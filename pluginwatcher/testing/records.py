@@ -75,6 +75,14 @@ class Records:
         heard = max((each.found_at for each in self._history(name)), default=0)
         return all(each.name is None for each in self._newcomers_since(name, heard))
 
+    def is_fake_expected(self, name: str) -> bool:
+        """Whether a fake of this name was started after the last process or pod."""
+        names = [each.name for each in self._newcomers if each.name in (None, name)]
+        return names[-1:] == [name]
+
+    def has_ever_registered(self, name: str) -> bool:
+        return bool(self._last_registration(name))
+
     def registered(self, name: str) -> Registration | None:
         instance = None if self._is_in_handshake(name) else self._newest(name)
         return _describe(instance) if instance else None

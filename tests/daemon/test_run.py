@@ -13,9 +13,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fakeplugin import FakePlugin
-from pluginwatcher.host.layout import Layout
 from pluginwatcher.model.rules import RULES
-from pluginwatcher.runtime.process import PluginProcess
+from tests.processes import start_process
 from tests.support import FAKEPLUGIN, PLUGINWATCHER, Service, cli, cli_json, http_get, until
 
 NAMES = {"csi": "fake.csi.example.com", "device": "example.com/fake", "dra": "fake.dra.example.com"}
@@ -25,7 +24,7 @@ HOSTILE = '\x1b[31m[bold]:smile:<x>&"\\\n\0\u202e'
 @pytest.fixture
 def fake_process(root, stack):
     def start(*words):
-        process = PluginProcess([*FAKEPLUGIN, *words, "--root-dir={root}"], Layout.of(root))
+        process = start_process([*FAKEPLUGIN, *words, "--root-dir={root}"], root)
         stack.callback(process.kill)
         return process
 

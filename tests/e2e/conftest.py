@@ -4,11 +4,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from pluginwatcher.host.layout import Layout
-from pluginwatcher.runtime.process import PluginProcess
 from tests.clusters import clear
 from tests.e2e.rig import Cluster
 from tests.e2e.subjects import Kubelet, Published, Watcher, WatcherAs, wiping_slices
+from tests.processes import start_process
 from tests.support import CHECKOUT, Service, until
 
 _serial = itertools.count()
@@ -98,7 +97,7 @@ def pod(stack):
         apart = ["unshare", "--mount", "--net", "sh", "-c", script, directory]
         source = (CHECKOUT / "tests/e2e/plugins/listener.py").read_text()
         listener = [sys.executable, "-c", source, f"/mnt/{file}"]
-        process = PluginProcess([*apart, *listener], Layout.of(Kubelet.root))
+        process = start_process([*apart, *listener], Kubelet.root)
         stack.callback(process.kill)
         until(lambda: process.output, expected="listening\n")
         return process

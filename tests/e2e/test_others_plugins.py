@@ -2,10 +2,9 @@
 
 import pytest
 
-from pluginwatcher.host.layout import Layout
-from pluginwatcher.runtime.process import PluginProcess
 from pluginwatcher.testing import check_plugin
 from tests.e2e.pydra import PYDRA, PYDRA_ENV
+from tests.processes import start_process
 from tests.scenarios import counts
 from tests.support import CHECKOUT, cli_json, until
 
@@ -24,7 +23,7 @@ OFFLINE_ENV = PYDRA_ENV | {
 @pytest.fixture
 def start(stack):
     def start(command, root, env=None):
-        process = PluginProcess(command, Layout.of(root), env)
+        process = start_process(command, root, env)
         stack.callback(process.kill)
         return process
 

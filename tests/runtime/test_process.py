@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pluginwatcher.host.layout import Layout
-from pluginwatcher.testing import PluginProcess
+from tests.processes import start_process
 from tests.support import until
 
 UNPRIVILEGED = ["unshare", "--map-user=1000", "--map-group=1000"]
@@ -72,8 +71,8 @@ def test_every_shortage_of_descriptors_is_a_setup_error():
     code = """
 import os, resource
 from pluginwatcher import SetupError
-from pluginwatcher.host.layout import Layout, private_root
-from pluginwatcher.runtime.process import PluginProcess
+from pluginwatcher.host.layout import private_root
+from tests.processes import start_process
 hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 os.urandom(1)  # Some builds of Python keep /dev/urandom open.
 before = os.listdir("/proc/self/fd")
@@ -81,7 +80,7 @@ for limit in range(3, 21):
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
     try:
         with private_root() as root:
-            print(PluginProcess("true", Layout.of(root)).wait())
+            print(start_process("true", root).wait())
     except SetupError as error:
         print(str(error).rpartition(": ")[2])
 print(len(os.listdir("/proc/self/fd")) - len(before))
@@ -94,14 +93,14 @@ def test_every_shortage_of_processes_is_a_setup_error():
     code = """
 import os, resource
 from pluginwatcher import SetupError
-from pluginwatcher.host.layout import Layout, private_root
-from pluginwatcher.runtime.process import PluginProcess
+from pluginwatcher.host.layout import private_root
+from tests.processes import start_process
 hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
 for limit in range(1, 9):
     resource.setrlimit(resource.RLIMIT_NPROC, (limit, hard))
     try:
         with private_root() as root:
-            print(PluginProcess("true", Layout.of(root)).wait())
+            print(start_process("true", root).wait())
     except SetupError as error:
         print(str(error).rpartition(": ")[2])
     assert not os.path.exists(globals().get("root", "/none"))
@@ -118,7 +117,7 @@ def test_the_synchronous_interface(root, stack):
     # The child prints, once it ignores SIGUSR1 and has dropped the shell's handler for SIGTERM.
     script = "trap 'echo usr1' USR1; trap 'exit 7' TERM; (trap '' USR1; echo $$; exec sleep 600) & "
     script += "while :; do wait; done"
-    process = PluginProcess(["sh", "-c", script], Layout.of(root))
+    process = start_process(["sh", "-c", script], root)
     stack.callback(process.kill)
     until(lambda: process.output, expected=f"{process.pid}\n")
     with pytest.raises(subprocess.TimeoutExpired):
@@ -131,7 +130,7 @@ def test_the_synchronous_interface(root, stack):
 
 def test_a_command_inherits_no_descriptor_and_no_ignored_signal(root):
     script = "ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"
-    process = PluginProcess(["sh", "-c", script], Layout.of(root))
+    process = start_process(["sh", "-c", script], root)
     assert process.wait() == 0
     *rest, ignored = process.output.split()
     assert rest == ["0", "1", "2", "SigBlk:", "0" * 16, "SigIgn:"]
@@ -140,7 +139,7 @@ def test_a_command_inherits_no_descriptor_and_no_ignored_signal(root):
 
 
 def test_a_command_does_not_outlive_its_reaper(root):
-    process = PluginProcess("sleep 600", Layout.of(root))
+    process = start_process("sleep 600", root)
     reaper = int(Path(f"/proc/{process.pid}/stat").read_text().split()[3])
     command_line = os.open(f"/proc/{process.pid}/cmdline", os.O_RDONLY)
     os.kill(reaper, signal.SIGKILL)
@@ -160,9 +159,8 @@ def test_a_command_can_be_stopped_while_a_fork_of_ours_lives(tmp_path):
     """The fork, such as a worker of multiprocessing, has a copy of each of our descriptors."""
     code = f"""
 import os, signal
-from pluginwatcher.host.layout import Layout
-from pluginwatcher.runtime.process import PluginProcess
-process = PluginProcess("sleep 600", Layout.of({str(tmp_path)!r}))
+from tests.processes import start_process
+process = start_process("sleep 600", {str(tmp_path)!r})
 reader, writer = os.pipe()
 if os.fork() == 0:
     os.close(writer)
