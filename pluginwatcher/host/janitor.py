@@ -1,7 +1,7 @@
 """Temporary directories that are removed however we end, even by SIGKILL.
 
 Each has a shell in a session of its own, which waits on a pipe. It removes the directory when we
-tell it to, or once we have ended, and so has every process that has inherited HOLD.
+tell it to, or once we have ended, and so has every process that has inherited ALIVE_PIPE.
 """
 
 import base64
@@ -15,13 +15,13 @@ from typing import Self
 
 from pluginwatcher.model.errors import SetupError
 
-# Its descriptor 1 is the reading end of HOLD. It opens /dev/null itself, since Popen in early
+# Its descriptor 1 is the reading end of ALIVE_PIPE. It opens /dev/null itself, since Popen in early
 # releases of Python 3.11 loses its pipe if no descriptor is left for that.
 _SCRIPT = """trap '' HUP INT TERM; exec 2>/dev/null
 read -r x || read -r x <&1; chmod -R u+rwX "$1"; rm -rf "$1" """
 
 
-class _Hold:
+class _AlivePipe:
     """One pipe, which is open while anybody uses it."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class _Hold:
                 os.close(self.writer)
 
 
-HOLD = _Hold()
+ALIVE_PIPE = _AlivePipe()
 """A child that may write in a directory inherits its writing end."""
 
 
@@ -53,7 +53,9 @@ def temporary_directory(prefix: str) -> Iterator[str]:
         try:
             path = prefix + base64.b32encode(os.urandom(5)).decode().lower()
             # The janitor comes first, so that the directory is never without one.
-            janitor = stack.enter_context(_start_janitor(path, stack.enter_context(HOLD).reader))
+            janitor = stack.enter_context(
+                _start_janitor(path, stack.enter_context(ALIVE_PIPE).reader)
+            )
             stack.callback(_tell_to_remove, janitor)
             with ExitStack() as undo:
                 undo.callback(janitor.kill)  # a directory that is there already is not ours
@@ -73,17 +75,17 @@ def temporary_directory(prefix: str) -> Iterator[str]:
 
 
 def _tell_to_remove(janitor: "subprocess.Popen[bytes]") -> None:
-    """Without this, it would wait for us to let go of HOLD while we wait for it to end."""
+    """Without this, it would wait for us to let go of ALIVE_PIPE while we wait for it to end."""
     assert janitor.stdin
     with suppress(BrokenPipeError):
         janitor.stdin.write(b"\n")
 
 
-def _start_janitor(path: str, hold: int) -> "subprocess.Popen[bytes]":
+def _start_janitor(path: str, alive_fd: int) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         ["/bin/sh", "-c", _SCRIPT, "janitor", path],
         stdin=subprocess.PIPE,
-        stdout=hold,
+        stdout=alive_fd,
         bufsize=0,
         cwd="/",
         env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},

@@ -63,7 +63,7 @@ class KubeletWatcher:
     def _on_changes(self, changes: list[Change]) -> None:
         for change in changes:
             if change.is_overflow:
-                self._go_blind("its events were lost when the inotify queue overflowed")
+                self._report_registry_lost("its events were lost when the inotify queue overflowed")
             elif (directory := self._directories.get(change.watch)) is None:
                 continue
             elif change.name:
@@ -89,7 +89,7 @@ class KubeletWatcher:
 
     def _on_directory_gone(self, watch: int, directory: str) -> None:
         if directory == self._registry:
-            self._go_blind("it was deleted or renamed")
+            self._report_registry_lost("it was deleted or renamed")
         elif os.path.isdir(directory):
             return  # it was renamed within the registry, and has been scanned under its new name
         del self._directories[watch]
@@ -135,7 +135,7 @@ class KubeletWatcher:
         for path in sorted(changed, key=self._incarnations.__contains__):
             self._on_hint(path)
 
-    def _go_blind(self, why: str) -> None:
+    def _report_registry_lost(self, why: str) -> None:
         message = f"{self._registry} is no longer known: {why}, and a kubelet never looks again"
         self._report(finding("registry-unwatchable", self._registry, message))
 

@@ -62,8 +62,8 @@ def descriptor_limit() -> int:
 
 
 def free_descriptors() -> int:
-    limit, the_listings_own = descriptor_limit(), 1
-    return limit - sum(int(name) < limit for name in os.listdir("/proc/self/fd")) + the_listings_own
+    limit, used_by_listdir = descriptor_limit(), 1
+    return limit - sum(int(name) < limit for name in os.listdir("/proc/self/fd")) + used_by_listdir
 
 
 def raise_descriptor_limit() -> None:

@@ -44,18 +44,18 @@ class OwnSocket:
 
     async def __aenter__(self) -> Self:
         await self._listen()
-        self._keeper = asyncio.create_task(self._keep())
+        self._watcher = asyncio.create_task(self._serve_again_when_lost())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await cancel(self._keeper)
+        await cancel(self._watcher)
         await self._server.aclose()
 
     async def _listen(self) -> None:
         await self._server.enter_async_context(self._serve())
         self._identity = identify(str(self._path))
 
-    async def _keep(self) -> None:
+    async def _serve_again_when_lost(self) -> None:
         poller = Poller()
         while True:
             await poller.until(lambda: self.problem, is_urgent=False)

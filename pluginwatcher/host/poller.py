@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from pluginwatcher.model import timings
 
-_CROWD = 50
+_MANY_WAITS = 50
 """Among more waits than this, a young one slows down sooner."""
 _CHECKS_AT_ONCE = 20
 """After this many, the event loop's other work has a turn."""
@@ -45,7 +45,7 @@ class Poller:
     def _push(self, wait: _Wait) -> None:
         now, tick = self._loop.time(), timings.LONGEST_POLL
         if (age := now - wait.since) < timings.OLD_WAIT:
-            pause = 3 * age if len(self._waits) > _CROWD else age / 2
+            pause = 3 * age if len(self._waits) > _MANY_WAITS else age / 2
             wait.due = now + min(max(pause, timings.SHORTEST_POLL), tick)
         else:  # old waits take turns, and those of one tick wake the process only once
             self._last_turn = max(self._last_turn + timings.POLL_TURN, now)

@@ -58,7 +58,7 @@ class Watcher:
         self._on_hint = on_hint
         self._on_problem = on_problem
         self._directories: dict[int, str] = {}
-        self._ways: dict[int, set[str]] = {}
+        self._path_steps: dict[int, set[str]] = {}
         """The names that lead to the registry or to a link's target, by watched directory."""
         self._timer: asyncio.TimerHandle | None = None
         self._next_scan = 0.0
@@ -88,7 +88,7 @@ class Watcher:
         rescan = False
         for change in changes:
             directory = self._directories.get(change.watch)
-            if change.is_overflow or change.name in self._ways.get(change.watch, ()):
+            if change.is_overflow or change.name in self._path_steps.get(change.watch, ()):
                 rescan = True
             elif directory is None or change.name.startswith("."):
                 continue
@@ -120,11 +120,11 @@ class Watcher:
         self._timer = None
         loop = asyncio.get_running_loop()
         started = loop.time()
-        old_watches = {*self._directories, *self._ways}
-        self._directories, self._ways = {}, {}
-        self._watch_the_way_to(self._registry)
+        old_watches = {*self._directories, *self._path_steps}
+        self._directories, self._path_steps = {}, {}
+        self._watch_each_step_of(self._registry)
         found, problem = self._walk()
-        for watch in old_watches.difference(self._directories, self._ways):
+        for watch in old_watches.difference(self._directories, self._path_steps):
             self._inotify.unwatch(watch)
 
         # A known socket stays while it exists, even if its directory could not be listed.
@@ -165,7 +165,7 @@ class Watcher:
                     problem = problem or unwatchable(directory, error)
             for entry in entries:
                 if entry.is_symlink():
-                    self._watch_the_way_to(entry.path)
+                    self._watch_each_step_of(entry.path)
                 if not entry.is_dir(follow_symlinks=False):
                     if self._identify(entry.path):
                         found.append(entry.path)
@@ -177,13 +177,13 @@ class Watcher:
                     queue.append((entry.path, depth + 1))
         return found, problem
 
-    def _watch_the_way_to(self, path: str) -> None:
+    def _watch_each_step_of(self, path: str) -> None:
         """Notice when any step of this path is replaced, or appears."""
 
         def watch_step(step: str) -> str | None:
             directory, name = os.path.split(step)
             with suppress(OSError):  # it is not made yet, or is not ours to read
-                self._ways.setdefault(self._inotify.watch(directory), set()).add(name)
+                self._path_steps.setdefault(self._inotify.watch(directory), set()).add(name)
             return links.read_link(step)
 
         with suppress(OSError):  # every link of a loop is watched by now

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pluginwatcher.host import janitor
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.runtime.shim.launch import Call
+from pluginwatcher.runtime.shim.launch import ForkedCall
 
 # With -I and -S, neither the working directory nor the environment decides what is imported.
 _COMMAND = (
@@ -29,24 +29,24 @@ _KEPT_VARIABLES = ("LD_", "LC_", "LANG")
 class Forker:
     def __init__(self) -> None:
         with ExitStack() as stack:
-            hold = stack.enter_context(janitor.HOLD).writer
+            alive_fd = stack.enter_context(janitor.ALIVE_PIPE).writer
             self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             stack.enter_context(self._requests)
             # Closing would not end its input while a fork of this process has the socket too.
             stack.callback(self._requests.shutdown, socket.SHUT_WR)
             with theirs:
                 self._process = subprocess.Popen(
-                    [*_COMMAND, str(hold)],
+                    [*_COMMAND, str(alive_fd)],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     env={k: v for k, v in os.environ.items() if k.startswith(_KEPT_VARIABLES)},
-                    pass_fds=[hold],
+                    pass_fds=[alive_fd],
                     start_new_session=True,
                 )
             self._stack = stack.pop_all()
 
-    def fork(self, call: Call | None, fds: Sequence[int]) -> None:
+    def fork(self, call: ForkedCall | None, fds: Sequence[int]) -> None:
         socket.send_fds(self._requests, [json.dumps(call).encode()], fds)
 
     def close(self) -> None:

@@ -18,7 +18,7 @@ from pluginwatcher.host.janitor import temporary_directory
 _KUBE = ".kube"
 
 
-class _Substitute:
+class _TemporaryHome:
     def __init__(self, home: Path) -> None:
         self._home, self._stack = home, ExitStack()
         self._linked: set[Path] = set()
@@ -47,13 +47,13 @@ class _Substitute:
 
 
 _lock = threading.Lock()
-_substitutes: dict[Path, _Substitute] = {}
+_temporary_homes: dict[Path, _TemporaryHome] = {}
 
 
 @contextmanager
 def without_kube_directory(home: Path) -> Iterator[str]:
     with _lock:
-        substitute = _substitutes[home] = _substitutes.get(home) or _Substitute(home)
+        substitute = _temporary_homes[home] = _temporary_homes.get(home) or _TemporaryHome(home)
         substitute.users += 1
     try:
         with _lock:
@@ -63,7 +63,7 @@ def without_kube_directory(home: Path) -> Iterator[str]:
         with _lock:
             substitute.users -= 1
             if not substitute.users:
-                _substitutes.pop(home).close()
+                _temporary_homes.pop(home).close()
 
 
 def entries(directory: Path) -> list[Path]:

@@ -14,7 +14,7 @@ from pluginwatcher.model.podspec import API_NAMES, POD_IP, Container, PodSpec
 from pluginwatcher.runtime.command import bare_launch, directories_to_hide
 from pluginwatcher.runtime.dot_files import dot_files_to_hide
 from pluginwatcher.runtime.process import Process
-from pluginwatcher.runtime.shim.launch import Bind, Call, Launch, Root
+from pluginwatcher.runtime.shim.launch import Bind, ForkedCall, Launch, Root
 from pluginwatcher.runtime.volumes import Volumes
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -60,7 +60,7 @@ class ContainerRuntime(Runtime):
     """For a pod with a network of its own, whose containers have their own mounts and PID 1."""
 
     def __init__(
-        self, spec: PodSpec, layout: Layout, as_call: Callable[[tuple[str, ...]], Call | None]
+        self, spec: PodSpec, layout: Layout, as_call: Callable[[tuple[str, ...]], ForkedCall | None]
     ) -> None:
         """`as_call` recognises a command that is a program of ours, which can start sooner."""
         super().__init__(spec, layout)
@@ -109,11 +109,13 @@ class ContainerRuntime(Runtime):
         volumes = [bind for bind in binds if not Path(bind.target).is_relative_to("/proc")]
         stage = self._volumes.own("containers")
         stage.mkdir(parents=True, exist_ok=True)
-        host_files = container.host_files if container.image_root else _covered_programs(container)
+        host_files = (
+            container.host_files if container.image_root else _programs_hidden_by_volumes(container)
+        )
         devices = self._volumes.device_directories(volumes)
         removed = [] if container.image_root else dot_files_to_hide(container.user_words)
         command = (*container.command, *container.args)
-        launch = self._plain(container, command)._replace(
+        launch = self._base_launch(container, command)._replace(
             call=self._as_call(command),
             join=["user", *self._shared],
             unshare=["mnt"] if "pid" in self._shared else ["mnt", "pid"],
@@ -125,7 +127,7 @@ class ContainerRuntime(Runtime):
 
     def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
         namespaces = ["user", "net", "uts", "ipc", "pid", "mnt"]
-        return self._plain(container, command)._replace(join=namespaces, join_pid=pid)
+        return self._base_launch(container, command)._replace(join=namespaces, join_pid=pid)
 
     async def tcp_socket(self) -> socket.socket:
         loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
@@ -142,7 +144,7 @@ class ContainerRuntime(Runtime):
                 return socket.socket(fileno=fd)
         raise SetupError("cannot make a socket in the pod's network")
 
-    def _plain(self, container: Container, command: Sequence[str]) -> Launch:
+    def _base_launch(self, container: Container, command: Sequence[str]) -> Launch:
         if not command:
             raise SetupError(f"the container {container.name} has no command")
         env = {"PATH": DEFAULT_PATH, "HOSTNAME": self._hostname, "HOME": "/root", **container.env}
@@ -164,7 +166,7 @@ class ContainerRuntime(Runtime):
             yield Bind(str(file), f"/etc/{name}")
 
 
-def _covered_programs(container: Container) -> list[str]:
+def _programs_hidden_by_volumes(container: Container) -> list[str]:
     """What to show again where a volume, such as an emptyDir at /tmp, would hide the program."""
     programs = [*container.command[:1], *container.host_files]
     if container.is_stand_in:

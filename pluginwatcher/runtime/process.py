@@ -196,7 +196,7 @@ class Process:
         with held, self._control.makefile("rb") as replies:
             reply = status = b""
             with suppress(OSError):  # the reaper has died, or we have hung up
-                if launch_now := self._once_paused(launch):
+                if launch_now := self._with_pause_pid(launch):
                     self._control.sendall(launch_now.encode(), socket.MSG_NOSIGNAL)
             with suppress(OSError):
                 reply = replies.readline().strip()
@@ -215,7 +215,7 @@ class Process:
             reason = printable(reason.removeprefix(PROGRAM_FAULT))
             self._pid.set_exception(kind(f"{self._failure}: {reason}"))
 
-    def _once_paused(self, launch: Launch) -> Launch | None:
+    def _with_pause_pid(self, launch: Launch) -> Launch | None:
         if not self._pause:
             return launch
         if error := self._pause._pid.exception():

@@ -102,8 +102,8 @@ class Volumes:
     def _directories(self) -> list[Bind]:
         """The node's directories that are not backed by their parents."""
         directories = kubelet_directories(self._layout)
-        if false := self._layout.false_device_plugins:
-            directories.append(Bind(self._locate(false), false))
+        if unused := self._layout.false_device_plugins:
+            directories.append(Bind(self._locate(unused), unused))
         return directories
 
     def _path(self, volume: Volume) -> str:

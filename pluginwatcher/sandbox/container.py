@@ -190,7 +190,7 @@ class ContainerRunner:
 
     async def _until_unhealthy(self) -> Cause | None:
         container, started = self.container, _now()
-        if container.post_start and not await self._survives(container.post_start):
+        if container.post_start and not await self._run_post_start(container.post_start):
             return "postStart hook"
         if container.startup_probe and not await self._passes(container.startup_probe, started):
             return "startup probe"
@@ -209,7 +209,7 @@ class ContainerRunner:
                 return "liveness probe"
         return None
 
-    async def _survives(self, hook: Action) -> bool:
+    async def _run_post_start(self, hook: Action) -> bool:
         try:
             failure = await self._perform(hook)
         except SetupError as error:

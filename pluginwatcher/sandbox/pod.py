@@ -69,7 +69,7 @@ class Pod:
         ]
         self._main = [runner for runner in self._runners if runner.container.role == "main"]
         self._task: asyncio.Task[None] | None = None
-        self._is_under_way = asyncio.Event()
+        self._start_may_return = asyncio.Event()
 
     @property
     def is_ready(self) -> bool:
@@ -112,9 +112,9 @@ class Pod:
         self.exits.clear()
         self.events.clear()
         self.failure, self.is_running = None, True
-        self._is_under_way.clear()
+        self._start_may_return.clear()
         self._task = asyncio.create_task(self._run())
-        await self._is_under_way.wait()
+        await self._start_may_return.wait()
         if self.failure:
             await self.kill()
             raise self.failure
@@ -172,7 +172,7 @@ class Pod:
 
     async def _run(self) -> None:
         try:
-            await self._despite_failed_mounts(self._runtime.start)
+            await self._retry_failed_mounts(self._runtime.start)
             if self._listen:
                 await self._serve_api(self._listen)
             async with asyncio.TaskGroup() as tasks:
@@ -192,7 +192,7 @@ class Pod:
             self.failure = _first(errors)
             self._on_change()
         finally:
-            self._is_under_way.set()
+            self._start_may_return.set()
 
     async def _serve_api(self, listen: Listen) -> None:
         try:
@@ -207,7 +207,7 @@ class Pod:
                 await self._stay_pending(container, refusal)
         # The stand-ins start last. They wait for the driver anyway, and would slow its start.
         runners = sorted(runners, key=lambda each: each.container.is_stand_in)
-        processes = [await self._despite_failed_mounts(runner.spawn) for runner in runners]
+        processes = [await self._retry_failed_mounts(runner.spawn) for runner in runners]
         for runner, process in zip(runners, processes, strict=True):
             try:
                 await process.started()
@@ -215,15 +215,15 @@ class Pod:
                 if not _runs_a_program_of_its_image(runner.container):
                     raise
                 await self._stay_pending(runner.container, f"in its image, a runtime {error}")
-        self._is_under_way.set()
+        self._start_may_return.set()
 
     async def _stay_pending(self, container: Container, reason: str) -> NoReturn:
         self._note("Failed", container.name, reason)
-        self._is_under_way.set()
+        self._start_may_return.set()
         while True:
             await asyncio.Future()
 
-    async def _despite_failed_mounts(self, attempt: Callable[[], T]) -> T:
+    async def _retry_failed_mounts(self, attempt: Callable[[], T]) -> T:
         while True:
             try:
                 return attempt()
@@ -231,7 +231,7 @@ class Pod:
                 self._note("FailedMount", "", str(failure))
             except OSError as error:
                 raise SetupError(f"cannot start the pod: {error.strerror}") from None
-            self._is_under_way.set()
+            self._start_may_return.set()
             await asyncio.sleep(timings.RESTART_STEP)
 
     async def _restart_at_exit(self, runner: ContainerRunner) -> None:

@@ -48,11 +48,11 @@ class StandIn:
         self.grace = grace
         self._in_pod = in_pod
         self._task: asyncio.Task[None] | None = None
-        self._ours: Identity | None = None
-        self._claimed: set[str] = set()
+        self._socket_identity: Identity | None = None
+        self._registered_by_others: set[str] = set()
         """The endpoints and CSI names that others have registered."""
-        self._driver: set[str] = set()
-        self._leave = asyncio.Event()
+        self._endpoint_and_name: set[str] = set()
+        self._displaced = asyncio.Event()
         sandbox.kubelet.subscribe(self._on_event)
 
     @property
@@ -78,7 +78,7 @@ class StandIn:
             await asyncio.sleep(0 if self.socket or self.problem else self.grace)
             # A guess must not keep the socket that we asked for waiting.
             for endpoint in sorted(self._endpoints(), key=self._is_guess):
-                await self._stand_in(endpoint)
+                await self._register_driver_at(endpoint)
             await asyncio.sleep(pause if self._endpoints() else 0)
             pause = min(2 * pause, timings.LONGEST_RESTART_PAUSE)
 
@@ -93,35 +93,41 @@ class StandIn:
         instances = self._sandbox.kubelet.instances
         if self.is_displaced or any(not i.plugin and i.socket != self.socket for i in instances):
             return []
-        unclaimed = (path for path in self._candidates() if path not in self._claimed)
-        return [path for path in unclaimed if knock(path).reach == "listening"]
+        unregistered = (
+            path for path in self._candidates() if path not in self._registered_by_others
+        )
+        return [path for path in unregistered if knock(path).reach == "listening"]
 
     def _on_event(self, event: Event) -> None:
         if event.kind not in ("discovered", "identified"):
             return
-        if event.socket == self.socket and identify(event.socket) in (self._ours, None):
+        if event.socket == self.socket and identify(event.socket) in (self._socket_identity, None):
             return
         if event.plugin:
-            self._claimed.add(self._sandbox.layout.locate(event.plugin.endpoint))
+            self._registered_by_others.add(self._sandbox.layout.locate(event.plugin.endpoint))
             if event.plugin.type == CSI:
-                self._claimed.add(event.plugin.name)
-        if self._in_pod or self._claimed & self._driver:
+                self._registered_by_others.add(event.plugin.name)
+        if self._in_pod or self._registered_by_others & self._endpoint_and_name:
             self.is_displaced, self.problem = True, None
-            self._leave.set()
+            self._displaced.set()
             # At once, so that the newcomer is not refused as our duplicate.
-            if self.socket and self._ours and identify(self.socket) == self._ours:
+            if (
+                self.socket
+                and self._socket_identity
+                and identify(self.socket) == self._socket_identity
+            ):
                 os.unlink(self.socket)
 
-    async def _stand_in(self, endpoint: str) -> None:
+    async def _register_driver_at(self, endpoint: str) -> None:
         deadline = timings.GET_PLUGIN_INFO
         try:
             async with dial_path(endpoint, timings.Deadlines.dial, wait=False) as driver:
                 name = (await driver.call(GET_PLUGIN_INFO, None, deadline, self.calls.append)).name
                 if not name:
                     raise Refusal("GetPluginInfo returned no name", rule="getplugininfo-failed")
-                self.problem, self._driver = None, {endpoint, name}
-                if self._claimed & self._driver:
-                    self._claimed.add(endpoint)
+                self.problem, self._endpoint_and_name = None, {endpoint, name}
+                if self._registered_by_others & self._endpoint_and_name:
+                    self._registered_by_others.add(endpoint)
                 elif not self.is_displaced:
                     await self._serve(name, driver)
         except Shortage:
@@ -130,7 +136,7 @@ class StandIn:
             is_unserved = isinstance(refusal, CallError) and refusal.code == "UNIMPLEMENTED"
             self.has_met_other_service |= is_unserved
             if is_unserved and self._is_guess(endpoint):
-                self._claimed.add(endpoint)
+                self._registered_by_others.add(endpoint)
                 self.calls.pop()
             elif not self.is_displaced:
                 self.problem = finding(refusal.rule, endpoint, str(refusal), "error")
@@ -148,13 +154,13 @@ class StandIn:
         self.socket = str(path)
         with suppress(SetupError):  # the driver's own registrar has just taken the name
             async with serve_registration(path, name, driver.path, on_status=on_status):
-                self._ours = identify(self.socket)
+                self._socket_identity = identify(self.socket)
                 async with asyncio.TaskGroup() as tasks:
-                    ends = [is_refused.wait(), self._leave.wait()]
+                    ends = [is_refused.wait(), self._displaced.wait()]
                     waits: list[asyncio.Task[object]] = [tasks.create_task(end) for end in ends]
                     if not self._in_pod:
                         waits.append(tasks.create_task(driver.until_dead()))
                     await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
                     for wait in waits:
                         wait.cancel()
-        self._ours = None
+        self._socket_identity = None

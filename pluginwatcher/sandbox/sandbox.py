@@ -51,7 +51,7 @@ class Sandbox:
         self._settings = settings
         self._failure: BaseException | None = None
         self._is_kubelet_running = False
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -151,8 +151,8 @@ class Sandbox:
 
     def wake(self) -> None:
         """Make every wait look at its condition again."""
-        self._news.set()
-        self._news = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     def fail(self, error: BaseException) -> None:
         """Make every wait raise this, since what it would see can no longer be trusted."""
@@ -176,7 +176,7 @@ class Sandbox:
             wakes = [give_up, loop.time() + timings.SANDBOX_POLL if polls else None]
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(min(filter(None, wakes), default=None)):
-                    await self._news.wait()
+                    await self._changed.wait()
 
     def _on_event(self, event: Event) -> None:
         self.events.append(event)

@@ -22,7 +22,7 @@ class AllocationError(AssertionError):
         super().__init__(redacted(message))
 
 
-class Pods:
+class AdmittedPods:
     """Use it only on the sandbox's event loop."""
 
     def __init__(self, sandbox: Sandbox) -> None:

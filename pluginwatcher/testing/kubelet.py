@@ -23,14 +23,14 @@ from pluginwatcher.runtime.command import Command
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
 from pluginwatcher.sandbox.sandbox import Sandbox
-from pluginwatcher.testing.account import outputs
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for
 from pluginwatcher.testing.background import Background
-from pluginwatcher.testing.node import DeadEnd, Node
+from pluginwatcher.testing.node import DeadEnd, FixtureNode
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
+from pluginwatcher.testing.wait_report import outputs
 
 T = TypeVar("T")
 
@@ -111,7 +111,7 @@ class SyncKubelet:
             settings = self._dra_settings() | settings
         fake = FakePlugin(kind, self.root_dir, **settings)
         self._dra_fakes += [fake] if kind == "dra" else []
-        self._background.call(lambda: self._records.expect_newcomer(fake.name))
+        self._background.call(lambda: self._records.note_start(fake.name))
         return self._stack.enter_context(fake)
 
     def start_process(
@@ -122,7 +122,7 @@ class SyncKubelet:
         cwd: str | os.PathLike[str] | None = None,
     ) -> PluginProcess:
         """Start a command, with `check`'s placeholders. It is stopped with the kubelet."""
-        self._background.call(lambda: self._records.expect_newcomer(None))
+        self._background.call(lambda: self._records.note_start(None))
         spec = bare_pod(
             command,
             self._sandbox.layout,
@@ -149,7 +149,7 @@ class SyncKubelet:
         try:
             spec, root = pod_for(manifest, sandbox, workload, exec or {}, images or {}, without)
             self._background.call(lambda: sandbox.isolate("containers", root))
-            self._background.call(lambda: self._records.expect_newcomer(None))
+            self._background.call(lambda: self._records.note_start(None))
             return AppliedPod(self._background.run(sandbox.run(spec)), self._background)
         except SetupError as error:  # pytest would print our frames' arguments, with the Secrets
             raise error.with_traceback(None) from None
@@ -236,7 +236,7 @@ class SyncKubelet:
             timeout,
             driver,
             is_for_loss=devices == 0,
-            explain=lambda: self._background.run(self._scheduler.account(driver)),
+            explain=lambda: self._background.run(self._scheduler.describe_slices(driver)),
         )
 
     def claim(
@@ -304,7 +304,7 @@ class SyncKubelet:
         # A fake that has only just started is to get the call, and not its live predecessor.
         leeway = min(timeout, timings.LEEWAY)
         self._background.run(
-            self._sandbox.until(lambda: self._records.has_heard_fakes(driver), leeway)
+            self._sandbox.until(lambda: self._records.has_identified_newest_fake(driver), leeway)
         )
         self.wait_registered(driver, timeout)
 
@@ -316,8 +316,8 @@ class SyncKubelet:
         except AllocationError as error:
             raise error.with_traceback(None) from None
 
-    async def _start(self) -> Node:
-        node = Node(await Sandbox(**self._settings).__aenter__(), self._background.errors)
+    async def _start(self) -> FixtureNode:
+        node = FixtureNode(await Sandbox(**self._settings).__aenter__(), self._background.errors)
         if self._has_registrar:
             node.stand_in.start()
         return node
@@ -337,7 +337,7 @@ class SyncKubelet:
         self.raise_errors()
         if found is not None and not isinstance(found, DeadEnd):
             return found
-        instead = self._background.run(self._node.account())
+        instead = self._background.run(self._node.describe())
         instead = f"{explain()}\n{instead}" if explain else instead
         when = f": {found.reason}" if found else f" within {timeout:g} s."
         raise WaitTimeout(f"{printable(failure)}{when}\n{instead}")

@@ -14,11 +14,11 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.pod import Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
-from pluginwatcher.testing.account import account
-from pluginwatcher.testing.admission import Pods
+from pluginwatcher.testing.admission import AdmittedPods
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Records
 from pluginwatcher.testing.resource_claims import Scheduler
+from pluginwatcher.testing.wait_report import describe_node
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class DeadEnd:
     reason: str
 
 
-class Node:
+class FixtureNode:
     """Use it only on the sandbox's event loop."""
 
     def __init__(self, sandbox: Sandbox, errors: list[BaseException]) -> None:
@@ -38,7 +38,7 @@ class Node:
         self.sandbox, self._errors = sandbox, errors
         self.records = Records(sandbox.kubelet)
         self.scheduler = Scheduler(sandbox)
-        self.pods = Pods(sandbox)
+        self.pods = AdmittedPods(sandbox)
         self.processes: list[PluginProcess] = []
         grace = timings.STAND_IN_GRACE_IN_FIXTURES
         self.stand_in = StandIn(sandbox, self._driver_sockets, grace=grace, in_pod=False)
@@ -93,8 +93,8 @@ class Node:
         await self.sandbox.until(is_over, give_up - loop.time())
         return find()
 
-    async def account(self) -> str:
-        return account(self.sandbox, self.stand_in, self.processes, self.applied_pods)
+    async def describe(self) -> str:
+        return describe_node(self.sandbox, self.stand_in, self.processes, self.applied_pods)
 
     def _why_nothing_runs(self) -> str | None:
         """How a process or a pod has failed for good, if the test has no other that still runs."""

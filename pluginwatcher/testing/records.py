@@ -38,13 +38,13 @@ class Devices:
 
 
 @dataclass(frozen=True)
-class _Newcomer:
+class _StartedPlugin:
     """A plugin that the test has started."""
 
     name: str | None
     """None for a process, whose name is not known beforehand."""
     time: float
-    vacancies: set[str] = field(default_factory=set)
+    resources_without_plugin: set[str] = field(default_factory=set)
     """The resources that had no live plugin then."""
 
 
@@ -56,7 +56,7 @@ class Records:
 
     def __init__(self, kubelet: Kubelet) -> None:
         self._kubelet = kubelet
-        self._newcomers: list[_Newcomer] = []
+        self._started: list[_StartedPlugin] = []
         self._returned_at: list[tuple[Registration, float]] = []
         """When a wait returned each refusal or departure."""
         self._restarted_at = 0.0
@@ -64,20 +64,22 @@ class Records:
     def restart(self) -> None:
         self._restarted_at = _now()
 
-    def expect_newcomer(self, name: str | None) -> None:
+    def note_start(self, name: str | None) -> None:
         """A plugin is being started, whose predecessor must not answer for it. None: any name."""
-        self._newcomers.append(newcomer := _Newcomer(name, _now()))
+        self._started.append(started := _StartedPlugin(name, _now()))
         resources = self._kubelet.state.resources
-        newcomer.vacancies.update(each for each in resources if self._newest(each) is None)
+        started.resources_without_plugin.update(
+            each for each in resources if self._newest(each) is None
+        )
 
-    def has_heard_fakes(self, name: str) -> bool:
+    def has_identified_newest_fake(self, name: str) -> bool:
         """Whether the fake of this name that was started last has said what it is."""
         heard = max((each.found_at for each in self._history(name)), default=0)
-        return all(each.name is None for each in self._newcomers_since(name, heard))
+        return all(each.name is None for each in self._started_since(name, heard))
 
     def is_fake_expected(self, name: str) -> bool:
         """Whether a fake of this name was started after the last process or pod."""
-        names = [each.name for each in self._newcomers if each.name in (None, name)]
+        names = [each.name for each in self._started if each.name in (None, name)]
         return names[-1:] == [name]
 
     def has_ever_registered(self, name: str) -> bool:
@@ -95,8 +97,10 @@ class Records:
         refusal, instance = max(refusals, key=lambda pair: pair[0].time)
         if refusal.time < self._restarted_at:
             return None
-        told = replace(_bare(instance), rule=refusal.finding.rule, error=str(refusal.finding))
-        return self._unless_over(told, refusal.time)
+        told = replace(
+            _identity_of(instance), rule=refusal.finding.rule, error=str(refusal.finding)
+        )
+        return self._unless_superseded(told, refusal.time)
 
     def deregistered(self, name: str) -> Registration | None:
         instances = self._history(name)
@@ -106,7 +110,7 @@ class Records:
         has_stayed = any(each.state == "registered" and not each.is_gone for each in instances)
         if has_stayed or self._last_registration(name) > last.deregistered_at:
             return None
-        return self._unless_over(_describe(last), last.deregistered_at)
+        return self._unless_superseded(_describe(last), last.deregistered_at)
 
     def devices(self, name: str, allocatable: int | None, capacity: int | None) -> Devices | None:
         """The newest instance's list, or what the Node keeps of a lost one's, if the counts fit."""
@@ -121,7 +125,9 @@ class Records:
             is_known = instance.has_answered
         else:
             is_loss_expected = 0 in (allocatable, capacity)
-            is_known = self._has_served(name) and (is_loss_expected or not self._is_awaited(name))
+            is_known = self._has_served(name) and (
+                is_loss_expected or not self._has_successor_starting(name)
+            )
         if not is_known:
             return None
         ids = tuple(sorted(resource.healthy)), tuple(sorted(resource.unhealthy))
@@ -133,21 +139,20 @@ class Records:
     def _last_registration(self, name: str) -> float:
         return max((each.registered_at or 0 for each in self._history(name)), default=0)
 
-    def _newcomers_since(self, name: str, time: float) -> Iterable[_Newcomer]:
-        return [each for each in self._newcomers if each.name in (None, name) and each.time > time]
+    def _started_since(self, name: str, time: float) -> Iterable[_StartedPlugin]:
+        return [each for each in self._started if each.name in (None, name) and each.time > time]
 
-    def _unless_over(self, ending: Registration, ended_at: float) -> Registration | None:
+    def _unless_superseded(self, ending: Registration, ended_at: float) -> Registration | None:
         """An ending that a wait has returned is over once a successor has started or registered."""
         returned_at = next((at for each, at in self._returned_at if each == ending), None)
         if returned_at is None:
             self._returned_at.append((ending, _now()))
             return ending
         since = max(returned_at, ended_at)
-        is_over = (
-            self._newcomers_since(ending.name, since)
-            or self._last_registration(ending.name) > since
+        is_superseded = (
+            self._started_since(ending.name, since) or self._last_registration(ending.name) > since
         )
-        return None if is_over else ending
+        return None if is_superseded else ending
 
     def _has_served(self, name: str) -> bool:
         """Whether the name has registered, and does not have yet to return from a restart."""
@@ -159,9 +164,11 @@ class Records:
         )
         return bool(instances) and not is_cut_short
 
-    def _is_awaited(self, name: str) -> bool:
-        newcomers = self._newcomers_since(name, self._last_registration(name))
-        return any(name in each.vacancies for each in newcomers) or self._may_be_undecided(name)
+    def _has_successor_starting(self, name: str) -> bool:
+        started = self._started_since(name, self._last_registration(name))
+        return any(
+            name in each.resources_without_plugin for each in started
+        ) or self._may_be_undecided(name)
 
     def _newest(self, name: str) -> Instance | None:
         held = (
@@ -172,11 +179,11 @@ class Records:
         newest_first = sorted(
             filter(self._is_current, held), key=lambda each: -(each.registered_at or 0)
         )
-        return next(filter(self._may_answer, newest_first), None)
+        return next(filter(self._is_not_superseded, newest_first), None)
 
-    def _may_answer(self, instance: Instance) -> bool:
+    def _is_not_superseded(self, instance: Instance) -> bool:
         """Once a successor has been started, a killed instance no longer does."""
-        has_successor = self._newcomers_since(instance.info.name, instance.registered_at or 0)
+        has_successor = self._started_since(instance.info.name, instance.registered_at or 0)
         return not has_successor or knock(self._path(instance)).reach == "listening"
 
     def _is_in_handshake(self, name: str) -> bool:
@@ -202,14 +209,14 @@ def _now() -> float:
     return asyncio.get_running_loop().time()
 
 
-def _bare(instance: Instance) -> Registration:
+def _identity_of(instance: Instance) -> Registration:
     plugin = instance.info
     return Registration(plugin.name, plugin.type, plugin.endpoint, plugin.versions, plugin.socket)
 
 
 def _describe(instance: Instance) -> Registration:
     described = replace(
-        _bare(instance),
+        _identity_of(instance),
         pre_start_required=instance.pre_start_required,
         get_preferred_allocation_available=instance.get_preferred_allocation_available,
     )

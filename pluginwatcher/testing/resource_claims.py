@@ -47,7 +47,7 @@ class Scheduler:
             return None
         return [deepcopy(s) for s in self._sandbox.api.slices if s["spec"]["driver"] == driver]
 
-    async def account(self, driver: str) -> str:
+    async def describe_slices(self, driver: str) -> str:
         """What there is instead of the slices that a test has waited for."""
         api = self._sandbox.api
         now = offer_of(self._sandbox, driver, await api.list(SLICES))

@@ -20,7 +20,11 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from pluginwatcher.model.text import printable, quote, quote_all
-from pluginwatcher.runtime.images.layers import ImageError, require_few, require_room
+from pluginwatcher.runtime.images.layers import (
+    ImageError,
+    require_count_within_limit,
+    require_size_within_limit,
+)
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -39,7 +43,7 @@ DAMAGE = (
 _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
-_FOREIGN = "it is not an image archive. Make one with `docker save -o FILE IMAGE`"
+_NOT_AN_IMAGE = "it is not an image archive. Make one with `docker save -o FILE IMAGE`"
 
 
 def this_platform() -> str:
@@ -68,7 +72,7 @@ class Archive:
         self._tar = tar
         self._members: dict[str, tarfile.TarInfo] = {}
         for count, member in enumerate(tar, 1):
-            require_few(count)
+            require_count_within_limit(count)
             self._members[posixpath.normpath(member.name)] = member
 
     def choose(self, name: str) -> Manifest:
@@ -87,8 +91,8 @@ class Archive:
                 f"its image is for {found}, but this machine is {this_platform()}. "
                 f"Build or pull it with --platform={this_platform()}"
             )
-        best = max(_likeness(image, name) for image in ours)
-        ours = [image for image in ours if _likeness(image, name) == best]
+        best = max(_name_match(image, name) for image in ours)
+        ours = [image for image in ours if _name_match(image, name) == best]
         # Of one image's variants, the oldest runs on every processor.
         first, *others = sorted(ours, key=lambda image: image.variant)
         if any(other.variant == first.variant or other.names != first.names for other in others):
@@ -110,7 +114,7 @@ class Archive:
         if not {"manifest.json", "index.json"} & self._members.keys():
             if any(re.match(r"blobs/|[0-9a-f]{64}", name) for name in self._members):
                 raise ImageError("it is truncated: it has no manifest.json or index.json")
-            raise ImageError(_FOREIGN)
+            raise ImageError(_NOT_AN_IMAGE)
         images: dict[str, Manifest] = {}
         try:
             for image in filter(None, [*self._docker_images(), *self._oci_images()]):
@@ -119,7 +123,7 @@ class Archive:
                     replace(known, names=known.names + image.names) if known else image
                 )
         except (LookupError, TypeError, AttributeError):
-            raise ImageError(f"its manifest is not an image's, so {_FOREIGN}") from None
+            raise ImageError(f"its manifest is not an image's, so {_NOT_AN_IMAGE}") from None
         if not images:
             raise ImageError("it holds no image that can run, or is truncated")
         return list(images.values())
@@ -197,12 +201,12 @@ def open_archive(file: BufferedReader, scratch: Path) -> Iterator[Archive]:
         if stream is not file or not file.seekable():
             copy = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
             while data := stream.read(2**20):
-                require_room(copy.tell() + len(data))
+                require_size_within_limit(copy.tell() + len(data))
                 copy.write(data)
             stream = copy
         stream.seek(257)
         if stream.read(5) != b"ustar":
-            raise ImageError(_FOREIGN)
+            raise ImageError(_NOT_AN_IMAGE)
         stream.seek(0)
         yield Archive(stack.enter_context(tarfile.open(fileobj=stream, mode="r:")))
 
@@ -237,7 +241,7 @@ def _strings(value: object) -> tuple[str, ...]:
     return tuple(items)
 
 
-def _likeness(image: Manifest, wanted: str) -> tuple[bool, bool, bool]:
+def _name_match(image: Manifest, wanted: str) -> tuple[bool, bool, bool]:
     """Whether a name agrees in full, but for the registry, and but for the tag as well."""
     forms = [_forms(name) for name in image.names]
     whole, tagged, untagged = (

@@ -28,24 +28,24 @@ class ImageError(Exception):
     """What is wrong with an archive, worded to follow its name."""
 
 
-def require_room(size: int) -> None:
+def require_size_within_limit(size: int) -> None:
     if size > MAX_BYTES:
         raise ImageError(f"it unpacks to more than the limit of {MAX_BYTES / 2**30:g} GiB")
 
 
-def require_few(entries: int) -> None:
+def require_count_within_limit(entries: int) -> None:
     if entries > MAX_ENTRIES:
         raise ImageError(f"it has more than the limit of {MAX_ENTRIES:,} files")
 
 
 @dataclass
-class _Entry:
+class _TreeEntry:
     """A directory, unless it has content or a link."""
 
     layer: int
     """The last layer that wrote it or, for a directory, anything under it."""
     mode: int = 0o755
-    children: dict[str, "_Entry"] = field(default_factory=dict)
+    children: dict[str, "_TreeEntry"] = field(default_factory=dict)
     content: Path | None = None
     link: str | None = None
 
@@ -54,7 +54,7 @@ class _Entry:
         return self.content is None and self.link is None
 
 
-class _Reader(io.RawIOBase):
+class _LayerReader(io.RawIOBase):
     """Digests a layer as it is read, and keeps tarfile from reading a huge header into memory."""
 
     def __init__(self, stream: IO[bytes], algorithm: str) -> None:
@@ -82,19 +82,19 @@ class Tree:
     def __init__(self, scratch: Path) -> None:
         """`scratch` is an empty directory, on the file system that the tree will be written to."""
         self._scratch = scratch
-        self._root = _Entry(0)
+        self._root = _TreeEntry(0)
         self._layer = self._entries = self._read = self._written = 0
 
     def apply(self, layer: IO[bytes], digest: str) -> None:
         """Add an uncompressed layer, which must have this digest."""
         self._layer += 1
         algorithm, _, expected = digest.partition(":")
-        reader = _Reader(layer, algorithm)
+        reader = _LayerReader(layer, algorithm)
         with tarfile.open(fileobj=reader, mode="r|", bufsize=2**16) as tar:
             for member in tar:
                 self._count()
                 self._written += max(member.size, 0)
-                require_room(max(self._written, self._read + reader.size))
+                require_size_within_limit(max(self._written, self._read + reader.size))
                 reader.expect(member.size)
                 self._add(tar, member)
         while reader.read(2**16):
@@ -108,7 +108,7 @@ class Tree:
 
     def _count(self) -> None:
         self._entries += 1
-        require_few(self._entries)
+        require_count_within_limit(self._entries)
 
     def _add(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> None:
         parent, name = self._locate(member.name)
@@ -121,7 +121,7 @@ class Tree:
             # A container's root may enter any directory, and the cache must be easy to delete.
             self._directory(parent, name).mode = member.mode & 0o1777 | 0o700
         elif member.issym():
-            parent.children[name] = _Entry(self._layer, link=member.linkname)
+            parent.children[name] = _TreeEntry(self._layer, link=member.linkname)
         elif member.islnk():
             directory, target = self._locate(member.linkname)
             if not (original := directory.children.get(target)) or original.is_directory:
@@ -135,12 +135,12 @@ class Tree:
             content.chmod(member.mode & 0o777 | 0o400)
             # Python trusts a compiled module only if its source has the time that it remembers.
             os.utime(content, (member.mtime, member.mtime))
-            parent.children[name] = _Entry(self._layer, content=content)
+            parent.children[name] = _TreeEntry(self._layer, content=content)
         else:
             # Only root can make a device node, and a container gets its own /dev in any case.
             parent.children.pop(name, None)
 
-    def _locate(self, path: str) -> tuple[_Entry, str]:
+    def _locate(self, path: str) -> tuple[_TreeEntry, str]:
         """A path's directory, made if missing, and its last part. Links stay inside the tree."""
         if "\0" in path:
             raise ImageError(f"the path {quote(path)} has a null byte")
@@ -170,14 +170,14 @@ class Tree:
         except OSError:
             raise ImageError(f"{quote(path)} lies behind a loop of links") from None
 
-    def _directory(self, parent: _Entry, name: str) -> _Entry:
+    def _directory(self, parent: _TreeEntry, name: str) -> _TreeEntry:
         entry = parent.children.get(name)
         if entry is None or not entry.is_directory:
-            entry = parent.children[name] = _Entry(self._layer)
+            entry = parent.children[name] = _TreeEntry(self._layer)
         entry.layer = self._layer
         return entry
 
-    def _hide(self, parent: _Entry, name: str) -> None:
+    def _hide(self, parent: _TreeEntry, name: str) -> None:
         """Remove what earlier layers put there. A whiteout spares its own layer, in any order."""
         if entry := parent.children.get(name):
             if entry.layer < self._layer:
@@ -187,7 +187,7 @@ class Tree:
                     self._hide(entry, child)
 
 
-def _write(entry: _Entry, path: Path) -> None:
+def _write(entry: _TreeEntry, path: Path) -> None:
     # Each of these calls fails if the path exists, so none follows a link.
     if entry.link is not None:
         os.symlink(entry.link, path)

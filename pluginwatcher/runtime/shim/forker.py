@@ -1,6 +1,6 @@
 """Forks a reaper for each request, so that many commands share the start of one interpreter.
 
-Standard input is a socket. Each message has a launch's Call, or null, and brings the reaper's
+Standard input is a socket. Each message has a launch's ForkedCall, or null, and brings the reaper's
 descriptors. After the end of input, this process stays only until its reapers have ended.
 """
 
@@ -14,20 +14,20 @@ from importlib import import_module
 from typing import NoReturn
 
 from pluginwatcher.runtime.shim import reaper
-from pluginwatcher.runtime.shim.launch import Call
+from pluginwatcher.runtime.shim.launch import ForkedCall
 
 _LONGEST_MESSAGE = 64 * 1024
 
 
 def main() -> NoReturn:
-    os.set_inheritable(int(sys.argv[2]), False)  # janitor.HOLD, which no command may keep
+    os.set_inheritable(int(sys.argv[2]), False)  # janitor.ALIVE_PIPE, which no command may keep
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # a reaper sends its status by itself
     requests = socket.socket(fileno=os.dup(0))
     while (request := socket.recv_fds(requests, _LONGEST_MESSAGE, 3))[0]:
         message, fds, *_ = request
         try:
             if call := json.loads(message):
-                _load(Call(*call))
+                _load(ForkedCall(*call))
             if os.fork() == 0:
                 requests.close()
                 _become_reaper(*fds)
@@ -40,7 +40,7 @@ def main() -> NoReturn:
     os._exit(0)
 
 
-def _load(call: Call) -> None:
+def _load(call: ForkedCall) -> None:
     """None of these modules may start a thread, as a process with two cannot enter a namespace."""
     sys.path += [each for each in call.search_path if each not in sys.path]
     for module in call.modules:

@@ -32,7 +32,7 @@ class Root(NamedTuple):
     """Files and directories of this machine that do not exist for it."""
 
 
-class Call(NamedTuple):
+class ForkedCall(NamedTuple):
     """A program of ours that can run in a forked interpreter, which saves its imports."""
 
     modules: Sequence[str]
@@ -62,7 +62,7 @@ class Launch(NamedTuple):
     binds: Sequence[Bind] = ()
     root: Root | None = None
     hostname: str = ""
-    call: Call | None = None
+    call: ForkedCall | None = None
     """If the command is a program of ours, this is called in its place."""
     hides_kube_directory: bool = False
     """Whether its HOME is replaced by one that has no .kube."""
@@ -74,5 +74,5 @@ class Launch(NamedTuple):
     def decode(cls, line: bytes) -> "Launch":
         plain = cls(*json.loads(line))
         binds = [Bind(*bind) for bind in plain.binds]
-        root, call = plain.root and Root(*plain.root), plain.call and Call(*plain.call)
+        root, call = plain.root and Root(*plain.root), plain.call and ForkedCall(*plain.call)
         return plain._replace(binds=binds, root=root, call=call)

@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime.shim import mounts, namespaces, pause, programs, rootfs
-from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Call, Launch
+from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, ForkedCall, Launch
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CONTROL = 0
@@ -87,7 +87,7 @@ class _Reaper:
         while self._reap() and self._signal(0) and (left := give_up - time.monotonic()) > 0:
             if _CONTROL in dict(events.poll(left * 1000)) and not _read_control():
                 break
-        self._kill_the_rest()
+        self._kill_remaining_processes()
         code = os.waitstatus_to_exitcode(self._status or 0)
         return code if code >= 0 else 128 - code
 
@@ -110,11 +110,11 @@ class _Reaper:
             return False
         return True
 
-    def _kill_the_rest(self) -> None:
+    def _kill_remaining_processes(self) -> None:
         is_sharing_pids = self._launch.root and "pid" not in self._launch.unshare
         while self._reap() or is_sharing_pids:  # each death may hand us more
             killed = 0
-            for pid in self._the_rest():
+            for pid in self._remaining_processes():
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
                     killed += 1
@@ -122,7 +122,7 @@ class _Reaper:
                 return
             time.sleep(_KILL_PAUSE)
 
-    def _the_rest(self) -> Iterator[int]:
+    def _remaining_processes(self) -> Iterator[int]:
         """Our children, and a container's processes: in a shared PID namespace they are not."""
         ours = self._launch.root and os.readlink("self/ns/mnt", dir_fd=self._proc)
         for pid in {int(name) for name in os.listdir(self._proc) if name.isdigit()} - {os.getpid()}:
@@ -147,7 +147,7 @@ def _start(launch: Launch, pause_socket: int | None) -> int:
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
         try:
-            _become(launch, pause_socket, writer)
+            _run_in_child(launch, pause_socket, writer)
         except BaseException as error:
             os.write(writer, os.fsencode(reason_of(error)))
         finally:
@@ -160,7 +160,7 @@ def _start(launch: Launch, pause_socket: int | None) -> int:
     return pid
 
 
-def _become(launch: Launch, pause_socket: int | None, errors: int) -> None:
+def _run_in_child(launch: Launch, pause_socket: int | None, errors: int) -> None:
     os.setsid()
     namespaces.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -186,7 +186,7 @@ def _become(launch: Launch, pause_socket: int | None, errors: int) -> None:
         _execute(launch)
 
 
-def _call(call: Call, env: Mapping[str, str]) -> None:
+def _call(call: ForkedCall, env: Mapping[str, str]) -> None:
     """Leave the process as starting Python would, with none of the reaper's descriptors."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)

@@ -31,12 +31,12 @@ _WRITABLE = ("/tmp", "/var", "/etc", "/root")
 """Where programs expect to write in their image. The rest of the machine is read-only."""
 _USUAL_DIRECTORIES = ("/var/cache", "/var/lib", "/var/log", "/var/tmp")
 _KERNEL_SETTINGS = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
-_INERT = mounts.NO_SUID | mounts.NO_DEVICES
+_NO_SUID_OR_DEVICES = mounts.NO_SUID | mounts.NO_DEVICES
 _MNT_DETACH = 2
 
 
 def enter(launch: Launch, root: Root) -> None:
-    builder = _Builder(launch, root)
+    builder = _RootBuilder(launch, root)
     try:
         builder.build()
     except OSError as error:
@@ -55,7 +55,7 @@ def _mount_points() -> dict[str, str]:
     return {re.sub(r"\\([0-7]{3})", lambda n: chr(int(n[1], 8)), row[1]): row[2] for row in rows}
 
 
-class _Builder:
+class _RootBuilder:
     def __init__(self, launch: Launch, root: Root) -> None:
         self.top = f"{os.path.realpath(root.stage)}/root"
         self._launch, self._root = launch, root
@@ -66,7 +66,9 @@ class _Builder:
         # has that directory too.
         parents = (os.path.dirname(bind.target) for bind in launch.binds)
         cwd = [launch.cwd] if launch.cwd and not os.path.exists(launch.cwd) else []
-        self._ours = [os.path.realpath(path) for path in (*_USUAL_DIRECTORIES, *parents, *cwd)]
+        self._writable_directories = [
+            os.path.realpath(path) for path in (*_USUAL_DIRECTORIES, *parents, *cwd)
+        ]
 
     def build(self) -> None:
         mounts.mount("tmpfs", self._root.stage)
@@ -74,10 +76,10 @@ class _Builder:
         if self._root.image:
             self._overlay(self._root.image, self.top)
         else:
-            mounts.mount("tmpfs", self.top, "mode=755", _INERT)
+            mounts.mount("tmpfs", self.top, "mode=755", _NO_SUID_OR_DEVICES)
             self._show("/", self.top)
             for directory in filter(os.path.isdir, map(self._inside, self._launch.hidden)):
-                mounts.mount("tmpfs", directory, "mode=755", _INERT)
+                mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
             for path in ("/run/lock", "/root", "/tmp"):
                 self._directory(path)
         self._mount_proc()
@@ -139,7 +141,11 @@ class _Builder:
             for name in os.listdir(path) if os.access(path, os.R_OK) else ():
                 self._show(os.path.join(path, name), os.path.join(target, name))
             return
-        ours = [os.path.relpath(each, path) for each in self._ours if is_within(each, [path])]
+        ours = [
+            os.path.relpath(each, path)
+            for each in self._writable_directories
+            if is_within(each, [path])
+        ]
         removed = [os.path.relpath(e, path) for e in self._root.removed if is_within(e, [path])]
         try:
             self._overlay(path, target, ours, removed)
@@ -168,7 +174,7 @@ class _Builder:
         with mounts.pinned(source) as lower, mounts.pinned(layer) as ours:
             options = f"lowerdir={lower},upperdir={ours}/upper,workdir={ours}/work,userxattr"
             try:
-                mounts.mount("overlay", target, options, _INERT)
+                mounts.mount("overlay", target, options, _NO_SUID_OR_DEVICES)
             except OSError as error:
                 raise SetupError(
                     f"cannot mount an overlay of {source}: {error.strerror}. "
@@ -178,7 +184,7 @@ class _Builder:
     def _mount_proc(self) -> None:
         proc = self._directory("/proc")
         try:
-            mounts.mount("proc", proc, flags=_INERT | mounts.NO_EXEC)
+            mounts.mount("proc", proc, flags=_NO_SUID_OR_DEVICES | mounts.NO_EXEC)
         except PermissionError as error:  # as in a container that masks parts of its own /proc
             raise forbidden(self._launch.purpose, error) from None
         for path in filter(os.path.exists, (f"{proc}/{name}" for name in _KERNEL_SETTINGS)):
@@ -189,12 +195,14 @@ class _Builder:
         directory = self._directory("/sys")
         targets = [bind.target for bind in self._launch.binds if is_within(bind.target, ["/sys"])]
         with suppress(PermissionError):
-            mounts.mount("sysfs", directory, flags=_INERT | mounts.NO_EXEC | mounts.READ_ONLY)
+            mounts.mount(
+                "sysfs", directory, flags=_NO_SUID_OR_DEVICES | mounts.NO_EXEC | mounts.READ_ONLY
+            )
             if not all(os.path.exists(self._inside(target)) for target in targets):
-                mounts.mount("tmpfs", directory, "mode=755", _INERT)
+                mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
 
     def _mount_dev(self) -> None:
-        mounts.mount("tmpfs", self._directory("/dev"), "mode=755", _INERT)
+        mounts.mount("tmpfs", self._directory("/dev"), "mode=755", _NO_SUID_OR_DEVICES)
         self._add_devices("/dev")
 
     def _add_devices(self, directory: str) -> None:

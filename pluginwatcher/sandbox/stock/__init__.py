@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pluginwatcher.model.sidecars import Sidecar
-from pluginwatcher.runtime.shim.launch import Call
+from pluginwatcher.runtime.shim.launch import ForkedCall
 
 _PYTHON = (sys.executable, "-I", "-S")
 """With these flags, it reads nothing from the environment, the working directory or $HOME."""
@@ -23,13 +23,13 @@ def stand_in_command(sidecar: Sidecar) -> tuple[str, ...]:
     return *_START, _search_path(), sidecar.program, version
 
 
-def as_call(command: tuple[str, ...]) -> Call | None:
+def as_call(command: tuple[str, ...]) -> ForkedCall | None:
     """The same without the start of Python and gRPC, if this is a stand-in's command."""
     if command[: len(_START)] != _START:
         return None
     search_path, *arguments = command[len(_START) :]
     modules = [f"{__name__}.{name}" for name in ("start", "registrar", "livenessprobe")]
-    return Call(modules, search_path.split(os.pathsep), arguments)
+    return ForkedCall(modules, search_path.split(os.pathsep), arguments)
 
 
 def through_stand_in(command: tuple[str, ...]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from http import HTTPStatus
 
-from pluginwatcher.sandbox.stock.startup import leave, log
+from pluginwatcher.sandbox.stock.startup import exit_with, log
 
 Page = Callable[[], Awaitable[tuple[int, str]]]
 
@@ -30,7 +30,9 @@ async def serve_http(address: str, pages: Mapping[str, Page], *, status_on_failu
     try:
         await asyncio.start_server(answer, sock=_listen(address))
     except (OSError, ValueError, OverflowError) as error:
-        leave(status_on_failure, f"Failed to start the HTTP server: listen tcp {address}: {error}")
+        exit_with(
+            status_on_failure, f"Failed to start the HTTP server: listen tcp {address}: {error}"
+        )
     log(f"Serving HTTP on {address}")
 
 

@@ -20,7 +20,7 @@ from pluginwatcher.rpc.messages.registration import RegistrationStatus
 from pluginwatcher.sandbox.registration_server import serve_registration
 from pluginwatcher.sandbox.stock.driver import FOREVER, MAX_PATH_BYTES, connect, driver_name
 from pluginwatcher.sandbox.stock.health import serve_http
-from pluginwatcher.sandbox.stock.startup import leave, log, probe_file
+from pluginwatcher.sandbox.stock.startup import exit_with, log, probe_file
 
 
 async def run(sidecar: Sidecar, flags: Flags) -> None:
@@ -30,8 +30,8 @@ async def run(sidecar: Sidecar, flags: Flags) -> None:
     # Older versions have no flag for these two, and always use today's defaults.
     timeout = float(flags.values.get("timeout", 1))
     directory = flags.values.get("plugin-registration-path", "/registration")
-    patience = REGISTRAR_PATIENCE if sidecar.is_at_least((2, 9)) else FOREVER
-    name = await driver_name(flags.text("csi-address"), patience, timeout)
+    give_up_after = REGISTRAR_PATIENCE if sidecar.is_at_least((2, 9)) else FOREVER
+    name = await driver_name(flags.text("csi-address"), give_up_after, timeout)
     await _Registrar(sidecar, flags, name, f"{directory}/{name}-reg.sock", timeout).run()
 
 
@@ -57,7 +57,7 @@ class _Registrar:
     async def _listen(self, stack: AsyncExitStack) -> None:
         failed = f"Failed to listen on socket {self.socket}: bind"
         if len(os.fsencode(self.socket)) > MAX_PATH_BYTES or "\0" in self.socket:
-            leave(1, f"{failed}: invalid argument: a path may have {MAX_PATH_BYTES} bytes")
+            exit_with(1, f"{failed}: invalid argument: a path may have {MAX_PATH_BYTES} bytes")
         usual = os.umask(0o077)
         try:
             if self._has_socket():
@@ -72,9 +72,9 @@ class _Registrar:
                 )
             )
         except OSError as error:
-            leave(1, f"{failed}: {str(error.strerror).lower()}")
+            exit_with(1, f"{failed}: {str(error.strerror).lower()}")
         except (Refusal, SetupError) as error:
-            leave(1, f"Failed to listen on socket: {error}")
+            exit_with(1, f"Failed to listen on socket: {error}")
         os.umask(usual)
 
     def _has_socket(self) -> bool:
@@ -98,7 +98,7 @@ class _Registrar:
 
     def _on_status(self, status: RegistrationStatus) -> None:
         if not status.plugin_registered:
-            leave(1, f"Registration process failed with error: {status.error}")
+            exit_with(1, f"Registration process failed with error: {status.error}")
         log("Received NotifyRegistrationStatus call: registered")
 
     async def _healthz(self) -> tuple[int, str]:
@@ -119,5 +119,5 @@ class _Registrar:
         try:
             Path(self.socket).unlink(missing_ok=True)
         except OSError as error:
-            leave(1, f"Failed to remove socket {self.socket}: {error.strerror}")
-        leave(0, f"Removed {self.socket} on SIGTERM")
+            exit_with(1, f"Failed to remove socket {self.socket}: {error.strerror}")
+        exit_with(0, f"Removed {self.socket} on SIGTERM")

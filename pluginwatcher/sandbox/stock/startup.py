@@ -15,7 +15,7 @@ def log(message: str) -> None:
         os.write(2, f"{printable(message)}\n".encode())
 
 
-def leave(status: int, message: str) -> NoReturn:
+def exit_with(status: int, message: str) -> NoReturn:
     """Exit as Go's os.Exit does: at once, leaving any socket file and answering no call."""
     log(message)
     os._exit(status)
@@ -25,18 +25,20 @@ def read_flags(sidecar: Sidecar) -> Flags:
     """Exits wherever the flags alone make the real one exit."""
     flags = sidecar.parse()
     if flags.errors:
-        leave(0 if flags.errors[0].unknown in ("h", "help") else 2, flags.errors[0].message)
+        exit_with(0 if flags.errors[0].unknown in ("h", "help") else 2, flags.errors[0].message)
     if flags.values.get("version"):
-        leave(0, f"pluginwatcher's stand-in for {sidecar.program}")
+        exit_with(0, f"pluginwatcher's stand-in for {sidecar.program}")
     is_probe = flags.text("mode") == "kubelet-registration-probe"
     # A probe exits before the flags of the HTTP server are looked at.
     checked = replace(flags, values=flags.values | {"http-endpoint": ""}) if is_probe else flags
     if refusal := sidecar.refusal(checked):
-        leave(1, refusal)
+        exit_with(1, refusal)
     if is_probe:
         if (file := probe_file(sidecar, flags)) and not os.path.exists(file):
-            leave(255, f"Kubelet plugin registration hasn't succeeded yet: {file} does not exist")
-        leave(0, "Kubelet plugin registration succeeded")
+            exit_with(
+                255, f"Kubelet plugin registration hasn't succeeded yet: {file} does not exist"
+            )
+        exit_with(0, "Kubelet plugin registration succeeded")
     return flags
 
 

@@ -12,7 +12,7 @@ from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.process import PluginProcess
 
 
-def account(
+def describe_node(
     sandbox: Sandbox, stand_in: StandIn, processes: Iterable[PluginProcess], pods: Iterable[Pod]
 ) -> str:
     kubelet, layout = sandbox.kubelet, sandbox.layout
