@@ -46,8 +46,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _options_at_collection(metafunc: pytest.Metafunc) -> dict[str, Any]:
-    """Fixtures have not run yet, so a plain kubelet_options that gives versions is called here."""
-    definitions = metafunc._arg2fixturedefs.get("kubelet_options")  # no public way leads to them
+    """Call kubelet_options ourselves if it names versions, since fixtures have not run yet."""
+    definitions = metafunc._arg2fixturedefs.get(
+        "kubelet_options"
+    )  # pytest has no public API for this
     if not definitions:  # the test has it as a parameter
         return {}
     function = definitions[-1].func

@@ -1,4 +1,4 @@
-"""The clock by which a plugin is judged. It stands still while we do not get to run."""
+"""The clock by which a plugin is judged. It stops while pluginwatcher itself is not running."""
 
 import asyncio
 
@@ -6,10 +6,10 @@ from pluginwatcher.model import timings
 
 
 class PausingLoop(asyncio.SelectorEventLoop):
-    """An event loop whose clock never gets far ahead of its own latest tick.
+    """An event loop that ticks regularly, and does not count a long gap between two ticks.
 
-    After Ctrl-Z or a stall of the machine, every wait would otherwise be found to have run out,
-    before we had looked at what the plugin did meanwhile.
+    After Ctrl-Z or a stall of the machine, every timeout would otherwise expire at once, before
+    we had looked at what the plugin did meanwhile.
     """
 
     def __init__(self) -> None:

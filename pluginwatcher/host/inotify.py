@@ -1,7 +1,7 @@
 """watchdog's inotify binding, read straight from the event loop.
 
 Its Observer is not used: that costs four threads, stalls for 0.5 s after a move out of the tree,
-misses renamed directories and can leak its instance. Here nothing runs between events.
+misses renamed directories and can leak its instance. Our reader uses no thread or timer.
 """
 
 import asyncio
@@ -92,8 +92,8 @@ class Inotify:
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._fd)
-        # Closing waits until the kernel has freed the watches, for 5 to 20 ms. It takes well under
-        # one if they are removed first, and the kernel's worker then gets a turn.
+        # Closing waits until the kernel has freed the watches, for 5 to 20 ms. It takes under 1 ms
+        # if we remove them first, and then yield the CPU so that the kernel can free them.
         for watch in list(self._watches):
             self.unwatch(watch)
         time.sleep(0)

@@ -1,7 +1,7 @@
-"""Temporary directories that are removed however we end, even by SIGKILL.
+"""Temporary directories that are removed however pluginwatcher ends, even by SIGKILL.
 
-Each has a shell in a session of its own, which waits on a pipe. It removes the directory when we
-tell it to, or once we have ended, and so has every process that has inherited ALIVE_PIPE.
+Each directory has a janitor: a shell in a session of its own. The janitor removes the directory
+when we tell it to, or once we and every process that has inherited ALIVE_PIPE have ended.
 """
 
 import base64
@@ -15,14 +15,14 @@ from typing import Self
 
 from pluginwatcher.model.errors import SetupError
 
-# Its descriptor 1 is the reading end of ALIVE_PIPE. It opens /dev/null itself, since Popen in early
-# releases of Python 3.11 loses its pipe if no descriptor is left for that.
+# The janitor's descriptor 1 is the reading end of ALIVE_PIPE. It opens /dev/null itself, because
+# Popen in early releases of Python 3.11 leaks a pipe if it has no descriptor left to open that.
 _SCRIPT = """trap '' HUP INT TERM; exec 2>/dev/null
 read -r x || read -r x <&1; chmod -R u+rwX "$1"; rm -rf "$1" """
 
 
 class _AlivePipe:
-    """One pipe, which is open while anybody uses it."""
+    """A pipe that nobody writes to. Its reader sees the end once every writer has exited."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
@@ -43,7 +43,7 @@ class _AlivePipe:
 
 
 ALIVE_PIPE = _AlivePipe()
-"""A child that may write in a directory inherits its writing end."""
+"""Each child that may write in a temporary directory must inherit the writing end."""
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def temporary_directory(prefix: str) -> Iterator[str]:
     with ExitStack() as stack:
         try:
             path = prefix + base64.b32encode(os.urandom(5)).decode().lower()
-            # The janitor comes first, so that the directory is never without one.
+            # The janitor starts first, so that a SIGKILL can never leave the directory behind.
             janitor = stack.enter_context(
                 _start_janitor(path, stack.enter_context(ALIVE_PIPE).reader)
             )
@@ -67,7 +67,7 @@ def temporary_directory(prefix: str) -> Iterator[str]:
         try:
             yield path
         finally:
-            # This needs no new process. The janitor sees to what is unreadable, or too deep.
+            # Try without a new process first. The janitor removes what is unreadable or too deep.
             with suppress(RecursionError):
                 shutil.rmtree(path, ignore_errors=True)
             if not os.path.lexists(path):
@@ -75,7 +75,7 @@ def temporary_directory(prefix: str) -> Iterator[str]:
 
 
 def _tell_to_remove(janitor: "subprocess.Popen[bytes]") -> None:
-    """Without this, it would wait for us to let go of ALIVE_PIPE while we wait for it to end."""
+    """Without this, the janitor would wait for us to close ALIVE_PIPE, while we wait for it."""
     assert janitor.stdin
     with suppress(BrokenPipeError):
         janitor.stdin.write(b"\n")

@@ -1,4 +1,4 @@
-"""Finds sockets exactly as a kubelet does: it scans once, and then believes each event.
+"""Finds sockets exactly as a kubelet does: it scans once, and then trusts each file event.
 
 So it misses what a kubelet misses: a socket that is renamed away, the target of a link that was
 made too early, and everything in a registry that has been replaced.
@@ -34,7 +34,7 @@ class KubeletWatcher:
         locate: Callable[[str], str] = str,
     ) -> None:
         self.problem: Finding | None = None
-        """Why sockets may be going unseen."""
+        """Why the watcher may be missing sockets."""
         self._registry = str(registry)
         self._on_hint = on_hint
         self._on_problem = on_problem
@@ -58,6 +58,7 @@ class KubeletWatcher:
         self._inotify.close()
 
     def incarnation(self, path: str) -> Hashable | None:
+        """A value that changes with each new socket at the path. None if we know of none."""
         return self._incarnations.get(path)
 
     def _on_changes(self, changes: list[Change]) -> None:
@@ -96,7 +97,7 @@ class KubeletWatcher:
         self._inotify.unwatch(watch)
 
     def _scan(self, directory: str) -> None:
-        """Names with a dot are entered here, although their arrival is ignored. Links are not."""
+        """Like a kubelet's, a scan enters directories that start with a dot, but no links."""
         if directory.count("/") - self._registry.count("/") > MAX_DEPTH:
             return self._report(too_many(self._registry, f"directories more than {MAX_DEPTH} deep"))
         if len(self._directories) > MAX_DIRECTORIES:
@@ -120,7 +121,8 @@ class KubeletWatcher:
 
     def _add(self, path: str) -> None:
         inode = identify(self._locate(path))
-        # A scan and an event can report the same socket. A kubelet's pause merges the two.
+        # A scan and an event can both report one socket. A kubelet acts only once a second, so
+        # it takes them for one.
         if inode is None or inode == self._inodes.get(path):
             return
         if path not in self._incarnations and len(self._incarnations) >= MAX_SOCKETS:
@@ -131,7 +133,7 @@ class KubeletWatcher:
 
     def _hint(self) -> None:
         changed, self._changed = self._changed, {}
-        # As in a kubelet's pass, departures come first.
+        # Like a kubelet's reconciler, report the sockets that have gone before the new ones.
         for path in sorted(changed, key=self._incarnations.__contains__):
             self._on_hint(path)
 

@@ -22,7 +22,7 @@ class RunningKubelet:
     node_name: str | None
 
     def has_root(self, directory: Path) -> bool:
-        # If it is another user's, so is its root, and that stops us too.
+        # We cannot see into another user's kubelet, but then we cannot write to its root either.
         return proc.is_same(directory, proc.path_in(self.pid, self.root))
 
 
@@ -33,7 +33,7 @@ def running_kubelets() -> Iterator[RunningKubelet]:
             if kubelet := _by_program(pid):
                 explained |= proc.sockets_of(pid)
                 yield kubelet
-    # Under any other name, a kubelet shows by its pod resources socket and its own files.
+    # A kubelet with an unknown program name is recognised by its pod resources socket and files.
     served = _served_roots(os.getpid()).items()
     roots = {inode: root for inode, root in served if os.path.exists(f"{root}/cpu_manager_state")}
     for inode, (pid, *_) in proc.holders(roots.keys() - explained).items():
@@ -69,7 +69,7 @@ def _by_program(pid: int) -> RunningKubelet | None:
 
 
 def _embeds_kubelet(program: str, arguments: list[str]) -> bool:
-    """RKE2 and k0s do not: each starts a kubelet process, and outlives it."""
+    """Whether the kubelet is built into this program. RKE2 and k0s start a separate one."""
     if program.startswith("k3s"):
         roles = {program.removeprefix("k3s-"), *arguments[:1]}
         return bool(roles & {"server", "agent"}) and "--disable-agent" not in arguments

@@ -23,12 +23,14 @@ KNOWN_ROOTS = {
 
 @dataclass(frozen=True)
 class Layout:
+    """The paths on this machine, and in a sandbox how they map to the paths that pods see."""
+
     root: Path
     device_plugins: Path
     pod_root: str | None = None
-    """The kubelet's root as pods name it, if their own mounts put it elsewhere."""
+    """The path at which pods see the kubelet's root, if they have mounts of their own."""
     other_host_paths: Path | None = None
-    """The directory that stands for the rest of the node's files, if pods never see ours."""
+    """For isolated pods, the directory that holds every hostPath outside the kubelet's root."""
 
     @classmethod
     def of(cls, root: str | Path, device_plugins: str | Path | None = None) -> "Layout":
@@ -94,7 +96,7 @@ class Layout:
             return os.devnull  # a loop of links leads to no socket and no directory
 
     def on_node(self, text: str) -> str:
-        """A path, or any text, with our directories spelled as the node's pods know them."""
+        """Replace the sandbox's directories in a path or a text by the paths that pods see."""
         if self.pod_root is None:
             return text
         if self.other_host_paths:
@@ -115,7 +117,7 @@ class Layout:
 
     @cached_property
     def _places(self) -> list[tuple[str, str]]:
-        """The node's directories that have a place of their own, with a slash at the end."""
+        """Pairs of a node's directory, ending in a slash, and the directory that backs it here."""
         places = {
             self.false_device_plugins: f"{self.other_host_paths}{self.false_device_plugins}",
             DEVICE_PLUGINS: str(self.device_plugins),
@@ -125,7 +127,7 @@ class Layout:
 
 
 def private_root() -> AbstractContextManager[str]:
-    """A temporary root as long as /var/lib/kubelet, so that the same socket paths fit under it."""
-    from pluginwatcher.host.janitor import temporary_directory  # which is slow to import
+    """A temporary root whose path is as long as /var/lib/kubelet, so the same socket paths fit."""
+    from pluginwatcher.host.janitor import temporary_directory  # it is slow to import
 
     return temporary_directory("/tmp/pw-")

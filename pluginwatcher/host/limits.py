@@ -1,7 +1,7 @@
 """The limits on our open files, threads and disk.
 
-A command makes sure of its room before it starts. Halfway through, a shortage could look like a
-fault of the plugin's, and gRPC aborts or hangs when it lacks a descriptor or thread of its own.
+Each command checks before it starts that it has enough of them. A shortage halfway through could
+look like a fault of the plugin, and gRPC aborts or hangs when it lacks a descriptor or a thread.
 """
 
 import os
@@ -13,13 +13,15 @@ from pluginwatcher.model.errors import SetupError
 
 _INHERITED = resource.getrlimit(resource.RLIMIT_NOFILE)
 _GRPC_THREADS = min(os.cpu_count() or 1, 16) + 8
-"""Its pool has up to one thread for each core, and a few more keep timers and poll."""
+"""gRPC's pool has up to one thread for each core, and a few more threads run timers and poll."""
 _SPARE_BYTES = 256 * 1024
 _SPARE_FILES = 100
 
 
 @dataclass(frozen=True)
 class Room:
+    """How many more descriptors and threads a command needs."""
+
     descriptors: int
     threads: int
 
@@ -44,7 +46,7 @@ def require(room: Room) -> None:
 
 
 def require_space(directory: str) -> None:
-    """A plugin that could not make its socket or its files there would be blamed for it."""
+    """Refuse a full disk, where a plugin would be blamed for failing to make its socket."""
     try:
         disk = os.statvfs(directory)
     except OSError:
@@ -78,7 +80,7 @@ def restore_limits() -> None:
 
 
 def _free_threads(wanted: int) -> int:
-    """Several limits apply, and some are shared with other processes, so the only way is to try."""
+    """Count by starting threads, since several limits apply and other processes share some."""
     counted = threading.Event()
     started: list[threading.Thread] = []
     try:

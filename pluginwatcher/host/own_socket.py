@@ -1,4 +1,4 @@
-"""Keeps a socket of our own in place, and says when it is not."""
+"""Serves one of pluginwatcher's own sockets, such as kubelet.sock, and reports if it is deleted."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,7 +1,8 @@
-"""One watcher for each directory: a second would unregister or divert the first one's plugins.
+"""Makes sure that only one kubelet or pluginwatcher uses a root directory.
 
-Locks are held on the directories themselves, so claiming writes nothing and a killed owner
-leaves nothing behind.
+A second one would unregister the first one's plugins, or take their registrations.
+
+The locks are held on the directories themselves, so no lock file is written or left behind.
 """
 
 import fcntl
@@ -33,7 +34,7 @@ def live_owner(root: Path) -> str | None:
 
 
 def owner_above(socket: str, but: Path | None = None) -> str | None:
-    """The evidence that a socket lies in some running watcher's root, other than this one."""
+    """The evidence that a socket is in a root that is in use, other than the root `but`."""
     ways = (os.path.abspath(socket), os.path.realpath(socket))
     roots = dict.fromkeys(root for way in ways for root in Path(way).parents)
     ours = but and (but, Path(os.path.realpath(but)))
@@ -43,13 +44,13 @@ def owner_above(socket: str, but: Path | None = None) -> str | None:
 
 
 def live_directories(but: Layout) -> list[str]:
-    """The directories through which a plugin could disturb a watcher other than this one."""
+    """The directories in which a plugin could disturb another kubelet or pluginwatcher."""
     roots = {*KNOWN_ROOTS.values(), *_roots_with_pod_resources()}
     roots |= {kubelet.root for kubelet in running_kubelets()}
     live = [root for root in roots if os.path.isdir(root) and live_owner(Path(root))]
     live += filter(_may_start_again, KNOWN_ROOTS.values())
-    # Any part may be a link. Whatever its root, a kubelet is live at the default one too,
-    # since it keeps device-plugins there.
+    # Each of these directories may be a link. A kubelet with another root also counts as running
+    # in the default root, since it keeps device-plugins there.
     parts = ("", "plugins_registry", "plugins", "device-plugins", "pod-resources")
     paths = {Path(root, part) for root in live for part in parts}
     real = {Path(os.path.realpath(path)) for path in paths if os.path.isdir(path)}
@@ -83,7 +84,7 @@ def _listener(path: Path) -> str | None:
 
 @contextmanager
 def claim(layout: Layout) -> Iterator[None]:
-    """Own a root: refuse one that is in use, before changing anything, then make its folders."""
+    """Lock a root and make its directories. One that is in use is refused, and left unchanged."""
     directories = (layout.root, layout.registry, layout.plugins, layout.device_plugins)
     real_registry = Path(os.path.realpath(layout.registry))
     if Path(os.path.realpath(layout.device_plugins)).is_relative_to(real_registry):
@@ -99,7 +100,7 @@ def claim(layout: Layout) -> Iterator[None]:
         raise SetupError(f"{layout.device_plugins} is in use: {evidence}")
     with ExitStack() as locks:
         try:
-            # Existing directories come first, so that a refusal precedes any mkdir.
+            # Lock the existing directories first, so that nothing is made if one is in use.
             real = dict.fromkeys(os.path.realpath(directory) for directory in directories)
             for directory in sorted(real, key=lambda path: not os.path.isdir(path)):
                 os.makedirs(directory, 0o750, exist_ok=True)

@@ -1,7 +1,7 @@
-"""Waits for states that make no event, such as a bound socket that starts to listen.
+"""Polls for changes that cause no file event, such as a bound socket that starts to listen.
 
-All waits share one timer. A young wait is checked often. The old ones share a fixed number of
-checks a second, so that thousands of dead sockets cost no more than fifty.
+All waits share one timer. A wait that has just begun is checked often. Older ones share a fixed
+number of checks a second, so that thousands of dead sockets cost no more than fifty.
 """
 
 import asyncio
@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pluginwatcher.model import timings
 
 _MANY_WAITS = 50
-"""Among more waits than this, a young one slows down sooner."""
+"""With more waits than this, the pauses between the checks of a new wait grow faster."""
 _CHECKS_AT_ONCE = 20
-"""After this many, the event loop's other work has a turn."""
+"""After this many checks, we let the event loop do its other work."""
 
 
 @dataclass(order=True)
@@ -47,7 +47,7 @@ class Poller:
         if (age := now - wait.since) < timings.OLD_WAIT:
             pause = 3 * age if len(self._waits) > _MANY_WAITS else age / 2
             wait.due = now + min(max(pause, timings.SHORTEST_POLL), tick)
-        else:  # old waits take turns, and those of one tick wake the process only once
+        else:  # old waits take turns, rounded to whole ticks so that the process wakes seldom
             self._last_turn = max(self._last_turn + timings.POLL_TURN, now)
             wait.due = (self._last_turn // tick + 1) * tick
         heapq.heappush(self._waits, wait)

@@ -47,7 +47,7 @@ class UnixSockets:
     """A connection has the name of the listener that accepted it."""
 
     def connections(self, pid: int, bound: str | None = None) -> int | None:
-        """How many a process has accepted, under one name or any. None if we cannot tell."""
+        """How many connections a process has accepted, at `bound` or anywhere. None if unknown."""
         held = sockets_of(pid)
         if held.isdisjoint(self.listening):
             return None
@@ -55,7 +55,7 @@ class UnixSockets:
 
 
 def unix_sockets(pids: Iterable[int] | None = None) -> UnixSockets:
-    """Those in the network namespaces of these processes, or of all."""
+    """The Unix sockets in the network namespaces of these processes, or of all processes."""
     tables: dict[int, str] = {}
     for pid in process_ids() if pids is None else pids:
         with suppress(OSError):
@@ -74,7 +74,7 @@ def sockets_of(pid: int) -> set[int]:
 
 
 def holders(inodes: set[int]) -> dict[int, list[int]]:
-    """The processes that hold each of these sockets, where we may see one."""
+    """The processes that hold each of these sockets, as far as we are allowed to see them."""
     found: dict[int, list[int]] = {}
     for pid in process_ids() if inodes else []:
         for inode in sockets_of(pid) & inodes:
@@ -87,7 +87,7 @@ def locker_of(directory: str | Path) -> int | None:
     with suppress(OSError):
         inode = os.stat(directory).st_ino
         for pid in re.findall(rf"FLOCK .* (\d+) \w+:\w+:{inode} ", _read("/proc/locks")):
-            # The device that the table gives is not always the one that stat gives.
+            # /proc/locks and stat may give different device numbers, so compare the open files.
             if any(is_same(f"/proc/{pid}/fd/{fd}", directory) for fd, _ in _descriptors(int(pid))):
                 return int(pid)
     return None
@@ -153,7 +153,7 @@ def _has_signal(pid: int, field: str, number: int) -> bool:
 
 
 def is_frozen(pid: int) -> bool:
-    """Whether its cgroup is, as a paused container's is. False if we cannot see that cgroup."""
+    """Whether a process's cgroup is frozen, as a paused container's is. False if it is hidden."""
     top = "/sys/fs/cgroup"
     paths = dict(re.findall(r"^\d+:(freezer|):(/.*)$", cgroups(pid), re.MULTILINE))
     if "freezer" in paths and _read(f"{top}/freezer{paths['freezer']}/freezer.state") == "FROZEN\n":
@@ -244,7 +244,7 @@ def place_of(pid: int | str, path: str) -> Place | None:
 
 
 def host_path(place: Place) -> str | None:
-    """The place as the first process sees it: on a node, that is the host's path."""
+    """The path at which PID 1 sees the place. On a node, that is the path on the host."""
     for source, point in mounts(1):
         if place.is_within(source):
             return str(point / place.path.relative_to(source.path))

@@ -33,7 +33,7 @@ def reach_of(error: OSError | ValueError) -> Reach:
 
 
 def is_short_of_descriptors() -> bool:
-    """gRPC does not say why a connection failed, so we look whether we could have had one."""
+    """Whether we are near our limit on open files. gRPC does not say if that made a dial fail."""
     with ExitStack() as opened:
         try:
             for _ in range(_SPARE_DESCRIPTORS):
@@ -58,7 +58,7 @@ def identify(path: str | int) -> Identity | None:
 
 
 def changed_at(path: str) -> int | None:
-    """When a file's inode last changed. A successor that is given the same number differs in it."""
+    """When a file's inode last changed. This tells apart two files with one inode number."""
     try:
         return os.stat(path).st_ctime_ns
     except OSError:
@@ -66,7 +66,7 @@ def changed_at(path: str) -> int | None:
 
 
 class Pin:
-    """Holds one socket's inode, so that no successor can be given its number.
+    """Holds a socket file open, so that no later file can be given the same inode number.
 
     The descriptor is also an address that works whatever the path's length or characters.
     """
@@ -100,9 +100,11 @@ def short_address(path: Path) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Knock:
+    """The result of connecting to a socket and closing at once."""
+
     reach: Reach
     bound_name: str = ""
-    """The path that the listener bound, as it saw it then."""
+    """The path that the listener passed to bind, which is a path in its own mount namespace."""
     pid: int = field(default=0, compare=False)
     """The process that began to listen, or 0 if it is outside our PID namespace."""
 
@@ -117,7 +119,7 @@ def knock(path: str) -> Knock:
 
 
 def knock_at(address: str) -> Knock:
-    """The same, at the address of a pin."""
+    """Like `knock`, for the address of a Pin."""
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as client:
             client.connect(address)
@@ -128,9 +130,10 @@ def knock_at(address: str) -> Knock:
 
 
 def is_dead(path: str) -> bool:
-    """Whether a knock would be refused. Unlike a knock, this costs a listener nothing.
+    """Whether a connection would be refused. A listener does not notice this test.
 
-    It connects a socket that is already connected. Linux looks for the listener before it objects.
+    We call connect on a socket that is already connected. Linux first looks for a listener, and
+    reports a refusal if there is none. Only then does it notice that the socket is connected.
     """
     try:
         client, peer = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)

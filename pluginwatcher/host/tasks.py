@@ -1,4 +1,4 @@
-"""Ending asyncio tasks in good order."""
+"""Cancels asyncio tasks without cutting their clean-up short."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -15,7 +15,7 @@ async def cancel(task: asyncio.Task[None] | None) -> None:
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """Finish the work even if we are cancelled meanwhile; the cancellation follows it."""
+    """Finish the work even if we are cancelled meanwhile, and only then raise the cancellation."""
     task = asyncio.create_task(work)
     cancelled = None
     while not task.done():

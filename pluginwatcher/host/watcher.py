@@ -1,8 +1,8 @@
-"""Knows which paths in a registry are sockets, and says when one needs another look.
+"""Tracks the sockets in a plugin registry, and reports each path at which one may have changed.
 
-An event is only a hint. A file event costs one stat; anything else (a directory, a link, an
-overflow, a change above the registry) costs a scan that rebuilds every watch from what is there
-now. Nothing is created or deleted, and a timer runs only while a scan is incomplete.
+Unlike a kubelet, it does not trust an inotify event, but checks the file again with stat. Any other
+event (for a directory, a link or a parent of the registry, or an overflow) causes a scan that
+rebuilds every watch. It creates and deletes nothing, and polls only after a scan has failed.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ class Watcher:
         self._locate = locate
         self.sockets: set[str] = set()
         self.problem: Finding | None = None
-        """Why sockets may be going unseen."""
+        """Why the watcher may be missing sockets."""
         self._registry = str(registry)
         self._on_hint = on_hint
         self._on_problem = on_problem
@@ -77,7 +77,7 @@ class Watcher:
         self._inotify.close()
 
     def incarnation(self, path: str) -> Identity | None:
-        """Only a path that we know has one: we would not say when another went."""
+        """The inode of the socket at the path. None for a path that we do not track."""
         return self._identify(path) if path in self.sockets else None
 
     def _identify(self, path: str) -> Identity | None:
@@ -135,7 +135,8 @@ class Watcher:
         self.sockets.update(new[:room])
         if len(new) > room:
             problem = too_many(self._registry, f"more than {MAX_SOCKETS} sockets")
-        # Departures come first, so that a moved plugin does not meet itself as a duplicate.
+        # Report the sockets that have gone first, or a moved plugin would be refused as a
+        # duplicate of itself.
         for path in [*(known - self.sockets), *sorted(self.sockets)]:
             self._on_hint(path)
 
@@ -157,7 +158,7 @@ class Watcher:
                 try:
                     # Watch before listing, so that nothing can slip in between.
                     self._directories[self._inotify.watch(directory)] = directory
-                finally:  # with no watch left, the scan's own retries still find sockets
+                finally:  # even if no inotify watch is left, the repeated scans find sockets
                     with os.scandir(directory) as listing:
                         entries = [entry for entry in listing if not entry.name.startswith(".")]
             except OSError as error:
@@ -178,7 +179,7 @@ class Watcher:
         return found, problem
 
     def _watch_each_step_of(self, path: str) -> None:
-        """Notice when any step of this path is replaced, or appears."""
+        """Watch for any directory or link on this path being created or replaced."""
 
         def watch_step(step: str) -> str | None:
             directory, name = os.path.split(step)

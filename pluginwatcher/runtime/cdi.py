@@ -1,6 +1,6 @@
 """Reads directories of CDI specs, and resolves ids as a runtime does when it creates a container.
 
-An invalid file is dropped whole, and harms only its own ids.
+An invalid file is ignored as a whole. The ids that other files define still resolve.
 """
 
 import json
@@ -32,7 +32,7 @@ class Problem:
 @dataclass(frozen=True)
 class Resolution:
     edits: Edits
-    """What the ids that do resolve give the container."""
+    """The variables, mounts and devices that the resolved ids add to the container."""
     problems: tuple[Problem, ...]
 
 
@@ -47,7 +47,7 @@ class _Specs:
 def resolve(
     ids: Iterable[str], directories: Sequence[Path], locate: Callable[[str], str] = lambda p: p
 ) -> Resolution:
-    """A later directory wins. `locate` tells where a host path of a spec is on this machine."""
+    """Look up CDI ids. A later directory wins. `locate` maps a spec's host path to our own."""
     wanted = dict.fromkeys(ids)
     specs = _read(directories if wanted else ())
     used: set[CdiSpec] = set()

@@ -25,7 +25,7 @@ _USERS_CLUSTER = (
 """The variables by which a client finds a cluster. A command gets them only if they are given."""
 _QUOTED = r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
 _OPERATOR = r"(?<!\S)(?:[&|]+(?!\S)|<(?!\S)|[\d&]?>\S*)|;(?!\S)"
-"""A shell's operator where it cannot be part of an argument, as | is in --skip=a|b."""
+"""A shell operator that stands as a word of its own. The | in --skip=a|b does not match."""
 
 
 def words_of(command: Command) -> list[str]:
@@ -53,7 +53,7 @@ def asks_for_api(commands: Iterable[Command], env: Mapping[str, str] | None) -> 
 
 @dataclass(frozen=True)
 class Placeholders:
-    """The values for one pod."""
+    """What {root}, {csi_socket} and the other placeholders stand for in one pod."""
 
     values: Mapping[str, str]
 
@@ -109,7 +109,7 @@ def directories_to_hide(layout: Layout) -> list[str]:
 def bare_launch(
     words: Sequence[str], env: Mapping[str, str], layout: Layout, *, on_node: bool = False
 ) -> Launch:
-    """A command with our environment and files, but for those of a kubelet and the user's cluster.
+    """A command with our environment and files, except a running kubelet's and the kubeconfig.
 
     With `on_node`, it finds the layout's directories where a node has them.
     """
@@ -117,7 +117,7 @@ def bare_launch(
     if _KUBECONFIG in env:  # it must reach our API server directly, and not by a proxy
         direct = inherited.get("no_proxy") or inherited.get("NO_PROXY") or "localhost"
         inherited |= dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},127.0.0.1")
-    # Without PYTHONUNBUFFERED, a Python plugin's last words would die in its buffer.
+    # Without PYTHONUNBUFFERED, a Python plugin that is killed would lose its last output.
     launch = Launch(words, {"PYTHONUNBUFFERED": "1", **inherited, **env})
     is_passed = "HOME" in env or env.get("KUBECONFIG") not in ("", None, env.get(_KUBECONFIG))
     if not is_passed and os.path.exists(os.path.expanduser("~/.kube/config")):

@@ -19,7 +19,7 @@ _CREDENTIALS = (
 _CODE = ("bin", "sbin", "lib", "lib64", "libexec", "pyvenv.cfg")
 """What a program needs of a folder such as ~/.local or ~/.cargo, which also holds keys."""
 _SHARED = (".cache", ".config", ".local", ".local/share", ".local/state")
-"""Every program keeps its data in these, so none is the folder of one program."""
+"""Many programs keep their data in these, so we never show one whole for a single program."""
 _LONGEST_SCRIPT = 64 * 1024
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".sh", ".jar")
 
@@ -49,7 +49,7 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
 
 
 def named_dot_files(text: str, user_words: Iterable[str]) -> list[str]:
-    """Those of the hidden ones that a text, such as a program's last words, names or leads into."""
+    """The hidden dot files that a text, such as an error message, has a path to or into."""
     paths = {each for path in _paths_in(text) for each in (path, *path.parents)}
     return [each for each in dot_files_to_hide(user_words) if Path(each) in paths]
 
@@ -63,7 +63,7 @@ def _homes() -> set[Path]:
 
 
 def _needed(user_words: Iterable[str], homes: set[Path]) -> Iterator[Path]:
-    """A wrapper script may start our own Python, or any program on the user's PATH."""
+    """The paths that a container may need. A script may start our Python, or anything on PATH."""
     yield from (home / ".local/lib" for home in homes)  # where pip install --user puts packages
     yield from _absolute([sys.prefix, sys.base_prefix, *sys.path, str(Path(__file__).parents[2])])
     with suppress(FileNotFoundError):
@@ -79,7 +79,7 @@ def _needed(user_words: Iterable[str], homes: set[Path]) -> Iterator[Path]:
 
 
 def _programs(paths: set[Path]) -> set[Path]:
-    """The programs among them, and those that a script names, as its interpreter or otherwise."""
+    """The programs among the paths, and the programs that those name if they are scripts."""
     found: set[Path] = set()
     while paths := set(filter(_is_program, paths)) - found:
         found |= paths
@@ -92,7 +92,7 @@ def _is_program(path: Path) -> bool:
 
 
 def _script(program: Path) -> str:
-    """What follows its #!, if it has one."""
+    """The text of a script that starts with #!, or nothing for any other file."""
     with suppress(OSError), program.open("rb") as file:
         if file.read(2) == b"#!":
             return os.fsdecode(file.read(_LONGEST_SCRIPT))

@@ -1,6 +1,9 @@
-"""Our end of the process that forks reapers. A command has one to itself, unless one is shared."""
+"""Starts and talks to a forker: the process that forks a reaper for each command (see shim/).
 
-import array  # noqa: F401 (send_fds imports it, when no descriptor may be free)
+Each command gets a forker of its own, except inside `sharing`, where all use the same one.
+"""
+
+import array  # noqa: F401 (send_fds would import it later, when no descriptor may be free)
 import json
 import os
 import socket
@@ -23,7 +26,7 @@ _COMMAND = (
     str(Path(__file__).parents[2]),
 )
 _KEPT_VARIABLES = ("LD_", "LC_", "LANG")
-"""What Python may need to start as ours did. A pod can read the environment of its stand-ins."""
+"""What Python may need to start. We pass no more, as a pod can read its stand-ins' environment."""
 
 
 class Forker:
@@ -32,7 +35,7 @@ class Forker:
             alive_fd = stack.enter_context(janitor.ALIVE_PIPE).writer
             self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             stack.enter_context(self._requests)
-            # Closing would not end its input while a fork of this process has the socket too.
+            # Closing alone would not end the forker's input if a fork of ours has the socket too.
             stack.callback(self._requests.shutdown, socket.SHUT_WR)
             with theirs:
                 self._process = subprocess.Popen(
@@ -50,7 +53,7 @@ class Forker:
         socket.send_fds(self._requests, [json.dumps(call).encode()], fds)
 
     def close(self) -> None:
-        """This returns once all of its reapers have ended."""
+        """Wait until the forker and all of its reapers have ended."""
         self._stack.close()
         self._process.wait()
 
@@ -60,7 +63,7 @@ shared: ContextVar[Forker | None] = ContextVar("forker", default=None)
 
 @contextmanager
 def sharing() -> Iterator[None]:
-    """The commands that are started in here inherit the working directory that we have now."""
+    """Let the commands started inside share one forker, and so our present working directory."""
     try:
         forker = Forker()
     except OSError as error:

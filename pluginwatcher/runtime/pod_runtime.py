@@ -1,4 +1,4 @@
-"""What a pod's containers share, and how each is launched: the part of a container runtime."""
+"""Does a container runtime's job for one pod: sets up what is shared, and starts each container."""
 
 import asyncio
 import os
@@ -26,7 +26,7 @@ _NOT_FOR_CONTAINERS = (
 
 
 class Runtime:
-    """For a bare command, whose processes have this machine's network and files."""
+    """Runs the pod of a bare command, whose processes have this machine's network and files."""
 
     def __init__(self, spec: PodSpec, layout: Layout) -> None:
         self._spec, self._layout = spec, layout
@@ -46,7 +46,7 @@ class Runtime:
         return Process(launch, log, log_heading=log_heading)
 
     def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
-        """Another command for the container whose first process this is."""
+        """How to run a command, such as a hook, in the container whose main process is `pid`."""
         on_node = self._spec.isolation == "kubelet root"
         launch = bare_launch(command, container.env, self._layout, on_node=on_node)
         return launch._replace(cwd=container.working_dir or None)
@@ -57,7 +57,7 @@ class Runtime:
 
 
 class ContainerRuntime(Runtime):
-    """For a pod with a network of its own, whose containers have their own mounts and PID 1."""
+    """Runs a pod with a network of its own, whose containers have their own mounts and PID 1."""
 
     def __init__(
         self, spec: PodSpec, layout: Layout, as_call: Callable[[tuple[str, ...]], ForkedCall | None]
@@ -68,7 +68,7 @@ class ContainerRuntime(Runtime):
         self._volumes = Volumes(spec, layout)
         self._hostname = (spec.hostname or spec.name)[:63]
         self._shared = ["net", "uts", "ipc"]
-        # With hostPID, the pod stands for the whole node: it never sees the machine's processes.
+        # With hostPID the containers see each other's processes, but never this machine's.
         if spec.host_pid or spec.share_process_namespace:
             self._shared.append("pid")
         self._pause: Process | None = None
@@ -98,13 +98,13 @@ class ContainerRuntime(Runtime):
             self._pause = None
 
     def remove(self) -> None:
-        # What a container has made unreadable goes with the root.
+        # What a container has made unreadable is removed later, with the sandbox's root.
         with suppress(OSError, RecursionError):
             shutil.rmtree(self._volumes.own(""), ignore_errors=True)
 
     def spawn(self, container: Container, log: Path | None, log_heading: str) -> Process:
         assert self._pause
-        # The container's own /proc stands for the node's, and has no room for mount points.
+        # Volumes under /proc are left out, since no mount point can be made there.
         binds = self._volumes.binds(container)
         volumes = [bind for bind in binds if not Path(bind.target).is_relative_to("/proc")]
         stage = self._volumes.own("containers")
@@ -167,14 +167,15 @@ class ContainerRuntime(Runtime):
 
 
 def _programs_hidden_by_volumes(container: Container) -> list[str]:
-    """What to show again where a volume, such as an emptyDir at /tmp, would hide the program."""
+    """What to mount on top of a volume that hides the program, as an emptyDir at /tmp may."""
     programs = [*container.command[:1], *container.host_files]
     if container.is_stand_in:
         programs.append(str(Path(__file__).parents[1] / "__init__.py"))  # our own package
     own, mentioned = _files_among(programs), _files_among(container.command)
     covered = set()
     for mount in container.mounts:
-        # A later word may be a script, but under any other volume it means the volume's file.
+        # An argument may be a script of this machine. But if it lies in a volume that has files
+        # of its own, it means the volume's file.
         is_empty = mount.volume.host_path is None and not mount.volume.files
         for file in own | mentioned if is_empty else own:
             if Path(mount.path) in file.parents:
@@ -183,6 +184,6 @@ def _programs_hidden_by_volumes(container: Container) -> list[str]:
 
 
 def _files_among(words: Sequence[str]) -> set[Path]:
-    """Each as it is named, and where its links lead."""
+    """The words that are files of this machine, both as written and with their links resolved."""
     files = [Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word)]
     return {*files, *map(Path.resolve, files)}

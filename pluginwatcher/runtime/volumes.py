@@ -26,7 +26,7 @@ _KUBELET_FILES = (
     *("cpu_manager_state", "memory_manager_state", "dra_manager_state"),
     *("pod-resources/kubelet.sock", "device-plugins/kubelet_internal_checkpoint"),
 )
-"""What else a real kubelet's root has. Each is made when a pod asks for it."""
+"""The other files in a real kubelet's root. Each is made when a pod mounts it."""
 _READ_ONLY_KINDS = ("configMap", "secret", "downwardAPI", "projected")
 _NODE_DIRECTORIES = ("/dev", "/etc", "/proc", "/run/udev", "/sys", "/tmp", "/var/lib", "/var/log")
 
@@ -69,7 +69,7 @@ class Volumes:
         return sorted(binds, key=lambda bind: len(PurePath(bind.target).parts))
 
     def device_directories(self, binds: list[Bind]) -> list[str]:
-        """Where these mounts show the node's /dev."""
+        """The paths in a container at which these mounts show the node's /dev."""
         dev = PurePath(self._locate("/dev"))
         return [
             os.path.join(target, dev.relative_to(source))
@@ -78,7 +78,8 @@ class Volumes:
         ]
 
     def _locate(self, path: str) -> str:
-        # locate() returns such a path, or one that starts with @, unchanged: as this machine's.
+        # Layout.locate returns a path unchanged if it has a null byte or starts with @. It would
+        # then be a path of this machine, so we refuse the first, and put / before the second.
         if "\0" in path:
             raise ValueError("a path has a null byte")
         if (ours := self._layout.locate(os.path.join("/", path))) == os.devnull:
@@ -100,7 +101,7 @@ class Volumes:
                 os.makedirs(self._locate(os.path.dirname(path)), exist_ok=True)
 
     def _directories(self) -> list[Bind]:
-        """The node's directories that are not backed by their parents."""
+        """The node's directories that are kept apart here, and so need mounts of their own."""
         directories = kubelet_directories(self._layout)
         if unused := self._layout.false_device_plugins:
             directories.append(Bind(self._locate(unused), unused))
@@ -142,7 +143,7 @@ class Volumes:
             raise FailedMount(f"hostPath type check failed: {path} is not a {noun}")
 
     def _is_on_any_node(self, path: str) -> bool:
-        """We take a node to have all that a pod asks for, except where a kubelet decides."""
+        """Assume that a node has any hostPath, except in a kubelet's root, whose files we know."""
         path = os.path.normpath(path)
         if path.endswith(tuple(f"/{name}" for name in _KUBELET_FILES)):
             return path.startswith((f"{self._root}/", "/var/lib/kubelet/device-plugins/", "/etc/"))
@@ -180,7 +181,7 @@ class Volumes:
 
 
 def _likely_type(path: str) -> str:
-    """A runtime makes a directory of a missing path, but a node has /etc/machine-id."""
+    """What to make for a missing hostPath: a directory, or a file such as /etc/machine-id."""
     is_file = os.path.exists(path) and not os.path.isdir(path)
     return "File" if is_file and path.startswith(("/etc/", "/dev/", "/usr/")) else "Directory"
 

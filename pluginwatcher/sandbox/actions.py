@@ -24,7 +24,7 @@ _HEALTH, _SERVING = "/grpc.health.v1.Health/Check", 1
 async def perform(
     action: Action, runtime: Runtime, container: Container, pid: int, timeout: float | None
 ) -> str | None:
-    """Why it failed, or None. It may raise TimeoutError, or SetupError if it cannot be tried."""
+    """Return why it failed, or None. Raises TimeoutError, or SetupError if it cannot be tried."""
     if action.kind == "exec":
         if container.is_stand_in and action.command[:1] != container.command[:1]:
             # The upstream images hold nothing but their own program.

@@ -52,7 +52,7 @@ def bare_pod(
 
 
 def _isolated(container: Container, layout: Layout) -> Container:
-    """The same program in the same directory, with the node's directories as its volumes."""
+    """The container for --isolate, which mounts the kubelet's and the CDI directories."""
     program = container.command[0]
     try:
         cwd = container.working_dir or os.getcwd()

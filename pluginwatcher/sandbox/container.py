@@ -73,7 +73,7 @@ class ContainerRunner:
         """Set once it runs, and has passed its startup probe."""
         self.is_ready = False
         self.failed_probes = 0
-        """In a row, since its liveness probe last passed."""
+        """How many times in a row its liveness probe has failed."""
         self.last_exit: Exit | None = None
         """How it ended on SIGTERM, with only what it printed after the signal."""
         self._started_at = 0.0
@@ -210,6 +210,7 @@ class ContainerRunner:
         return None
 
     async def _run_post_start(self, hook: Action) -> bool:
+        """Run the hook, and say whether the container may go on running."""
         try:
             failure = await self._perform(hook)
         except SetupError as error:
@@ -217,12 +218,13 @@ class ContainerRunner:
         if failure:
             self.evidence = failure
             self._note("FailedPostStartHook", self.container.name, failure)
-        # Among this machine's files, the hook may lack only the image's.
+        # Without the real image, the hook may have failed only because a file of that is missing.
+        # The upstream sidecar images have no other files, so there the failure counts.
         is_bare = self.container.is_stand_in and is_upstream(self.container.image)
         return not (failure and (self.container.image_root or is_bare))
 
     async def _passes(self, probe: Probe, started: float) -> bool:
-        """Wait for a first success, for as long as a kubelet would: only later is time cut."""
+        """Wait for a probe's first success for as long as a kubelet would, but probe more often."""
         first_probe = max(started + probe.initial_delay, _now())
         give_up = first_probe + probe.period * probe.failure_threshold
         pause = timings.FIRST_PROBE_PERIOD
@@ -242,7 +244,7 @@ class ContainerRunner:
         except TimeoutError:
             return f"no answer within {probe.timeout:g} s"
         except SetupError as error:  # a kubelet discards the result of a probe that it cannot run
-            await asyncio.sleep(_period(probe))  # if the container is just ending, so are we
+            await asyncio.sleep(_period(probe))  # if the container is ending, this is cancelled
             self._note_unhealthy(probe, f"errored: {error}")
             return None
 

@@ -1,4 +1,4 @@
-"""Joins a sandbox's API server, kubelet and CDI directories on the way from a slice to a pod."""
+"""Gives a DRA driver's devices to a pod in a sandbox: from slices, through claims, to CDI specs."""
 
 import uuid
 from collections.abc import Iterable, Mapping
@@ -46,7 +46,7 @@ async def prepare_pod(
     """Reserve the pod's claims for it and prepare them. Return those that each container uses."""
     if pod.claims:
         ours = {"metadata": {"uid": _uid(pod)}, "spec": {"nodeName": sandbox.kubelet.state.name}}
-        with suppress(ApiError):  # it is there already, or a plainer one is made with the claim
+        with suppress(ApiError):  # the Pod exists, or else a minimal one is made with the claim
             await sandbox.api.create(replace(PODS, namespace=pod.namespace), merged({**body}, ours))
     claims = [await _reserved(sandbox, pod, name) for name in dict.fromkeys(pod.claims)]
     prepared = {each.name: each for each in await sandbox.kubelet.claims.prepare(_uid(pod), claims)}

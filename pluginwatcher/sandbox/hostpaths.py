@@ -1,7 +1,7 @@
 """Finds what a plugin's reply names on "the host", as a container runtime would look for it.
 
-A sandbox's node has only the files that its pods have made. This machine stands for the rest of
-it: its hardware, its drivers and its installed CDI specs. Nothing here writes.
+A sandbox's node has only the files that its pods have made. For anything else, such as hardware,
+drivers and installed CDI specs, we look on this machine. Nothing here writes.
 """
 
 import os
@@ -26,7 +26,7 @@ def host_path(sandbox: Sandbox, path: str) -> str:
 
 
 def as_created(sandbox: Sandbox, reply: Allocation) -> tuple[Allocation, tuple[cdi.Problem, ...]]:
-    """What a runtime makes of the CDI ids in a device plugin's reply, and what stops it."""
+    """A device plugin's reply with its CDI ids resolved, and the problems that a runtime meets."""
     ids = [*reply.cdi_devices, *cdi.annotated_ids(reply.annotations)]
     directories = [*map(Path, CDI_DIRECTORIES), *sandbox.cdi_dirs]
     resolution = cdi.resolve(ids, directories, lambda path: host_path(sandbox, path))

@@ -51,11 +51,11 @@ class Pod:
         self.is_running = False
         self.started_at = 0.0
         self.exits: list[Exit] = []
-        """Since start(), those that we did not ask for."""
+        """The exits since start(), without those that terminate() or kill() caused."""
         self.events: list[PodEvent] = []
-        """Since start(), without repeats."""
+        """The events since start(), without repeats."""
         self.failure: SetupError | None = None
-        """Why we could not go on after start() had returned. Nothing is restarted after it."""
+        """Why pluginwatcher itself could not keep the pod running. Nothing restarts after it."""
         self._on_change = on_change
         has_containers = spec.isolation == "containers"
         self._runtime = (

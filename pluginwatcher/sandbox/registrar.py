@@ -1,7 +1,7 @@
 """Plays node-driver-registrar for a CSI driver that comes with no manifest and no registrar.
 
 Like the real one, it asks the driver's name once, offers the version 1.0.0, and starts afresh
-with a new socket after a refusal. It gives way to a driver that turns out to register itself.
+with a new socket after a refusal. It stops if the driver turns out to register itself.
 """
 
 import asyncio
@@ -33,16 +33,18 @@ class StandIn:
     ) -> None:
         """A driver at one of the candidate sockets has `grace` seconds to register by itself.
 
-        With in_pod, the sandbox has only one plugin. Any other socket is then the driver's own
-        registrar, and we outlive a driver that dies, as a container of its pod would.
+        With in_pod, the sandbox has only one plugin. Any other registration socket is then the
+        driver's own, and ours stays if the driver dies, as a sidecar container's would.
         """
         self.socket: str | None = None
         """Our registration socket, once there has been one."""
         self.problem: Finding | None = None
         """Why the real registrar would exit without making a socket."""
         self.has_met_other_service = False
+        """Whether a candidate socket has answered that it has no CSI Identity service."""
         self.calls: list[Call] = []
         self.is_displaced = False
+        """Whether the driver has registered by itself, so that we have stopped for good."""
         self._sandbox = sandbox
         self._candidates = candidates
         self.grace = grace
@@ -76,20 +78,21 @@ class StandIn:
                 await asyncio.sleep(timings.SANDBOX_POLL)
                 continue
             await asyncio.sleep(0 if self.socket or self.problem else self.grace)
-            # A guess must not keep the socket that we asked for waiting.
+            # Try {csi_socket} first, so that a socket which may be no driver cannot delay it.
             for endpoint in sorted(self._endpoints(), key=self._is_guess):
                 await self._register_driver_at(endpoint)
             await asyncio.sleep(pause if self._endpoints() else 0)
             pause = min(2 * pause, timings.LONGEST_RESTART_PAUSE)
 
     def _is_guess(self, endpoint: str) -> bool:
+        """Whether we only found this socket in the sandbox, and nobody said it is a driver."""
         layout = self._sandbox.layout
         places = filter(None, (layout.root, layout.other_host_paths))
         is_in_sandbox = any(endpoint.startswith(f"{place}/") for place in places)
         return is_in_sandbox and endpoint != str(layout.csi_socket)
 
     def _endpoints(self) -> list[str]:
-        # A socket that has not said what it is may be the driver's own, broken, registrar.
+        # A socket that has not answered GetInfo may be the driver's own registrar, which is broken.
         instances = self._sandbox.kubelet.instances
         if self.is_displaced or any(not i.plugin and i.socket != self.socket for i in instances):
             return []
@@ -110,7 +113,7 @@ class StandIn:
         if self._in_pod or self._registered_by_others & self._endpoint_and_name:
             self.is_displaced, self.problem = True, None
             self._displaced.set()
-            # At once, so that the newcomer is not refused as our duplicate.
+            # Remove our socket at once, or the driver's own would be refused as a duplicate.
             if (
                 self.socket
                 and self._socket_identity

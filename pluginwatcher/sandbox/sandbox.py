@@ -46,7 +46,7 @@ class Sandbox:
         self._node, self._cluster, self._log_dir = node, cluster, log_dir
         self._pod_numbers = itertools.count(1)
         self.events: list[Event] = []
-        """Everything that has happened, across restarts."""
+        """Every event of the plugin manager, across its restarts."""
         self.pods: list[Pod] = []
         self._settings = settings
         self._failure: BaseException | None = None
@@ -89,7 +89,7 @@ class Sandbox:
 
     @property
     def cdi_dir(self) -> Path:
-        """{cdi} on this machine. A reboot empties it."""
+        """Where {cdi} is on this machine. On a node, a reboot empties that directory."""
         return self.cdi_dirs[-1]
 
     async def kubeconfig(self) -> Path:
@@ -97,13 +97,13 @@ class Sandbox:
 
     @property
     def problems(self) -> list[Finding]:
-        """What the manager has reported that concerns no instance."""
+        """The manager's findings that are not about any one plugin socket."""
         return [
             e.finding for e in self.events if e.kind == "problem" and e.finding and not e.socket
         ]
 
     def isolate(self, isolation: Isolation, kubelet_root: str = DEFAULT_ROOT) -> None:
-        """Take the paths that plugins give as those of a node on which such pods run."""
+        """From now on, read the paths that plugins report as paths of a node with such pods."""
         layout = self.layout
         if isolation != "none":
             layout = replace(layout, pod_root=kubelet_root)
@@ -162,7 +162,11 @@ class Sandbox:
     async def until(
         self, condition: Callable[[], object], seconds: float | None, *, polls: bool = False
     ) -> bool:
-        """Wait for a condition on the manager or the pods; with `polls`, on files or time too."""
+        """Wait until the condition holds, and return False if the time runs out first.
+
+        It is checked when the manager or a pod changes. With `polls`, it is also checked
+        regularly, which a condition on files or on the time needs.
+        """
         loop = asyncio.get_running_loop()
         give_up = None if seconds is None else loop.time() + seconds
         while True:

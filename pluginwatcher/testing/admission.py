@@ -23,7 +23,7 @@ class AllocationError(AssertionError):
 
 
 class AdmittedPods:
-    """Use it only on the sandbox's event loop."""
+    """Admits and evicts a test's pods. Use it only on the sandbox's event loop."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -52,7 +52,7 @@ class AdmittedPods:
         self._admission.evict(request)
 
     async def allocate(self, resource: str, count: int) -> Allocation:
-        """The plugin's own reply, for a pod of one container."""
+        """Admit a pod of one container, and return the plugin's reply with no CDI id resolved."""
         if count < 1:
             raise ValueError(f"count must be at least 1, not {count}")
         container = ContainerRequest("main", {resource: count})

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, for synchronous callers. Its errors are never lost."""
+"""An event loop on a thread of its own, for synchronous callers. It collects uncaught errors."""
 
 import asyncio
 import threading

@@ -55,7 +55,7 @@ class SyncKubelet:
     ) -> None:
         """With `registrar`, node-driver-registrar is played for a driver at csi_socket.
 
-        It is always a real release, so that no test passes through a recovery that kubelets lack.
+        It always behaves as a real release, so no test can pass by a retry that kubelets lack.
         """
         version = DEFAULT.version if kubelet_version is None else kubelet_version
         # As in `check`, a DRA driver meets a kubelet that has been set up for one.
@@ -294,14 +294,14 @@ class SyncKubelet:
         return dict(zip(DRA_SETTINGS, map(str, values), strict=True))
 
     def _connect_fakes(self) -> None:
-        """A DRA fake with no settings gets ours only when a test wants more than registration."""
+        """Give the DRA fakes our API server. It starts only if a test needs slices or claims."""
         while self._dra_fakes:
             self._dra_fakes.pop().publish(**self._dra_settings())
 
     def _wait_for_driver(self, driver: str, timeout: float) -> None:
         __tracebackhide__ = True
         self._connect_fakes()
-        # A fake that has only just started is to get the call, and not its live predecessor.
+        # A fake that has just started must get the call, and not an older one that still runs.
         leeway = min(timeout, timings.LEEWAY)
         self._background.run(
             self._sandbox.until(lambda: self._records.has_identified_newest_fake(driver), leeway)
@@ -309,7 +309,7 @@ class SyncKubelet:
         self.wait_registered(driver, timeout)
 
     def _for_pod(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run it, and leave our own frames out of an AllocationError's traceback."""
+        """Run the work, and leave our own frames out of an AllocationError's traceback."""
         __tracebackhide__ = True
         try:
             return self._background.run(work)

@@ -31,7 +31,7 @@ class DeadEnd:
 
 
 class FixtureNode:
-    """Use it only on the sandbox's event loop."""
+    """The sandbox of a test and what runs in it. Use it only on the sandbox's event loop."""
 
     def __init__(self, sandbox: Sandbox, errors: list[BaseException]) -> None:
         """The sandbox has been entered. A failed handler adds to `errors`, and that ends a wait."""

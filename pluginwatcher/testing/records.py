@@ -1,4 +1,4 @@
-"""The values that a wait returns, and which of a name's instances may answer it."""
+"""The values that a wait returns, and the choice among several instances of one plugin name."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -45,27 +45,28 @@ class _StartedPlugin:
     """None for a process, whose name is not known beforehand."""
     time: float
     resources_without_plugin: set[str] = field(default_factory=set)
-    """The resources that had no live plugin then."""
+    """The device resources that had no running plugin when this one was started."""
 
 
 class Records:
     """Answers questions about a Kubelet's plugins. Use it only on the Kubelet's event loop.
 
-    None means "not yet": no answer is about a predecessor, or comes in mid-handshake.
+    None means "not yet". That is the answer during a handshake, and also when all that we know is
+    about an older instance which the test has since replaced.
     """
 
     def __init__(self, kubelet: Kubelet) -> None:
         self._kubelet = kubelet
         self._started: list[_StartedPlugin] = []
         self._returned_at: list[tuple[Registration, float]] = []
-        """When a wait returned each refusal or departure."""
+        """Each refusal or deregistration that a wait has returned, and when it first did."""
         self._restarted_at = 0.0
 
     def restart(self) -> None:
         self._restarted_at = _now()
 
     def note_start(self, name: str | None) -> None:
-        """A plugin is being started, whose predecessor must not answer for it. None: any name."""
+        """Note that the test starts a plugin. Pass None if its name is not known."""
         self._started.append(started := _StartedPlugin(name, _now()))
         resources = self._kubelet.state.resources
         started.resources_without_plugin.update(
@@ -73,7 +74,7 @@ class Records:
         )
 
     def has_identified_newest_fake(self, name: str) -> bool:
-        """Whether the fake of this name that was started last has said what it is."""
+        """Whether the kubelet has learnt the name of the last fake that was started with it."""
         heard = max((each.found_at for each in self._history(name)), default=0)
         return all(each.name is None for each in self._started_since(name, heard))
 
@@ -91,7 +92,7 @@ class Records:
 
     def rejected(self, name: str) -> Registration | None:
         refusals = [(i.refusal, i) for i in self._history(name) if i.refusal]
-        # A socket that awaits its verdict may be the one that the caller means.
+        # A socket that is still in its handshake may be the one that the caller means.
         if self._may_be_undecided(name) or not refusals:
             return None
         refusal, instance = max(refusals, key=lambda pair: pair[0].time)
@@ -113,7 +114,7 @@ class Records:
         return self._unless_superseded(_describe(last), last.deregistered_at)
 
     def devices(self, name: str, allocatable: int | None, capacity: int | None) -> Devices | None:
-        """The newest instance's list, or what the Node keeps of a lost one's, if the counts fit."""
+        """The resource's devices if the counts match, also after its plugin has been lost."""
         resource = self._kubelet.state.resources.get(name)
         if resource is None or self._is_in_handshake(name):
             return None
@@ -143,7 +144,7 @@ class Records:
         return [each for each in self._started if each.name in (None, name) and each.time > time]
 
     def _unless_superseded(self, ending: Registration, ended_at: float) -> Registration | None:
-        """An ending that a wait has returned is over once a successor has started or registered."""
+        """A refusal or deregistration, unless a wait has returned it and a new plugin followed."""
         returned_at = next((at for each, at in self._returned_at if each == ending), None)
         if returned_at is None:
             self._returned_at.append((ending, _now()))
@@ -155,7 +156,7 @@ class Records:
         return None if is_superseded else ending
 
     def _has_served(self, name: str) -> bool:
-        """Whether the name has registered, and does not have yet to return from a restart."""
+        """Whether the name has registered, and is not still missing after a kubelet restart."""
         instances = [each for each in self._history(name) if each.registered_at]
         is_cut_short = any(
             each.is_gone and each.state == "registered" and each.found_at < self._restarted_at
@@ -182,7 +183,7 @@ class Records:
         return next(filter(self._is_not_superseded, newest_first), None)
 
     def _is_not_superseded(self, instance: Instance) -> bool:
-        """Once a successor has been started, a killed instance no longer does."""
+        """False for a killed instance, once the test has started a plugin that may replace it."""
         has_successor = self._started_since(instance.info.name, instance.registered_at or 0)
         return not has_successor or knock(self._path(instance)).reach == "listening"
 
@@ -194,11 +195,12 @@ class Records:
         return any(each.state == "pending" or not self._is_current(each) for each in instances)
 
     def _is_current(self, instance: Instance) -> bool:
-        """False if the socket has changed, and its plugin has yet to be heard."""
+        """False if the instance is leaving, or a new socket has taken its path."""
         found = identify(self._path(instance))
         if instance.is_leaving or instance.identity in (None, found):
             return not instance.is_leaving
-        # A stream on kubelet.sock outlives its socket's file, and a kubelet misses a renaming.
+        # A missing file is no sign that the plugin has gone: a device plugin's stream outlives its
+        # socket file, and a kubelet does not notice a socket that is renamed.
         return found is None
 
     def _path(self, instance: Instance) -> str:

@@ -31,7 +31,7 @@ class Claim:
 
 
 class Scheduler:
-    """Its methods run on the sandbox's loop."""
+    """Allocates a test's ResourceClaims. Use it only on the sandbox's event loop."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
@@ -48,7 +48,7 @@ class Scheduler:
         return [deepcopy(s) for s in self._sandbox.api.slices if s["spec"]["driver"] == driver]
 
     async def describe_slices(self, driver: str) -> str:
-        """What there is instead of the slices that a test has waited for."""
+        """Say what the driver has published, for the message of a wait that has failed."""
         api = self._sandbox.api
         now = offer_of(self._sandbox, driver, await api.list(SLICES))
         lines = [str(each) for each in now.faults]

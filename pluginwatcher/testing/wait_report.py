@@ -1,4 +1,4 @@
-"""What a failed wait says about what happened instead."""
+"""Describes the state of a test's node, for the message of a wait that has failed."""
 
 import os
 from collections.abc import Iterable

@@ -76,7 +76,7 @@ class Archive:
             self._members[posixpath.normpath(member.name)] = member
 
     def choose(self, name: str) -> Manifest:
-        """The image for this machine. The name decides only between several."""
+        """The image for this machine. `name` is used only if the archive has several."""
         images = self._images()
         ours = [image for image in images if image.platform == this_platform()]
         if not ours and all(image.platform.endswith("/") for image in images):
@@ -93,7 +93,7 @@ class Archive:
             )
         best = max(_name_match(image, name) for image in ours)
         ours = [image for image in ours if _name_match(image, name) == best]
-        # Of one image's variants, the oldest runs on every processor.
+        # Among the CPU variants of one image, choose the oldest, which runs on every processor.
         first, *others = sorted(ours, key=lambda image: image.variant)
         if any(other.variant == first.variant or other.names != first.names for other in others):
             names = quote_all(image.names[0] if image.names else image.digest for image in ours)
@@ -151,7 +151,7 @@ class Archive:
                 yield self._image(_blob(document["config"]), layers, names)
 
     def _image(self, file: str, layers: object, names: tuple[str, ...]) -> Manifest | None:
-        """None for what is stored like an image but is none: an attestation, a chart."""
+        """Read a configuration. None if it is not an image's, but an attestation's or a chart's."""
         document, digest = self._json(file)
         if "rootfs" not in document or document.get("architecture") == "unknown":
             return None
@@ -242,7 +242,7 @@ def _strings(value: object) -> tuple[str, ...]:
 
 
 def _name_match(image: Manifest, wanted: str) -> tuple[bool, bool, bool]:
-    """Whether a name agrees in full, but for the registry, and but for the tag as well."""
+    """Whether a name matches: in full; ignoring the registry; ignoring the registry and the tag."""
     forms = [_forms(name) for name in image.names]
     whole, tagged, untagged = (
         any(form[place] == _forms(wanted)[place] for form in forms) for place in range(3)

@@ -1,6 +1,6 @@
 """Applies an image's layers one over another, and writes the result as a directory.
 
-The tree is built in memory, and a file's content waits under a number until the last layer is in.
+The tree is built in memory, and contents are kept in numbered files until the last layer is read.
 So no name or link from a layer is ever resolved by the kernel, and none can lead outside.
 """
 
@@ -25,7 +25,7 @@ _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
 
 class ImageError(Exception):
-    """What is wrong with an archive, worded to follow its name."""
+    """What is wrong with an archive. The message is shown after "cannot use the image NAME:"."""
 
 
 def require_size_within_limit(size: int) -> None:
@@ -178,7 +178,7 @@ class Tree:
         return entry
 
     def _hide(self, parent: _TreeEntry, name: str) -> None:
-        """Remove what earlier layers put there. A whiteout spares its own layer, in any order."""
+        """Remove what earlier layers put there. A whiteout never hides its own layer's files."""
         if entry := parent.children.get(name):
             if entry.layer < self._layer:
                 del parent.children[name]

@@ -1,7 +1,7 @@
 """Forks a reaper for each request, so that many commands share the start of one interpreter.
 
-Standard input is a socket. Each message has a launch's ForkedCall, or null, and brings the reaper's
-descriptors. After the end of input, this process stays only until its reapers have ended.
+Standard input is a socket. Each message holds a ForkedCall to import, or null, and carries the
+reaper's descriptors. After the end of input, this process stays only until its reapers have ended.
 """
 
 import json
@@ -41,7 +41,7 @@ def main() -> NoReturn:
 
 
 def _load(call: ForkedCall) -> None:
-    """None of these modules may start a thread, as a process with two cannot enter a namespace."""
+    """Import a program. It must start no thread: a threaded process cannot enter a namespace."""
     sys.path += [each for each in call.search_path if each not in sys.path]
     for module in call.modules:
         import_module(module)

@@ -21,22 +21,22 @@ class Root(NamedTuple):
     """A container's own root directory."""
 
     stage: str
-    """An empty directory on which to put it together."""
+    """An empty directory in which the root directory is assembled."""
     image: str | None
     """Its unpacked image, or None for this machine's files."""
     host_files: Sequence[str] = ()
     """Paths of this machine to show read-only, over the image and the volumes."""
     device_directories: Sequence[str] = ()
-    """Where, besides /dev, it expects to find null, zero and the like."""
+    """Where, besides /dev, the container expects to find null, zero and the like."""
     removed: Sequence[str] = ()
-    """Files and directories of this machine that do not exist for it."""
+    """Files and directories of this machine that are hidden from the container."""
 
 
 class ForkedCall(NamedTuple):
     """A program of ours that can run in a forked interpreter, which saves its imports."""
 
     modules: Sequence[str]
-    """The first has the function `main`."""
+    """The modules to import. The first one has the function `main`."""
     search_path: Sequence[str]
     arguments: Sequence[str]
 
@@ -46,11 +46,11 @@ class Launch(NamedTuple):
     env: Mapping[str, str]
     cwd: str | None = None
     purpose: str = ""
-    """What needs the namespaces, for the message that says they are forbidden."""
+    """What the namespaces are for. The error names this if they are forbidden on this machine."""
     join: Sequence[str] = ()
     """Namespaces to enter, by their names in /proc."""
     join_pid: int = 0
-    """The process that has them."""
+    """The process whose namespaces are entered."""
     unshare: Sequence[str] = ()
     """Namespaces to make."""
     is_root: bool = False

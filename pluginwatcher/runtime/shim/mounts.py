@@ -1,4 +1,4 @@
-"""Mounts, and the few of them that change a bare command's view of this machine's directories."""
+"""Helpers for mounting, and the mounts that hide or replace directories for a bare command."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -43,7 +43,7 @@ def _mount(source: str, target: str, type_: str, flags: int, options: str = "") 
 
 @contextmanager
 def pinned(path: str) -> Iterator[str]:
-    """A name for what is at the path now. It needs no quoting, and no later mount covers it."""
+    """A /proc/self/fd path for a file. It needs no quoting, and no later mount can cover it."""
     fd = os.open(path, O_PATH)
     try:
         yield f"/proc/self/fd/{fd}"
@@ -67,7 +67,10 @@ def rearrange(launch: Launch) -> None:
 
 
 def _make_room(target: str) -> None:
-    """Free a name, but not on the machine: cover its parent, and bring the rest back."""
+    """Make a path free for a mount point, without changing the machine's files.
+
+    We cover its parent with a tmpfs, and mount every other entry of the parent back in.
+    """
     parent, name = os.path.split(target)
     if not os.path.isdir(parent):
         _make_room(parent)

@@ -18,7 +18,8 @@ _FLAGS = {
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
 _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
 _CAPABILITY_VERSION = 0x20080522
-# What containerd leaves to a container, without MKNOD: no cgroup keeps ours from the disks.
+# containerd's default capabilities, without MKNOD. Our containers have no device cgroup, so with
+# MKNOD they could make a node for one of the machine's disks.
 _KEPT_CAPABILITIES = {
     0: "CHOWN",
     1: "DAC_OVERRIDE",
@@ -58,14 +59,14 @@ def forbidden(purpose: str, error: OSError) -> SetupError:
 
 
 def enter(launch: Launch) -> None:
-    """Move this process, and for a PID namespace its next child, to where the launch says."""
+    """Join and create the launch's namespaces. A PID namespace applies only to our next child."""
     _join(launch.join_pid, launch.join)
     if not launch.unshare:
         return
     flags = sum(_FLAGS[name] for name in launch.unshare)
     try:
         try:
-            libc("unshare", flags)  # root needs no user namespace, and would lose files in one
+            libc("unshare", flags)  # root needs no user namespace, and has fewer rights in one
         except PermissionError:
             _unshare_user(launch.is_root)
             libc("unshare", flags)

@@ -2,8 +2,8 @@
 
 Standard input is a socket. A Launch comes over it, and one line goes back: the process IDs of the
 reaper and the command, or why it could not start. Each further byte is a signal for the command.
-The end of input, which even our parent's SIGKILL brings, kills everything. The last line that goes
-back is the command's exit status.
+At the end of input, which also comes if pluginwatcher is killed, the reaper kills everything. The
+last line that goes back is the command's exit status.
 """
 
 import os
@@ -11,7 +11,7 @@ import select
 import signal
 import sys
 import time
-import warnings  # noqa: F401 (execvpe imports it, when the library may be out of sight)
+import warnings  # noqa: F401 (execvpe imports it, but a container may not have Python's library)
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
@@ -23,13 +23,13 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CONTROL = 0
 # These two are not in model/timings.py, which takes longer to import than all of this program.
 _GROUP_GRACE = 3
-"""Seconds for which the rest of a signalled group may outlive its leader."""
+"""Seconds for which the rest of a signalled process group may run on after its leader ends."""
 _KILL_PAUSE = 0.005
 """Seconds between looks at killed processes that are not our children, and so send no signal."""
 
 
 def run(pause_socket: int | None) -> None:
-    """With that socket, hold a pod's namespaces in place of a command."""
+    """Run the command that standard input asks for, or with `pause_socket` a pause process."""
     with open(_CONTROL, "rb", closefd=False) as control:
         request = control.readline()
     if not request.endswith(b"\n"):
@@ -58,10 +58,10 @@ class _Reaper:
     def __init__(self, launch: Launch, pause_socket: int | None) -> None:
         self._launch = launch
         self._status: int | None = None
-        self._proc = os.open("/proc", os.O_RDONLY)  # a container's own does not show us
+        self._proc = os.open("/proc", os.O_RDONLY)  # a container's /proc does not list the reaper
         self._wakeup, notifier = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(notifier, warn_on_full_buffer=False)
-        # A signal for everybody must not end us before we have cleaned up.
+        # A signal that is sent to every process must not end the reaper before it has cleaned up.
         for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -112,7 +112,7 @@ class _Reaper:
 
     def _kill_remaining_processes(self) -> None:
         is_sharing_pids = self._launch.root and "pid" not in self._launch.unshare
-        while self._reap() or is_sharing_pids:  # each death may hand us more
+        while self._reap() or is_sharing_pids:  # a killed process's children become ours
             killed = 0
             for pid in self._remaining_processes():
                 with suppress(OSError):
@@ -123,7 +123,7 @@ class _Reaper:
             time.sleep(_KILL_PAUSE)
 
     def _remaining_processes(self) -> Iterator[int]:
-        """Our children, and a container's processes: in a shared PID namespace they are not."""
+        """Our children, and any of the container's processes that pause has inherited."""
         ours = self._launch.root and os.readlink("self/ns/mnt", dir_fd=self._proc)
         for pid in {int(name) for name in os.listdir(self._proc) if name.isdigit()} - {os.getpid()}:
             with suppress(OSError, IndexError):
@@ -143,7 +143,7 @@ def _read_control() -> bytes:
 
 
 def _start(launch: Launch, pause_socket: int | None) -> int:
-    """Fork the command. The pipe closes when it runs, or else carries the reason."""
+    """Fork the command. The child closes the pipe by running it, or writes why it could not."""
     reader, writer = os.pipe()
     if (pid := os.fork()) == 0:
         try:
@@ -187,7 +187,7 @@ def _run_in_child(launch: Launch, pause_socket: int | None, errors: int) -> None
 
 
 def _call(call: ForkedCall, env: Mapping[str, str]) -> None:
-    """Leave the process as starting Python would, with none of the reaper's descriptors."""
+    """Call a program of ours as if Python had just started, without the reaper's descriptors."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     os.environ.clear()

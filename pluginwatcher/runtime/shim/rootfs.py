@@ -1,8 +1,8 @@
 """Puts together a container's root directory, and moves into it.
 
 An image, or each of this machine's directories, is the lower layer of an overlay whose upper layer
-is in memory. So no write reaches the original, and neither does a connection: through an overlay,
-a socket is only a name.
+is in memory. So no write reaches the original. Neither does a connection, because Linux refuses to
+connect to a socket file of a lower layer.
 """
 
 import os
@@ -92,7 +92,7 @@ class _RootBuilder:
         for path in self._root.host_files:
             self._show(os.path.realpath(path), self._inside(path))
         self._directory(self._launch.cwd or "/")
-        # This comes last, since mount points had to be made in them.
+        # Mounts are made read-only last, since we had to make mount points in them.
         for fd in self._read_only:
             mounts.make_read_only(f"/proc/self/fd/{fd}")
             os.close(fd)
@@ -150,7 +150,7 @@ class _RootBuilder:
         try:
             self._overlay(path, target, ours, removed)
         except (OSError, SetupError):
-            # Some file systems, such as FAT, cannot be a layer. Only one is indispensable.
+            # Some file systems, such as FAT, cannot be a layer. We skip them, except for /usr/bin.
             if is_within(os.path.realpath("/usr/bin"), [path]):
                 raise
             return
@@ -191,7 +191,7 @@ class _RootBuilder:
             self._bind(path, path)
 
     def _mount_sys(self) -> None:
-        """It is empty if it lacks a volume's mount point, or if the machine's is partly masked."""
+        """/sys is empty if it lacks a volume's mount point, or the machine's is partly masked."""
         directory = self._directory("/sys")
         targets = [bind.target for bind in self._launch.binds if is_within(bind.target, ["/sys"])]
         with suppress(PermissionError):

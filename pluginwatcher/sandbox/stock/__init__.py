@@ -24,7 +24,7 @@ def stand_in_command(sidecar: Sidecar) -> tuple[str, ...]:
 
 
 def as_call(command: tuple[str, ...]) -> ForkedCall | None:
-    """The same without the start of Python and gRPC, if this is a stand-in's command."""
+    """For a stand-in's command, a way to run it without loading Python and gRPC again."""
     if command[: len(_START)] != _START:
         return None
     search_path, *arguments = command[len(_START) :]
@@ -33,7 +33,7 @@ def as_call(command: tuple[str, ...]) -> ForkedCall | None:
 
 
 def through_stand_in(command: tuple[str, ...]) -> tuple[str, ...]:
-    """Lets a hook run another program. A stand-in's container otherwise has only its own."""
+    """Wrap a hook's command, so that it is allowed in a stand-in's container (see actions.py)."""
     return *_PYTHON, "-c", "import os, sys; os.execvp(sys.argv[1], sys.argv[1:])", *command
 
 

@@ -115,7 +115,7 @@ class _Registrar:
         return 200, "ok"
 
     def _terminate(self) -> None:
-        # Whatever is there goes, even the socket of a successor.
+        # Like the real one, delete whatever is at the path, even the socket of a newer pod.
         try:
             Path(self.socket).unlink(missing_ok=True)
         except OSError as error:

@@ -22,7 +22,7 @@ def exit_with(status: int, message: str) -> NoReturn:
 
 
 def read_flags(sidecar: Sidecar) -> Flags:
-    """Exits wherever the flags alone make the real one exit."""
+    """Parse the flags, and exit in each case in which they make the real sidecar exit."""
     flags = sidecar.parse()
     if flags.errors:
         exit_with(0 if flags.errors[0].unknown in ("h", "help") else 2, flags.errors[0].message)
@@ -43,7 +43,7 @@ def read_flags(sidecar: Sidecar) -> Flags:
 
 
 def probe_file(sidecar: Sidecar, flags: Flags) -> str | None:
-    """The file by which the registrar's exec probe knows of a GetInfo, in versions that have it."""
+    """The file that registrars 2.3 to 2.8 create on GetInfo, and that their exec probe reads."""
     if sidecar.program != REGISTRAR or not sidecar.is_at_least((2, 3)):
         return None
     directory = os.path.dirname(flags.text("kubelet-registration-path"))
