@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -160,6 +161,13 @@ def test_a_registrar_that_no_stand_in_can_play_needs_its_own_program(fields, rul
     assert (of_lint, of_cluster, registrars) == ({rule}, {rule}, ["reg"])
     with pytest.raises(SetupError, match='"reg" registers the driver'):
         pods.programs()
+
+
+@pytest.mark.parametrize("script", ["a;" * 4900, "$(" * 4900, '"' * 9000], ids=lambda s: s[:2])
+def test_a_script_of_many_commands_is_read_in_good_time(script):
+    started = time.process_time()
+    [found] = lint(parsed(json.dumps(daemonset(shell(script)))))
+    assert found.rule == "pod-not-followed" and time.process_time() - started < 5
 
 
 def test_a_driver_that_is_alone_with_the_registrars_flags_is_no_registrar():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pluginwatcher.lint.chain import undefined_in
 from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.rule import Findings, rule_across_pods
 from pluginwatcher.lint.sidecars import flags_are_known
@@ -16,13 +17,13 @@ def unfollowed_pods(pods: Sequence[LintedPod]) -> Findings:
             continue
         if any(each.is_registrar for each in pod.containers) and not pod.registrars:
             continue  # its registrar is an init container, which has a rule of its own
-        reasons = [pod.roles.why_not_followed, *map(_why_unread, pod.registrars)]
+        reasons = [pod.roles.why_not_followed, *(_why_unread(pod, each) for each in pod.registrars)]
         if reason := next(filter(None, reasons), None):
             message = f"its sockets are not fully checked: {reason}"
             yield pod.finding("pod-not-followed", pod.workload.source["metadata"]["name"], message)
 
 
-def _why_unread(registrar: LintedContainer) -> str | None:
+def _why_unread(pod: LintedPod, registrar: LintedContainer) -> str | None:
     flags = registrar.flags
     names = ("kubelet-registration-path", "csi-address", "plugin-registration-path")
     words = [flags.text(name) for name in names]
@@ -30,6 +31,14 @@ def _why_unread(registrar: LintedContainer) -> str | None:
         words.append(registrar.argument(flags.ignored_from)[0])
     if hidden := next(filter(registrar.is_unknown, words), None):
         return f"{hidden} in {registrar.name} needs a ConfigMap or Secret that was not read"
+    for name in names:
+        setting = registrar.flag(name)
+        # endpoint-missing covers a relative advertised path, and variable-undefined most variables.
+        is_path = setting.value.lower().startswith(("/", "unix:")) or name == names[0]
+        is_odd = "$" in setting.value or (setting.value and not is_path)
+        undefined = undefined_in(pod, registrar, setting.name, setting.value, setting.source)
+        if is_odd and not any(undefined):
+            return f"{setting.name} of {registrar.name} is {setting.value}, which is no plain path"
     # A stock registrar's misspelt flag is an error of sidecar-flags-invalid.
     if not (registrar.sidecar or flags_are_known(registrar)):
         unknown = ", ".join(f"--{each.unknown}" for each in flags.errors[:3] if each.unknown)

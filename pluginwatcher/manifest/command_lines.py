@@ -88,10 +88,8 @@ def sidecar_in(container: Container) -> SidecarContainer | None:
         return None
     found = [
         replace(started, script=script, command=each)
-        for each in script.commands
-        if (
-            started := _started_by(container, _without_launcher(script.expand(each, container.env)))
-        )
+        for each, line in zip(script.commands, script.expanded(container.env), strict=True)
+        if (started := _started_by(container, _without_launcher(line)))
     ]
     # A script with several may choose between them as it runs.
     return found[0] if len(found) == 1 else None
@@ -112,6 +110,8 @@ def _started_by(container: Container, words: Words) -> SidecarContainer | None:
     """The first word is the program, or is empty for the image's entrypoint."""
     if any(words[:1]) and (sidecar := recognise(container.image, words[:1], words[1:])):
         return SidecarContainer(container, sidecar, is_sure=True)
+    if registration_path(words) is None:
+        return None
     first_flag = next((n for n, word in enumerate(words) if word.startswith("-")), len(words))
     leading = words[:first_flag]
     if _has_driver_flag(words) or any(posixpath.basename(w) in _CHANGES_ROOT for w in leading):

@@ -7,9 +7,10 @@ import posixpath
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 Words = tuple[str, ...]
 
@@ -95,19 +96,19 @@ class Script:
                 found.append(ScriptCommand(words[first:], start, end, "exec" in words[:first]))
         return found
 
-    def expand(self, command: ScriptCommand, env: Mapping[str, str]) -> Words:
-        """The command's words as its program gets them, in a container with these variables."""
+    def expanded(self, env: Mapping[str, str]) -> list[Words]:
+        """The words of each command as its program gets them, given the container's variables."""
         parameters = self.words[self.index + 1 :]
         known = {**env, **{str(n): each for n, each in enumerate(parameters[:10])}}
         if _CHANGES_ANY_VARIABLE.search(self.text) or self.text.count("$") > _MAX_EXPANSIONS:
             known, parameters = {}, ("", "$@")
         assigned = {name for names in _ASSIGNMENT.findall(self.text) for name in names}
         known = {k: v for k, v in known.items() if k not in assigned and len(v) <= _MAX_VALUE}
-        expanded: list[str] = []
-        for word in command.words:
-            is_every_parameter = word.strip('"') in ("$@", "${@}")
-            expanded += parameters[1:] if is_every_parameter else _expand(word, known)
-        return tuple(expanded)
+
+        def values_of(word: str) -> Sequence[str]:
+            return parameters[1:] if word.strip('"') in ("$@", "${@}") else _expand(word, known)
+
+        return [tuple(chain(*map(values_of, each.words))) for each in self.commands]
 
     def main_program(self, like: str) -> set[str]:
         """The file names that may be its main program. The answer is clear if there is one."""

@@ -159,6 +159,8 @@ MISTAKES = {
     "a DRA registry is read-only": (edited(TOLD_DRA, "registry, mountPath", "registry, readOnly: true, mountPath"), "error socket-read-only", "readOnly", "volume registry"),
     "a variable from an absent ConfigMap": (edited(CSI, ADVERTISED, "path=$(SOCK)", PROBE, f"{PROBE}{FIELD}envFrom: [{{configMapRef: {{name: c}}}}]"), "info pod-not-followed", "name: disk-node", "$(SOCK) in registrar needs"),
     "a reader of device-plugins": (edited(DEVICE, "widget-device-plugin", "exporter", "sockets, mountPath", "sockets, readOnly: true, mountPath"), "info pod-not-followed", "name: widgets", "cannot write"),
+    "the registrar's address is relative": (edited(CSI, "=/plugin/csi.sock", "=csi.sock"), "info pod-not-followed", "name: disk-node", "csi.sock, which is no plain path"),
+    "a path has a stray dollar": (edited(CSI, ADVERTISED, "path=$ROOT/csi.sock"), "info pod-not-followed", "name: disk-node", "$ROOT/csi.sock, which"),
     "a pod of no known type": (edited(DRA, "gpu-dra", "gpu"), "info pod-not-followed", "name: gpu", "which type"),
     "a pod with only the root": (edited(DEVICE, "/device-plugins", ""), "info pod-not-followed", "name: widgets", "whole root"),
     "a node driver with no registrar": (CSI + edited(CONTROLLER, "Deployment", "DaemonSet", "emptyDir: {}", "hostPath: {path: /var/lib/kubelet/plugins/b}"), "info pod-not-followed", "name: controller", "no registrar"),
