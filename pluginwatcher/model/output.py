@@ -20,7 +20,8 @@ LONGEST_LINE = 32 * 1024
 """How much of one line is kept. It is far more than is shown, so no secret is cut in two."""
 LONGEST_CAUSE = 250
 _KEPT_ENTRIES, _KEPT_OF_A_BLOCK, _CAUSE_LINES = 300, 8, 3
-_LONGEST_MESSAGE = 12
+_FEW_LINES = 12
+_LONGEST_MESSAGE = 100
 """The most lines that are taken for one error's message."""
 
 _TERMINAL_CODES = re.compile(
@@ -225,7 +226,7 @@ def _cause(raw: Sequence[_Entry]) -> tuple[Sequence[str], int]:
         troubles = [each.text for each in later if _TROUBLE.search(each.text)]
         # Other threads, exit handlers and wrapper scripts may still print a little after a crash.
         is_ending = not troubles and all(_FAREWELL.search(each.text) for each in later)
-        if len(later) <= _LONGEST_MESSAGE and (crash.is_fatal or is_ending):
+        if len(later) <= _FEW_LINES and (crash.is_fatal or is_ending):
             return [*crash.words, *troubles[-1:]], entries[crash.start].number
     last = later[-_CAUSE_LINES:]
     if not last and entries and entries[-1].block:  # it printed nothing but its usage, say
@@ -324,8 +325,8 @@ def _python_exception(entries: Sequence[_Entry], place: int, stack: _Block) -> I
     # The stack of an exception that nothing caught starts at the top of the program.
     is_uncaught = stack.first.endswith(("<module>", "_run_module_as_main"))
     rest = _lines_from(entries, end, unindented=is_uncaught)
-    if len(rest) == _LONGEST_MESSAGE:
-        rest = _lines_from(entries, end, unindented=False)
+    if len(rest) > _FEW_LINES and not any(line[0].isspace() for line in rest):
+        rest = []  # so many plain lines are more likely the output of a program that went on
     yield _Crash(place + 1, end + len(rest), _few([first, *rest]))
 
 

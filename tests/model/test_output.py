@@ -93,6 +93,10 @@ CRASHES = {
         ["OSError: two"],
     ),
     "several lines": (traceback("ValueError: one\ntwo"), ["ValueError: one", "two"]),
+    "long message": (
+        traceback("ValidationError: 20 errors" + "\nsize\n  required" * 20),
+        ["ValidationError: 20 errors", "size", "required"],
+    ),
     "group": (GROUP, ["ExceptionGroup: in a TaskGroup (1 sub-exception)", "OSError: no device"]),
     "argparse": ("usage: d [-h]\n         [--a A]\nd: error: no --x\n", ["d: error: no --x"]),
     "faulthandler": (

@@ -9,6 +9,7 @@ import pytest
 
 from pluginwatcher import SetupError
 from pluginwatcher.testing import WaitTimeout
+from tests import images, manifests
 from tests.support import FAKEPLUGIN
 
 CSI, RESOURCE = "fake.csi.example.com", "example.com/fake"
@@ -40,6 +41,15 @@ def test_a_fake_of_another_name_does_not_prolong_it(kubelet, plugin_process, fak
     with pytest.raises(WaitTimeout, match="no device"):
         kubelet.wait_registered("other.example.com", timeout=LONG)
     assert kubelet.wait_registered(CSI).name == CSI
+
+
+def test_a_container_that_cannot_be_created_ends_a_wait(kubelet, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    image = tmp_path / "image.tar"
+    image.write_bytes(images.oci(images.tar(images.file("driver")), Entrypoint=["/driver"]))
+    kubelet.apply(manifests.CSI, images={"driver": image})
+    with pytest.raises(WaitTimeout, match=r"driver cannot start: .* its mode is 644"):
+        kubelet.wait_registered("disk.example.com", timeout=LONG)
 
 
 def test_another_process_may_still_be_the_plugin(kubelet, plugin_process):
