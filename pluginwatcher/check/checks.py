@@ -1,19 +1,13 @@
 """Every check, in the order of the report."""
 
-from pluginwatcher.check import (
-    admission,
-    csispec,
-    dra,
-    dra_lifecycles,
-    dra_pod,
-    lifecycles,
-    manifest,
-    opening,
-    then,
-    timing,
-    upgrade,
-)
-from pluginwatcher.check.definition import Check
+from pluginwatcher.check.scenario import Check
+from pluginwatcher.check.suite import csi_spec as csispec
+from pluginwatcher.check.suite import deadlines as timing
+from pluginwatcher.check.suite import device_allocation as admission
+from pluginwatcher.check.suite import dra_lifecycles, dra_pod, lifecycles, then, upgrade
+from pluginwatcher.check.suite import dra_service as dra
+from pluginwatcher.check.suite import pod as manifest
+from pluginwatcher.check.suite import registration as opening
 
 _MODULES = (
     *(opening, manifest, csispec, dra, admission, dra_pod, timing),

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.result import Report, Verdict
+from pluginwatcher.check.report import Report, Verdict
 from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.manifest_finding import ManifestFinding

@@ -11,7 +11,7 @@ from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.later import Progress
 from pluginwatcher.check.nodefile import read_node
 from pluginwatcher.check.plan import Option, Plan
-from pluginwatcher.check.result import Report
+from pluginwatcher.check.report import Report
 from pluginwatcher.check.runner import Runner
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.subjects import PathLike

@@ -12,10 +12,10 @@ from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Literal, TypeVar
 
-from pluginwatcher.check.definition import Check
 from pluginwatcher.check.perform import Result, perform
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.run import Known, Run, new_run
+from pluginwatcher.check.scenario import Check
+from pluginwatcher.check.session import Known, Run, new_run
 from pluginwatcher.host import limits
 from pluginwatcher.host.tasks import cancel
 from pluginwatcher.model import timings

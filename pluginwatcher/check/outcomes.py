@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
-from pluginwatcher.check import evidence, opening
+from pluginwatcher.check import crashes as evidence
 from pluginwatcher.check.checks import CHECKS
-from pluginwatcher.check.definition import Check
 from pluginwatcher.check.perform import Result
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.result import Outcome, Status, Verdict
-from pluginwatcher.check.run import Known
+from pluginwatcher.check.report import Outcome, Status, Verdict
+from pluginwatcher.check.scenario import Check
 from pluginwatcher.check.selection import Selection
+from pluginwatcher.check.session import Known
+from pluginwatcher.check.suite import registration as opening
 from pluginwatcher.kube import offline
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.node import Snapshot

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from pluginwatcher.check import evidence, opening, unserved
-from pluginwatcher.check.definition import Check, NothingToJudge, Skipped
-from pluginwatcher.check.run import Run
+from pluginwatcher.check import crashes as evidence
+from pluginwatcher.check import unserved
+from pluginwatcher.check.scenario import Check, NothingToJudge, Skipped
 from pluginwatcher.check.selection import Selection
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite import registration as opening
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable

@@ -8,17 +8,18 @@ import asyncio
 import os
 from dataclasses import replace
 
-from pluginwatcher.check import opening, timing
 from pluginwatcher.check.checks import CHECKS
-from pluginwatcher.check.definition import NOT_REACHED, Check
 from pluginwatcher.check.later import LaterChecks, Progress, result_for
 from pluginwatcher.check.outcomes import FirstRun, verdict_of
 from pluginwatcher.check.perform import Result, perform
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.result import Verdict
-from pluginwatcher.check.run import Known, Run, dra_drivers_in, new_run
+from pluginwatcher.check.readiness import settle
+from pluginwatcher.check.report import Verdict
+from pluginwatcher.check.scenario import NOT_REACHED, Check
 from pluginwatcher.check.selection import Selection
-from pluginwatcher.check.standing import settle
+from pluginwatcher.check.session import Known, Run, dra_drivers_in, new_run
+from pluginwatcher.check.suite import deadlines as timing
+from pluginwatcher.check.suite import registration as opening
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.node import Snapshot

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pluginwatcher.check.checks import CHECKS
-from pluginwatcher.check.definition import Check
-from pluginwatcher.check.evidence import CRASHED
+from pluginwatcher.check.crashes import CRASHED
 from pluginwatcher.check.plan import Option, Plan
-from pluginwatcher.check.result import Report
+from pluginwatcher.check.report import Report
+from pluginwatcher.check.scenario import Check
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import RULES, unknown_id
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from pluginwatcher.check import lifecycles, opening, upgrade
-from pluginwatcher.check.definition import Check
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.scenario import Check
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite import lifecycles, upgrade
+from pluginwatcher.check.suite import registration as opening
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rules import Finding, finding
 

@@ -1,6 +1,6 @@
 """A kubelet for synchronous tests, with or without pytest. docs/fixtures.md is the guide."""
 
-from pluginwatcher.check.result import Report
+from pluginwatcher.check.report import Report
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod

@@ -3,7 +3,7 @@
 from contextlib import closing
 from typing import Any
 
-from pluginwatcher.check.result import Report
+from pluginwatcher.check.report import Report
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.redaction import redacting
 from pluginwatcher.runtime.command import Command

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from pluginwatcher.check import timing
+from pluginwatcher.check.suite import deadlines as timing
 from pluginwatcher.model import timings
 from pluginwatcher.testing import check_plugin
 from tests.checking import DRIVER_ONLY, LEGACY, NOT_FOR_SPEED, fake_command, noticed

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from pluginwatcher.check.evidence import exit_finding, main_container
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.crashes import exit_finding, main_container
+from pluginwatcher.check.session import Run
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError

@@ -5,8 +5,11 @@ Most follow one claim, in the order in which they stand here, and any of them ca
 
 import uuid
 
-from pluginwatcher.check.definition import NothingToJudge, Skipped
-from pluginwatcher.check.dra_claim import (
+from pluginwatcher.check.crashes import exit_finding
+from pluginwatcher.check.readiness import settle
+from pluginwatcher.check.scenario import NothingToJudge, Skipped
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite.dra_claim import (
     Claim,
     allocate,
     driver_check,
@@ -17,9 +20,6 @@ from pluginwatcher.check.dra_claim import (
     reuse,
     unprepared,
 )
-from pluginwatcher.check.evidence import exit_finding
-from pluginwatcher.check.run import Run
-from pluginwatcher.check.standing import settle
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
 from pluginwatcher.manager.dra import HEALTH_SERVICES
 from pluginwatcher.manager.dra_prepare import WrongClaims

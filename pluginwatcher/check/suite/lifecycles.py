@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
-from pluginwatcher.check.definition import Skipped, check
-from pluginwatcher.check.run import Run
-from pluginwatcher.check.standing import Standing, settle, standing
+from pluginwatcher.check.readiness import Standing, settle, standing
+from pluginwatcher.check.scenario import Skipped, check
+from pluginwatcher.check.session import Run
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
 from pluginwatcher.model.node import Driver

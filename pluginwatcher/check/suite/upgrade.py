@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
-from pluginwatcher.check.definition import Skipped, check
-from pluginwatcher.check.lifecycles import (
+from pluginwatcher.check.plan import Plan
+from pluginwatcher.check.readiness import Standing, settle, standing
+from pluginwatcher.check.scenario import Skipped, check
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite.lifecycles import (
     as_stock_habit,
     grace_of,
     replace_first_pod,
@@ -13,9 +16,6 @@ from pluginwatcher.check.lifecycles import (
     time_to_notice,
     unless_ok,
 )
-from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.run import Run
-from pluginwatcher.check.standing import Standing, settle, standing
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Instance

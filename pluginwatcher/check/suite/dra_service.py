@@ -1,7 +1,7 @@
 """Whether a DRA driver serves the service that the release would call for a pod."""
 
-from pluginwatcher.check.definition import check
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.scenario import check
+from pluginwatcher.check.session import Run
 from pluginwatcher.manager.dra import dra_method
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal

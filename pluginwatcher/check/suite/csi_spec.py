@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 
-from pluginwatcher.check.definition import check
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.scenario import check
+from pluginwatcher.check.session import Run
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.node import Driver

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.session import Run
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote

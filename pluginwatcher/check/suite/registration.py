@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from pluginwatcher import lint as linter
-from pluginwatcher.check import manifest, obsolete, probes, timing
-from pluginwatcher.check.definition import NOT_REACHED, Check, NothingToJudge, Skipped, check
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.run import Run
-from pluginwatcher.check.standing import Standing, settle
+from pluginwatcher.check.readiness import Standing, settle
+from pluginwatcher.check.scenario import NOT_REACHED, Check, NothingToJudge, Skipped, check
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite import deadlines as timing
+from pluginwatcher.check.suite import obsolete, probes
+from pluginwatcher.check.suite import pod as manifest
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Failure

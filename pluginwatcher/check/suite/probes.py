@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.session import Run
 from pluginwatcher.host.layout import DEFAULT_ROOT, DEVICE_PLUGINS, KNOWN_ROOTS
 from pluginwatcher.host.sockets import identify, knock, sockets_under
 from pluginwatcher.model import timings

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from pluginwatcher.check.definition import Check, Needs, Skipped, check
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.scenario import Check, Needs, Skipped, check
+from pluginwatcher.check.session import Run
 from pluginwatcher.kube.kinds import NODES, RESOURCE_CLAIMS
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, SetupError, Shortage

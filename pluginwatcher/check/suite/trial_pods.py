@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.session import Run
 from pluginwatcher.manager.admission import REUSE_FAILED, UNAVAILABLE, AdmittedPod
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged

@@ -2,8 +2,10 @@
 
 import shutil
 
-from pluginwatcher.check.definition import Skipped
-from pluginwatcher.check.dra_claim import (
+from pluginwatcher.check.readiness import Standing, settle, standing
+from pluginwatcher.check.scenario import Skipped
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite.dra_claim import (
     NO_DEVICE,
     Claim,
     driver_check,
@@ -11,9 +13,13 @@ from pluginwatcher.check.dra_claim import (
     published,
     reuse,
 )
-from pluginwatcher.check.lifecycles import grace_of, start, start_working, terminate, unless_ok
-from pluginwatcher.check.run import Run
-from pluginwatcher.check.standing import Standing, settle, standing
+from pluginwatcher.check.suite.lifecycles import (
+    grace_of,
+    start,
+    start_working,
+    terminate,
+    unless_ok,
+)
 from pluginwatcher.kube.kinds import SLICES
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pluginwatcher.check.definition import Skipped, check
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.scenario import Skipped, check
+from pluginwatcher.check.session import Run
 from pluginwatcher.model import timings
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.rules import Finding, finding

@@ -2,9 +2,9 @@
 
 import os
 
-from pluginwatcher.check.definition import check
-from pluginwatcher.check.lifecycles import start_working
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.scenario import check
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite.lifecycles import start_working
 from pluginwatcher.host.layout import private_root
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from pluginwatcher.check.definition import Check, Function, NothingToJudge, Skipped, check
-from pluginwatcher.check.run import Run
-from pluginwatcher.check.trial_pods import Outcome, try_pods
+from pluginwatcher.check.scenario import Check, Function, NothingToJudge, Skipped, check
+from pluginwatcher.check.session import Run
+from pluginwatcher.check.suite.trial_pods import Outcome, try_pods
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import Finding
 

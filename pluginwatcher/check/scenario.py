@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pluginwatcher.check.plan import Option, Plan
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.session import Run
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.rules import Finding
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.session import Run
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.rules import Finding, finding

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from pluginwatcher.check.definition import check
-from pluginwatcher.check.evidence import exit_finding, is_crash
-from pluginwatcher.check.run import Run
+from pluginwatcher.check.crashes import exit_finding, is_crash
+from pluginwatcher.check.scenario import check
+from pluginwatcher.check.session import Run
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
