@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fakeplugin.cli import main as fakeplugin
-from pluginwatcher.check.checks import CHECKS
+from pluginwatcher.check.suite import SUITE
 from pluginwatcher.cli import kubectl, main
 from pluginwatcher.lint import RULE_IDS
 from pluginwatcher.model.rules import RULES
@@ -33,7 +33,7 @@ def test_each_difference_is_declared_and_asserted():
 
 
 def test_each_check_is_described():
-    assert ids_in_table("check.md") == {check.id for check in CHECKS}
+    assert ids_in_table("check.md") == {check.id for check in SUITE.checks}
 
 
 def test_each_lint_rule_is_described():

@@ -1,1 +1,4 @@
-"""`pluginwatcher check`: what a kubelet would do with a plugin, and why."""
+"""`pluginwatcher check`: runs a plugin in sandboxes, records what happens, and judges that.
+
+suite/ has the checks. The other modules are the engine, which knows none of them.
+"""

@@ -1,142 +1,150 @@
-"""Keeps what a run showed: how the plugin's programs ended, what they printed, and the calls."""
+"""Says how a plugin's programs ended, and which of those ends were crashes. This is pure."""
 
-import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.observation import Observation, ObservedPod
+from pluginwatcher.check.outcome import ExitFinding, in_general
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote
-from pluginwatcher.runtime.dot_files import named_dot_files
-from pluginwatcher.sandbox.pod import Exit, Pod
+from pluginwatcher.sandbox.pod import Exit
 
 CRASHED = "plugin-crashed"
-_TELL_OF_EXIT = ("dra-unknown-claim-crash", "command-exited", "probe-failed", "poststart-failed")
-_OF_SILENCE = (
-    *("nothing-appeared", "lost-after-kubelet-restart"),
-    *("lost-after-restart", "needs-kubelet-first"),
-)
-_LINES, _LINE_LENGTH, _CALLS = 3, 250, 5
-_CONTAINER = r"(\[.*?\] )?"
-_GO_FATAL = re.compile(rf"{_CONTAINER}(panic|fatal error): ")
-_FRAME_OR_BLANK = re.compile(rf"{_CONTAINER}(\s+at \S|\s*$)")
+_SHOWN_CALLS = 5
 _GO_PANIC_STATUS = 2
 _FATAL_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 139: "SIGSEGV"}
 
 
-def exit_finding(run: Run, ended: Exit) -> Finding:
-    if ended.cause not in ("itself", "init"):
+def exit_finding(seen: Observation, ended: Exit) -> ExitFinding:
+    """The finding for an exit that is itself the fault."""
+    if ended.cause in ("itself", "init"):
+        found = finding("command-exited", ended.program, _account(seen, ended))
+    else:
         rule = "poststart-failed" if ended.cause == "postStart hook" else "probe-failed"
-        return finding(rule, ended.container, _killing(ended))
-    return finding("command-exited", ended.program, _told(run, ended))
+        found = finding(rule, ended.container, _account(seen, ended))
+    return _about(found, ended)
 
 
-def has_registered_before(run: Run, pod: Pod, time: float) -> bool:
-    return any(pod.started_at <= each <= time for each in run.registrations)
+def because_of(found: Finding, cause: Finding | None) -> Finding:
+    """If the cause, which the finding quotes, is an exit, the finding is about that exit too."""
+    return ExitFinding.of(found, cause.exit) if isinstance(cause, ExitFinding) else found
 
 
-async def with_ends(run: Run, findings: list[Finding]) -> list[Finding]:
-    """Add to each error how the plugin's program ended, or what it last said."""
-    has_error = any(each.severity == "error" for each in findings)
-    if has_error and run.pod and not run.exits:  # a call fails sooner than its process is reaped
-        await run.sandbox.until(lambda: run.exits, timings.EXIT_NOTICE)
-    if any(each.rule in _TELL_OF_EXIT for each in findings):
-        run.judged_exits.update(run.exits)
-        return findings
-    return [_with_end(run, each) for each in findings]
+def with_exit(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
+    message = f"{printable(found.message, 700)}; {_account(seen, ended)}"
+    return _about(replace(found, message=message), ended)
 
 
-def _with_end(run: Run, found: Finding) -> Finding:
-    if found.severity != "error" or not run.pod:
-        return found
-    exits = [each for each in run.exits if each.container == main_container(run.pod)]
-    if exits and exits[-1] in run.judged_exits:  # an earlier check has told of it
-        return found
-    seen = ""
-    if exits:
-        # The exit may be quoted already, as the reason why the plugin did not return.
-        quoted = (text for each in exits for text in (_ending(each), _killing(each)))
-        seen = "" if any(text in found.message for text in quoted) else _told(run, exits[-1])
-    elif found.rule in _OF_SILENCE:
-        lines = _telling_lines(run.pod.last_output())
-        seen = f"its last output was: {lines}" if lines else "it printed nothing"
-    return replace(found, message=f"{printable(found.message, 700)}; {seen}") if seen else found
+def with_crashes(
+    findings: Sequence[Finding], before: Observation, after: Observation
+) -> list[Finding]:
+    """Add what has crashed between two observations to the findings of that time.
+
+    An error is given the driver's last exit as evidence. A crash that no finding tells of becomes
+    a finding of its own.
+    """
+    earlier = {each for pod in before.pods for each in (*pod.exits, *pod.exits_on_sigterm)}
+    driver = after.pod and after.pod.driver
+    exits = [each for each in after.exits if each.container == driver and each not in earlier]
+    result = [_with_evidence(each, after, exits[-1]) if exits else each for each in findings]
+    for pod in after.pods:
+        new = [each for each in crashes(after, pod) if each not in earlier]
+        # The sidecars may have ended only because the driver did.
+        new = [each for each in new if each.container == pod.driver] or new
+        told = {each.exit.how for each in result if isinstance(each, ExitFinding)}
+        if new and _ending(new[0]) not in told:
+            result.append(_crash_finding(after, pod, new))
+    return result
 
 
-def new_crashes(run: Run) -> list[Finding]:
-    """The first in each pod, since the others may have ended only because that one did."""
-    findings = []
-    for pod in run.sandbox.pods:
-        exits = [each for each in (*pod.exits, *pod.last_exits) if each not in run.judged_exits]
-        run.judged_exits.update(exits)
-        crashes = [each for each in exits if is_crash(run, pod, each)]
-        if any(each.rule in _TELL_OF_EXIT for each in (f.finding for f in run.first_findings)):
-            continue  # it keeps crashing, which is an error already
-        for crash in ([c for c in crashes if c.container == main_container(pod)] or crashes)[:1]:
-            when = "on SIGTERM" if crash.cause == "SIGTERM" else "after it had registered"
-            findings.append(finding(CRASHED, run.name, f"{when}, {_told(run, crash)}"))
-    return findings
+def crashes(seen: Observation, pod: ObservedPod) -> Iterator[Exit]:
+    return (each for each in (*pod.exits, *pod.exits_on_sigterm) if _is_crash(seen, pod, each))
 
 
-def is_crash(run: Run, pod: Pod, ended: Exit) -> bool:
-    container = next(each for each in pod.spec.containers if each.name == ended.container)
-    if container.is_stand_in or not has_registered_before(run, pod, ended.time):
+def _is_crash(seen: Observation, pod: ObservedPod, ended: Exit) -> bool:
+    if pod.container(ended.container).is_stand_in or not ended.code:
         return False
+    had_registered = _had_registered(seen, pod, ended.time)
     if ended.cause == "SIGTERM":
         # As PID 1, a Go program that has no handler ends with that status too, but says nothing.
         is_panic = ended.code == _GO_PANIC_STATUS and bool(ended.output)
-        return is_panic or ended.code in _FATAL_SIGNALS
-    if ended.cause != "itself" or not ended.code:
+        return had_registered and (is_panic or ended.code in _FATAL_SIGNALS)
+    if ended.cause != "itself":
         return False
+    if ended.container == pod.driver:
+        return had_registered or not _had_reason_to_exit(seen, ended)
     # A registrar exits when it is refused, and a sidecar while it waits for its driver.
-    refusals = (each.refusal.time for each in run.instances if each.refusal)
+    refusals = (each.refusal.time for each in seen.instances if each.refusal)
     is_refused = any(abs(time - ended.time) < timings.DEPARTURE for time in refusals)
-    is_early = not has_registered_before(run, pod, ended.time - timings.FIRST_ATTEMPT)
-    return ended.container == main_container(pod) or not (is_refused or is_early)
+    return not is_refused and _had_registered(seen, pod, ended.time - timings.FIRST_ATTEMPT)
 
 
-def main_container(pod: Pod) -> str | None:
-    own = (each for each in pod.spec.containers if each.role == "main" and not each.is_stand_in)
-    return next((each.name for each in own), None)
+def _had_registered(seen: Observation, pod: ObservedPod, time: float) -> bool:
+    return any(pod.started_at <= each <= time for each in seen.registrations)
+
+
+def _had_reason_to_exit(seen: Observation, ended: Exit) -> bool:
+    """A plugin may exit to try again if it is refused, has no kubelet, or meets its predecessor.
+
+    A refusal because its service did not answer is no such reason: the crash may have caused it.
+    """
+    refusals = (each.refusal for each in seen.instances if each.refusal)
+    times = [(each.time, each.time) for each in refusals if not each.finding.has("service-late")]
+    return any(
+        start <= ended.time and ended.started_at <= end
+        for start, end in (*times, *seen.disruptions)
+    )
+
+
+def _with_evidence(found: Finding, seen: Observation, ended: Exit) -> Finding:
+    if found.severity != "error" or isinstance(found, ExitFinding):
+        return found
+    told = with_exit(found, seen, ended)
+    is_effect = seen.pod and _is_crash(seen, seen.pod, ended) and not found.has("intrinsic")
+    return told if is_effect else replace(found, message=told.message)
+
+
+def _crash_finding(seen: Observation, pod: ObservedPod, new: list[Exit]) -> Finding:
+    first = new[0]
+    had_registered = _had_registered(seen, pod, first.time)
+    when = f"{'after' if had_registered else 'before'} it had registered"
+    when = "on SIGTERM" if first.cause == "SIGTERM" else when
+    count = f"it crashed {len(new)} times: first " if len(new) > 1 else ""
+    return _about(finding(CRASHED, seen.name, f"{count}{when}, {_account(seen, first)}"), first)
+
+
+def _about(found: Finding, ended: Exit) -> ExitFinding:
+    words = ended.evidence if _was_killed(ended) else " ".join(ended.last_words)
+    return ExitFinding.of(found, ExitFinding.Key(_ending(ended), in_general(words)))
+
+
+def _was_killed(ended: Exit) -> bool:
+    return ended.cause not in ("itself", "init", "SIGTERM")
 
 
 def _ending(ended: Exit) -> str:
+    if _was_killed(ended):
+        return f"{ended.program} was killed by its {ended.cause}"
     signal = f" ({_FATAL_SIGNALS[ended.code]})" if ended.code in _FATAL_SIGNALS else ""
-    return f"exited with status {ended.code}{signal}"
+    return f"{ended.program} exited with status {ended.code}{signal}"
 
 
-def _killing(ended: Exit) -> str:
-    return f"{ended.program} was killed by its {ended.cause}: {ended.evidence}"
-
-
-def _told(run: Run, ended: Exit) -> str:
-    if ended.cause not in ("itself", "init", "SIGTERM"):
-        return _killing(ended)
-    text = f"{ended.program} {_ending(ended)}"
+def _account(seen: Observation, ended: Exit) -> str:
+    """How the program ended, the lines that name the cause, and the calls that came before."""
+    text = _ending(ended)
+    if _was_killed(ended):
+        return f"{text}: {ended.evidence}"
     if ended.cause == "init":
         text = f"no other container starts, because {text}"
-    if lines := _telling_lines(list(ended.output)):
-        text += f", after printing: {lines}"
-    if missed := _missed_dot_files(run, ended):
+    if ended.last_words:
+        text += f", after printing: {' | '.join(ended.last_words)}"
+    if missed := seen.missed_files.get(ended):
         text += (
-            f"; a container does not see {quote(missed[0])}, unless --exec or --env names the "
+            f"; a container does not see {quote(missed)}, unless --exec or --env names the "
             "path that it needs there"
         )
-    began = ended.started_at
     # The call that it died in may fail only just after its end has been seen.
-    calls = [name for time, name in run.call_log if began <= time <= ended.time + timings.RECONNECT]
-    return f"{text}; the last calls were {', '.join(calls[-_CALLS:])}" if calls else text
-
-
-def _missed_dot_files(run: Run, ended: Exit) -> list[str]:
-    for container in run.pod.spec.containers if run.pod else ():
-        if container.name == ended.container and container.user_words and not container.image_root:
-            return named_dot_files(" ".join(ended.output), container.user_words)
-    return []
-
-
-def _telling_lines(output: list[str]) -> str:
-    """Go, Node.js and Java print the cause first, and then a stack."""
-    lines = [line.strip() for line in output if not _FRAME_OR_BLANK.match(line)]
-    chosen = [line for line in lines if _GO_FATAL.match(line)][-1:] or lines[-_LINES:]
-    return " | ".join(printable(line, _LINE_LENGTH) for line in chosen)
+    until = ended.time + timings.RECONNECT
+    calls = [name for time, name in seen.call_log if ended.started_at <= time <= until]
+    return f"{text}; the last calls were {', '.join(calls[-_SHOWN_CALLS:])}" if calls else text

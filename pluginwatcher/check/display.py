@@ -1,4 +1,4 @@
-"""A check's report for a person to read."""
+"""A check's report for a person to read. Each check's line is printed as soon as it is known."""
 
 import math
 from collections.abc import Sequence
@@ -8,28 +8,19 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.report import Report, Verdict
+from pluginwatcher.check.conclusion import conclusion
+from pluginwatcher.check.outcome import Outcome
+from pluginwatcher.check.report import Report
+from pluginwatcher.check.verdict import Verdict
 from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.objects import Object, at, changes
-from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.rules import RULES, Finding
 from pluginwatcher.model.text import printable
 from pluginwatcher.model.versions import in_short
-from pluginwatcher.report.findings import describe, exit_code, tally
+from pluginwatcher.report.findings import describe, tally
 from pluginwatcher.report.terminal import STYLES, styled, table
-
-_FORETOLD_BY = {
-    "prestop-failed": ("prestop-cannot-run",),
-    "probe-failed": ("probe-port-unserved",),
-    "socket-ignored": ("wrong-root",),
-    "mount-failed": ("wrong-root", "socket-ignored"),
-    "endpoint-missing": ("variable-undefined",),
-    "nothing-appeared": ("csi-socket-mismatch", "device-plugins-mount", "variable-undefined"),
-    "command-exited": ("sidecar-flags-invalid", "socket-read-only", "port-conflict"),
-}
-"""The mistakes that lint knows by another rule than a run does."""
 
 
 class _OneLineDumper(yaml.SafeDumper):
@@ -37,31 +28,73 @@ class _OneLineDumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, style if value.isprintable() else '"')
 
 
-def show(report: Report, plan: Plan, out: Console) -> None:
-    has_several = len(report.releases) > 1
-    for plugin in report.plugins:
-        route = "our stand-in registrar" if report.played_registrar else plugin.route
-        out.print(f"{plugin.type} {plugin.name}, by {route}", style="bold")
-    for note in report.notes:
-        out.print(note)
-    rows = []
-    for reason, group in groupby(report.checks, lambda check: check.reason):
-        if reason:
-            rows.append(
-                Text.assemble(_status("skipped"), f"{', '.join(c.id for c in group)}: {reason}")
-            )
-        else:
-            rows += [Text.assemble(_status(c.status), f"{c.id:17}{c.title}") for c in group]
-    out.print(*rows, sep="\n")
-    for finding, repeats in _each_once(report.findings).items():
-        text = styled(describe(finding))
-        for seen in repeats:
-            text.append(f"\n  {'when run':10}", "dim").append(f"{seen.subject}: {seen.message}")
-        if has_several:
-            text.append(f"\n  {'releases':10}", "dim").append(
-                in_short(report.versions_with(finding))
-            )
-        out.print("", text, sep="\n")
+class TextReport:
+    def __init__(self, out: Console) -> None:
+        self._out = out
+        self._printed: set[str] = set()
+        """The notes, plugins and ids of checks that have had their line."""
+
+    def show_checks(self, report: Report) -> None:
+        """Print the lines of the checks that are new, after any that must come before them."""
+        if not (checks := [each for each in report.checks if each.id not in self._printed]):
+            return
+        route = "our stand-in registrar" if report.played_registrar else ""
+        plugins = [f"{each.type} {each.name}, by {route or each.route}" for each in report.plugins]
+        for line in (each for each in (*report.notes, *plugins) if each not in self._printed):
+            self._out.print(line, style="bold" if line in plugins else "")
+        for reason, group in groupby(checks, lambda c: c.status == "skipped" and c.reason):
+            if reason:
+                ids = ", ".join(each.id for each in group)
+                self._out.print(Text.assemble(_status("skipped"), f"{ids}: {reason}"))
+            else:
+                self._out.print(*map(_line_of, group), sep="\n")
+        self._printed |= {*report.notes, *plugins, *(each.id for each in checks)}
+
+    def finish(self, report: Report) -> None:
+        out = self._out
+        self.show_checks(report)
+        for note in (each for each in report.notes if each not in self._printed):
+            out.print(note)
+        _show_findings(report, out)
+        _show_results(report, out)
+        if len(report.releases) > 1 and not report.error:
+            out.print("", _releases(report), sep="\n")
+        if modelled := [v.version for v in report.releases if v.release.evidence == "source alone"]:
+            out.print(f"\nKubelet {in_short(modelled)} is modelled from source alone.")
+        stages = [[each.id, each.status, each.reason] for each in report.stages]
+        out.print("", table(["STAGE", "RESULT", "WHY"], stages), "", _counts(report), sep="\n")
+        out.print(conclusion(report), style=STYLES["passed" if report.ok else "failed"])
+
+
+def _line_of(check: Outcome) -> Text:
+    """A check's title says what holds if it finds nothing. Otherwise its rules take that place."""
+    text = ", ".join(dict.fromkeys(each.rule for each in check.findings)) or check.title
+    if check.findings and check.status == "passed":
+        text = f"with the info {text}"
+    if check.tries and check.findings:
+        text += f" (tries: {', '.join(each.status for each in check.tries)})"
+    return Text.assemble(_status(check.status), f"{check.id:17}{text}")
+
+
+def _show_findings(report: Report, out: Console) -> None:
+    has_several, previous = len(report.releases) > 1, ""
+    for finding, confirmations in _each_once(report.findings).items():
+        text, versions = styled(describe(finding)), report.versions_with(finding)
+        checks = report.checks_with(finding)
+        facts = [("when run", f"{each.subject}: {each.message}") for each in confirmations]
+        facts += [("checks", ", ".join(checks))] * (len(checks) > 1)
+        facts += [("releases", in_short(versions))] * has_several
+        if finding.severity != "info":
+            for label, fact in facts:
+                text.append(f"\n  {label:10}", "dim").append(fact)
+        elif len(versions) < len(report.releases):
+            text.append(f" (kubelet {in_short(versions)})")
+        out.print(*[""] * (previous != "info"), text, sep="\n")
+        previous = finding.severity
+
+
+def _show_results(report: Report, out: Console) -> None:
+    """What the plugin has done, whatever its findings."""
     if report.calls:
         times = [
             [c.method, f"{c.seconds * 1000:.1f} ms", f"{c.deadline:g} s", c.code]
@@ -75,19 +108,14 @@ def show(report: Report, plan: Plan, out: Console) -> None:
         title = f"A container with {', '.join(each.device_ids)} of {each.resource} would get:"
         _section(out, printable(title), _grants(each) or ["nothing"])
     _section(out, "The plugin's last output:", list(report.output))
-    if has_several:
-        out.print("", _releases(report), sep="\n")
-    if modelled := [v.version for v in report.releases if v.release.evidence == "source alone"]:
-        out.print(f"\nKubelet {in_short(modelled)} is modelled from source alone.")
-    out.print("", _conclusion(report, plan), sep="\n")
 
 
 def _each_once(findings: Sequence[Finding]) -> dict[Finding, list[Finding]]:
-    """What running the pod only confirms goes under lint's finding, which has the line to edit."""
+    """A finding that only confirms one of lint's goes under that, which has the line to edit."""
     static = [each for each in findings if isinstance(each, ManifestFinding)]
     grouped: dict[Finding, list[Finding]] = {}
     for each in findings:
-        rules = (each.rule, *_FORETOLD_BY.get(each.rule, ()))
+        rules = (each.rule, *RULES[each.rule].foretold_by)
         causes = (c for c in static if c.rule in rules and c.severity == each.severity)
         if each not in static and (cause := next(causes, None)):
             grouped.setdefault(cause, []).append(each)
@@ -137,7 +165,7 @@ def _section(out: Console, title: str, lines: list[str]) -> None:
 
 
 def _releases(report: Report) -> Text:
-    """A row for each run of releases that came to the same."""
+    """Consecutive releases with the same result share a row."""
 
     def summary(verdict: Verdict) -> tuple[str, ...]:
         rules = dict.fromkeys(each.rule for each in verdict.findings if each.severity != "info")
@@ -151,35 +179,9 @@ def _releases(report: Report) -> Text:
     return table(["KUBELET", "RESULT", "MODELLED ON", "FINDINGS"], rows)
 
 
-def _conclusion(report: Report, plan: Plan) -> Text:
-    def named(verdicts: Sequence[Verdict]) -> str:
-        if len(report.releases) == 1:
-            return f"kubelet {verdicts[0].release.patch}"
-        return f"kubelet {in_short(each.version for each in verdicts)}"
-
-    failing = [each for each in report.releases if exit_code(each.findings)]
-    errors = {each.rule for each in report.findings if each.severity == "error"}
-    kubelet = named(report.releases)
-    if errors == {"command-exited"} and not any(each.has_started for each in report.releases):
-        sentence = "It did not start, so no kubelet has judged it"
-    elif errors == {"then-failed"}:
-        sentence = f"It registers on {kubelet}, but the --then command failed"
-    elif failing:
-        working = [each for each in report.releases if each not in failing]
-        sentence = f"It would not work on {named(failing)}"
-        sentence += (
-            f", but would on {in_short(each.version for each in working)}" if working else ""
-        )
-    elif not all(each.plugins for each in report.releases):
-        sentence = f"It would not work on {kubelet}, but --skip waives the reason"
-    else:
-        sentence = (
-            f"It passed these checks for {kubelet}"
-            if plan.only or plan.skip
-            else f"It would work on {kubelet}"
-        )
-        sentence += "" if report.ok else ", but --strict is set"
-    statuses = [check.status for check in report.checks]
-    ran, skipped = len(statuses) - statuses.count("skipped"), statuses.count("skipped")
-    counts = f": {tally(list(_each_once(report.findings)))}; {ran} of {ran + skipped} checks ran."
-    return Text.assemble((sentence, STYLES["passed" if report.ok else "failed"]), counts)
+def _counts(report: Report) -> str:
+    first, *others = report.releases
+    versions = in_short(each.version for each in report.releases) if others else first.release.patch
+    ran = sum(check.status != "skipped" for check in report.checks)
+    findings = tally(_each_once(report.findings))
+    return f"Kubelet {versions}: {findings}; {ran} of {len(report.checks)} checks ran."

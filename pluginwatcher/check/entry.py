@@ -1,20 +1,21 @@
 """The way in, for the command and the fixture alike: arguments become a plan, then a report."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pluginwatcher.check import subjects
-from pluginwatcher.check.checks import CHECKS
-from pluginwatcher.check.later import Progress
 from pluginwatcher.check.nodefile import read_node
 from pluginwatcher.check.plan import Option, Plan
+from pluginwatcher.check.progress import Progress
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.runner import Runner
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.subjects import PathLike
+from pluginwatcher.check.suite import SUITE
 from pluginwatcher.kube.offline import blank_node
 from pluginwatcher.kube.settings import parse_node_name
 from pluginwatcher.manifest import Manifests
@@ -23,6 +24,8 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError, node_extra
 from pluginwatcher.model.objects import merged
 from pluginwatcher.model.podspec import Placement
+from pluginwatcher.model.rules import STAGES, Stage
+from pluginwatcher.model.text import printable, quote
 from pluginwatcher.model.versions import Versions, parse_releases
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, words_of
@@ -54,6 +57,8 @@ def make_plan(
     node_name: str | None = None,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
+    until: Stage | None = None,
+    log_dir: PathLike | None = None,
     strict: bool = False,
     timeout: float | None = None,
     settle: float | None = None,
@@ -76,7 +81,9 @@ def make_plan(
         raise SetupError("-f and --node cannot both read standard input")
     given: dict[Option, object] = {"-f": files, "--allocate": allocate, "--then": then}
     options = frozenset(option for option, value in given.items() if value)
-    selection = Selection(_words(only), _words(skip), options)
+    if until not in (None, *STAGES):
+        raise SetupError(f"{quote(str(until))} is no stage: give one of {', '.join(STAGES)}")
+    selection = Selection(SUITE.checks, _words(only), _words(skip), options, until or "serve")
     selection.validate()
     versions = DEFAULT_RELEASES if kubelet_version in (None, ()) else kubelet_version
     releases = parse_releases(versions or "")
@@ -110,7 +117,7 @@ def make_plan(
             without=without,
             env=env or {},
         )
-        subject = subjects.manifest(template, root)
+        subject = subjects.manifest(template, root, runs=until != "apply")
     usual_settle = timings.SETTLE_OF_RUNNING_PLUGIN if is_running else timings.SETTLE
     return Plan(
         subject=subject,
@@ -122,30 +129,47 @@ def make_plan(
         only=selection.only,
         skip=selection.skip,
         options=options,
+        until=selection.until,
+        log_dir=None if log_dir is None else _new_log_dir(Path(log_dir)),
         strict=strict,
         timeout=timeout,
         settle=usual_settle if settle is None else settle,
     )
 
 
-async def run_check(plan: Plan, progress: Progress = lambda _: None) -> Report:
+async def run_check(plan: Plan, progress: Progress | None = None) -> Report:
+    """Once the run has begun, a reason why it cannot be judged is in the report, and not raised."""
+    progress = progress or Progress()
     async with AsyncExitStack() as stack:
         stack.enter_context(forks.sharing())
-        if plan.kubeconfig:
+        if plan.kubeconfig and plan.subject.can_run:
             with node_extra("--kubeconfig"):
                 from pluginwatcher.apiserver.real import cluster_of
             name, is_fresh = plan.node["metadata"]["name"], plan.allocate and plan.subject.make_pod
-            holding = cluster_of(plan.kubeconfig, name, progress, needs_no_slices=bool(is_fresh))
+            holding = cluster_of(
+                plan.kubeconfig, name, progress.doing, needs_no_slices=bool(is_fresh)
+            )
             cluster = await stack.enter_async_context(holding)
             node = merged(plan.node, {"metadata": {"labels": cluster.labels}})
             plan = replace(plan, cluster=cluster, node=node)
-        runner = Runner(plan, progress)
-        verdicts = tuple([await runner.judge(release) for release in plan.releases])
-    notes = (*plan.subject.notes, *(plan.cluster.notes if plan.cluster else ()))
-    report = Report(verdicts, tuple(each.id for each in CHECKS), plan.strict, plan.node, notes)
-    selection = Selection.of(plan)
-    selection.require_judged(report)
-    return replace(report, notes=(*report.notes, *selection.notes(report)))
+        report = await Runner(SUITE, plan, progress).run()
+    notes = [*report.notes, *(plan.cluster.notes if plan.cluster else ())]
+    if plan.log_dir:
+        notes.append(f"The whole output of each program is in {printable(str(plan.log_dir))}.")
+    return replace(report, notes=tuple(notes))
+
+
+def _new_log_dir(parent: Path) -> Path:
+    """Each run has a directory of its own, so that no earlier file is overwritten."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            with suppress(FileExistsError):
+                (directory := parent / f"run-{number}").mkdir()
+                break
+    except OSError as error:
+        raise SetupError(f"cannot use --log-dir {parent}: {error.strerror}") from None
+    return directory
 
 
 def _listed(given: PathLike | Sequence[PathLike] | None) -> Sequence[PathLike]:

@@ -1,4 +1,4 @@
-"""What to check, for which releases, and how patiently."""
+"""What to check, for which releases, how far, and how long to wait for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.release import Release
-from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.rules import STAGES, Finding, Stage
 
 if TYPE_CHECKING:
     from pluginwatcher.apiserver.real import Cluster
@@ -45,20 +45,20 @@ class Subject:
     socket: str | None = None
     csi_endpoint: str | None = None
     why_no_stand_in: str | None = None
-    """Standing in for a registrar that the user brought would hide its faults."""
+    """Why we do not play the registrar. To play one that the user brought would hide its faults."""
     placeholders: frozenset[str] = frozenset()
-    """Those that the command or its variables use."""
+    """The placeholders that the command or its variables use."""
     has_sidecars: bool = False
     has_stock_registrar: bool = False
     plays_stock_registrar: bool = False
-    """A stand-in has the place of that registrar in the pod."""
+    """Our stand-in runs in place of the manifest's node-driver-registrar."""
     manifest: Shipped | None = None
     notes: tuple[str, ...] = ()
-    """What was run otherwise than on a node."""
+    """How the run differs from one on a node."""
 
     @property
     def is_given_registry(self) -> bool:
-        """Then it very likely registers by itself."""
+        """A command that is told where the registry is very likely registers by itself."""
         return "registry" in self.placeholders
 
     @property
@@ -75,16 +75,23 @@ class Plan:
     allocate: bool = False
     """Whether to go on from registration, and give devices to pods."""
     kubeconfig: Path | None = None
-    """Of a real API server, to use in place of the embedded one."""
+    """The kubeconfig of a real API server, to use in place of the embedded one."""
     cluster: "Cluster | None" = None
     """That server, while the checks run."""
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     options: frozenset[Option] = frozenset()
+    until: Stage = "serve"
+    """The last stage to try."""
+    log_dir: Path | None = None
+    """A new directory for the whole output of each program."""
     strict: bool = False
     timeout: float | None = None
     settle: float = timings.SETTLE
     """How long the first registration must last, with nothing new, to count."""
+
+    def reaches(self, stage: Stage) -> bool:
+        return STAGES.index(stage) <= STAGES.index(self.until)
 
     @property
     def patience(self) -> float:

@@ -1,72 +1,29 @@
-"""The report of a check, and its JSON and JUnit forms."""
+"""The report of a check, which joins the verdicts of the releases, and its JSON and JUnit forms."""
 
-import re
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
+from pluginwatcher.check.outcome import ExitFinding, Outcome, keyed
+from pluginwatcher.check.stages import StageResult, worst
+from pluginwatcher.check.verdict import Verdict
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.plugin import Plugin
-from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.report import junit
 from pluginwatcher.report.findings import by_severity, exit_code
 
-Status = Literal["passed", "warned", "failed", "skipped"]
-
 _WORST_FIRST = ("failed", "warned", "passed", "skipped")
-_OF_ONE_RUN = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|\d+")
-"""UIDs, process IDs and times, in which two runs differ although they found the same."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    id: str
-    title: str
-    status: Status
-    findings: tuple[Finding, ...] = ()
-    reason: str = ""
-    """Why it was skipped."""
-    seconds: float = 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Verdict:
-    """What one release made of the plugin."""
-
-    release: Release
-    checks: tuple[Outcome, ...]
-    judged: frozenset[str]
-    """The ids of the checks that were made, or that found nothing of their kind to judge."""
-    plugins: tuple[Plugin, ...]
-    """Those that registered and worked."""
-    has_started: bool
-    """Whether any plugin came as far as to say what it is."""
-    calls: tuple[Call, ...]
-    """The slowest call of each method."""
-    node: Object
-    csinode: Object
-    output: tuple[str, ...]
-    """The plugin's last output when a check first failed."""
-    played_registrar: bool
-    allocations: tuple[Allocation, ...]
-    """What the first container would get of each resource and DRA driver."""
-
-    @property
-    def version(self) -> str:
-        return self.release.version
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return by_severity(each for check in self.checks for each in check.findings)
-
-    @property
-    def ok(self) -> bool:
-        return all(check.status != "failed" for check in self.checks)
+class NotJudged:
+    subject: str
+    field: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -75,11 +32,13 @@ class Report:
 
     releases: tuple[Verdict, ...]
     check_ids: tuple[str, ...]
-    """Every check's, in order."""
+    """The id of every check that there is, in order."""
     strict: bool
     node_before: Object
     """The Node without what the plugin has added."""
     notes: tuple[str, ...] = ()
+    error: str = ""
+    """Why the plugin, or something that the user asked for, could not be judged."""
 
     @property
     def _sample(self) -> Verdict:
@@ -114,40 +73,67 @@ class Report:
         return next((each.output for each in reversed(self.releases) if each.output), ())
 
     @cached_property
-    def _same_as(self) -> dict[Finding, Finding]:
-        """For each finding, the first release's wording of it."""
+    def _reported_as(self) -> dict[Finding, Finding]:
+        """For each finding of any release, the one that the report has for it.
+
+        That is the first release's wording of it. Of the findings that one exit has caused, it is
+        the first of the most severe.
+        """
+        pairs = [pair for verdict in self.releases for pair in keyed(verdict.findings)]
+        keys = {
+            found: found.exit if isinstance(found, ExitFinding) else key for key, found in pairs
+        }
         first: dict[Hashable, Finding] = {}
-        same_as: dict[Finding, Finding] = {}
-        for verdict in self.releases:
-            repeats: Counter[Hashable] = Counter()
-            for each in verdict.findings:
-                key = (each.rule, each.severity, _OF_ONE_RUN.sub("", each.subject + each.message))
-                repeats[key] += 1
-                same_as.setdefault(each, first.setdefault((key, repeats[key]), each))
-        return same_as
+        return {each: first.setdefault(keys[each], each) for each in by_severity(keys)}
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return by_severity(self._same_as.values())
+        return by_severity(self._reported_as.values())
 
     def versions_with(self, finding: Finding) -> list[str]:
-        having = (v for v in self.releases if finding in map(self._same_as.get, v.findings))
-        return [verdict.version for verdict in having]
+        """The releases on which the finding holds, with its severity."""
+        return [
+            verdict.version
+            for verdict in self.releases
+            if any(
+                self._reported_as[each] == finding and each.severity == finding.severity
+                for each in verdict.findings
+            )
+        ]
 
-    @property
+    @cached_property
     def checks(self) -> tuple[Outcome, ...]:
-        """Each check's worst outcome, with the findings of every release."""
+        """Each check's worst outcome, with its findings on every release."""
         merged = []
         for id_ in self.check_ids:
             if outcomes := [c for verdict in self.releases for c in verdict.checks if c.id == id_]:
-                worst = min(outcomes, key=lambda each: _WORST_FIRST.index(each.status))
-                findings = dict.fromkeys(self._same_as[f] for c in outcomes for f in c.findings)
-                merged.append(replace(worst, findings=tuple(findings)))
+                chosen = min(outcomes, key=lambda each: _WORST_FIRST.index(each.status))
+                found: dict[Hashable, Finding] = {}
+                for key, each in (pair for outcome in outcomes for pair in keyed(outcome.findings)):
+                    found.setdefault(key, each)
+                merged.append(replace(chosen, findings=tuple(found.values())))
         return tuple(merged)
+
+    def checks_with(self, finding: Finding) -> list[str]:
+        """The ids of the checks that found it, or that the same exit made fail."""
+        return [c.id for c in self.checks if finding in map(self._reported_as.get, c.findings)]
+
+    @property
+    def stages(self) -> tuple[StageResult, ...]:
+        """Each stage's worst result over the releases."""
+        return tuple(map(worst, zip(*(each.stages for each in self.releases), strict=True)))
+
+    @property
+    def not_judged(self) -> tuple[NotJudged, ...]:
+        """The checks that apply to the plugin, and that we lacked the means to make."""
+        every = (each for verdict in self.releases for each in verdict.checks)
+        name = ", ".join(dict.fromkeys(each.name for each in self.plugins))
+        unmade = {each.id: each.reason for each in every if each.skip == "impossible"}
+        return tuple(NotJudged(name, id_, reason) for id_, reason in unmade.items())
 
     @property
     def exit_code(self) -> int:
-        return exit_code(self.findings, strict=self.strict)
+        return 2 if self.error else exit_code(self.findings, strict=self.strict)
 
     @property
     def ok(self) -> bool:
@@ -167,20 +153,39 @@ class Report:
             "schema": 1,
             "kubelet_version": self._sample.release.patch,
             "ok": self.ok,
-            "releases": [{"version": each.version, "ok": each.ok} for each in self.releases],
-            "findings": [asdict(f) | {"releases": self.versions_with(f)} for f in self.findings],
-            "checks": [
-                asdict(check) | {"findings": [each.rule for each in check.findings]}
-                for check in self.checks
+            "error": self.error,
+            "stages": list(map(asdict, self.stages)),
+            "not_judged": list(map(asdict, self.not_judged)),
+            "releases": [
+                {
+                    "version": each.version,
+                    "ok": each.ok and not self.error,
+                    "stages": list(map(asdict, each.stages)),
+                }
+                for each in self.releases
             ],
-            "plugins": [asdict(plugin) for plugin in self.plugins],
-            "calls": [asdict(call) for call in self.calls],
+            "findings": list(map(self._finding_as_json, self.findings)),
+            "checks": [
+                {"id": each.id, "title": each.title, "stage": each.stage}
+                | _outcome_as_json(each)
+                | {"tries": list(map(_outcome_as_json, each.tries))}
+                for each in self.checks
+            ],
+            "plugins": list(map(asdict, self.plugins)),
+            "calls": list(map(asdict, self.calls)),
             "played_registrar": self.played_registrar,
             "node": self.node,
             "csinode": self.csinode,
-            "allocations": [asdict(each) for each in self.allocations],
+            "allocations": list(map(asdict, self.allocations)),
             "output": list(self.output),
             "notes": list(self.notes),
+        }
+
+    def _finding_as_json(self, finding: Finding) -> dict[str, Any]:
+        fields = {key: value for key, value in asdict(finding).items() if key != "exit"}
+        return fields | {
+            "releases": self.versions_with(finding),
+            "checks": self.checks_with(finding),
         }
 
     def to_junit(self) -> bytes:
@@ -189,9 +194,23 @@ class Report:
     def _suite(self, verdict: Verdict) -> junit.Suite:
         # CI systems tell test cases apart by class and name, whatever their suite.
         suffix = f".kubelet-{verdict.version.replace('.', '-')}" if len(self.releases) > 1 else ""
+        classname = f"pluginwatcher{suffix}"
         cases = [
-            junit.Case(c.id, c.status, c.findings, c.reason, c.seconds, f"pluginwatcher{suffix}")
-            for c in verdict.checks
+            junit.Case(each.id, each.status, each.findings, each.reason, each.seconds, classname)
+            for each in verdict.checks
         ]
+        if self.error:
+            cases.append(junit.Case("not-judged", "error", reason=self.error, classname=classname))
+        properties: dict[str, str] = {f"stage.{each.id}": each.status for each in verdict.stages}
+        properties |= {f"stage.{s.id}.reason": s.reason for s in verdict.stages if s.reason}
         name = f"pluginwatcher check (kubelet {verdict.release.patch})"
-        return junit.Suite(name, cases, verdict.output)
+        return junit.Suite(name, cases, verdict.output, properties)
+
+
+def _outcome_as_json(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "status": outcome.status,
+        "findings": [each.rule for each in outcome.findings],
+        "reason": outcome.reason,
+        "seconds": outcome.seconds,
+    }

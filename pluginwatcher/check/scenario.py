@@ -1,17 +1,18 @@
-"""What a check is: an id, the rules that it can cite, and one function that returns findings."""
+"""What the suite is made of: checks, and scenarios in which checks share a sandbox."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Generic, TypeVar
 
+from pluginwatcher.check.outcome import Outcome, Skip
 from pluginwatcher.check.plan import Option, Plan
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.session import Session
 from pluginwatcher.model.plugin import Plugin
-from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.rules import RULES, Finding, Stage
 
-Function = Callable[[Run], Awaitable[list[Finding]]]
-Needs = Literal["first run", "working plugin", "own sandbox"]
-"""It looks at the first run, whatever came of it; or only if the plugin works; or acts alone."""
+T = TypeVar("T", Plan, Session)
+Function = Callable[[T], Awaitable[list[Finding]]]
+Condition = Callable[[Plan, Sequence[Plugin]], object]
 
 NOT_REACHED = "the plugin does not work, so this was not reached"
 
@@ -19,47 +20,91 @@ NOT_REACHED = "the plugin does not work, so this was not reached"
 class Skipped(Exception):
     """The check cannot be made. The message says why."""
 
+    def __init__(self, reason: str, skip: Skip = "impossible") -> None:
+        super().__init__(reason)
+        self.skip = skip
 
-class NothingToJudge(Skipped):
-    """The plugin does not have the optional part that the check is about."""
+
+class DoesNotStartAgain(Skipped):
+    """The plugin worked in the first sandbox, but does not in a new one. That is a fault too."""
+
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__("it did not work when it was started again", "not reached")
+        self.findings = findings
 
 
 @dataclass(frozen=True)
-class Check:
+class Check(Generic[T]):
     id: str
     title: str
+    """What holds if it passes."""
     rules: tuple[str, ...]
-    function: Function
-    needs: Needs
+    stage: Stage
+    function: Function[T]
     type: str | None = None
     """The only plugin type that it applies to."""
     option: Option | None = None
     """The option without which it does not apply."""
-    when: Callable[[Plan, list[Plugin]], object] = lambda *_: True
-    mostly_waits: bool = False
-    """Its own sandbox is idle for a long time, so the other checks go on meanwhile."""
-    replaces_pod: Callable[[Plan], object] = lambda _: False
-    """It only stops a pod and starts another. Such checks judge one replacement, in one sandbox."""
+    when: Condition = lambda *_: True
+    """Any further condition for it to apply."""
 
-    def applies_to(self, plan: Plan, plugins: list[Plugin]) -> bool:
+    def applies_to(self, plan: Plan, plugins: Sequence[Plugin]) -> bool:
         has_type = self.type is None or any(plugin.type == self.type for plugin in plugins)
         return has_type and self.option in (None, *plan.options) and bool(self.when(plan, plugins))
+
+    def outcome(self, **fields: Any) -> Outcome:
+        can_fail = any(RULES[rule].severity == "error" for rule in self.rules)
+        return Outcome(id=self.id, title=self.title, stage=self.stage, can_fail=can_fail, **fields)
 
 
 def check(
     id_: str,
     title: str,
     rules: str,
-    needs: Needs,
+    stage: Stage,
     *,
     type: str | None = None,
     option: Option | None = None,
-    when: Callable[[Plan, list[Plugin]], object] = lambda *_: True,
-    mostly_waits: bool = False,
-    replaces_pod: Callable[[Plan], object] = lambda _: False,
-) -> Callable[[Function], Check]:
-    """Make a check of a function. It takes effect in any module that checks.py names."""
+    when: Condition = lambda *_: True,
+) -> Callable[[Function[T]], Check[T]]:
+    """Make a check of a function. It takes effect once suite/__init__.py lists it."""
     cited = tuple(rules.split())
-    return lambda function: Check(
-        id_, title, cited, function, needs, type, option, when, mostly_waits, replaces_pod
-    )
+    return lambda function: Check(id_, title, cited, stage, function, type, option, when)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Checks that run in order in one new sandbox, and so can share a pod or a claim.
+
+    If the plugin fails one of them, the whole scenario is repeated.
+    """
+
+    checks: tuple[Check[Session], ...]
+    mostly_waits: bool = False
+    """Its sandbox is idle for a long time, so it need not wait for a place among the others."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """Every check, in the order of the report."""
+
+    on_input: tuple[Check[Plan], ...]
+    """These read only the input, and run nothing."""
+    start: Callable[[Session], Awaitable[bool]]
+    """Starts the plugin in the first sandbox, and says whether it works."""
+    on_start: tuple[Check[Session], ...]
+    """These say what came of that. They run even if not selected: they may hold why it failed."""
+    on_working_plugin: tuple[Check[Session], ...]
+    """These go on in the first sandbox."""
+    afterwards: tuple[Check[Session], ...]
+    """These end the first sandbox, whether or not the plugin works."""
+    scenarios: tuple[Scenario, ...]
+
+    @property
+    def in_sandboxes(self) -> tuple[Check[Session], ...]:
+        later = (each for scenario in self.scenarios for each in scenario.checks)
+        return *self.on_start, *self.on_working_plugin, *self.afterwards, *later
+
+    @property
+    def checks(self) -> tuple[Check[Any], ...]:
+        return *self.on_input, *self.in_sandboxes

@@ -1,87 +1,128 @@
 """Which checks the user has asked for, and whether all that was asked for has been judged."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
-from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.crashes import CRASHED
+from pluginwatcher.check.outcome import Outcome
 from pluginwatcher.check.plan import Option, Plan
 from pluginwatcher.check.report import Report
-from pluginwatcher.check.scenario import Check
+from pluginwatcher.check.scenario import Check, Suite
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.rules import RULES, unknown_id
+from pluginwatcher.model.rules import RULES, STAGES, Stage, unknown_id
 
 
 @dataclass(frozen=True)
 class Selection:
     """--only and --skip each take the ids of checks and of rules."""
 
+    checks: tuple[Check[Any], ...]
+    """All that there are."""
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     options: frozenset[Option] = frozenset()
-    """Those that were given, of the options that turn checks on."""
+    """The options that turn checks on, as far as they were given."""
+    until: Stage = "serve"
+    strict: bool = False
 
     @classmethod
-    def of(cls, plan: Plan) -> "Selection":
-        return cls(plan.only, plan.skip, plan.options)
+    def of(cls, plan: Plan, suite: Suite) -> "Selection":
+        return cls(suite.checks, plan.only, plan.skip, plan.options, plan.until, plan.strict)
 
     def validate(self) -> None:
         """Refuse at once a request that no run could fulfil."""
-        known = [*(check.id for check in CHECKS), *RULES]
+        known = [*(check.id for check in self.checks), *RULES]
         for id_ in (*self.only, *self.skip):
             if id_ not in known:
                 raise unknown_id(id_, known)
-        if not any(map(self.wants, CHECKS)):
-            raise SetupError("--only and --skip leave no check to run")
+        if self.until == "apply" and "-f" not in self.options:
+            raise SetupError("--until apply needs -f")
         for request, checks in self._requests():
             if not checks:
                 raise SetupError(f"{request} could not fail: no check looks for that rule")
+            if not any(map(self._reaches, checks)):
+                raise SetupError(f"--until {self.until} stops before what {request} asks for")
             if not (wanted := list(filter(self.wants, checks))):
                 raise SetupError(f"--skip leaves out all that {request} asks for")
             if all(each.option and each.option not in self.options for each in wanted):
                 raise SetupError(f"{request} needs {wanted[0].option}")
+        if not any(map(self.wants, self.checks)):
+            raise SetupError("--only and --skip leave no check to run")
 
-    def require_judged(self, report: Report) -> None:
-        """Refuse a pass that does not cover what was asked for. A failure stands in any case."""
+    def apply(self, check: Check[Any], outcome: Outcome, *, may_block: bool = False) -> Outcome:
+        """Leave out of an outcome what the user has not asked for.
+
+        With `may_block`, its errors are why nothing works, so that only --skip leaves them out.
+        """
+        blockers = outcome.errors if may_block else []
+        unwaived = [each for each in blockers if not self.waives(check, each.rule)]
+        kept = tuple(f for f in outcome.findings if self.keeps(check, f.rule) or f in unwaived)
+        outcome = replace(
+            outcome,
+            findings=kept,
+            tries=tuple(self.apply(check, each) for each in outcome.tries),
+            is_selected=bool(unwaived) or self.wants(check),
+            waived=tuple(each for each in outcome.errors if each not in kept),
+            strict=self.strict,
+        )
+        if blockers and not unwaived:
+            reason = f"it fails with {blockers[0].rule}, which --skip leaves out"
+            return replace(outcome, findings=(), skip="waived", reason=reason)
+        return outcome
+
+    def why_unjudged(self, report: Report) -> str:
+        """Why a pass would not cover what was asked for, if so. A failure stands in any case."""
         if all(check.status == "skipped" for check in report.checks):
             reason = report.checks[0].reason if report.checks else "none applies to this plugin"
-            raise SetupError(f"no check ran: {reason}")
-        judged = {id_ for verdict in report.releases for id_ in verdict.judged}
-        for request, checks in self._requests() if report.ok else ():
+            return f"no check ran: {reason}"
+        if not report.ok:
+            return ""
+        every = (each for verdict in report.releases for each in verdict.checks)
+        judged = {each.id for each in every if each.skip in (None, "needless")}
+        for request, checks in self._requests():
             ids = {each.id for each in checks}
             outcomes = [each for each in report.checks if each.id in ids]
             if outcomes and ids.isdisjoint(judged):
-                raise SetupError(f"what {request} asks for was not judged: {outcomes[0].reason}")
+                return f"what {request} asks for was not judged: {outcomes[0].reason}"
+        serve = report.stages[-1]
+        if "--allocate" in self.options and serve.status == "not-judged":
+            return f"what --allocate asks for was not judged: {serve.reason}"
+        return ""
 
     def notes(self, report: Report) -> Iterator[str]:
         """One list of ids may serve for plugins of several types, so this is no error."""
         present = {each.id for each in report.checks}
-        for request, checks in self._requests() if report.plugins else ():
+        for request, checks in self._requests() if report.plugins and not report.error else ():
             if present.isdisjoint(each.id for each in checks):
                 yield f"There is nothing for {request} to judge in this plugin."
 
-    def wants(self, check: Check) -> bool:
+    def wants(self, check: Check[Any]) -> bool:
         # Any check may see a crash, but none runs for that alone unless --only asks for it.
         rules = [*check.rules, *({CRASHED} & set(self.only))]
         return any(self.keeps(check, rule) for rule in rules)
 
-    def keeps(self, check: Check, rule: str) -> bool:
+    def keeps(self, check: Check[Any], rule: str) -> bool:
         is_named = check.id in self.only or rule in self.only or check.option in self._run_in_full
-        return (is_named or not self.only) and not self.waives(check, rule)
+        is_asked_for = self._reaches(check) and (is_named or not self.only)
+        return is_asked_for and not self.waives(check, rule)
 
-    def waives(self, check: Check, rule: str) -> bool:
+    def waives(self, check: Check[Any], rule: str) -> bool:
         return check.id in self.skip or rule in self.skip
+
+    def _reaches(self, check: Check[Any]) -> bool:
+        return STAGES.index(check.stage) <= STAGES.index(self.until)
 
     @cached_property
     def _run_in_full(self) -> frozenset[Option]:
         """--only can choose among an option's checks, but cannot leave out all of them."""
-        narrowed = {c.option for c in CHECKS if not {c.id, *c.rules}.isdisjoint(self.only)}
+        narrowed = {c.option for c in self.checks if not {c.id, *c.rules}.isdisjoint(self.only)}
         return self.options - narrowed - {"-f"}
 
-    def _requests(self) -> Iterator[tuple[str, list[Check]]]:
+    def _requests(self) -> Iterator[tuple[str, list[Check[Any]]]]:
         """Each thing that the user asked for by name, with the checks that can judge it."""
         for id_ in (each for each in self.only if each not in self.skip):
-            yield f"--only {id_}", [c for c in CHECKS if id_ in (c.id, *c.rules, CRASHED)]
+            yield f"--only {id_}", [c for c in self.checks if id_ in (c.id, *c.rules, CRASHED)]
         for option in sorted(self.options - {"-f"}):
-            yield option, [check for check in CHECKS if check.option == option]
+            yield option, [check for check in self.checks if check.option == option]

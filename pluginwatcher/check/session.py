@@ -1,228 +1,306 @@
-"""One run of the plugin, in a sandbox of its own, under one release."""
+"""The things that a check can do to one sandbox: start, stop, restart, wait and observe."""
 
 import asyncio
-import itertools
 import os
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
-from pluginwatcher.apiserver.status import Refused
-from pluginwatcher.check.plan import Plan
+from pluginwatcher.check import blame
+from pluginwatcher.check.baseline import Baseline
+from pluginwatcher.check.calls import with_deadlines
+from pluginwatcher.check.observation import Observation, ObservedInstance
+from pluginwatcher.check.plan import Plan, Subject
+from pluginwatcher.check.readiness import Readiness, readiness
+from pluginwatcher.check.recorder import Recorder, now
+from pluginwatcher.check.waiting import Goal, Wait
+from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import identify, knock
 from pluginwatcher.kube.objects import NODE_ID, node_ids
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.errors import Refusal, SetupError
-from pluginwatcher.model.events import Call, Event
-from pluginwatcher.model.instance import Failure, Instance
+from pluginwatcher.model.events import Call
+from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.objects import at
-from pluginwatcher.model.plugin import DEVICE, DRA, Plugin
+from pluginwatcher.model.plugin import DRA, Plugin
 from pluginwatcher.model.release import Release
-from pluginwatcher.model.rules import Finding
-from pluginwatcher.model.text import printable
 from pluginwatcher.model.timings import Deadlines
 from pluginwatcher.rpc.connection import Connection
 from pluginwatcher.rpc.dialing import dial_path, endpoint_path
-from pluginwatcher.sandbox.pod import Exit, Pod
+from pluginwatcher.sandbox.pod import Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
 
 T = TypeVar("T")
-_LOGGED_CALLS = 200
 
 
 @dataclass(frozen=True)
-class Known:
-    """What the first run has shown of a plugin that works. Each later run starts from this."""
+class Notebook:
+    """What the checks of one session write down, for the report and for each other."""
 
-    names: tuple[str, ...]
-    needs_stand_in: bool
-    uses_kubelet_socket: bool
-    tcp_ports: frozenset[int]
-    """Those of this machine on which it listens."""
-    has_outside_socket: bool
-    startup: float
-    dra_drivers: tuple[str, ...]
-    obstacles: tuple[tuple[str, str], ...]
-    unserved: tuple[Refused, ...] = ()
+    output: list[str] = field(default_factory=list)
+    """Lines to show besides the pod's own."""
+    allocations: list[Allocation] = field(default_factory=list)
+    obstacles: dict[str, str] = field(default_factory=dict)
+    """Why no pod can use a DRA driver, by its name."""
 
 
-class Run:
-    def __init__(self, plan: Plan, release: Release, sandbox: Sandbox, known: Known | None) -> None:
-        self.plan, self.subject, self.release = plan, plan.subject, release
-        self.sandbox, self.layout, self.known = sandbox, sandbox.layout, known
-        self.pod: Pod | None = None
-        self.refusals_owed = 0
-        """How many attempts are still to be refused on purpose."""
-        self.grace_owed = 0.0
-        """By how many seconds the stand-in comes early. The driver gets them afterwards."""
-        self.calls: list[Call] = []
-        """Those that checks have made themselves."""
-        self.working: list[Instance] = []
-        """The plugin's instances when it was last seen to work."""
-        self.first_findings: list[Failure] = []
-        """In the first run, what came of the first registration."""
-        self.output: list[str] = []
-        """Lines for the report, besides the pod's own."""
-        self.granted: list[Allocation] = []
-        """For the report, what a container would get."""
-        self.reported_requests: list[Refused] = []
-        self.obstacles = dict(known.obstacles if known else ())
-        """Why no pod can use a DRA driver, by its name."""
-        self.claim_numbers = itertools.count(1)
+class Session:
+    """One sandbox, under one release. Only the first session of a release has no baseline."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        sandbox: Sandbox,
+        baseline: Baseline | None,
+        log_dir: Path | None,
+        cleanups: AsyncExitStack,
+    ) -> None:
+        self._plan, self._sandbox, self._baseline = plan, sandbox, baseline
+        self._log_dir, self._cleanups = log_dir, cleanups
+        self._stand_in = StandIn(sandbox, self._csi_sockets, grace=self._grace(), in_pod=True)
+        self._recorder = Recorder(sandbox, self._stand_in)
+        self._notebook = Notebook(obstacles=dict(baseline.obstacles if baseline else ()))
+        self._working: tuple[ObservedInstance, ...] = ()
+        self._refuses_next = False
         self._steps: dict[Hashable, Any] = {}
-        self.cleanups = AsyncExitStack()
-        """These run at the end, while the plugin is still there."""
-        self.call_log: deque[tuple[float, str]] = deque(maxlen=_LOGGED_CALLS)
-        """When each of the kubelet's latest calls ended, or its stream began."""
-        self.registrations: list[float] = []
-        self.judged_exits: set[Exit] = set()
-        sandbox.kubelet.subscribe(self._note)
-        self.stand_in = StandIn(sandbox, self._csi_sockets, grace=self._grace(), in_pod=True)
-        self._started = self.now()
+        self._started_at = now()
         self._link = self.layout.registry / os.path.basename(self.subject.socket or "").lstrip(".")
+        sandbox.kubelet.guard = self._guard
 
-    @staticmethod
-    def now() -> float:
-        return asyncio.get_running_loop().time()
-
-    @property
-    def instances(self) -> list[Instance]:
-        """Every one so far, gone or not."""
-        return list(self.sandbox.kubelet.history)
+    # What the session is made of.
 
     @property
-    def seen(self) -> list[Plugin]:
-        """Every plugin that has said what it is."""
-        return list(dict.fromkeys(each.plugin for each in self.instances if each.plugin))
+    def plan(self) -> Plan:
+        return self._plan
 
     @property
-    def name(self) -> str:
-        """What to call the plugin in a finding."""
-        names = self.known.names if self.known else dict.fromkeys(each.name for each in self.seen)
-        return ", ".join(names) or self.subject.title
+    def subject(self) -> Subject:
+        return self._plan.subject
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """The names that must be registered for the plugin to work as it did in the first run."""
-        assert self.known
-        return self.known.names
+    def sandbox(self) -> Sandbox:
+        return self._sandbox
+
+    @property
+    def layout(self) -> Layout:
+        return self._sandbox.layout
+
+    @property
+    def release(self) -> Release:
+        return self._sandbox.kubelet.release
+
+    @property
+    def baseline(self) -> Baseline | None:
+        return self._baseline
+
+    @property
+    def stand_in(self) -> StandIn:
+        """Plays node-driver-registrar for a CSI driver that comes without a manifest."""
+        return self._stand_in
+
+    @property
+    def recorder(self) -> Recorder:
+        return self._recorder
+
+    @property
+    def notebook(self) -> Notebook:
+        return self._notebook
+
+    @property
+    def cleanups(self) -> AsyncExitStack:
+        """What is pushed here runs at the end of the session, while the plugin is still there."""
+        return self._cleanups
+
+    @property
+    def log_dir(self) -> Path | None:
+        return self._log_dir
+
+    @property
+    def pod(self) -> Pod:
+        """The pod that was started last."""
+        return self._sandbox.pods[-1]
+
+    # Observing.
+
+    def observe(self) -> Observation:
+        seen, baseline = self._recorder.observe(), self._baseline
+        names = baseline.names if baseline else dict.fromkeys(each.name for each in seen.plugins)
+        startup = seen.instances[0].found_at - self._started_at if seen.instances else 0
+        name = ", ".join(names) or self.subject.title
+        return replace(seen, name=name, startup=baseline.startup if baseline else startup)
+
+    def readiness(self, since: float = 0) -> Readiness:
+        return readiness(self._observe_soundly(), since, self._names)
+
+    @property
+    def working(self) -> tuple[ObservedInstance, ...]:
+        """The plugin's instances at the end of the last wait in which it was ready."""
+        return self._working
 
     @property
     def dra_drivers(self) -> tuple[str, ...]:
-        return self.known.dra_drivers if self.known else dra_drivers_in(self.working)
-
-    @property
-    def newest_pod(self) -> Pod:
-        assert self.pod
-        return self.pod
-
-    @property
-    def exits(self) -> list[Exit]:
-        return self.pod.exits if self.pod else []
-
-    @property
-    def startup(self) -> float:
-        """How long the plugin first took to show itself."""
-        first = [each.found_at - self._started for each in self.instances[:1]]
-        return self.known.startup if self.known else sum(first)
+        if self._baseline:
+            return self._baseline.dra_drivers
+        return tuple(sorted({each.info.name for each in self._working if each.info.type == DRA}))
 
     @property
     def why_no_stand_in(self) -> str | None:
-        has_sidecar_exited = self.pod and len(self.pod.spec.containers) > 1 and self.exits
-        return self.subject.why_no_stand_in or (
-            "a process has exited" if has_sidecar_exited else None
-        )
+        """In a pod with sidecars, a process that has exited may have been the user's registrar."""
+        pods = self._sandbox.pods
+        has_exit = pods and len(self.pod.spec.containers) > 1 and self.pod.exits
+        return self.subject.why_no_stand_in or ("a process has exited" if has_exit else None)
 
-    async def once(self, step: Callable[..., Awaitable[T]], *arguments: Hashable) -> T:
-        """What came of a step that several checks need. The first to ask for it takes it."""
-        if (step, arguments) not in self._steps:
-            self._steps[step, arguments] = await step(self, *arguments)
-        outcome: T = self._steps[step, arguments]
-        return outcome
+    def sockets(self) -> list[str]:
+        """The plugin's own sockets on the node."""
+        ours = self._stand_in.socket if self._stand_in.is_playing else None
+        return [path for path in self._sandbox.sockets() if path != ours]
+
+    def timed_calls(self) -> tuple[Call, ...]:
+        is_played = self._stand_in.is_playing or self.subject.plays_stock_registrar
+        return with_deadlines(self.observe().slowest_calls, has_stand_in=is_played)
+
+    def last_output(self) -> list[str]:
+        return self.pod.last_output() if self._sandbox.pods else []
+
+    def as_given(self, text: str) -> str:
+        """Text with its paths as the user knows them, and not as our sandbox has them."""
+        if self.subject.socket:
+            return text.replace(str(self._link), self.subject.socket)
+        return self.layout.on_node(text)
+
+    # Acting.
 
     async def start_pod(self) -> None:
-        """Start a new pod, or bring a running plugin's socket before the kubelet."""
+        """Start a new pod, or show the socket of a running plugin to the kubelet."""
+        if any(each.is_running for each in self._sandbox.pods):
+            self._recorder.begin_disruption()
         if self.subject.make_pod:
-            self.pod = await self.sandbox.run(self.subject.make_pod(self.layout))
+            await self._sandbox.run(self.subject.make_pod(self.layout))
         elif self.subject.socket:
             self._link.symlink_to(self.subject.socket)
-        self.start_stand_in()
+        self._start_stand_in()
 
-    def start_stand_in(self) -> None:
-        if self.known.needs_stand_in if self.known else not self.subject.why_no_stand_in:
-            self.stand_in.start()
+    async def start_pod_again(self) -> None:
+        """Start the containers of the newest pod again, with the files that they have left."""
+        self._recorder.before_restart(self.pod)
+        await self.pod.start()
+        self._start_stand_in()
+
+    async def delete_older_pod(self, pod: Pod, grace: float) -> None:
+        """End the overlap of two pods, as a rolling update does."""
+        await pod.terminate(grace)
+        self._recorder.end_disruption()
+
+    async def stop_kubelet(self) -> None:
+        self._recorder.begin_disruption()
+        await self._sandbox.stop_kubelet()
+
+    async def start_kubelet(self) -> None:
+        await self._sandbox.start_kubelet()
+        self._recorder.end_disruption()
+
+    def refuse_next_registration(self) -> None:
+        self._refuses_next = True
 
     def dial(self, plugin: Plugin, *, wait: float = 0) -> AbstractAsyncContextManager[Connection]:
         """Connect to a plugin's endpoint, which has `wait` seconds to appear."""
         path = endpoint_path(self.layout.on_node(plugin.endpoint))
         return dial_path(path, wait or timings.PROBE, wait=bool(wait), locate=self.layout.locate)
 
-    def sockets(self) -> list[str]:
-        """The plugin's own sockets on the node."""
-        ours = self.stand_in.socket if self.stand_in.is_playing else None
-        return [path for path in self.sandbox.sockets() if path != ours]
+    async def once(self, step: Callable[..., Awaitable[T]], *arguments: Hashable) -> T:
+        """The result of a step that several checks need. It is taken for the first one to ask."""
+        if (step, arguments) not in self._steps:
+            self._steps[step, arguments] = await step(self, *arguments)
+        result: T = self._steps[step, arguments]
+        return result
 
-    def as_given(self, text: str) -> str:
-        """Text with its paths as the user knows them, and not those of our sandbox."""
-        if self.subject.socket:
-            return text.replace(str(self._link), self.subject.socket)
-        return self.layout.on_node(text)
+    # Waiting.
 
-    def shown(self, found: Finding) -> Finding:
-        subject, message = (printable(self.as_given(t)) for t in (found.subject, found.message))
-        return replace(found, subject=subject, message=message)
+    async def until(
+        self, condition: Callable[[], object], seconds: float | None, *, polls: bool = False
+    ) -> bool:
+        return await self._sandbox.until(condition, seconds, polls=polls)
 
-    async def guard(self, instance: Instance) -> None:
+    async def pause(self, seconds: float) -> None:
+        await self._sandbox.until(lambda: False, seconds)
+
+    async def until_ready(
+        self,
+        since: float,
+        *,
+        names: Iterable[str] | None = None,
+        hold: float = timings.HOLD,
+        limit: float | None = None,
+    ) -> Readiness:
+        """Wait until the plugin works, or until it is clear that it will not. See `Goal`."""
+        wanted = self._names if names is None else tuple(names)
+        goal = Goal(since=since, names=wanted, hold=hold, patience=self._plan.patience, limit=limit)
+        wait = Wait.begin(goal, now())
+
+        def is_over() -> bool:
+            nonlocal wait
+            wait = wait.after(self._observe_soundly())
+            return wait.is_over
+
+        await self._sandbox.until(is_over, None, polls=True)
+        if wait.state.is_ready:
+            self._working = wait.state.working
+        return wait.result
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self._baseline.names if self._baseline else ()
+
+    def _observe_soundly(self) -> Observation:
+        if reason := blame.our_limit(seen := self.observe(), self._plan.timeout):
+            raise SetupError(reason)
+        return seen
+
+    async def _guard(self, instance: Instance) -> None:
+        """The manager calls this before it hands an instance to a handler."""
         endpoint = self.layout.locate(os.path.join("/", instance.info.endpoint))
         if identify(endpoint) and (evidence := owner_above(endpoint, but=self.layout.root)):
             message = f"the endpoint {endpoint} is on a live node: {evidence}. Use --isolate"
-            self.sandbox.fail(SetupError(message))
+            self._sandbox.fail(SetupError(message))
             await asyncio.Future()
-        if self.refusals_owed:
-            self.refusals_owed -= 1
+        if self._refuses_next:
+            self._refuses_next = False
             raise Refusal("pluginwatcher check refuses this once, on purpose, to see it recover")
 
-    def _note(self, event: Event) -> None:
-        if call := event.call:
-            status = "" if call.code == "OK" else f" ({call.code})"
-            self.call_log.append((self.now(), f"{call.method}{status}"))
-        elif event.kind == "registered" and event.plugin:
-            self.registrations.append(self.now())
-            if event.plugin.type == DEVICE:
-                self.call_log.append((self.now(), "ListAndWatch"))
+    def _start_stand_in(self) -> None:
+        if self._baseline.needs_stand_in if self._baseline else not self.subject.why_no_stand_in:
+            self._stand_in.start()
 
     def _grace(self) -> float:
-        if self.known or self.subject.csi_endpoint:
+        """How long a CSI driver has to register by itself before the stand-in does it."""
+        if self._baseline or self.subject.csi_endpoint:
             return 0
         if self.subject.is_given_registry:
-            return max(timings.STAND_IN_GRACE, self.plan.patience - timings.LEEWAY)
-        return (
-            timings.STAND_IN_GRACE_WITH_SIDECARS
-            if self.subject.has_sidecars
-            else timings.STAND_IN_GRACE
-        )
+            return max(timings.STAND_IN_GRACE, self._plan.patience - timings.LEEWAY)
+        if self.subject.has_sidecars:
+            return timings.STAND_IN_GRACE_WITH_SIDECARS
+        return timings.STAND_IN_GRACE
 
     def _csi_sockets(self) -> list[str]:
+        """The sockets that may be a CSI driver's."""
         if self.subject.csi_endpoint:
             return [self.subject.csi_endpoint]
-        if self.why_no_stand_in and not self.known:
+        if self.why_no_stand_in and not self._baseline:
             return []
         elsewhere = (f"{self.layout.registry}/", f"{self.layout.device_plugins}/")
-        found = self.sandbox.sockets()
+        found = self._sandbox.sockets()
         return [p for p in found if not (p.startswith(elsewhere) or os.path.islink(p))]
 
 
-def dra_drivers_in(instances: list[Instance]) -> tuple[str, ...]:
-    return tuple(sorted({each.info.name for each in instances if each.info.type == DRA}))
-
-
 @asynccontextmanager
-async def new_run(plan: Plan, release: Release, known: Known | None = None) -> AsyncIterator[Run]:
+async def new_session(
+    plan: Plan, release: Release, baseline: Baseline | None, log_dir: Path | None
+) -> AsyncIterator[Session]:
     """A sandbox whose kubelet has started, and in which no pod runs yet."""
     metadata = plan.node["metadata"]
     async with AsyncExitStack() as stack:
@@ -230,29 +308,29 @@ async def new_run(plan: Plan, release: Release, known: Known | None = None) -> A
             Sandbox(
                 node=plan.node,
                 cluster=plan.cluster,
+                log_dir=log_dir,
                 kubelet_version=release,
                 node_name=metadata["name"],
                 deadlines=_deadlines(plan),
             )
         )
         sandbox.isolate(plan.subject.isolation, plan.subject.kubelet_root)
-        state = sandbox.kubelet.state
         if node_ids(plan.node) is None:
-            state.broken_annotation = at(metadata, "annotations", NODE_ID)
-        run = Run(plan, release, sandbox, known)
-        sandbox.kubelet.guard = run.guard
-        stack.push_async_callback(run.stand_in.stop)
-        async with run.cleanups:
-            yield run
-        if plan.subject.isolation != "containers":  # it may keep a lock or a pid file elsewhere
+            sandbox.kubelet.state.broken_annotation = at(metadata, "annotations", NODE_ID)
+        session = Session(plan, sandbox, baseline, log_dir, AsyncExitStack())
+        stack.push_async_callback(session.stand_in.stop)
+        async with session.cleanups:
+            yield session
+        # A bare command gets the chance to remove a lock or a pid file from this machine.
+        if plan.subject.isolation != "containers":
             await asyncio.gather(*(pod.terminate(timings.FAREWELL) for pod in sandbox.pods))
 
 
 def _deadlines(plan: Plan) -> Deadlines:
-    """The kubelet's, except that --timeout cuts the long ones short."""
+    """The kubelet's deadlines, except that --timeout cuts the long ones short."""
     usual, socket = Deadlines(), plan.subject.socket
     limit = float("inf") if plan.timeout is None else max(plan.timeout, timings.SHORTEST_DEADLINE)
-    # A running plugin's dead socket will not come to life.
+    # The dead socket of a plugin that was already running will not come to life.
     is_dead = socket and knock(socket).reach == "refused"
     return Deadlines(
         dial=min(timings.SLOW_DIAL if is_dead else usual.dial, limit),

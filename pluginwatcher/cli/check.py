@@ -2,9 +2,8 @@
 
 import asyncio
 import signal
-import sys
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from pluginwatcher.cli import completion, options
 from pluginwatcher.cli import junit as junit_option
 from pluginwatcher.cli.lint import kubelet_root
 from pluginwatcher.host.clock import PausingLoop
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote
 from pluginwatcher.report.terminal import console, print_json
 
@@ -98,6 +98,12 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
 @options.path("--kubeconfig", "FILE", "Use this API server, and not the embedded one.")
 @options.path("--node", "FILE|-", "Start from this Node: kubectl get node NAME -o json.")
 @click.option("--node-name", metavar="NAME", help="The Node's name.  [default: node-1]")
+@click.option(
+    "--until",
+    type=click.Choice(["apply", "start", "register", "recover", "serve"]),
+    help="Stop after this stage.",
+)
+@options.path("--log-dir", "DIR", "Keep the whole output of each program here.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option(
     "--only",
@@ -155,34 +161,31 @@ def check(
         raise click.UsageError(f"{quote(command[0])} is no program: give a manifest with -f")
     options.collect_garbage_rarely()
     options.prepare_process(runs_plugins=True)
+    from pluginwatcher.check.display import TextReport
     from pluginwatcher.check.entry import make_plan, run_check
+    from pluginwatcher.check.progress import ShownProgress
     from pluginwatcher.report.junit import write_report
 
     plan = make_plan(
         command or None, manifest=manifest or None, registrar=not no_registrar, **given
     )
-    with _spinner() as progress, asyncio.Runner(loop_factory=PausingLoop) as runner:
+    text = TextReport(console()) if output_format == "text" else None
+    with (
+        closing(ShownProgress(text)) as progress,
+        asyncio.Runner(loop_factory=PausingLoop) as runner,
+    ):
         report = runner.run(_interruptibly(run_check(plan, progress)))
     try:
         if junit:
             write_report(junit, report.to_junit())
     finally:
-        if output_format == "json":
+        if not text:
             print_json(report.to_json())
-        else:
-            from pluginwatcher.check.display import show
-
-            show(report, plan, console())
+        elif report.checks or not report.error:
+            text.finish(report)
+    if report.error:
+        raise SetupError(report.error)
     raise SystemExit(report.exit_code)
-
-
-@contextmanager
-def _spinner() -> Iterator[Callable[[str], None]]:
-    if sys.stderr.isatty():
-        with console(stderr=True).status("", spinner="line") as spinner:
-            yield spinner.update
-    else:
-        yield lambda _: None
 
 
 async def _interruptibly(work: Coroutine[Any, Any, T]) -> T:

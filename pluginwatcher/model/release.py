@@ -42,6 +42,8 @@ class Release:
     gates: Mapping[str, Gate] = field(hash=False)
     removed_gates: frozenset[str] = frozenset()
     """The gates that earlier releases had locked on, and that this one no longer knows."""
+    needed_dra_gate: bool = False
+    """DRA is not on by default, and has been turned on so that a DRA driver can be judged."""
 
     retries_register: bool = _trait("Tries again after a handler's register step has failed")
     undoes_failed_notify: bool = _trait("Drops and retries a plugin whose notification fails")
@@ -264,6 +266,6 @@ class Consultation:
 
 
 def unconsulted(release: Release) -> Release:
-    """The release itself, for questions whose answers have no bearing on a run."""
+    """The release itself, for reading a trait that has no effect on the run."""
     given: object = release
     return given._release if isinstance(given, Consultation) else release

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pluginwatcher.model.errors import Refusal, RewordedRefusal, SetupError
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
@@ -15,6 +15,7 @@ from pluginwatcher.model.text import printable, quote
 
 Severity = Literal["error", "warning", "info"]
 Stage = Literal["apply", "start", "register", "recover", "serve"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
 Trait = Literal[
     # A retry or a restart of the container may end it, so `check` waits before it gives up.
     "transient",
@@ -47,8 +48,8 @@ class Rule:
     source: str
     kubelet: str = ""
     """A fragment of the kubelet's own error, for a web search."""
-    blames: Literal["plugin", "node", "pluginwatcher"] = "plugin"
-    """Whose fault it is. The plugin includes its manifest."""
+    blames: Literal["plugin", "node", "pluginwatcher", "then"] = "plugin"
+    """Whose fault it is. The plugin includes its manifest, and "then" is the command of --then."""
     stage: Stage | None = None
     """The stage that an error fails. By default it is the stage of the check that found it."""
     traits: list[Trait] = field(default_factory=list)

@@ -88,7 +88,9 @@ def with_gates(release: Release, gates: Mapping[str, bool]) -> Release:
 
 def with_dra(release: Release) -> Release:
     """The release as it is set up on a node that is meant to run a DRA driver."""
-    return release if release.has_dra else with_gates(release, {DRA_GATE: True})
+    if release.has_dra:
+        return release
+    return replace(with_gates(release, {DRA_GATE: True}), needed_dra_gate=True)
 
 
 def in_short(versions: Iterable[str]) -> str:

@@ -6,9 +6,9 @@ A file is removed or overwritten only if it is empty or is a JUnit report, whate
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
@@ -26,10 +26,10 @@ _HEAD_BYTES = 64 * 1024
 @dataclass(frozen=True)
 class Case:
     name: str
-    status: Literal["passed", "warned", "failed", "skipped"]
+    status: Literal["passed", "warned", "failed", "skipped", "error"]
     findings: Sequence[Finding] = ()
     reason: str = ""
-    """Why it was skipped."""
+    """Why it was skipped, or why it could not be judged, which JUnit calls an error."""
     seconds: float = 0
     classname: str = "pluginwatcher"
 
@@ -39,6 +39,7 @@ class Suite:
     name: str
     cases: Sequence[Case]
     output: Sequence[str] = ()
+    properties: Mapping[str, str] = field(default_factory=dict)
 
 
 def to_xml(suites: Sequence[Suite]) -> bytes:
@@ -46,6 +47,10 @@ def to_xml(suites: Sequence[Suite]) -> bytes:
     for suite in suites:
         skipped = str(sum(case.status == "skipped" for case in suite.cases))
         element = _add(root, "testsuite", **_counts(suite.cases), skipped=skipped, name=suite.name)
+        if suite.properties:
+            properties = _add(element, "properties")
+            for name, value in suite.properties.items():
+                _add(properties, "property", name=name, value=value)
         for case in suite.cases:
             _add_case(element, case)
         _add(element, "system-err", suite.output)
@@ -54,8 +59,8 @@ def to_xml(suites: Sequence[Suite]) -> bytes:
 
 
 def _counts(cases: Sequence[Case]) -> dict[str, str]:
-    failures = sum(case.status == "failed" for case in cases)
-    return {"tests": str(len(cases)), "failures": str(failures), "errors": "0"}
+    failures, errors = (sum(case.status == s for case in cases) for s in ("failed", "error"))
+    return {"tests": str(len(cases)), "failures": str(failures), "errors": str(errors)}
 
 
 def _add_case(suite: ElementTree.Element, case: Case) -> None:
@@ -65,8 +70,8 @@ def _add_case(suite: ElementTree.Element, case: Case) -> None:
         f"{each.severity} {each.subject}: {each} More: {pointer(each.rule)}"
         for each in case.findings
     ]
-    if case.status == "skipped":
-        _add(element, "skipped", message=case.reason)
+    if case.status in ("skipped", "error"):
+        _add(element, case.status, message=case.reason)
     elif case.status == "failed":
         worst = by_severity(case.findings)[0]
         _add(element, "failure", details, type=worst.rule, message=worst.message)

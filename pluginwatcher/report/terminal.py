@@ -23,7 +23,7 @@ Span = tuple[str, str]
 
 STYLES = {
     **dict.fromkeys(("error", "failed", "rejected"), "bold red"),
-    **dict.fromkeys(("warning", "warned", "pending"), "yellow"),
+    **dict.fromkeys(("warning", "warned", "pending", "not-judged"), "yellow"),
     **dict.fromkeys(("passed", "registered"), "green"),
     **dict.fromkeys(("info", "skipped"), "cyan"),
 }

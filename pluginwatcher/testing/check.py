@@ -20,6 +20,9 @@ def check_plugin(command: Command | None = None, **options: Any) -> Report:
         with redacting():
             plan = make_plan(command, **options)
             with closing(Background()) as background:
-                return background.run(run_check(plan))
+                report = background.run(run_check(plan))
+            if report.error:
+                raise SetupError(report.error)
+            return report
     except SetupError as error:  # pytest would print our frames' arguments, with the Secrets
         raise error.with_traceback(None) from None

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fakeplugin import FAULTS
-from pluginwatcher.check.checks import CHECKS
+from pluginwatcher.check.suite import SUITE
 from pluginwatcher.model.rules import RULES
 from tests.check.test_dra import FAULTY as DRA_FAULTS
 from tests.checking import (
@@ -169,7 +169,7 @@ def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():
     elsewhere = "".join(
         path.read_text() for path in CHECKOUT.glob("tests/**/test_*.py") if path != Path(__file__)
     )
-    cited = {rule for each in CHECKS if each.id != "lint" for rule in each.rules}
+    cited = {rule for each in SUITE.checks if each.id != "lint" for rule in each.rules}
     assert cited >= {rule.id for rule in RULES.values() if rule.group == "check"} | tripped
     assert [rule for rule in cited - tripped if f'"{rule}"' not in elsewhere] == []
     used = {word.removeprefix("--fault=") for row in rows for word in row[0].split()}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.selection import Selection
+from pluginwatcher.check.suite import SUITE
 from pluginwatcher.model.errors import SetupError
 from tests.checking import DRIVER_ONLY, check, fake_command, statuses
 from tests.support import cli, rules_in
@@ -41,7 +41,7 @@ def test_a_request_that_no_run_could_fulfil_is_refused(given, cause):
     ],
 )
 def test_only_cannot_leave_out_all_that_an_option_asks_for(only, options, wanted, unwanted):
-    ids = {each.id for each in CHECKS if selection(only, "", options).wants(each)}
+    ids = {each.id for each in SUITE.checks if selection(only, "", options).wants(each)}
     assert ids >= set(wanted.split()) and ids.isdisjoint(unwanted.split())
 
 

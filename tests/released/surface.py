@@ -12,8 +12,8 @@ import pluginwatcher
 from fakeplugin.cli import main as fake_command
 from fakeplugin.spec import Spec
 from pluginwatcher import pytest_plugin, testing
-from pluginwatcher.check.checks import CHECKS
 from pluginwatcher.check.entry import make_plan
+from pluginwatcher.check.suite import SUITE
 from pluginwatcher.cli import main
 from pluginwatcher.cli.kubectl import plugin
 from pluginwatcher.model.allocation import DeviceSpec, Mount
@@ -33,7 +33,7 @@ def of_commands():
     groups["rule ids"] = [rule["id"] for rule in cli_json("rules")[1]["rules"]]
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     groups["programs"] = list(project["scripts"])
-    groups["check ids"] = [each.id for each in CHECKS]
+    groups["check ids"] = [each.id for each in SUITE.checks]
     groups["faults"] = list(fakeplugin.FAULTS)
     return groups
 

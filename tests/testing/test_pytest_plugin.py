@@ -90,7 +90,7 @@ def test_it_does_no_harm(user, generated, order):
 
         def test_nothing_changed():
             assert settings() == BEFORE
-            unneeded = ["httpcore2", "pluginwatcher.lint", "pluginwatcher.check.checks"]
+            unneeded = ["httpcore2", "pluginwatcher.lint", "pluginwatcher.check.suite"]
             assert [name for name in unneeded if name in sys.modules] == []
     """)
     result.assert_outcomes(passed=2)

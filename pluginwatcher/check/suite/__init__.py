@@ -1,1 +1,60 @@
-"""The checks."""
+"""Every check, with the sandbox that it runs in, in the order of the report."""
+
+from pluginwatcher.check.scenario import Scenario, Suite
+from pluginwatcher.check.suite import (
+    csi_spec,
+    deadlines,
+    device_allocation,
+    dra_lifecycles,
+    dra_pod,
+    dra_service,
+    lifecycles,
+    lint,
+    pod,
+    registration,
+    then,
+    upgrade,
+)
+
+SUITE = Suite(
+    on_input=(lint.lint,),
+    start=registration.start,
+    on_start=registration.STEPS,
+    on_working_plugin=(
+        pod.command,
+        pod.pod,
+        pod.csidriver,
+        csi_spec.csi_spec,
+        dra_service.dra_service,
+        device_allocation.allocate,
+        device_allocation.preference,
+        device_allocation.pre_start,
+        device_allocation.device_reuse,
+        device_allocation.device_paths,
+        dra_pod.slices,
+        dra_pod.prepare,
+        dra_pod.cdi,
+        dra_pod.repeat,
+        dra_pod.unprepare,
+        dra_pod.two_claims,
+        dra_pod.health,
+        dra_pod.unknown_claim,
+    ),
+    afterwards=(deadlines.deadlines,),
+    scenarios=(
+        Scenario((then.then,)),
+        Scenario((lifecycles.kubelet_restart,)),
+        # These three judge one replacement of a pod.
+        Scenario((lifecycles.sigterm, lifecycles.restart, upgrade.without_overlap)),
+        Scenario((lifecycles.sigkill,)),
+        Scenario((lifecycles.plugin_first,)),
+        Scenario((lifecycles.socket_deleted,)),
+        Scenario((lifecycles.refusal,)),
+        Scenario((upgrade.with_overlap,)),
+        Scenario((dra_lifecycles.restart,)),
+        Scenario((dra_lifecycles.kubelet_restart,)),
+        Scenario((dra_lifecycles.reboot,)),
+        Scenario((dra_lifecycles.upgrade,)),
+        Scenario((dra_lifecycles.republish,), mostly_waits=True),
+    ),
+)

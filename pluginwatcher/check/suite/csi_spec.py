@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 
 from pluginwatcher.check.scenario import check
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.session import Session
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.node import Driver
@@ -34,21 +34,21 @@ Breach = tuple[str, str]
     "It follows the CSI specification",
     "getplugininfo-failed csi-name-mismatch csi-identity-incomplete csi-field-too-long "
     "volume-limit-invalid topology-nonconforming topology-capability-missing label-restricted",
-    "working plugin",
+    "register",
     type=CSI,
 )
-async def csi_spec(run: Run) -> list[Finding]:
-    drivers = [(each.info, each.driver) for each in run.working if each.driver]
-    return [each for plugin, driver in drivers async for each in _breaches(run, plugin, driver)]
+async def csi_spec(session: Session) -> list[Finding]:
+    drivers = [(each.info, each.driver) for each in session.working if each.driver]
+    return [each for plugin, driver in drivers async for each in _breaches(session, plugin, driver)]
 
 
-async def _breaches(run: Run, plugin: Plugin, driver: Driver) -> AsyncIterator[Finding]:
+async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIterator[Finding]:
     breaches = list(_node_info(driver))
 
     async def ask(method: rpc.Method[rpc.R], deadline: float = timings.CSI_PROBE) -> rpc.R | None:
         try:
-            async with run.dial(plugin, wait=timings.CSI_PROBE) as connection:
-                return await connection.call(method, None, deadline, run.calls.append)
+            async with session.dial(plugin, wait=timings.CSI_PROBE) as connection:
+                return await connection.call(method, None, deadline, session.recorder.add_call)
         except Refusal as refusal:
             breaches.append((method.rule, str(refusal)))
             return None

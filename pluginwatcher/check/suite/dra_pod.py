@@ -1,16 +1,15 @@
-"""The way from a registered DRA driver to a pod and back. These checks share the first run.
+"""The way from a registered DRA driver to a pod and back. These checks share the first sandbox.
 
 Most follow one claim, in the order in which they stand here, and any of them can be left out.
 """
 
 import uuid
 
-from pluginwatcher.check.crashes import exit_finding
-from pluginwatcher.check.readiness import settle
-from pluginwatcher.check.scenario import NothingToJudge, Skipped
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.crashes import because_of, exit_finding
+from pluginwatcher.check.scenario import Skipped
+from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite.dra_claim import (
-    Claim,
+    TrialClaim,
     allocate,
     driver_check,
     first_claim,
@@ -39,12 +38,11 @@ from pluginwatcher.sandbox.dra_devices import granted, offer_of, refused_slices,
     "dra-slices",
     "It publishes valid ResourceSlices",
     "dra-slices-missing dra-slice-refused dra-device-duplicate dra-pool-incomplete",
-    "working plugin",
 )
-async def slices(run: Run, driver: str) -> list[Finding]:
-    sandbox = run.sandbox
-    if (await published(run, driver)).devices:  # the rest of a pool may be on its way
-        leeway = min(timings.LEEWAY, run.plan.patience)
+async def slices(session: Session, driver: str) -> list[Finding]:
+    sandbox = session.sandbox
+    if (await published(session, driver)).devices:  # the rest of a pool may be on its way
+        leeway = min(timings.LEEWAY, session.plan.patience)
         await sandbox.until(lambda: not offer_of(sandbox, driver).faults, leeway)
     now = offer_of(sandbox, driver, await sandbox.api.list(SLICES))
     # A driver that lets the server name its slices is refused under a new name each time.
@@ -61,15 +59,14 @@ async def slices(run: Run, driver: str) -> list[Finding]:
     "dra-prepare",
     "It prepares a claim on one of its devices",
     "dra-prepare-failed dra-reply-mismatch",
-    "working plugin",
 )
-async def prepare(run: Run, driver: str) -> list[Finding]:
-    claim = await first_claim(run, driver)
-    if driver in run.obstacles:
-        return [finding("dra-prepare-failed", driver, str(claim.setback))]
+async def prepare(session: Session, driver: str) -> list[Finding]:
+    claim = await first_claim(session, driver)
+    if driver in session.notebook.obstacles:
+        return [finding("dra-prepare-failed", driver, str(claim.first_failure))]
     findings = [finding("dra-reply-mismatch", driver, each) for each in _mismatches(claim)]
-    if claim.setback:
-        message = f"it succeeded only when the call was repeated: at first, {claim.setback}"
+    if claim.first_failure:
+        message = f"it succeeded only when the call was repeated: at first, {claim.first_failure}"
         findings.append(finding("dra-prepare-failed", driver, message, "warning"))
     return findings
 
@@ -78,70 +75,65 @@ async def prepare(run: Run, driver: str) -> list[Finding]:
     "dra-cdi",
     "The claim's CDI ids resolve",
     "cdi-unresolved cdi-device-missing cdi-mount-missing dra-no-cdi-ids",
-    "working plugin",
 )
-async def cdi(run: Run, driver: str) -> list[Finding]:
-    claim = await prepared_claim(run, driver)
+async def cdi(session: Session, driver: str) -> list[Finding]:
+    claim = await prepared_claim(session, driver)
     ids = claim.state.cdi_ids()
-    if ids and all(map(is_id, ids)) and not _knows_cdi_directory(run):
+    if ids and all(map(is_id, ids)) and not _knows_cdi_directory(session):
         what = f"{driver} was given no CDI directory: pass it {{cdi}}, or use --isolate"
-        raise lacking(run, what, "dra-cdi", "cdi-unresolved")
-    resolution = resolve(run.sandbox, ids)
-    run.granted.append(granted(claim.state, [claim.device.name], resolution))
+        raise lacking(session, what, "dra-cdi", "cdi-unresolved")
+    resolution = resolve(session.sandbox, ids)
+    session.notebook.allocations.append(granted(claim.state, [claim.device.name], resolution))
     if not ids:
         return [finding("dra-no-cdi-ids", driver, "the reply has no CDI ids for the container")]
     return [finding(each.rule, driver, each.message) for each in resolution.problems]
 
 
-@driver_check(
-    "dra-repeat", "Preparing twice is harmless", "dra-prepare-not-repeatable", "working plugin"
-)
-async def repeat(run: Run, driver: str) -> list[Finding]:
-    return await (await prepared_claim(run, driver)).prepare_again("when the call was repeated")
+@driver_check("dra-repeat", "Preparing twice is harmless", "dra-prepare-not-repeatable")
+async def repeat(session: Session, driver: str) -> list[Finding]:
+    return await (await prepared_claim(session, driver)).prepare_again("when the call was repeated")
 
 
 @driver_check(
     "dra-unprepare",
     "It unprepares, twice, and the device is free again",
     "dra-unprepare-failed cdi-spec-left-behind dra-device-not-reusable",
-    "working plugin",
 )
-async def unprepare(run: Run, driver: str) -> list[Finding]:
-    claim = await prepared_claim(run, driver)
+async def unprepare(session: Session, driver: str) -> list[Finding]:
+    claim = await prepared_claim(session, driver)
     if failed := await claim.unprepare():
         return failed  # the pod holds on to its device
     findings = []
-    if left := (defined_ids(run.sandbox.cdi_dirs) - claim.ids_before) & set(claim.resolved):
+    if left := (defined_ids(session.sandbox.cdi_dirs) - claim.ids_before) & set(claim.resolved):
         message = f"a spec still defines {quote_all(sorted(left))} after unprepare"
         findings.append(finding("cdi-spec-left-behind", driver, message))
     await claim.delete()
     findings += await claim.unprepare("when the call was repeated")
-    return findings + await reuse(run, claim, "after a claim was unprepared")
+    return findings + await reuse(session, claim, "after a claim was unprepared")
 
 
 @driver_check(
     "dra-two-claims",
     "It keeps two claims apart",
     "dra-prepare-failed cdi-unresolved dra-unprepare-failed",
-    "working plugin",
 )
-async def two_claims(run: Run, driver: str) -> list[Finding]:
+async def two_claims(session: Session, driver: str) -> list[Finding]:
     """One pod has both, so they come in one call. A second pod keeps one of them for longer."""
-    first = await prepared_claim(run, driver)
+    first = await prepared_claim(session, driver)
     # Devices that draw on shared counters may exclude each other.
-    offered = offer_of(run.sandbox, driver).devices
+    offered = offer_of(session.sandbox, driver).devices
     if len(devices := [d for d in offered if not d.published.get("consumesCounters")]) < 2:
-        raise NothingToJudge("it has no two devices that are sure to be independent")
-    await _require_working(run, driver)
+        raise Skipped("it has no two devices that are sure to be independent", "needless")
+    await _require_working(session, driver)
     if first.is_held:
         await first.unprepare()
-    if run.sandbox.kubelet.claims.is_held(first.state.uid):
-        raise Skipped("its first claim could not be unprepared")
+    if session.sandbox.kubelet.claims.is_held(first.state.uid):
+        raise Skipped("its first claim could not be unprepared", "not reached")
     await first.delete()
-    brief = await allocate(run, devices[-2])
-    lasting = await allocate(run, devices[-1], beside=brief)
+    brief = await allocate(session, devices[-2])
+    lasting = await allocate(session, devices[-1], beside=brief)
 
-    async def unresolved(when: str, *claims: Claim) -> list[Finding]:
+    async def unresolved(when: str, *claims: TrialClaim) -> list[Finding]:
         ids = [id_ for each in claims for id_ in each.state.cdi_ids() if first.resolved]
         problems = await first.unresolved(ids)
         return [finding(each.rule, driver, f"{when}, {each.message}") for each in problems[:1]]
@@ -160,25 +152,25 @@ async def two_claims(run: Run, driver: str) -> list[Finding]:
     )
 
 
-@driver_check("dra-health", "It reports its devices' health", "dra-health-failed", "working plugin")
-async def health(run: Run, driver: str) -> list[Finding]:
-    sandbox, drivers = run.sandbox, run.sandbox.kubelet.claims.drivers
+@driver_check("dra-health", "It reports its devices' health", "dra-health-failed")
+async def health(session: Session, driver: str) -> list[Finding]:
+    sandbox, drivers = session.sandbox, session.sandbox.kubelet.claims.drivers
     try:
         instance = drivers.newest(driver, rule="dra-health-failed")
     except Refusal as refusal:
         raise Skipped(str(refusal)) from None
     if not (listed := [each for each in HEALTH_SERVICES if each in instance.info.versions]):
-        raise NothingToJudge("it advertises no health service, which is optional")
-    if not (await published(run, driver)).devices:
-        raise Skipped(run.obstacles[driver])
+        raise Skipped("it advertises no health service, which is optional", "needless")
+    if not (await published(session, driver)).devices:
+        raise Skipped(session.notebook.obstacles[driver], "not reached")
     stream = drivers.health(instance, listed[0])
-    seconds = min(timings.HEALTH_TIMEOUT, run.plan.timeout or timings.HEALTH_TIMEOUT)
+    seconds = min(timings.HEALTH_TIMEOUT, session.plan.timeout or timings.HEALTH_TIMEOUT)
     await sandbox.until(lambda: stream.devices or stream.end, seconds, polls=True)
     await sandbox.until(lambda: stream.end, timings.HOLD, polls=True)
     # Kubernetes' Go library lists v1 for every driver, and answers so for one that has no health.
     is_unserved = isinstance(stream.end, CallError) and stream.end.code == "UNIMPLEMENTED"
     if is_unserved and HEALTH_SERVICES[0] in listed:
-        raise NothingToJudge("it declines to report health, which is optional")
+        raise Skipped("it declines to report health, which is optional", "needless")
     specs = (each["spec"] for each in sandbox.api.slices if each["spec"]["driver"] == driver)
     known = {(s["pool"]["name"], d["name"]) for s in specs for d in s.get("devices") or ()}
     if stream.end:
@@ -196,41 +188,41 @@ async def health(run: Run, driver: str) -> list[Finding]:
     "dra-unknown",
     "It copes with a claim that does not exist",
     "dra-unknown-claim-accepted dra-unknown-claim-crash dra-unprepare-failed",
-    "working plugin",
 )
-async def unknown_claim(run: Run, driver: str) -> list[Finding]:
-    await prepared_claim(run, driver)
-    await _require_working(run, driver)
-    claims, exits = run.sandbox.kubelet.claims, len(run.exits)
+async def unknown_claim(session: Session, driver: str) -> list[Finding]:
+    await prepared_claim(session, driver)
+    await _require_working(session, driver)
+    claims, exits = session.sandbox.kubelet.claims, len(session.observe().exits)
     absent = PreparedClaim(RESOURCE_CLAIMS.namespace, "absent", str(uuid.uuid4()), (driver,))
     findings = []
     try:
-        await claims.send_prepare(driver, [absent])
+        with session.recorder.untimed():  # this call is meant to fail
+            await claims.send_prepare(driver, [absent])
     except Shortage:
         raise
     except Refusal as refusal:
         if isinstance(refusal, CallError) and refusal.code == "UNAVAILABLE":
-            await run.sandbox.until(lambda: run.exits[exits:], timings.DEPARTURE)
+            await session.until(lambda: session.observe().exits[exits:], timings.DEPARTURE)
     else:
         message = "it prepared a claim that the API server does not have"
         findings.append(finding("dra-unknown-claim-accepted", driver, message))
-    for ended in run.exits[exits:]:
-        message = (
-            f"for a claim that the API server does not have, {exit_finding(run, ended).message}"
-        )
-        await settle(run, ended.time, [driver])  # so that what follows finds it running
-        return [finding("dra-unknown-claim-crash", driver, message)]
+    for ended in (seen := session.observe()).exits[exits:]:
+        cause = exit_finding(seen, ended)
+        message = f"for a claim that the API server does not have, {cause.message}"
+        await session.until_ready(ended.time, names=[driver])  # so that it runs for what follows
+        return [because_of(finding("dra-unknown-claim-crash", driver, message), cause)]
     # A kubelet unprepares a claim even if its prepare has failed.
     when = "for a claim that the API server does not have"
     return findings + await unprepared(claims.send_unprepare(driver, [absent]), driver, when)
 
 
-async def _require_working(run: Run, driver: str) -> None:
-    if not (now := await settle(run, 0, [driver], hold=0, patience=timings.LEEWAY)).is_ok:
-        raise Skipped(f"it has stopped working{now.why}")
+async def _require_working(session: Session, driver: str) -> None:
+    state = await session.until_ready(0, names=[driver], hold=0, limit=timings.LEEWAY)
+    if not state.is_ready:
+        raise Skipped(f"it has stopped working{state.why}")
 
 
-def _mismatches(claim: Claim) -> list[str]:
+def _mismatches(claim: TrialClaim) -> list[str]:
     devices, wanted = claim.state.devices, f"{claim.device.pool}/{claim.device.name}"
     found = []
     # A reply with no device at all is a network driver's, which dra-no-cdi-ids covers.
@@ -243,7 +235,7 @@ def _mismatches(claim: Claim) -> list[str]:
     return found
 
 
-def _knows_cdi_directory(run: Run) -> bool:
-    if run.subject.isolation == "containers" or "cdi" in run.subject.placeholders:
+def _knows_cdi_directory(session: Session) -> bool:
+    if session.subject.isolation == "containers" or "cdi" in session.subject.placeholders:
         return True
-    return any(any(directory.glob("*")) for directory in run.sandbox.cdi_dirs)
+    return any(any(directory.glob("*")) for directory in session.sandbox.cdi_dirs)

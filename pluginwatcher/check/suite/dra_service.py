@@ -1,7 +1,7 @@
 """Whether a DRA driver serves the service that the release would call for a pod."""
 
 from pluginwatcher.check.scenario import check
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.session import Session
 from pluginwatcher.manager.dra import dra_method
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
@@ -17,17 +17,15 @@ Kubernetes' Go library hands the request to the driver, whose plain error then a
 """
 
 
-@check(
-    "dra-service", "It serves what it advertises", "dra-service-missing", "working plugin", type=DRA
-)
-async def dra_service(run: Run) -> list[Finding]:
+@check("dra-service", "It serves what it advertises", "dra-service-missing", "register", type=DRA)
+async def dra_service(session: Session) -> list[Finding]:
     findings = []
-    for plugin in (each.info for each in run.working if each.info.type == DRA):
-        chosen = chosen_service(plugin.versions, run.release)
-        listed = (each for each in plugin.versions if each in run.release.dra_services)
+    for plugin in (each.info for each in session.working if each.info.type == DRA):
+        chosen = chosen_service(plugin.versions, session.release)
+        listed = (each for each in plugin.versions if each in session.release.dra_services)
         for service in dict.fromkeys([chosen, *listed]):
             try:
-                await _prepare_nothing(run, plugin, service)
+                await _prepare_nothing(session, plugin, service)
             except Refusal as refusal:
                 objects = isinstance(refusal, CallError) and refusal.code in _OBJECTIONS
                 lead = (
@@ -45,8 +43,8 @@ async def dra_service(run: Run) -> list[Finding]:
     return findings
 
 
-async def _prepare_nothing(run: Run, plugin: Plugin, service: str) -> None:
+async def _prepare_nothing(session: Session, plugin: Plugin, service: str) -> None:
     method = dra_method(service, "NodePrepareResources")
-    deadline = min(timings.DRA_CALL, run.plan.timeout or timings.DRA_CALL)
-    async with run.dial(plugin, wait=timings.LEEWAY) as connection:
-        await connection.call(method, None, deadline, run.calls.append)
+    deadline = min(timings.DRA_CALL, session.plan.timeout or timings.DRA_CALL)
+    async with session.dial(plugin, wait=timings.LEEWAY) as connection:
+        await connection.call(method, None, deadline, session.recorder.add_call)

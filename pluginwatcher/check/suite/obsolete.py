@@ -1,10 +1,9 @@
 """Looks whether a plugin that does not work serves another API than the one that was called."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.session import Session
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.rules import Finding, finding
@@ -15,7 +14,7 @@ from pluginwatcher.rpc.messages.deviceplugin import Empty
 _OTHER_PACKAGES = ("v1", "v1beta1", "v1alpha1", "registerapi", "pluginregistration.v1")
 _MAX_SOCKETS = 8
 # What a kubelet or a registrar calls, and each method that a plugin may have in its place.
-_FORERUNNERS = {
+_OLDER_METHODS = {
     "/csi.v1.Identity/GetPluginInfo": {
         "/csi.v0.Identity/GetPluginInfo": "CSI 0.2 and 0.3",
         "/csi.Identity/GetPluginInfo": "CSI 0.1",
@@ -30,13 +29,12 @@ _FORERUNNERS = {
 }
 
 
-async def unsupported_services(run: Run) -> AsyncIterator[Finding]:
-    given = filter(None, (run.subject.socket, run.subject.csi_endpoint))
-    endpoints = (each.endpoint for each in run.seen)
-    paths = {run.layout.locate(path): path for path in (*endpoints, *run.sockets(), *given)}
+async def unsupported_services(session: Session) -> list[Finding]:
+    given = filter(None, (session.subject.socket, session.subject.csi_endpoint))
+    endpoints = (each.endpoint for each in session.observe().plugins)
+    paths = {session.layout.locate(path): path for path in (*endpoints, *session.sockets(), *given)}
     found = await asyncio.gather(*(_look(*pair) for pair in list(paths.items())[:_MAX_SOCKETS]))
-    for each in filter(None, found):
-        yield each
+    return list(filter(None, found))
 
 
 async def _look(located: str, path: str) -> Finding | None:
@@ -45,7 +43,7 @@ async def _look(located: str, path: str) -> Finding | None:
             asyncio.timeout(timings.PROBE),
             dial_path(located, timings.PROBE, wait=False) as connection,
         ):
-            for current, others in _FORERUNNERS.items():
+            for current, others in _OLDER_METHODS.items():
                 for method, api in others.items():
                     if await _answers(connection, method) and await _lacks(connection, current):
                         whose = f"of {api}, which no kubelet calls any more"

@@ -1,76 +1,34 @@
-"""The plugin's first registration, the four checks that are its steps, and `lint` before them."""
+"""The plugin's first start, and the four checks that say what came of each step of it."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from pluginwatcher import lint as linter
+from pluginwatcher.check.observation import Observation
+from pluginwatcher.check.performing import with_evidence
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.readiness import Standing, settle
-from pluginwatcher.check.scenario import NOT_REACHED, Check, NothingToJudge, Skipped, check
-from pluginwatcher.check.session import Run
-from pluginwatcher.check.suite import deadlines as timing
-from pluginwatcher.check.suite import obsolete, probes
-from pluginwatcher.check.suite import pod as manifest
-from pluginwatcher.host.sockets import identify
+from pluginwatcher.check.readiness import Readiness
+from pluginwatcher.check.recorder import now
+from pluginwatcher.check.scenario import NOT_REACHED, Check, Skipped, check
+from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite import causes, deadlines, obsolete, probes
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Failure
-from pluginwatcher.model.plugin import DEVICE, Plugin
+from pluginwatcher.model.plugin import DEVICE, DRA, Plugin
 from pluginwatcher.model.rules import Finding, finding
 
-_UNHEARD = ("api-unsupported", "reply-garbled")
-"""The plugin did appear, but a kubelet could not understand it."""
-_MAY_BE_OTHER_API = (
-    *("not-a-registration-socket", "getplugininfo-failed", "nodegetinfo-failed"),
-    *("device-options-failed", "csi-version-unsupported", "device-version-unsupported"),
-    "command-exited",
-)
+
+@dataclass(frozen=True)
+class _FirstStart:
+    works: bool
+    failures: tuple[Failure, ...] = ()
 
 
-async def first_registration(run: Run) -> None:
-    """Start the plugin, and leave in the run what came of that."""
-    now = await _settle_or_find_ignored(run)
-    await _let_floods_show(run, now)
-    faults = [replace(each, finding=probes.with_hint(run, each.finding)) for each in now.faults]
-    others = [*_remarks(run, now), *[f async for f in probes.missed_retries(run)]]
-    paths = [each.socket for each in run.instances] + [each.info.endpoint for each in now.working]
-    known = {each.finding.rule for each in faults}
-    for path in dict.fromkeys(paths):
-        others += [f for f in probes.path_faults(run, path) if f.rule not in known]
-    if not now.is_ok:
-        others = [replace(f, severity="error") if _stopped_it(run, f) else f for f in others]
-        if known == {"command-exited"}:
-            others += probes.abandoned_register(run)
-        if not _has_known_apis(faults):
-            others += [each async for each in obsolete.unsupported_services(run)]
-        if not (
-            faults or any(each.severity == "error" and each.rule in _UNHEARD for each in others)
-        ):
-            others.append(probes.with_hint(run, _silence(run, now)))
-    run.working = now.working if now.is_ok else []
-    run.first_findings = [*faults, *(Failure(each, None, 0) for each in others)]
+async def start(session: Session) -> bool:
+    return (await session.once(_start)).works
 
 
-def _stopped_it(run: Run, remark: Finding) -> bool:
-    return remark.rule == "api-unsupported" and not run.registrations
-
-
-def _has_known_apis(faults: list[Failure]) -> bool:
-    return bool(faults) and all(each.finding.rule not in _MAY_BE_OTHER_API for each in faults)
-
-
-def _uses_registry(_: Plan, plugins: list[Plugin]) -> bool:
+def _uses_registry(_: Plan, plugins: Sequence[Plugin]) -> bool:
     return not plugins or any(plugin.route == "registry" for plugin in plugins)
-
-
-@check(
-    "lint",
-    "The manifest has no known mistake",
-    " ".join(linter.RULE_IDS),
-    "first run",
-    option="-f",
-)
-async def lint(run: Run) -> list[Finding]:
-    assert run.subject.manifest
-    return list(run.subject.manifest.findings)
 
 
 @check(
@@ -80,10 +38,10 @@ async def lint(run: Run) -> list[Finding]:
     "path-too-long-elsewhere socket-path-misread stale-socket socket-denied socket-unresponsive "
     "not-grpc getplugininfo-failed mount-failed container-not-created api-request-unserved "
     "probe-failed poststart-failed csi-socket-mismatch device-plugins-mount",
-    "first run",
+    "register",
 )
-async def socket(run: Run) -> list[Finding]:
-    return _of_step(run, socket, is_reached=True)
+async def socket(session: Session) -> list[Finding]:
+    return await _of_step(session, socket, is_reached=True)
 
 
 @check(
@@ -91,13 +49,13 @@ async def socket(run: Run) -> list[Finding]:
     "The plugin says what it is",
     "getinfo-timeout getinfo-failed not-a-registration-socket authority-rejected "
     "reply-garbled reply-too-large",
-    "first run",
+    "register",
     when=_uses_registry,
 )
-async def get_info(run: Run) -> list[Finding]:
-    findings = _of_step(run, get_info, is_reached=bool(run.seen))
-    if run.stand_in.is_playing and not findings:
-        raise NothingToJudge("we played the registrar")
+async def get_info(session: Session) -> list[Finding]:
+    findings = await _of_step(session, get_info, is_reached=bool(session.observe().plugins))
+    if session.stand_in.is_playing and not findings:
+        raise Skipped("we played the registrar", "needless")
     return findings
 
 
@@ -113,11 +71,18 @@ async def get_info(run: Run) -> list[Finding]:
     "dra-service-unsupported dra-version-unsupported dra-endpoint-taken dra-name-taken "
     "dra-gate-off dropped-by-name notify-failed never-retried registered-late keeps-registering "
     "slow-call",
-    "first run",
+    "register",
 )
-async def registration(run: Run) -> list[Finding]:
-    is_accepted = any(each.registered_at for each in run.instances)
-    return [*_of_step(run, registration, is_reached=is_accepted), *timing.stalls(run)]
+async def registration(session: Session) -> list[Finding]:
+    seen = session.observe()
+    findings = deadlines.stalled_options(seen.name, session.timed_calls())
+    drivers = [each.name for each in seen.plugins if each.type == DRA]
+    if drivers and session.release.needed_dra_gate:
+        message = (
+            "it is judged with the gate DynamicResourceAllocation on, which is not the default"
+        )
+        findings.append(finding("dra-gate-off", drivers[0], message, "info"))
+    return await _of_step(session, registration, is_reached=bool(seen.registrations)) + findings
 
 
 @check(
@@ -125,117 +90,109 @@ async def registration(run: Run) -> list[Finding]:
     "It streams usable devices",
     "device-stream-failed device-id-duplicate device-health-unknown no-healthy-device "
     "device-list-late plugin-floods",
-    "first run",
+    "register",
     type=DEVICE,
 )
-async def devices(run: Run) -> list[Finding]:
-    return _of_step(run, devices, is_reached=bool(run.working))
+async def devices(session: Session) -> list[Finding]:
+    return await _of_step(session, devices, is_reached=await start(session))
 
 
 STEPS = (socket, get_info, registration, devices)
 
 
-def _of_step(run: Run, step: Check, *, is_reached: bool) -> list[Finding]:
-    findings = [each.finding for each in run.first_findings if _step_of(run, each) is step]
+async def _of_step(session: Session, step: Check[Session], *, is_reached: bool) -> list[Finding]:
+    seen, failures = session.observe(), (await session.once(_start)).failures
+    findings = [each.finding for each in failures if _step_of(session.plan, seen, each) is step]
     if not (findings or is_reached):
-        raise Skipped(NOT_REACHED)
+        raise Skipped(NOT_REACHED, "not reached")
     return findings
 
 
-def _step_of(run: Run, failure: Failure) -> Check:
+def _step_of(plan: Plan, seen: Observation, failure: Failure) -> Check[Session]:
     """A bad reply belongs to the step whose call it answered."""
     rule = failure.finding.rule
     if rule in ("reply-garbled", "reply-too-large") and failure.step != "get_info":
-        ends = (each.stream_end for each in run.instances)
+        ends = (each.stream_end for each in seen.instances)
         is_of_stream = failure.step is None and any(end and end.rule == rule for end in ends)
         return devices if is_of_stream else registration
     step = next((each for each in STEPS if rule in each.rules), registration)
-    return step if step.applies_to(run.plan, run.seen) else registration
+    return step if step.applies_to(plan, seen.plugins) else registration
 
 
-async def _settle_or_find_ignored(run: Run) -> Standing:
-    sandbox, plan, started = run.sandbox, run.plan, run.now()
-    if cause := probes.ignored_as_given(run):
-        return Standing(faults=[Failure(cause, None, started)])
-    await run.start_pod()
+async def _start(session: Session) -> _FirstStart:
+    started = now()
+    if cause := probes.ignored_as_given(session):
+        state = Readiness(faults=(Failure(cause, None, started),))
+    else:
+        await session.start_pod()
+        if not session.plan.reaches("register") and await _stays_up(session):
+            return _FirstStart(works=True)
+        state = await _wait_for_registration(session, started)
+    await _let_floods_show(session, state)
+    faults = [probes.with_hint(session, each.finding) for each in state.faults]
+    findings = [*faults, *await _other_findings(session, state)]
+    findings = await with_evidence(session, findings, Observation())
+    # The faults come first, and only they have a step of the handshake.
+    steps = [each.step for each in state.faults] + [None] * len(findings)
+    failures = (Failure(found, step, 0) for found, step in zip(findings, steps, strict=False))
+    return _FirstStart(state.is_ready, tuple(failures))
+
+
+async def _stays_up(session: Session) -> bool:
+    """For --until start. If anything goes wrong, the registration is followed to find the cause."""
+    pod = session.pod if session.subject.make_pod else None
+    return not await session.until(lambda: pod and (pod.exits or pod.events), session.plan.settle)
+
+
+async def _wait_for_registration(session: Session, started: float) -> Readiness:
+    plan = session.plan
 
     def has_begun() -> object:
-        return run.instances or run.exits or (run.pod and run.pod.events)
+        seen = session.observe()
+        return seen.instances or seen.exits or (seen.pod and seen.pod.events)
 
     # Look early for a misplaced socket, rather than wait out the whole timeout for nothing.
-    await sandbox.until(lambda: has_begun() or run.sockets(), plan.patience, polls=True)
-    await sandbox.until(has_begun, min(timings.MISPLACED_SOCKET, plan.patience))
-    now = Standing()
-    if run.instances or not [each async for each in probes.ignored_sockets(run)]:
-        now = await settle(run, started, hold=plan.settle)
-        if now.is_ok and not run.stand_in.is_playing:
-            return now
-        if now.is_ok and run.grace_owed and not now.keeps_registering:
-            now = await settle(run, started, hold=run.grace_owed)
-    ignored = [Failure(each, None, started) async for each in probes.ignored_sockets(run)]
-    return Standing(faults=[*now.faults, *ignored]) if ignored else now
+    await session.until(lambda: has_begun() or session.sockets(), plan.patience, polls=True)
+    await session.until(has_begun, min(timings.MISPLACED_SOCKET, plan.patience))
+    state = Readiness()
+    if session.observe().instances or not await probes.ignored_sockets(session):
+        state = await session.until_ready(started, hold=plan.settle)
+        if state.is_ready and not session.stand_in.is_playing:
+            return state
+    ignored = [Failure(each, None, started) for each in await probes.ignored_sockets(session)]
+    return Readiness(faults=(*state.faults, *ignored)) if ignored else state
 
 
-async def _let_floods_show(run: Run, now: Standing) -> None:
+async def _let_floods_show(session: Session, state: Readiness) -> None:
     """A flood is counted over a longer time than a registration takes to settle."""
+    working = {each.key for each in state.working}
 
     def is_decided() -> bool:
-        return not any(each.lists.may_begin(run.now()) for each in now.working)
-
-    await run.sandbox.until(is_decided, timings.FLOOD_WINDOW, polls=True)
-
-
-def _remarks(run: Run, now: Standing) -> list[Finding]:
-    """What a kubelet puts up with, and the Register calls that were refused unread."""
-    remarks = [each for each in run.sandbox.problems if each.rule != "link-before-socket"]
-    remarks += [each for instance in run.instances for each in instance.remarks.values()]
-    if not now.is_ok:
-        return remarks
-    if now.keeps_registering:
-        count = sum(bool(each.registered_at) for each in run.instances)
-        message = f"it registered {count} times, and never rested for {run.plan.settle:g} s"
-        remarks.append(finding("keeps-registering", run.name, message))
-    # An exit after the registration did not delay it. If it was a crash, it is reported as one.
-    first_success = min(run.registrations, default=0)
-    earlier_failures = [
-        each.finding
-        for each in now.earlier_failures
-        if each.finding.rule != "command-exited" or each.time < first_success
-    ]
-    if run.subject.manifest:  # the check "pod" tells one exit from a crash loop
-        earlier_failures = [
-            each for each in earlier_failures if each.rule not in manifest.pod.rules
-        ]
-    remarks += [each for each in earlier_failures if each.rule == "not-a-registration-socket"]
-    if first := next((each for each in earlier_failures if each not in remarks), None):
-        message = f"it worked only after a failure: {first.rule}: {first.message}"
-        remarks.append(finding("registered-late", run.name, message))
-    return remarks
-
-
-def _silence(run: Run, now: Standing) -> Finding:
-    seconds = f"{run.plan.patience:g} s"
-    if now.is_listless:
-        message = f"ListAndWatch sent no list within {seconds}"
-        return finding("device-stream-failed", run.name, message)
-    if ends := [each.stream_end for each in run.instances if each.stream_end]:
-        return ends[-1]
-    for plugin in (each for each in run.seen if each.route == "kubelet.sock"):
-        if not identify(run.layout.locate(plugin.endpoint)):
-            message = (
-                f"it calls Register for {plugin.endpoint}, which does not exist, "
-                "and calls again before the kubelet has given up on dialling"
-            )
-            return finding("endpoint-missing", plugin.name, message)
-    sockets = ", ".join(run.sockets()[:5])
-    message = f"nothing registered within {seconds}; " + (
-        f"its sockets are {sockets}" if sockets else f"it made no socket under {run.layout.root}"
-    )
-    if any(path.startswith(f"{run.layout.device_plugins}/") for path in run.sockets()):
-        message += (
-            "; it did not call Register on kubelet.sock, and no kubelet watches that directory"
+        return not any(
+            each.may_flood and each.key in working for each in session.observe().instances
         )
-    elif sockets and run.why_no_stand_in and not run.subject.manifest:
-        message += f"; we did not play the registrar, because {run.why_no_stand_in}"
-    silence = finding("nothing-appeared", run.name, message)
-    return manifest.why_silent(run, silence) if run.subject.manifest else silence
+
+    await session.until(is_decided, timings.FLOOD_WINDOW, polls=True)
+
+
+async def _other_findings(session: Session, state: Readiness) -> list[Finding]:
+    """All that there is to say besides the faults that the manager has reported."""
+    seen, rules = session.observe(), {each.finding.rule for each in state.faults}
+    findings = [each for each in session.sandbox.problems if each.rule != "link-before-socket"]
+    findings += causes.remarks(session.plan, seen, state) + await probes.missed_retries(session)
+    paths = [each.socket for each in seen.instances] + [i.info.endpoint for i in state.working]
+    for path in dict.fromkeys(paths):
+        findings += [each for each in probes.path_faults(session, path) if each.rule not in rules]
+    if state.is_ready:
+        return findings
+    findings = [causes.as_cause(seen, each) for each in findings]
+    if not state.faults or any(each.finding.has("may-be-old-api") for each in state.faults):
+        findings += await obsolete.unsupported_services(session)
+    files = await probes.socket_files(session)
+    if rules == {"command-exited"}:
+        findings += [probes.with_hint(session, f) for f in causes.abandoned_register(seen, files)]
+    if not (
+        state.faults or any(f.severity == "error" and f.has("not-understood") for f in findings)
+    ):
+        findings.append(probes.with_hint(session, causes.silence(session.plan, seen, state, files)))
+    return findings

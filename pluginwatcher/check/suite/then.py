@@ -3,8 +3,8 @@
 import os
 
 from pluginwatcher.check.scenario import check
-from pluginwatcher.check.session import Run
-from pluginwatcher.check.suite.lifecycles import start_working
+from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite.steps import start_first_pod
 from pluginwatcher.host.layout import private_root
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
@@ -16,30 +16,31 @@ from pluginwatcher.runtime.process import Process
     "then",
     "The --then command succeeds",
     "then-failed",
-    "own sandbox",
+    "register",
     option="--then",
 )
-async def then(run: Run) -> list[Finding]:
+async def then(session: Session) -> list[Finding]:
     """The command runs outside the pod, so its placeholders are paths of this machine.
 
     It may be a shell script. So a path that the plugin has chosen is given as a link of ours.
     """
-    await start_working(run)
-    layout = run.layout
-    values = dict(Placeholders.of(layout, run.plan.node["metadata"]["name"]).values)
-    if asks_for_api([run.plan.then], None):
-        values["kubeconfig"] = str(await run.sandbox.kubeconfig())
-    chosen = {"cdi": str(run.sandbox.cdi_dir)}
-    for plugin in (each.info for each in run.working if each.info.type == CSI):
+    await start_first_pod(session)
+    layout = session.layout
+    values = dict(Placeholders.of(layout, session.plan.node["metadata"]["name"]).values)
+    if asks_for_api([session.plan.then], None):
+        values["kubeconfig"] = str(await session.sandbox.kubeconfig())
+    chosen = {"cdi": str(session.sandbox.cdi_dir)}
+    for plugin in (each.info for each in session.working if each.info.type == CSI):
         chosen["csi_socket"] = layout.locate(os.path.join("/", plugin.endpoint))
-    links = run.cleanups.enter_context(private_root())
+    links = session.cleanups.enter_context(private_root())
     for name, path in chosen.items():
         if path != values[name]:
             values[name] = os.path.join(links, os.path.basename(values[name]))
             os.symlink(path, values[name])
-    placeholders = Placeholders(values | ({"pod_uid": run.pod.spec.uid} if run.pod else {}))
-    words = placeholders.words(run.plan.then)
-    process = Process(bare_launch(words, placeholders.environment(None), layout))
+    placeholders = Placeholders(values | {"pod_uid": session.pod.spec.uid})
+    words = placeholders.words(session.plan.then)
+    log = session.log_dir and session.log_dir / "then.log"
+    process = Process(bare_launch(words, placeholders.environment(None), layout), log=log)
     try:
         await process.started()
         code = await process.ended()
@@ -48,5 +49,5 @@ async def then(run: Run) -> list[Finding]:
     if code == 0:
         return []
     program = os.path.basename(words[0])
-    run.output += [f"[{program}] {line}" for line in process.last_lines()]
-    return [finding("then-failed", run.name, f"{program} exited with status {code}")]
+    session.notebook.output.extend(f"[{program}] {line}" for line in process.failure_excerpt())
+    return [finding("then-failed", session.observe().name, f"{program} exited with status {code}")]

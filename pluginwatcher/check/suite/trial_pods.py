@@ -1,8 +1,8 @@
 """Admits a few pods that ask for a device plugin's devices, and notes what goes wrong."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from pluginwatcher.check.session import Run
+from pluginwatcher.check.session import Session
 from pluginwatcher.manager.admission import REUSE_FAILED, UNAVAILABLE, AdmittedPod
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged
@@ -13,28 +13,24 @@ from pluginwatcher.model.text import quote
 from pluginwatcher.sandbox.hostpaths import as_created, host_path
 
 
-@dataclass
-class Outcome:
-    findings: list[Finding] = field(default_factory=list)
-    has_allocated: bool = False
-    has_reused: bool = False
+async def try_pods(session: Session) -> "Trial":
+    await (trial := Trial(session)).perform()
+    return trial
 
 
-async def try_pods(run: Run) -> Outcome:
-    await (trial := _Trial(run)).perform()
-    return trial.outcome
-
-
-class _Trial:
-    def __init__(self, run: Run) -> None:
-        self.run, self.outcome = run, Outcome()
-        self.findings = self.outcome.findings
+class Trial:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.findings: list[Finding] = []
+        self.has_allocated = False
+        self.has_reused = False
+        """Whether a container has been given the device of its pod's init container."""
 
     async def perform(self) -> None:
-        run, admission = self.run, self.run.sandbox.kubelet.admission
-        admission.patience = run.plan.timeout or timings.ALLOCATE_WAIT
+        session, admission = self.session, self.session.sandbox.kubelet.admission
+        admission.patience = session.plan.timeout or timings.ALLOCATE_WAIT
         admission.on_remark = self.findings.append
-        names = sorted({each.info.name for each in run.working if each.info.type == DEVICE})
+        names = sorted({each.info.name for each in session.working if each.info.type == DEVICE})
         # A plugin for several kinds of hardware may well have none of some.
         for resource in [name for name in names if admission.free(name)] or names:
             try:
@@ -43,7 +39,7 @@ class _Trial:
                 self._evict_all()
 
     async def _try_resource(self, resource: str) -> None:
-        healthy = len(self.run.sandbox.kubelet.admission.free(resource))
+        healthy = len(self.session.sandbox.kubelet.admission.free(resource))
         init = ContainerRequest("init", {resource: 1}, "init")
         one, two = (ContainerRequest("main", {resource: count}) for count in (1, 2))
         if failure := await self._run_pod(resource, "one-device", one):
@@ -55,7 +51,7 @@ class _Trial:
                 failure = finding(REUSE_FAILED, resource, message)
             self.findings.append(failure)
         else:
-            self.outcome.has_reused = True
+            self.has_reused = True
             if healthy > 1 and (failure := await self._run_pod(resource, "two-devices", init, two)):
                 self.findings.append(_of_two_devices(failure))
 
@@ -63,12 +59,12 @@ class _Trial:
         self, resource: str, name: str, *containers: ContainerRequest
     ) -> Finding | None:
         """Earlier pods stay while there is room, so that more devices are tried."""
-        admission = self.run.sandbox.kubelet.admission
+        admission = self.session.sandbox.kubelet.admission
         if len(admission.free(resource)) < containers[-1].limits[resource]:
             self._evict_all()
         try:
             pod = await admission.admit(PodRequest("default", name, containers))
-            self.outcome.has_allocated = True
+            self.has_allocated = True
             try:
                 await admission.start(pod)
             finally:  # a plugin may make its files only in PreStartContainer
@@ -82,8 +78,8 @@ class _Trial:
     def _create_containers(self, pod: AdmittedPod) -> None:
         for replies in pod.allocations.values():
             reply = merged(replies)
-            granted, problems = as_created(self.run.sandbox, reply)
-            self.run.granted.append(granted)
+            granted, problems = as_created(self.session.sandbox, reply)
+            self.session.notebook.allocations.append(granted)
             self.findings += [finding(p.rule, reply.resource, p.message) for p in problems]
             self._look_for_paths(reply)
 
@@ -92,12 +88,12 @@ class _Trial:
             ("device-path-missing", "device", [each.host_path for each in reply.devices]),
             ("mount-source-missing", "mount source", [each.host_path for each in reply.mounts]),
         ):
-            for path in (each for each in paths if not host_path(self.run.sandbox, each)):
+            for path in (each for each in paths if not host_path(self.session.sandbox, each)):
                 message = f"Allocate names the {noun} {quote(path)}, which is not on the host"
                 self.findings.append(finding(rule, reply.resource, message))
 
     def _evict_all(self) -> None:
-        self.run.sandbox.kubelet.admission.pods.clear()
+        self.session.sandbox.kubelet.admission.pods.clear()
 
 
 def _of_two_devices(failure: Finding) -> Finding:

@@ -1,0 +1,90 @@
+"""What one check has found, and how findings that tell of the same thing are recognised."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, fields
+from typing import Literal, NamedTuple
+
+from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.model.rules import Finding, Stage
+from pluginwatcher.report.findings import exit_code
+
+Status = Literal["passed", "warned", "failed", "skipped"]
+Skip = Literal[
+    "not reached",  # an earlier failure keeps the check from being made
+    "impossible",  # we lack the means to make it
+    "waived",  # the user has left out, with --skip, something that it needs
+    "needless",  # the plugin does not have the optional part that it is about
+]
+_OF_ONE_RUN = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|0x[0-9a-f]+|pw-\w+|\d+")
+
+
+@dataclass(frozen=True)
+class ExitFinding(Finding):
+    """A finding that an exit of the plugin has caused. One exit is reported only once."""
+
+    class Key(NamedTuple):
+        """This is the same each time that a program ends for the same reason."""
+
+        how: str
+        last_words: str
+
+    exit: Key
+
+    @classmethod
+    def of(cls, found: Finding, key: Key) -> "ExitFinding":
+        return cls(**{each.name: getattr(found, each.name) for each in fields(Finding)}, exit=key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    id: str
+    title: str = ""
+    stage: Stage = "register"
+    can_fail: bool = True
+    """Whether any of the check's rules is an error."""
+    findings: tuple[Finding, ...] = ()
+    skip: Skip | None = None
+    reason: str = ""
+    """Why the check was skipped."""
+    seconds: float = 0
+    tries: tuple["Outcome", ...] = ()
+    """What came of each try, if its scenario was repeated."""
+    output: tuple[str, ...] = ()
+    """The plugin's last output at the end of the check."""
+    allocations: tuple[Allocation, ...] = ()
+    """What the containers of the check's pods would get."""
+
+    is_selected: bool = True
+    """Whether the report shows it. --only, --skip and --until leave checks out."""
+    waived: tuple[Finding, ...] = ()
+    """The errors that it found, and that --only or --skip leaves out."""
+    strict: bool = False
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [each for each in self.findings if each.severity == "error"]
+
+    @property
+    def status(self) -> Status:
+        if exit_code(self.findings, strict=self.strict):
+            return "failed"
+        if self.skip:
+            return "skipped"
+        return "warned" if exit_code(self.findings, strict=True) else "passed"
+
+
+def in_general(text: str) -> str:
+    """Text without the UIDs, addresses, roots, process IDs and times in which two runs differ."""
+    return _OF_ONE_RUN.sub("", text)
+
+
+def keyed(findings: Iterable[Finding]) -> Iterator[tuple[Hashable, Finding]]:
+    """Each finding of one run, with a key that the same finding has in another run."""
+    repeats: Counter[Hashable] = Counter()
+    for each in findings:
+        words = each.exit if isinstance(each, ExitFinding) else each.subject + each.message
+        key = (each.rule, each.severity, in_general(words) if isinstance(words, str) else words)
+        repeats[key] += 1
+        yield (key, repeats[key]), each

@@ -1,0 +1,97 @@
+"""Makes checks in one session, and adds to their findings the evidence that any check can have."""
+
+from dataclasses import replace
+
+from pluginwatcher.check import blame
+from pluginwatcher.check.crashes import CRASHED, with_crashes
+from pluginwatcher.check.observation import Observation
+from pluginwatcher.check.outcome import Outcome
+from pluginwatcher.check.recorder import now
+from pluginwatcher.check.scenario import Check, DoesNotStartAgain, Skipped
+from pluginwatcher.check.selection import Selection
+from pluginwatcher.check.session import Session
+from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
+
+
+class Performer:
+    """Each crash and each unserved request goes to the first check that can report it."""
+
+    def __init__(self, session: Session, selection: Selection, shown_root: str) -> None:
+        """Every session has another root, but the report shows only `shown_root`."""
+        self._session, self._selection, self._shown_root = session, selection, shown_root
+        self._judged = Observation()
+        """The exits up to this observation have been reported."""
+        self._reported_requests = session.baseline.unserved if session.baseline else ()
+        self.has_failed_to_start = False
+
+    def mark_exits_as_judged(self) -> None:
+        self._judged = self._session.observe()
+
+    async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
+        session, started, outcome = self._session, now(), check.outcome()
+        try:
+            findings = await check.function(session)
+        except Skipped as skipped:
+            findings = skipped.findings if isinstance(skipped, DoesNotStartAgain) else []
+            self.has_failed_to_start |= bool(findings)
+            reason = printable(session.as_given(str(skipped)))
+            outcome = replace(outcome, skip=skipped.skip, reason=reason)
+        seconds = now() - started
+        if looks_for_crashes:
+            findings = await with_evidence(session, findings, self._judged)
+            if self._selection.keeps(check, CRASHED):
+                self.mark_exits_as_judged()
+        seen = session.observe()
+        findings = [self._shown(each, seen) for each in findings]
+        self._refuse_to_blame(check, findings, seen)
+        if not outcome.skip:
+            findings += blame.unserved_findings(seen, self._reported_requests)
+            self._reported_requests += seen.unserved
+        return replace(
+            outcome,
+            findings=tuple(dict.fromkeys(findings)),
+            seconds=seconds,
+            output=(*session.last_output(), *session.notebook.output),
+            allocations=tuple(session.notebook.allocations),
+        )
+
+    def _shown(self, found: Finding, seen: Observation) -> Finding:
+        """The finding with paths as the user knows them, and with the advice for its plugin."""
+        session, root = self._session, str(self._session.layout.root)
+        subject, message = (
+            printable(session.as_given(text)).replace(root, self._shown_root)
+            for text in (found.subject, found.message)
+        )
+        plugins = [each for each in seen.plugins if each.name == found.subject] or seen.plugins
+        types = {each.type for each in plugins}
+        types = types or set(session.baseline.types if session.baseline else ())
+        found = found.for_type(types.pop()) if len(types) == 1 else found
+        return replace(found, subject=subject, message=message)
+
+    def _refuse_to_blame(
+        self, check: Check[Session], findings: list[Finding], seen: Observation
+    ) -> None:
+        session, selection = self._session, self._selection
+        # To recover is only to start again, so what it could do without at first is no excuse.
+        is_new_start = session.baseline and check.stage == "recover"
+        survived = session.baseline.unserved if session.baseline and is_new_start else ()
+        reason = blame.unserved_cause(
+            [each for each in findings if not selection.waives(check, each.rule)],
+            [each for each in seen.unserved if each not in survived],
+            has_real_server=bool(session.plan.kubeconfig),
+        )
+        if reason and not selection.waives(check, blame.UNSERVED):
+            raise SetupError(reason)
+
+
+async def with_evidence(
+    session: Session, findings: list[Finding], before: Observation
+) -> list[Finding]:
+    """The findings, with what has crashed since an earlier observation."""
+    if session.sandbox.pods and any(each.severity == "error" for each in findings):
+        # A call fails sooner than the process that died in it is reaped.
+        await session.until(lambda: set(session.pod.exits) - set(before.exits), timings.EXIT_NOTICE)
+    return with_crashes(findings, before, session.observe())

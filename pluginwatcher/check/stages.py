@@ -1,0 +1,120 @@
+"""Says how far the plugin got, from the outcomes of one release's checks. This is pure.
+
+A stage passes only if the checks that could have failed it were made.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pluginwatcher.check.outcome import Outcome
+from pluginwatcher.check.plan import Plan
+from pluginwatcher.model.plugin import CSI
+from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
+
+StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
+_Judgement = tuple[StageStatus, str]
+
+_NEEDED_BY_THE_REST = ("apply", "start", "register")
+_APPLY_GAP = (
+    "lint knows only some of what an API server refuses; try kubectl apply --dry-run=server"
+)
+_START_GAP = "the containers ran, but without their users, capabilities and resource limits"
+_NO_VOLUME = "check mounts no volume"
+
+
+@dataclass(frozen=True)
+class StageResult:
+    id: Stage
+    status: StageStatus
+    reason: str = ""
+
+
+def stages_of(
+    plan: Plan, outcomes: Sequence[Outcome], types: Collection[str], error: str = ""
+) -> tuple[StageResult, ...]:
+    """`types` are those of the registered plugins, and `error` is why the run ended early."""
+    results: list[StageResult] = []
+    stopped_by = ""
+    for stage in STAGES:
+        errors = _rules_failing(stage, ((o, f) for o in outcomes for f in o.errors))
+        waived = _rules_failing(stage, ((o, f) for o in outcomes for f in o.waived))
+        own = [each for each in outcomes if each.stage == stage]
+        judgement: _Judgement
+        if errors:
+            judgement = "failed", errors
+        elif waived:
+            judgement = "skipped", f"it fails with {waived}, which --only or --skip leaves out"
+        elif reason := _why_not_tried(plan, stage, types) or stopped_by:
+            judgement = "skipped", reason
+        elif error and not _has_ended(stage, outcomes):
+            judgement = "not-judged", error
+        else:
+            judgement = _without_errors(plan, stage, own, types)
+        results.append(StageResult(stage, *judgement))
+        # An error that --skip waives stops the later stages only if the plugin does not work.
+        if stage in _NEEDED_BY_THE_REST and (errors or (waived and not types)):
+            stopped_by = stopped_by or f"it does not get past {stage}"
+    return tuple(results)
+
+
+def worst(results: Iterable[StageResult]) -> StageResult:
+    """What holds for several releases together."""
+    order = ("failed", "not-judged", "skipped", "passed")
+    return min(results, key=lambda each: order.index(each.status))
+
+
+def _rules_failing(stage: Stage, errors: Iterable[tuple[Outcome, Finding]]) -> str:
+    rules = ((RULES[error.rule], outcome) for outcome, error in errors)
+    own = (
+        r.id for r, outcome in rules if (r.stage or outcome.stage) == stage and r.blames != "then"
+    )
+    return ", ".join(dict.fromkeys(own))
+
+
+def _why_not_tried(plan: Plan, stage: Stage, types: Collection[str]) -> str:
+    subject = plan.subject
+    if not plan.reaches(stage):
+        return f"--until {plan.until} stops before it"
+    if stage == "apply" and not subject.manifest:
+        return "no manifest was given"
+    if stage == "start" and (subject.socket or subject.csi_endpoint):
+        return "the plugin was running already"
+    could_touch_real_things = not subject.manifest or plan.kubeconfig
+    if stage == "serve" and could_touch_real_things and not plan.allocate and types:
+        return _why_no_pod(types)
+    return ""
+
+
+def _has_ended(stage: Stage, outcomes: Sequence[Outcome]) -> bool:
+    """Whether a run that ended early had finished the stage. The last two run side by side."""
+    reached = {each.stage for each in outcomes}
+    return stage == "apply" or (stage in ("start", "register") and "register" in reached)
+
+
+def _without_errors(
+    plan: Plan, stage: Stage, own: Sequence[Outcome], types: Collection[str]
+) -> _Judgement:
+    if stage == "apply":
+        return "not-judged", _APPLY_GAP
+    if stage == "start":
+        return ("not-judged", _START_GAP) if plan.subject.manifest else ("passed", "")
+    if stage == "register":
+        return ("passed", "") if types else ("not-judged", "nothing was registered")
+    if stage == "serve" and (not own or CSI in types):
+        return "not-judged", _why_no_pod(types)
+    decisive = [each for each in own if each.can_fail]
+    if left_out := [each.id for each in decisive if not each.is_selected or each.skip == "waived"]:
+        more = f" and {len(left_out) - 1} more" if left_out[1:] else ""
+        return "skipped", f"--only or --skip leaves out {left_out[0]}{more}"
+    is_any_made = any(not each.skip for each in decisive)
+    for each in (each for each in decisive if each.skip == "impossible" or not is_any_made):
+        return "not-judged", f"{each.id}: {each.reason}"
+    unmade = [
+        each.id for each in own if not each.is_selected or each.skip not in (None, "needless")
+    ]
+    return "passed", f"without {', '.join(unmade)}" if unmade else ""
+
+
+def _why_no_pod(types: Collection[str]) -> str:
+    return _NO_VOLUME if CSI in types else "--allocate was not given"
