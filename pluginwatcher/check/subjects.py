@@ -15,6 +15,7 @@ from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
 from pluginwatcher.runtime.command import Command, words_of
+from pluginwatcher.model.rules import RULES
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
 
@@ -75,8 +76,11 @@ def bare_command(
     )
 
 
-def manifest(template: PodTemplate, kubelet_root: str | None) -> Subject:
-    """A manifest's pod. With no `kubelet_root`, the node gets the root that the manifest uses."""
+def manifest(template: PodTemplate, kubelet_root: str | None, *, runs: bool) -> Subject:
+    """If the user names no kubelet root, the node gets the one that the manifest is written for.
+
+    Unless the pod `runs`, it is only linted, so its containers need no programs.
+    """
     manifests, workload = template.manifests, template.workload
     findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root), workload))
     shipped = Shipped(
@@ -85,7 +89,8 @@ def manifest(template: PodTemplate, kubelet_root: str | None) -> Subject:
         has_surge=workload.strategy == "surge",
     )
     title, why = str(workload), "the manifest says what runs"
-    if any(each.rule == "pod-invalid" and each.severity == "error" for each in findings):
+    errors = (RULES[each.rule] for each in findings if each.severity == "error")
+    if not runs or any(rule.stage == "apply" for rule in errors):
         return Subject(title=title, manifest=shipped, why_no_stand_in=why)
     root = lint.root_of(workload, manifests, kubelet_root)
     template = replace(template, kubelet_root=root)

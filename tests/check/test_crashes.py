@@ -1,0 +1,87 @@
+"""Which exits are crashes, and which finding tells of each, by table."""
+
+import pytest
+
+from pluginwatcher.check.crashes import crashes, exit_finding, with_crashes
+from pluginwatcher.check.observation import Observation
+from pluginwatcher.check.outcome import ExitFinding
+from pluginwatcher.model.rules import finding
+from tests.check.observations import NAME, PANIC, ended, pod, refused, registered, rules, seen
+
+UP = registered()
+EXITS = {
+    "after it has registered": (seen(UP, ended(5)), True),
+    "before it has registered": (seen(ended(0.5), UP), True),
+    "in the call that then failed": (seen(refused("nodegetinfo-failed"), ended(1.1)), True),
+    "with status 0, to be restarted": (seen(UP, ended(5, code=0)), False),
+    "because it was refused": (seen(refused("handler-refused"), ended(3)), False),
+    "long after an earlier process was refused": (
+        seen(refused("handler-refused"), ended(9, started_at=8)),
+        True,
+    ),
+    "for want of a kubelet": (seen(ended(2), disruptions=((0, 3),)), False),
+    "once the kubelet is back": (seen(ended(5, started_at=4), disruptions=((0, 3),)), True),
+    "at a kubelet restart": (seen(UP, ended(5), disruptions=((4, 6),)), True),
+    "killed by a probe": (seen(UP, ended(5, cause="liveness probe")), False),
+    "a panic on SIGTERM": (seen(UP, ended(5, cause="SIGTERM")), True),
+    "SIGSEGV on SIGTERM": (seen(UP, ended(5, 139, cause="SIGTERM", words="")), True),
+    "Go's silent end as PID 1": (seen(UP, ended(5, cause="SIGTERM", words="")), False),
+    "the usual end on SIGTERM": (seen(UP, ended(5, 143, cause="SIGTERM")), False),
+    "a sidecar, later": (seen(UP, ended(5, container="sidecar")), True),
+    "a sidecar that waits for its driver": (seen(UP, ended(1.1, container="sidecar")), False),
+    "a registrar that is refused": (
+        seen(UP, refused("csi-name-taken", 5), ended(5.1, container="sidecar")),
+        False,
+    ),
+    "our own stand-in": (seen(UP, ended(5, container="stand-in")), False),
+}
+
+
+@pytest.mark.parametrize(("observed", "is_crash"), EXITS.values(), ids=EXITS)
+def test_an_exit(observed, is_crash):
+    assert bool(list(crashes(observed, observed.pod))) is is_crash
+    assert rules(with_crashes([], Observation(), observed)) == "plugin-crashed" * is_crash
+
+
+def test_a_crash_comes_with_its_last_words_and_calls():
+    calls = ((0.9, "GetInfo"), (4.9, "NodeGetInfo (UNAVAILABLE)"), (9, "Later"))
+    [found] = with_crashes([], Observation(), seen(UP, ended(5), ended(6), call_log=calls))
+    assert found.message == (
+        "it crashed 2 times: first after it had registered, driver exited with status 2, "
+        f"after printing: {PANIC}; the last calls were GetInfo, NodeGetInfo (UNAVAILABLE)"
+    )
+
+
+def test_a_crash_is_reported_only_for_the_time_in_which_it_happened():
+    before = seen(UP, ended(5))
+    assert with_crashes([], before, before) == []
+    assert rules(with_crashes([], before, seen(UP, ended(5), ended(7)))) == "plugin-crashed"
+
+
+def test_a_crash_before_a_restart_of_the_pod_is_kept():
+    observed = seen(UP, pods=(pod(ended(5)), pod(started_at=6)))
+    assert rules(with_crashes([], Observation(), observed)) == "plugin-crashed"
+
+
+def test_an_error_takes_the_crash_as_its_evidence():
+    [found] = with_crashes([finding("allocate-failed", NAME, "no")], seen(UP), seen(UP, ended(5)))
+    assert isinstance(found, ExitFinding) and PANIC in found.message
+
+
+@pytest.mark.parametrize("rule", ["csi-name-invalid", "slow-call"])
+def test_a_crash_is_not_hidden_by_a_finding_that_it_cannot_have_caused(rule):
+    found = with_crashes([finding(rule, NAME, "no")], seen(UP), seen(UP, ended(5)))
+    assert rules(found) == f"{rule} plugin-crashed"
+
+
+@pytest.mark.parametrize(
+    ("other", "is_same"),
+    [
+        (ended(9, words="F0102 11:22:33.4 77 a.go:1] lost 0xc0ffee in /tmp/pw-b9"), True),
+        (ended(9, words="F0102 11:22:33.4 77 a.go:1] no backend"), False),
+        (ended(9, 1, words="F0101 10:00:00.0 1 a.go:1] lost 0xab in /tmp/pw-aa"), False),
+    ],
+)
+def test_a_crash_is_known_again_in_another_run(other, is_same):
+    first = ended(1, words="F0101 10:00:00.0 1 a.go:1] lost 0xab in /tmp/pw-aa")
+    assert (exit_finding(seen(), first).exit == exit_finding(seen(), other).exit) is is_same

@@ -1,0 +1,242 @@
+"""The stages, the last line and the joining of findings, from outcomes alone."""
+
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from pluginwatcher.check.conclusion import conclusion
+from pluginwatcher.check.crashes import because_of, exit_finding
+from pluginwatcher.check.first_run import FirstRun
+from pluginwatcher.check.report import Report
+from pluginwatcher.check.selection import Selection
+from pluginwatcher.check.suite import SUITE
+from pluginwatcher.check.verdict import verdict_of
+from pluginwatcher.lint import RULE_IDS
+from pluginwatcher.model.plugin import CSI, DEVICE
+from pluginwatcher.model.release import RELEASES
+from pluginwatcher.model.rules import RULES, finding
+from tests.check.observations import ended, plan, plugin, seen
+
+MANIFEST = {"given": "manifest", "options": frozenset({"-f"})}
+ALLOCATE = {"allocate": True, "options": frozenset({"--allocate"})}
+CANNOT = "cannot"
+
+
+def verdict(made, found, type_=CSI, version="1.34", error=""):
+    """`found` has, for a check's id, its finding or its rule, or CANNOT. The others pass."""
+    plugins, selection, outcomes = [plugin(type_)] if type_ else [], Selection.of(made, SUITE), []
+    for check in (each for each in SUITE.checks if each.applies_to(made, plugins)):
+        result = found.get(check.id)
+        if result == CANNOT:
+            outcome = check.outcome(skip="impossible", reason="we cannot")
+        elif result:
+            result = finding(result, "a", "b") if isinstance(result, str) else result
+            outcome = check.outcome(findings=(result,))
+        else:
+            outcome = check.outcome(skip=None if plugins else "not reached")
+        may_block = not plugins and check in SUITE.on_start
+        outcomes += [] if error else [selection.apply(check, outcome, may_block=may_block)]
+    return verdict_of(made, RELEASES[version], FirstRun(registered=tuple(plugins)), outcomes, error)
+
+
+def report_of(made, *verdicts, error=""):
+    ids = tuple(dict.fromkeys(each.id for each in SUITE.checks))
+    return Report(verdicts, ids, made.strict, made.node, error=error)
+
+
+# The plan, what was found, the type of the plugin that works, the five stages, and the last line.
+CASES = {
+    "a command": (
+        {},
+        {},
+        CSI,
+        "skipped passed passed passed skipped",
+        "It would register; serving a pod was not judged: check mounts no volume.",
+    ),
+    "a manifest": (
+        MANIFEST,
+        {},
+        DEVICE,
+        "not-judged not-judged passed passed not-judged",
+        "It would register; serving a pod was not judged: --allocate was not given.",
+    ),
+    "a manifest on a real server": (
+        MANIFEST | {"kubeconfig": Path("k")},
+        {},
+        CSI,
+        "not-judged not-judged passed passed skipped",
+        "It would register;",
+    ),
+    "a running plugin": (
+        {"given": "socket"},
+        {"kubelet-restart": CANNOT},
+        CSI,
+        "skipped skipped passed not-judged skipped",
+        "It would register;",
+    ),
+    "devices": (
+        ALLOCATE,
+        {},
+        DEVICE,
+        "skipped passed passed passed passed",
+        "It would serve a pod.",
+    ),
+    "devices, but not every restart": (
+        ALLOCATE | {"skip": ("sigkill",)},
+        {},
+        DEVICE,
+        "skipped passed passed skipped passed",
+        "It would serve a pod; recovering was not judged: --only or --skip leaves out sigkill.",
+    ),
+    "--allocate for a CSI driver": (
+        ALLOCATE,
+        {},
+        CSI,
+        "skipped passed passed passed not-judged",
+        "It would register;",
+    ),
+    "a waived error": (
+        ALLOCATE | {"skip": ("device-path-missing",)},
+        {"device-paths": "device-path-missing"},
+        DEVICE,
+        "skipped passed passed passed skipped",
+        "It would register; serving a pod was not judged: it fails with device-path-missing,",
+    ),
+    "a waived refusal": (
+        {"skip": ("node-id-empty",)},
+        {"registration": "node-id-empty"},
+        None,
+        "skipped passed skipped skipped skipped",
+        "It started; registering was not judged: it fails with node-id-empty,",
+    ),
+    "an invalid pod": (
+        MANIFEST,
+        {"lint": "pod-invalid"},
+        None,
+        "failed skipped skipped skipped skipped",
+        "It would not work on kubelet 1.34: the API server would refuse it.",
+    ),
+    "an exit": (
+        {},
+        {"socket": "command-exited"},
+        None,
+        "skipped failed skipped skipped skipped",
+        "It would not work on kubelet 1.34: it does not start and stay up.",
+    ),
+    "a refusal": (
+        {},
+        {"registration": "node-id-empty"},
+        None,
+        "skipped passed failed skipped skipped",
+        "It would not work on kubelet 1.34: it does not register.",
+    ),
+    "a mistake that only lint sees": (
+        MANIFEST,
+        {"lint": "wrong-root"},
+        CSI,
+        "not-judged not-judged failed skipped skipped",
+        "It would not work",
+    ),
+    "lost": (
+        {},
+        {"sigkill": "lost-after-restart"},
+        CSI,
+        "skipped passed passed failed skipped",
+        "It would not work on kubelet 1.34: it registers, but does not recover.",
+    ),
+    "no devices for a pod": (
+        ALLOCATE,
+        {"allocate": "allocate-failed"},
+        DEVICE,
+        "skipped passed passed passed failed",
+        "It would not work on kubelet 1.34: it registers, but cannot serve a pod.",
+    ),
+    "--until register": (
+        {"until": "register"},
+        {},
+        CSI,
+        "skipped passed passed skipped skipped",
+        "It would register; serving a pod was not judged: --until register stops before it.",
+    ),
+    "--until apply": (
+        MANIFEST | {"until": "apply"},
+        {},
+        None,
+        "not-judged skipped skipped skipped skipped",
+        "No fault was found; registering was not judged: --until apply stops before it.",
+    ),
+    "--then": (
+        {"options": frozenset({"--then"})},
+        {"then": "then-failed"},
+        CSI,
+        "skipped passed passed passed skipped",
+        "It would register; serving a pod was not judged: check mounts no volume. But the command",
+    ),
+    "--strict": (
+        {"strict": True},
+        {"sigterm": "sigterm-ignored"},
+        CSI,
+        "skipped passed passed passed skipped",
+        "It would register; serving a pod was not judged: check mounts no volume. But it has warn",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("settings", "found", "type_", "stages", "line"), CASES.values(), ids=CASES
+)
+def test_how_far_it_got(settings, found, type_, stages, line):
+    report = report_of(made := plan(**settings), verdict(made, found, type_))
+    assert " ".join(each.status for each in report.stages) == stages
+    assert conclusion(report).startswith(line)
+    assert all(each.reason for each in report.stages if each.status != "passed")
+    properties = ElementTree.fromstring(report.to_junit()).iter("property")
+    assert [p.get("value") for p in properties if "reason" not in p.get("name")] == stages.split()
+
+
+def test_a_pass_names_the_checks_that_it_does_not_cover():
+    report = report_of(made := plan(), verdict(made, {"upgrade": CANNOT})).to_json()
+    assert report["stages"][3] == {"id": "recover", "status": "passed", "reason": "without upgrade"}
+    assert report["not_judged"] == [
+        {"subject": "a.example.com", "field": "upgrade", "reason": "we cannot"}
+    ]
+
+
+def test_a_run_that_ends_early_claims_nothing():
+    report = report_of(made := plan(), verdict(made, {}, None, error="no"), error="no")
+    assert [each.status for each in report.stages] == ["skipped", *["not-judged"] * 4]
+    assert (report.exit_code, report.to_json()["releases"][0]["ok"]) == (2, False)
+    assert ElementTree.fromstring(report.to_junit()).get("errors") == "1"
+
+
+def test_the_last_line_names_the_releases():
+    made = plan()
+    failing = verdict(made, {"registration": "node-id-empty"}, None, "1.36")
+    assert conclusion(report_of(made, verdict(made, {}, version="1.35"), failing)) == (
+        "It would not work on kubelet 1.36: it does not register. It would register on 1.35."
+    )
+
+
+def test_one_crash_is_one_finding_whichever_checks_and_releases_it_fails():
+    def caused(rule, words="panic: in use"):
+        return because_of(finding(rule, "a", "b"), exit_finding(seen(), ended(1, words=words)))
+
+    found = {
+        "kubelet-restart": caused("plugin-crashed"),
+        "restart": caused("lost-after-restart"),
+        "sigkill": replace(caused("lost-after-restart"), message="other words"),
+        "plugin-first": caused("needs-kubelet-first", "panic: no kubelet"),
+    }
+    made = plan()
+    report = report_of(made, verdict(made, found), verdict(made, found, version="1.35")).to_json()
+    assert [(f["rule"], f["checks"], f["releases"]) for f in report["findings"]] == [
+        ("lost-after-restart", ["kubelet-restart", "restart", "sigkill"], ["1.34", "1.35"]),
+        ("needs-kubelet-first", ["plugin-first"], ["1.34", "1.35"]),
+    ]
+
+
+def test_each_error_of_lint_says_which_stage_it_fails():
+    errors = (RULES[id_] for id_ in RULE_IDS if RULES[id_].severity == "error")
+    assert [rule.id for rule in errors if not rule.stage] == []
