@@ -14,8 +14,8 @@ from pluginwatcher.host.sockets import explain_missing, knock
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
-from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.model.rules import RULES
+from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
 

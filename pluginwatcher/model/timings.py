@@ -170,8 +170,6 @@ LEEWAY = 5
 LEEWAY_OF_RUNNING_PLUGIN = 1.7
 STAND_IN_GRACE = 1
 """How long a CSI driver has to register by itself before we play its registrar."""
-HASTY_STAND_IN_GRACE = 0.1
-"""The same in a first try, which counts only if nothing at all goes amiss."""
 STAND_IN_GRACE_WITH_SIDECARS = 3
 STAND_IN_GRACE_IN_FIXTURES = 0.3
 MISPLACED_SOCKET = 0.8

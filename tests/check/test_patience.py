@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from pluginwatcher.check.suite import deadlines as timing
+from pluginwatcher.check import calls
 from pluginwatcher.model import timings
 from pluginwatcher.testing import check_plugin
 from tests.checking import DRIVER_ONLY, LEGACY, NOT_FOR_SPEED, fake_command, noticed
@@ -55,7 +55,7 @@ def test_lists_at_the_pace_of_a_flood_are_counted_past_the_settling(lists, rules
 
 
 def test_slow_options_are_a_warning_and_leave_time_for_the_first_list(monkeypatch):
-    monkeypatch.setitem(timing._OF_SERVICE, "GetDevicePluginOptions", 1)
+    monkeypatch.setitem(calls._OF_SERVICE, "GetDevicePluginOptions", 1)
     faults = f"--fault=GetDevicePluginOptions={timings.PATIENCE} --fault=ListAndWatch=0.2"
     slow = fake_command(f"{LEGACY} {faults}")
     report = check_plugin(slow, only="registration", settle=0)
@@ -71,29 +71,6 @@ def test_a_plugin_that_never_rests_works(script):
     code, report = cli_json("check", "--kubelet-version=1.34-1.36", *words)
     assert code == 0, report["findings"]
     assert noticed(report) - {"registered-late"} == {"keeps-registering"}
-
-
-def test_a_driver_is_not_blamed_for_a_stand_in_that_came_early(tmp_path):
-    """At its first start it makes only its CSI socket, and cannot bear to be called."""
-    script = f"""
-import os, signal, sys
-from fakeplugin import FakePlugin
-is_first = not os.path.exists(marker := "{tmp_path}/started")
-open(marker, "w").close()
-plugin = FakePlugin("csi", sys.argv[1], **{{"route": "none"}} if is_first else {{"shared": True}})
-plugin.on_call = lambda _: is_first and os._exit(2)
-plugin.start()
-signal.pause()
-"""
-    words = ["--only=registration", "--settle=1", "--", sys.executable, "-c", script, "{root}"]
-    code, report = cli_json("check", *words)
-    assert (code, noticed(report), report["played_registrar"]) == (0, set(), False)
-
-
-def test_a_stand_in_that_comes_early_leaves_the_driver_as_long_to_register_by_itself():
-    report = check_plugin(fake_command(DRIVER_ONLY), only="socket", settle=timings.STAND_IN_GRACE)
-    (socket,) = report.checks
-    assert socket.seconds >= 2 * timings.STAND_IN_GRACE
 
 
 def test_a_driver_that_is_given_the_registry_is_waited_for():

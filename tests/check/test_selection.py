@@ -10,7 +10,9 @@ from tests.support import cli, rules_in
 
 
 def selection(only="", skip="", options=""):
-    return Selection(tuple(only.split()), tuple(skip.split()), frozenset(options.split()))
+    return Selection(
+        SUITE.checks, tuple(only.split()), tuple(skip.split()), frozenset(options.split())
+    )
 
 
 @pytest.mark.parametrize(
