@@ -12,6 +12,18 @@ NOT_FOR_SPEED = "--skip=slow-call"  # a busy test machine trips it by itself
 NO_LONG_CALLS = f"--timeout={PATIENCE}"
 
 every_round = pytest.mark.parametrize("round_", [f"round{n}" for n in range(20 if SOAK else 1)])
+RAISED_BY_TESTS = set()
+
+
+def raises(rules):
+    """Marks a test in which `check` must report these rules. The test fails if it does not."""
+    RAISED_BY_TESTS.update(rules.split())
+    return pytest.mark.raises(*rules.split())
+
+
+def raising(rows, place):
+    """The rows of a table, each marked with the rule that it has at this place."""
+    return [pytest.param(*row, marks=raises(row[place])) for row in rows]
 
 
 def fake_command(arguments):

@@ -15,6 +15,8 @@ CHECKOUT = Path(__file__).parent.parent
 PLUGINWATCHER = [sys.executable, "-m", "pluginwatcher"]
 FAKEPLUGIN = [sys.executable, "-m", "fakeplugin"]
 SOAK = bool(os.environ.get("PLUGINWATCHER_SOAK"))
+REPORTED_RULES = set()
+"""The rules of the findings that the running test has been given. See tests/check/conftest.py."""
 
 
 def until(probe, timeout=30, expected=None):
@@ -43,7 +45,9 @@ def cli(*words, timeout=120, **options):
 def cli_json(command, *words, **options):
     done = cli(command, "--format=json", *words, **options)
     assert done.stdout, done.stderr
-    return done.returncode, json.loads(done.stdout)
+    report = json.loads(done.stdout)
+    REPORTED_RULES.update(each["rule"] for each in report.get("findings", ()))
+    return done.returncode, report
 
 
 def rules_in(report, *severities):

@@ -78,6 +78,7 @@ class ManagerContext:
         # A stop deregisters every plugin so that the handlers can clean up. That is not reported,
         # since no plugin has left.
         if not self.is_stopping:
+            cause = cause.for_type(instance.plugin.type) if cause and instance.plugin else cause
             event = Event(kind, instance.socket, instance.plugin, cause, **fields)
             instance.apply(event, asyncio.get_running_loop().time())
             self.on_event(event, instance)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from pluginwatcher.testing import SyncKubelet
-from tests.checking import NOT_FOR_SPEED, fake_command, noticed
+from tests.checking import NOT_FOR_SPEED, fake_command, noticed, raises
 from tests.manifests import DRA, edited
 from tests.support import cli, cli_json, until
 
@@ -81,6 +81,7 @@ def test_a_command_reaches_our_server_and_no_other(flags):
     assert (done.returncode, json.loads(done.stdout)["findings"], done.stderr) == (0, [], "")
 
 
+@raises("api-request-unserved")
 def test_an_unserved_request_is_named_once_and_fails_nothing():
     words = ["--strict", "--only=socket,restart", *asking(THINGS, "tries")]
     code, report = cli_json("check", *QUICK, *words)

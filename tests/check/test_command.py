@@ -21,9 +21,10 @@ from tests.checking import (
     check,
     fake_command,
     noticed,
+    raises,
     statuses,
 )
-from tests.support import FAKEPLUGIN, PLUGINWATCHER, cli, cli_json, rules_in, until
+from tests.support import FAKEPLUGIN, PLUGINWATCHER, REPORTED_RULES, cli, cli_json, rules_in, until
 
 pytestmark = pytest.mark.slow
 
@@ -168,6 +169,7 @@ def test_a_running_socket_that_a_kubelet_cannot_use(fake, fault, rule):
     )
 
 
+@raises("socket-denied")
 def test_a_socket_that_we_may_not_dial(fake):
     plugin = fake("csi")
     plugin.endpoint.chmod(0)
@@ -182,9 +184,11 @@ def test_a_socket_that_we_may_not_dial(fake):
         plugin.socket,
     ]
     done = subprocess.run(command, capture_output=True, timeout=60)
-    assert rules_in(json.loads(done.stdout)) == {"socket-denied"}
+    REPORTED_RULES.update(rules := rules_in(json.loads(done.stdout)))
+    assert rules == {"socket-denied"}
 
 
+@raises("node-annotation-invalid")
 def test_the_given_node_is_the_start(tmp_path):
     def run(labels, ids):
         metadata = {

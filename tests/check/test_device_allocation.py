@@ -7,7 +7,7 @@ import pytest
 
 from pluginwatcher.model.timings import PATIENCE
 from pluginwatcher.testing import check_plugin
-from tests.checking import every_round, fake_command
+from tests.checking import every_round, fake_command, raising
 from tests.support import cli, rules_in
 
 pytestmark = pytest.mark.slow
@@ -24,23 +24,26 @@ def allocate(command, **options):
 @every_round
 @pytest.mark.parametrize(
     ("fault", "rule", "severity", "text"),
-    [
-        ("unhealthy-devices", "devices-unavailable", "error", "no healthy devices"),
-        ("failing-preference", "preference-failed", "error", "UNIMPLEMENTED"),
-        ("unknown-preference", "preference-invalid", "warning", "no-such-device"),
-        ("forgetful-preference", "preference-invalid", "warning", "must include"),
-        ("failing-allocate", "allocate-failed", "error", "fails on purpose"),
-        ("Allocate=garbage", "allocate-failed", "error", "not a valid AllocateResponse"),
-        ("empty-allocation", "allocate-failed", "error", "no containers return"),
-        ("one-device-only", "allocate-failed", "warning", "not one with 2"),
-        ("response-per-device", "allocate-responses-extra", "warning", "2 responses"),
-        ("allocate-once", "device-reuse-failed", "error", "already taken"),
-        ("allocate-once --device=a", "device-reuse-failed", "error", "an earlier pod"),
-        ("failing-pre-start", "pre-start-failed", "error", "UNIMPLEMENTED"),
-        ("missing-device-path", "device-path-missing", "error", "/nonexistent"),
-        ("missing-mount-source", "mount-source-missing", "warning", "/nonexistent"),
-        ("undefined-cdi-device", "cdi-unresolved", "error", "fake=undefined"),
-    ],
+    raising(
+        [
+            ("unhealthy-devices", "devices-unavailable", "error", "no healthy devices"),
+            ("failing-preference", "preference-failed", "error", "UNIMPLEMENTED"),
+            ("unknown-preference", "preference-invalid", "warning", "no-such-device"),
+            ("forgetful-preference", "preference-invalid", "warning", "must include"),
+            ("failing-allocate", "allocate-failed", "error", "fails on purpose"),
+            ("Allocate=garbage", "allocate-failed", "error", "not a valid AllocateResponse"),
+            ("empty-allocation", "allocate-failed", "error", "no containers return"),
+            ("one-device-only", "allocate-failed", "warning", "not one with 2"),
+            ("response-per-device", "allocate-responses-extra", "warning", "2 responses"),
+            ("allocate-once", "device-reuse-failed", "error", "already taken"),
+            ("allocate-once --device=a", "device-reuse-failed", "error", "an earlier pod"),
+            ("failing-pre-start", "pre-start-failed", "error", "UNIMPLEMENTED"),
+            ("missing-device-path", "device-path-missing", "error", "/nonexistent"),
+            ("missing-mount-source", "mount-source-missing", "warning", "/nonexistent"),
+            ("undefined-cdi-device", "cdi-unresolved", "error", "fake=undefined"),
+        ],
+        1,
+    ),
 )
 def test_a_fault(fault, rule, severity, text, round_):
     report = allocate(f"device --fault={fault}")

@@ -9,7 +9,7 @@ import pytest
 
 from pluginwatcher.host.layout import KNOWN_ROOTS
 from pluginwatcher.testing import WaitTimeout
-from tests.checking import DRIVER_ONLY, NOT_FOR_SPEED, check, noticed, statuses
+from tests.checking import DRIVER_ONLY, NOT_FOR_SPEED, check, noticed, raises, raising, statuses
 from tests.manifests import CSI, DEVICE, edited
 from tests.support import FAKEPLUGIN, cli, cli_json
 
@@ -45,14 +45,17 @@ def test_a_healthy_manifest_passes_every_check_strictly(tmp_path):
 
 @pytest.mark.parametrize(
     ("changes", "rule"),
-    [
-        ((f"path=/var/lib/kubelet/plugins/{NAME}/", "path=/csi/"), "endpoint-missing"),
-        (("kubelet/plugins_registry", "kubelet/plugin_registry"), "socket-ignored"),
-        (("kubelet/pods}}", "kubelet/nothing, type: Directory}}"), "mount-failed"),
-        (("name: pods, m", "subPathExpr: $(E), name: pods, m"), "container-not-created"),
-        (("///csi/csi.sock", "///csi/other.sock"), "csi-socket-mismatch"),
-        (("--route=none", "--rout=none"), "command-exited"),
-    ],
+    raising(
+        [
+            ((f"path=/var/lib/kubelet/plugins/{NAME}/", "path=/csi/"), "endpoint-missing"),
+            (("kubelet/plugins_registry", "kubelet/plugin_registry"), "socket-ignored"),
+            (("kubelet/pods}}", "kubelet/nothing, type: Directory}}"), "mount-failed"),
+            (("name: pods, m", "subPathExpr: $(E), name: pods, m"), "container-not-created"),
+            (("///csi/csi.sock", "///csi/other.sock"), "csi-socket-mismatch"),
+            (("--route=none", "--rout=none"), "command-exited"),
+        ],
+        1,
+    ),
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_running_it_shows_the_mistake(changes, rule):
@@ -69,6 +72,7 @@ def test_a_driver_without_its_registrar_is_told_so():
     assert "no container that ran is a node-driver-registrar" in found["message"]
 
 
+@raises("probe-failed")
 def test_a_probe_that_never_passes():
     probe = ("path: /healthz, port: health}", "path: /other, port: health}, periodSeconds: 1")
     code, report = shipped(edited(MANIFEST, *probe), "--only=pod")
@@ -83,6 +87,7 @@ def test_the_stock_registrars_habits_bite_only_with_a_surge():
     assert severities(report) == {("upgrade-loses-socket", "warning")}
 
 
+@raises("csidriver-name-mismatch prestop-failed")
 def test_the_driver_is_compared_with_its_csidriver_and_hooks_are_run():
     hook = "lifecycle: {preStop: {exec: {command: [sh, -c, exit 3]}}}\n          ports: ["
     manifest = edited(MANIFEST, f"--name={NAME}", "--name=other.example.com", "ports: [", hook)
@@ -104,6 +109,7 @@ def test_microk8s_links_the_default_root_to_its_own():
     assert (code, severities(report)) == (0, {("wrong-root", "warning")})
 
 
+@raises("device-plugins-mount")
 def test_device_plugins_stays_under_the_default_root():
     plugin = shlex.join(
         [*FAKEPLUGIN, "device", "--route=kubelet.sock", "--root-dir=/var/lib/kubelet"]
@@ -123,6 +129,7 @@ def test_a_pod_that_the_api_server_would_refuse_is_not_run():
     assert (code, noticed(report), statuses(report)["sigterm"]) == (1, {"pod-invalid"}, "skipped")
 
 
+@raises("then-failed")
 def test_a_then_command_that_fails():
     words = ["--only=then", "--then", "sh -c 'echo $PLUGINWATCHER_NODE_NAME is sad; exit 4'"]
     code, report = check(DRIVER_ONLY, *words)
@@ -200,6 +207,7 @@ def test_the_fixtures_apply_a_manifest(kubelet):
         kubelet.wait_registered(NAME, timeout=0.1)
 
 
+@raises("poststart-failed")
 def test_a_failed_post_start_hook_is_fatal_unless_it_may_lack_the_image():
     hook = "lifecycle: {postStart: {exec: {command: [sh, -c, exit 3]}}}\n          "
     _, report = shipped(edited(MANIFEST, "ports: [", f"{hook}ports: ["), "--only=pod")

@@ -12,7 +12,14 @@ import pytest
 from pluginwatcher.check import calls
 from pluginwatcher.model import timings
 from pluginwatcher.testing import check_plugin
-from tests.checking import DRIVER_ONLY, LEGACY, NOT_FOR_SPEED, fake_command, noticed
+from tests.checking import (
+    DRIVER_ONLY,
+    LEGACY,
+    NOT_FOR_SPEED,
+    fake_command,
+    noticed,
+    raises,
+)
 from tests.support import PLUGINWATCHER, cli_json
 
 pytestmark = pytest.mark.slow
@@ -65,12 +72,25 @@ def test_slow_options_are_a_warning_and_leave_time_for_the_first_list(monkeypatc
 @pytest.mark.parametrize(
     "script", [REPLACES_ITS_SOCKET, CALLS_REGISTER_AGAIN], ids=["registry", "kubelet.sock"]
 )
+@raises("keeps-registering")
 def test_a_plugin_that_never_rests_works(script):
     """1.37 refuses a second Register of one endpoint."""
     words = ["--only=registration", "--", sys.executable, "-c", script, "{root}"]
     code, report = cli_json("check", "--kubelet-version=1.34-1.36", *words)
     assert code == 0, report["findings"]
     assert noticed(report) - {"registered-late"} == {"keeps-registering"}
+
+
+@raises("device-endpoint-taken")
+def test_1_37_refuses_a_second_register_of_one_endpoint():
+    words = ["--only=registration", "--", sys.executable, "-c", CALLS_REGISTER_AGAIN, "{root}"]
+    assert cli_json("check", "--kubelet-version=1.37", *words)[0] == 1
+
+
+@raises("device-list-late")
+def test_a_late_first_list_is_a_warning(monkeypatch):
+    monkeypatch.setattr(timings, "FIRST_DEVICE_LIST", 0.1)
+    assert check_plugin(fake_command("device --fault=ListAndWatch=1"), only="devices", settle=0).ok
 
 
 def test_a_driver_that_is_given_the_registry_is_waited_for():

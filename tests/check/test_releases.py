@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pluginwatcher.testing import SyncKubelet, WaitTimeout
-from tests.checking import LEGACY, NO_LONG_CALLS, check, fake_command, noticed
+from tests.checking import LEGACY, NO_LONG_CALLS, check, fake_command, noticed, raises
 from tests.support import cli, cli_json, until
 
 pytestmark = pytest.mark.slow
@@ -65,6 +65,7 @@ def test_releases_that_agree_share_a_run(tmp_path):
     assert starts("all") == starts("1.34") == 2
 
 
+@raises("dra-gate-off dra-version-unsupported")
 def test_a_dra_driver_is_judged_with_its_gate_on():
     _, report = check("dra", "--kubelet-version=1.31-1.34", "--only=registration,dra-service")
     assert (working(report), holds_for(report)) == (
@@ -83,7 +84,12 @@ def test_a_dra_driver_is_judged_with_its_gate_on():
 @pytest.mark.parametrize(
     ("arguments", "version", "rule"),
     [
-        ("dra --version=1.0.0 --fault=twin", "1.31", "dra-name-taken"),
+        pytest.param(
+            "dra --version=1.0.0 --fault=twin",
+            "1.31",
+            "dra-name-taken",
+            marks=raises("dra-name-taken"),
+        ),
         ("dra --version=v1beta1.DRAPlugin --file={pod_uid}", "1.32", "dropped-by-name"),
         (LEGACY, "1.37", "device-endpoint-taken"),
     ],
@@ -100,6 +106,7 @@ def test_an_overlap_costs_the_devices_up_to_1_36():
     assert "allocatable fell to 0" in report["findings"][0]["message"]
 
 
+@raises("csi-entry-immutable dropped-by-name")
 def test_a_higher_version_with_another_node_id_is_refused():
     second = shlex.join(fake_command("csi --shared --file=b --version=1.1.0 --node-id=other"))
     # The second starts once the first has printed its verdict.

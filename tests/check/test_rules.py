@@ -1,5 +1,7 @@
 """Each rule of `check` has a fault that trips it, and healthy fakes trip none."""
 
+import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from tests.checking import (
     LEGACY,
     NO_LONG_CALLS,
     NOT_FOR_SPEED,
+    RAISED_BY_TESTS,
     check,
     every_round,
     noticed,
@@ -161,19 +164,20 @@ def test_a_lost_upgrade_quotes_the_kubelet_on_csi_only_for_a_csi_driver(kind, qu
     assert found == [("upgrade-loses-socket", quoted)]
 
 
-def test_every_rule_of_check_has_a_fault_and_every_fault_is_used():
-    rows = ERRORS + WARNINGS + HARMLESS
-    rows += [(fault, only, " ".join(rules)) for fault, only, rules, _ in DRA_FAULTS]
-    tripped = {rule for _, _, rules in rows for rule in rules.split()}
-    # These need another release, a manifest, a flag or a broken machine, and have their own tests.
-    elsewhere = "".join(
-        path.read_text() for path in CHECKOUT.glob("tests/**/test_*.py") if path != Path(__file__)
-    )
-    cited = {rule for each in SUITE.checks if each.id != "lint" for rule in each.rules}
-    assert cited >= {rule.id for rule in RULES.values() if rule.group == "check"} | tripped
-    assert [rule for rule in cited - tripped if f'"{rule}"' not in elsewhere] == []
-    used = {word.removeprefix("--fault=") for row in rows for word in row[0].split()}
-    assert [fault for fault in FAULTS.keys() - used if f'"{fault}"' not in elsewhere] == []
+def test_a_test_sees_each_rule_of_check_raised():
+    """The tables here compare the rules exactly. Other tests are held to their `raises` marks."""
+    for path in Path(__file__).parent.glob("test_*.py"):
+        importlib.import_module(f"tests.check.{path.stem}")
+    raised = {rule for _, _, rules in ERRORS + WARNINGS for rule in rules.split()}
+    raised |= {rule for _, _, rules, _ in DRA_FAULTS for rule in rules} | RAISED_BY_TESTS
+    cited = {rule for each in SUITE.in_sandboxes for rule in each.rules}
+    assert cited >= {rule.id for rule in RULES.values() if rule.group == "check"}
+    assert cited == raised
+
+
+def test_each_fault_of_the_fake_is_used():
+    tests = "".join(path.read_text() for path in CHECKOUT.glob("tests/**/test_*.py"))
+    assert [fault for fault in FAULTS if not re.search(rf'(=|"){fault}[ "]', tests)] == []
 
 
 @every_round
