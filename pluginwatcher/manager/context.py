@@ -27,7 +27,8 @@ from pluginwatcher.rpc.dialing import dial_path, endpoint_path
 
 
 def finding_about(refusal: Refusal, instance: Instance) -> Finding:
-    return finding_for(refusal, instance.name or instance.socket)
+    found = finding_for(refusal, instance.name or instance.socket)
+    return found.for_type(instance.plugin.type) if instance.plugin else found
 
 
 @dataclass(eq=False)
@@ -78,7 +79,6 @@ class ManagerContext:
         # A stop deregisters every plugin so that the handlers can clean up. That is not reported,
         # since no plugin has left.
         if not self.is_stopping:
-            cause = cause.for_type(instance.plugin.type) if cause and instance.plugin else cause
             event = Event(kind, instance.socket, instance.plugin, cause, **fields)
             instance.apply(event, asyncio.get_running_loop().time())
             self.on_event(event, instance)
@@ -162,4 +162,4 @@ class ManagerContext:
 
 def dropped(instance: Instance, because_of: Instance) -> Finding:
     message = f"the kubelet dropped it when the instance at {because_of.socket} failed or ended"
-    return finding("dropped-by-name", instance.info.name, message)
+    return finding("dropped-by-name", instance.info.name, message).for_type(instance.info.type)
