@@ -12,8 +12,6 @@ from tests.support import Service
 pytest_plugins = ["pytester"]
 pytest.register_assert_rewrite(
     "tests.api_requests",
-    "tests.guest",
-    "tests.guest_rig",
     "tests.scenarios",
     "tests.lifecycles",
     "tests.subjects",

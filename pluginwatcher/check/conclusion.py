@@ -9,7 +9,7 @@ from pluginwatcher.model.rules import RULES
 from pluginwatcher.model.versions import in_short
 
 _FAILURES = {
-    "apply": "the API server would refuse it",
+    "apply": "the cluster would not create its pod",
     "start": "it does not start and stay up",
     "register": "it does not register",
     "recover": "it registers, but does not recover",
@@ -27,6 +27,10 @@ _ACTIVITIES = {
 def conclusion(report: Report) -> str:
     failing = [v for v in report.releases if any(each.status == "failed" for each in v.stages)]
     if failing:
+        if report.stages[1].status == "failed" and not report.plugins:
+            return (
+                f"It did not start and stay up, so kubelet {_versions(failing)} has not judged it."
+            )
         first = next(each for each in report.stages if each.status == "failed")
         sentence = f"It would not work on kubelet {_versions(failing)}: {_FAILURES[first.id]}."
         others = [v for v in report.releases if v not in failing and _has_passed(v.stages)]

@@ -19,7 +19,7 @@ from pluginwatcher.check.suite import SUITE
 from pluginwatcher.kube.offline import blank_node
 from pluginwatcher.kube.settings import parse_node_name
 from pluginwatcher.manifest import Manifests
-from pluginwatcher.manifest.plugin_pod import clean_path
+from pluginwatcher.manifest.paths import clean_path
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError, node_extra
 from pluginwatcher.model.objects import merged

@@ -103,7 +103,7 @@ class Runner:
                 self._outcomes[release] |= self._outcomes[ran]
             else:
                 checks = self._applying(self._suite.in_sandboxes, FirstRun())
-                self._outcomes[release] |= _skipped(checks, "the pod is not valid")
+                self._outcomes[release] |= _skipped(checks, "the cluster would not create the pod")
 
     async def _first_run(self, name: Release, release: Release) -> Release:
         """Run as `release`, and keep what is found under `name`, which is returned."""

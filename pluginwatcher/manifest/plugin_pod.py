@@ -18,8 +18,14 @@ from pluginwatcher.manifest.command_lines import (
 )
 from pluginwatcher.manifest.fields import Field, Value
 from pluginwatcher.manifest.outline import outline
-from pluginwatcher.manifest.paths import clean_path as clean_path
-from pluginwatcher.manifest.paths import mount_of, path_to, paths_named_by, place_of, source_of
+from pluginwatcher.manifest.paths import (
+    clean_path,
+    mount_of,
+    path_to,
+    paths_named_by,
+    place_of,
+    source_of,
+)
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.podspec import Container, PodSpec

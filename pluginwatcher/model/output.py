@@ -226,7 +226,9 @@ def _cause(raw: Sequence[_Entry]) -> tuple[Sequence[str], int]:
         troubles = [each.text for each in later if _TROUBLE.search(each.text)]
         # Other threads, exit handlers and wrapper scripts may still print a little after a crash.
         is_ending = not troubles and all(_FAREWELL.search(each.text) for each in later)
-        if len(later) <= _FEW_LINES and (crash.is_fatal or is_ending):
+        # A long tail with no log line in it is a stack in a form that we do not know.
+        has_carried_on = len(later) > _FEW_LINES and any(_LOG_LINE.match(e.text) for e in later)
+        if (crash.is_fatal and not has_carried_on) or (is_ending and len(later) <= _FEW_LINES):
             return [*crash.words, *troubles[-1:]], entries[crash.start].number
     last = later[-_CAUSE_LINES:]
     if not last and entries and entries[-1].block:  # it printed nothing but its usage, say

@@ -132,12 +132,12 @@ class Finding:
     def for_type(self, plugin_type: str | None) -> Self:
         """The finding with the advice for this type of plugin, unless it has advice of its own."""
         rule, key = RULES[self.rule], TYPE_KEYS.get(plugin_type or "", "")
-        fix, error = self.fix, self.kubelet_error
-        if fix == rule.fix:
-            fix = rule.fix_for.get(key, fix)
-        if error == rule.kubelet:
-            error = rule.kubelet_for.get(key, error)
-        return replace(self, fix=fix, kubelet_error=error)
+        found = self
+        if self.fix == rule.fix:
+            found = replace(found, fix=rule.fix_for.get(key, rule.fix))
+        if self.kubelet_error == rule.kubelet:
+            found = replace(found, kubelet_error=rule.kubelet_for.get(key, rule.kubelet))
+        return found
 
     def __str__(self) -> str:
         echo = f' (A kubelet says "{self.kubelet_error}".)' if self.kubelet_error else ""

@@ -112,7 +112,7 @@ def test_an_obsolete_api_is_named_and_not_called_silence(command, method):
 
 def test_a_misspelt_placeholder_is_named():
     [found] = check_plugin(["sh", "-c", "sleep 600", "{csi_sock}", "{other}"]).findings
-    assert "; {csi_sock} is no placeholder, but {csi_socket} is;" in found.message
+    assert "; {csi_sock} is no placeholder, but {csi_socket} is" in found.message
     assert "{other}" not in found.message
 
 

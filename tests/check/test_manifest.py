@@ -67,7 +67,7 @@ def test_running_it_shows_the_mistake(changes, rule):
 def test_a_driver_without_its_registrar_is_told_so():
     registrar = MANIFEST[MANIFEST.index("- name: registrar") : MANIFEST.index("- name: liveness")]
     code, report = shipped(edited(MANIFEST, registrar, ""), FIRST)
-    [found] = report["findings"]
+    [found] = [each for each in report["findings"] if each["severity"] == "error"]
     assert (code, found["rule"]) == (1, "nothing-appeared")
     assert "no container that ran is a node-driver-registrar" in found["message"]
 

@@ -43,7 +43,10 @@ def test_a_failure_that_only_newer_releases_mind(tmp_path):
     ]
     done = cli("check", *words, "--", *fake_command("csi --fault=failing-notify"))
     assert done.returncode == 1
-    for text in ("releases  1.36-1.37", "not work on kubelet 1.36-1.37, but would on 1.35"):
+    for text in (
+        "releases  1.36-1.37",
+        "not work on kubelet 1.36-1.37: it does not register. It would register on 1.35",
+    ):
         assert text in done.stdout
     assert "Kubelet 1.37 is modelled from source alone." in done.stdout
     suites = ElementTree.parse(tmp_path / "r").findall("testsuite")

@@ -116,14 +116,14 @@ CASES = {
         {"lint": "pod-invalid"},
         None,
         "failed skipped skipped skipped skipped",
-        "It would not work on kubelet 1.34: the API server would refuse it.",
+        "It would not work on kubelet 1.34: the cluster would not create its pod.",
     ),
     "an exit": (
         {},
         {"socket": "command-exited"},
         None,
         "skipped failed skipped skipped skipped",
-        "It would not work on kubelet 1.34: it does not start and stay up.",
+        "It did not start and stay up, so kubelet 1.34 has not judged it.",
     ),
     "a refusal": (
         {},

@@ -34,6 +34,8 @@ def texts_of(value, module):
             return texts_of(one, module) | texts_of(other, module)
         case ast.Attribute(_, "kubelet" | "kubelet_error"):
             return set()  # passed on from a rule, a refusal or a finding
+        case ast.Call(ast.Attribute(ast.Attribute(_, "kubelet_for"), "get")):
+            return set()  # the catalogue's words for one type of plugin
         case ast.Name(name):
             given = [v for target, v in assignments(module) if ast.unparse(target) == name]
             if given:

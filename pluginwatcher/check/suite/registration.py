@@ -1,7 +1,7 @@
 """The plugin's first start, and the four checks that say what came of each step of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.performing import with_evidence
@@ -129,6 +129,11 @@ async def _start(session: Session) -> _FirstStart:
             return _FirstStart(works=True)
         state = await _wait_for_registration(session, started)
     await _let_floods_show(session, state)
+    if [each.finding.rule for each in state.faults] == ["command-exited"]:
+        found = causes.abandoned_register(session.observe(), await probes.socket_files(session))
+        state = replace(
+            state, faults=tuple(Failure(f, None, started) for f in found) or state.faults
+        )
     faults = [probes.with_hint(session, each.finding) for each in state.faults]
     findings = [*faults, *await _other_findings(session, state)]
     findings = await with_evidence(session, findings, Observation())
@@ -188,11 +193,9 @@ async def _other_findings(session: Session, state: Readiness) -> list[Finding]:
     findings = [causes.as_cause(seen, each) for each in findings]
     if not state.faults or any(each.finding.has("may-be-old-api") for each in state.faults):
         findings += await obsolete.unsupported_services(session)
-    files = await probes.socket_files(session)
-    if rules == {"command-exited"}:
-        findings += [probes.with_hint(session, f) for f in causes.abandoned_register(seen, files)]
     if not (
         state.faults or any(f.severity == "error" and f.has("not-understood") for f in findings)
     ):
-        findings.append(probes.with_hint(session, causes.silence(session.plan, seen, state, files)))
+        silence = causes.silence(session.plan, seen, state, await probes.socket_files(session))
+        findings.append(probes.with_hint(session, silence))
     return findings
