@@ -1,14 +1,16 @@
 """The docs agree with the code and with the tests."""
 
 import re
+from typing import get_args
 
 import pytest
 
 from fakeplugin.cli import main as fakeplugin
+from pluginwatcher.check.stages import StageStatus
 from pluginwatcher.check.suite import SUITE
 from pluginwatcher.cli import kubectl, main
 from pluginwatcher.lint import RULE_IDS
-from pluginwatcher.model.rules import RULES
+from pluginwatcher.model.rules import RULES, STAGES
 from tests.support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -33,7 +35,8 @@ def test_each_difference_is_declared_and_asserted():
 
 
 def test_each_check_is_described():
-    assert ids_in_table("check.md") == {check.id for check in SUITE.checks}
+    of_stages = {*STAGES, *get_args(StageStatus)}
+    assert ids_in_table("check.md") == {check.id for check in SUITE.checks} | of_stages
 
 
 def test_each_lint_rule_is_described():

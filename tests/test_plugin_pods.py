@@ -125,7 +125,7 @@ def test_every_command_knows_the_registrar(name, advertised, rules):
     assert (of_lint, of_cluster, of_node) == (rules, rules, set())
     assert (registrars, plugin.container, plugin.is_type_sure) == (["reg"], "reg", True)
     assert plugin.names == ((() if rules else ("disk",)),)
-    subject = subjects.manifest(pods, None)
+    subject = subjects.manifest(pods, None, runs=True)
     assert subject.plays_stock_registrar
     assert subject.manifest.dialled_sockets == (RIGHT_PATH,)
     assert pods.programs().stand_ins["reg"].flags.text("kubelet-registration-path") == advertised
@@ -136,7 +136,7 @@ def test_every_command_names_a_pod_whose_registrar_is_unknown(name):
     pods, of_lint, of_cluster, of_node, registrars, _ = views(daemonset(NOT_REGISTRARS[name]))
     assert of_lint == of_cluster == of_node == {"pod-not-followed"}
     assert registrars == []
-    subject = subjects.manifest(replace(pods, without=["reg"]), None)
+    subject = subjects.manifest(replace(pods, without=["reg"]), None, runs=True)
     assert not subject.has_stock_registrar
     assert [each.rule for each in subject.manifest.findings] == ["pod-not-followed"]
 

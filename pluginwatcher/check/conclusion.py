@@ -28,9 +28,7 @@ def conclusion(report: Report) -> str:
     failing = [v for v in report.releases if any(each.status == "failed" for each in v.stages)]
     if failing:
         if report.stages[1].status == "failed" and not report.plugins:
-            return (
-                f"It did not start and stay up, so kubelet {_versions(failing)} has not judged it."
-            )
+            return f"It did not start, or did not stay up, on kubelet {_versions(failing)}."
         first = next(each for each in report.stages if each.status == "failed")
         sentence = f"It would not work on kubelet {_versions(failing)}: {_FAILURES[first.id]}."
         others = [v for v in report.releases if v not in failing and _has_passed(v.stages)]

@@ -83,7 +83,7 @@ def _listener(path: Path) -> str | None:
 
 
 @contextmanager
-def claim(layout: Layout) -> Iterator[None]:
+def lock_root(layout: Layout) -> Iterator[None]:
     """Lock a root and make its directories. One that is in use is refused, and left unchanged."""
     directories = (layout.root, layout.registry, layout.plugins, layout.device_plugins)
     real_registry = Path(os.path.realpath(layout.registry))

@@ -11,7 +11,7 @@ from typing import Any, Self
 from pluginwatcher.host.kubelet_watcher import KubeletWatcher
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.own_socket import OwnSocket
-from pluginwatcher.host.ownership import claim
+from pluginwatcher.host.ownership import lock_root
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.host.watcher import Watcher
 from pluginwatcher.kube import offline
@@ -211,7 +211,7 @@ class Kubelet:
         # These stop in reverse order: first the watcher and the sockets, and last the lock on the
         # root.
         async with AsyncExitStack() as stack:
-            stack.enter_context(claim(self.layout))
+            stack.enter_context(lock_root(self.layout))
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             context = self._context = ManagerContext(
                 self.layout, self.state, self.release, self._deadlines, tasks, self._emit

@@ -123,7 +123,7 @@ CASES = {
         {"socket": "command-exited"},
         None,
         "skipped failed skipped skipped skipped",
-        "It did not start and stay up, so kubelet 1.34 has not judged it.",
+        "It did not start, or did not stay up, on kubelet 1.34.",
     ),
     "a refusal": (
         {},

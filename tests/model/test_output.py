@@ -209,3 +209,7 @@ def test_no_terminal_code_lets_a_secret_through(line):
         conceal([(b"hunter22", "***")])
         texts = [shown(line), *transcript(f"panic: {line}\n").last_words()]
     assert [("ter22" in text, "x1b" in text) for text in texts] == [(False, False)] * 2
+
+
+def test_a_panic_is_found_above_a_stack_in_a_form_that_we_do_not_know():
+    assert transcript("panic: nil map\n" + "main.go:7\n" * 30).last_words() == ["panic: nil map"]

@@ -1,6 +1,7 @@
 """Lists the public surface, as groups of names. names.json holds the lists of the last release."""
 
 import dataclasses
+import functools
 import inspect
 import re
 import tomllib
@@ -112,7 +113,7 @@ def _members(cls):
     if dataclasses.is_dataclass(cls):
         yield from (field.name for field in dataclasses.fields(cls))
     for name, value in inspect.getmembers(cls):
-        if isinstance(value, property):
+        if isinstance(value, property | functools.cached_property):
             yield name
         elif inspect.isfunction(value) and (name == "__init__" or not name.startswith("_")):
             yield name
