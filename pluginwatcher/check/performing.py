@@ -6,6 +6,7 @@ from pluginwatcher.check import blame
 from pluginwatcher.check.crashes import CRASHED, with_crashes
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import Outcome
+from pluginwatcher.check.progress import Progress
 from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Check, DoesNotStartAgain, Skipped
 from pluginwatcher.check.selection import Selection
@@ -19,9 +20,12 @@ from pluginwatcher.model.text import printable
 class Performer:
     """Each crash and each unserved request goes to the first check that can report it."""
 
-    def __init__(self, session: Session, selection: Selection, shown_root: str) -> None:
+    def __init__(
+        self, session: Session, selection: Selection, shown_root: str, progress: Progress
+    ) -> None:
         """Every session has another root, but the report shows only `shown_root`."""
         self._session, self._selection, self._shown_root = session, selection, shown_root
+        self._progress = progress
         self._judged = Observation()
         """The exits up to this observation have been reported."""
         self._reported_requests = session.baseline.unserved if session.baseline else ()
@@ -31,6 +35,7 @@ class Performer:
         self._judged = self._session.observe()
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
+        self._progress.doing(check.title)
         session, started, outcome = self._session, now(), check.outcome()
         try:
             findings = await check.function(session)

@@ -1,6 +1,6 @@
 """What the suite is made of: checks, and scenarios in which checks share a sandbox."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -55,6 +55,13 @@ class Check(Generic[T]):
     def outcome(self, **fields: Any) -> Outcome:
         can_fail = any(RULES[rule].severity == "error" for rule in self.rules)
         return Outcome(id=self.id, title=self.title, stage=self.stage, can_fail=can_fail, **fields)
+
+
+Outcomes = dict[Check[Any], Outcome]
+
+
+def skipped(checks: Iterable[Check[Any]], reason: str, skip: Skip = "not reached") -> Outcomes:
+    return {each: each.outcome(skip=skip, reason=reason) for each in checks}
 
 
 def check(

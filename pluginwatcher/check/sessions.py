@@ -1,0 +1,98 @@
+"""Opens the sessions of one check: side by side where that is sound, and again after a failure."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
+
+from pluginwatcher.check import tries
+from pluginwatcher.check.baseline import Baseline
+from pluginwatcher.check.performing import Performer
+from pluginwatcher.check.plan import Plan
+from pluginwatcher.check.progress import Progress
+from pluginwatcher.check.scenario import Check, Outcomes, Scenario, skipped
+from pluginwatcher.check.selection import Selection
+from pluginwatcher.check.session import Session, new_session
+from pluginwatcher.host import limits
+from pluginwatcher.host.tasks import cancel
+from pluginwatcher.model import timings
+from pluginwatcher.model.release import Release, unconsulted
+from pluginwatcher.model.rules import RULES
+
+_MOST_SIDE_BY_SIDE = 8
+
+
+class Sessions:
+    def __init__(self, plan: Plan, selection: Selection, progress: Progress) -> None:
+        self._plan, self._selection, self._progress = plan, selection, progress
+        self.run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
+        """Only pods that share neither this machine nor an API server cannot disturb each other."""
+        self._places = asyncio.Semaphore(_count_places() if self.run_side_by_side else 1)
+        self._starts = asyncio.Semaphore(len(os.sched_getaffinity(0)))
+        """A pod keeps a core busy while it starts, so more at once would only delay them all."""
+        self._shown_root = ""
+        self._does_not_start_again: set[Baseline] = set()
+
+    def place_for(self, scenario: Scenario) -> AbstractAsyncContextManager[None]:
+        """A scenario holds this while it runs. The first to ask is the first to get it."""
+        return nullcontext() if self.run_side_by_side and scenario.mostly_waits else self._places
+
+    @asynccontextmanager
+    async def open(
+        self, release: Release, baseline: Baseline | None, name: str
+    ) -> AsyncIterator[tuple[Session, Performer]]:
+        """`name` is that of the session's directory under --log-dir."""
+        log_dir = self._plan.log_dir
+        log_dir = log_dir and log_dir / f"kubelet-{unconsulted(release).version}" / name
+        async with AsyncExitStack() as starting:
+            await starting.enter_async_context(self._starts)
+            async with new_session(self._plan, release, baseline, log_dir) as session:
+                start = asyncio.create_task(_close_once_started(session, starting))
+                session.cleanups.push_async_callback(cancel, start)
+                self._shown_root = self._shown_root or str(session.layout.root)
+                yield session, Performer(session, self._selection, self._shown_root, self._progress)
+
+    async def try_scenario(
+        self, checks: Sequence[Check[Session]], baseline: Baseline, release: Release
+    ) -> Outcomes:
+        """A scenario that the plugin fails is repeated, to tell a race from a lasting fault."""
+        if baseline in self._does_not_start_again:
+            return skipped(checks, "it did not work when it was started again")
+        results: list[Outcomes] = []
+        failed_starts = 0
+        for number in range(1, tries.TRIES + 1):
+            name = f"{checks[0].id}-try-{number}" if results else checks[0].id
+            async with self.open(release, baseline, name) as (_, performer):
+                results.append({check: await performer.perform(check) for check in checks})
+            failed_starts += performer.has_failed_to_start
+            if not self._has_failed(results[0]):
+                break
+        if failed_starts == tries.TRIES:
+            self._does_not_start_again.add(baseline)
+        return {check: tries.combined([each[check] for each in results]) for check in checks}
+
+    def _has_failed(self, outcomes: Outcomes) -> bool:
+        return any(
+            self._selection.keeps(check, error.rule) and RULES[error.rule].blames == "plugin"
+            for check, outcome in outcomes.items()
+            for error in outcome.errors
+        )
+
+
+async def _close_once_started(session: Session, starting: AsyncExitStack) -> None:
+    """Let the next pod start once this one has shown itself to the kubelet."""
+    with suppress(Exception):  # the check's own waits raise the same error
+        await session.until(lambda: session.sandbox.kubelet.history, timings.POD_START_PLACE)
+    await starting.aclose()
+
+
+def _count_places() -> int:
+    """A scenario spends most of its time waiting, so several can share a core."""
+    affordable = limits.free_descriptors() // limits.TO_RUN_PLUGINS.descriptors - 2
+    return max(1, min(4 * len(os.sched_getaffinity(0)), affordable, _MOST_SIDE_BY_SIDE))
