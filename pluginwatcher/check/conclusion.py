@@ -1,19 +1,20 @@
 """The last line of the text report. It claims only what has passed. This is pure."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.stages import StageResult
 from pluginwatcher.check.verdict import Verdict
-from pluginwatcher.model.rules import RULES
+from pluginwatcher.model.rules import RULES, Stage
 from pluginwatcher.model.versions import in_short
 
 _FAILURES = {
-    "apply": "the cluster would not create its pod",
-    "start": "it does not start and stay up",
-    "register": "it does not register",
-    "recover": "it registers, but does not recover",
-    "serve": "it registers, but cannot serve a pod",
+    "apply": "It would not work on kubelet {}: the cluster would not create its pod.",
+    "start": "It did not start, or did not stay up, on kubelet {}.",
+    "register": "It would not work on kubelet {}: it does not register.",
+    "recover": "It would not work on kubelet {}: it registers, but does not recover.",
+    "serve": "It would not work on kubelet {}: it registers, but cannot serve a pod.",
 }
 _ACTIVITIES = {
     "apply": "applying it",
@@ -25,14 +26,15 @@ _ACTIVITIES = {
 
 
 def conclusion(report: Report) -> str:
-    failing = [v for v in report.releases if any(each.status == "failed" for each in v.stages)]
+    failing: dict[Stage, list[Verdict]] = defaultdict(list)
+    for verdict in report.releases:
+        for stage in [each.id for each in verdict.stages if each.status == "failed"][:1]:
+            failing[stage].append(verdict)
     if failing:
-        if report.stages[1].status == "failed" and not report.plugins:
-            return f"It did not start, or did not stay up, on kubelet {_versions(failing)}."
-        first = next(each for each in report.stages if each.status == "failed")
-        sentence = f"It would not work on kubelet {_versions(failing)}: {_FAILURES[first.id]}."
-        others = [v for v in report.releases if v not in failing and _has_passed(v.stages)]
-        return sentence + (f" It would register on {_versions(others)}." if others else "")
+        sentences = [_FAILURES[stage].format(_versions(on)) for stage, on in failing.items()]
+        if others := [v for v in report.releases if _has_registered(v.stages)]:
+            sentences.append(f"It would register on {_versions(others)}.")
+        return " ".join(sentences)
     sentence = _claim(report.stages)
     errors = (each for each in report.findings if each.severity == "error")
     if any(RULES[each.rule].blames == "then" for each in errors):
@@ -46,7 +48,7 @@ def _claim(stages: Iterable[StageResult]) -> str:
     """What has passed on every release, and why nothing more can be said."""
     _, start, register, recover, serve = stages
     if register.status != "passed":
-        lead = "It started" if start.status == "passed" else "No fault was found"
+        lead = "It started" if start.status == "passed" else "No stage has passed"
         return f"{lead}; {_gap(register)}."
     if serve.status == "passed":
         return "It would serve a pod" + (
@@ -59,8 +61,10 @@ def _gap(stage: StageResult) -> str:
     return f"{_ACTIVITIES[stage.id]} was not judged: {stage.reason.removesuffix('.')}"
 
 
-def _has_passed(stages: Iterable[StageResult]) -> bool:
-    return any(each.id == "register" and each.status == "passed" for each in stages)
+def _has_registered(stages: Iterable[StageResult]) -> bool:
+    """Whether it has passed `register`, and failed no stage."""
+    statuses = {each.id: each.status for each in stages}
+    return statuses["register"] == "passed" and "failed" not in statuses.values()
 
 
 def _versions(verdicts: Iterable[Verdict]) -> str:

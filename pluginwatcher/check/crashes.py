@@ -1,10 +1,11 @@
 """Says how a plugin's programs ended, and which of those ends were crashes. This is pure."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pluginwatcher.check.observation import Observation, ObservedPod
-from pluginwatcher.check.outcome import ExitFinding, in_general
+from pluginwatcher.check.outcome import Ending, ExitFinding
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote
@@ -14,6 +15,11 @@ CRASHED = "plugin-crashed"
 _SHOWN_CALLS = 5
 _GO_PANIC_STATUS = 2
 _FATAL_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 139: "SIGSEGV"}
+_ABORTED = 134
+"""The status after SIGABRT, which is also how glog.Fatal ends a program on purpose."""
+_UNCAUGHT = re.compile(r"thread '.*panicked at|Traceback \(most recent|Node\.js v\d")
+"""What Rust, Python and Node.js print when an error ends the program."""
+_WITH_A_DIGIT = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|pw-\w+|\b\w*\d\w*")
 
 
 def exit_finding(seen: Observation, ended: Exit) -> ExitFinding:
@@ -23,17 +29,17 @@ def exit_finding(seen: Observation, ended: Exit) -> ExitFinding:
     else:
         rule = "poststart-failed" if ended.cause == "postStart hook" else "probe-failed"
         found = finding(rule, ended.container, _account(seen, ended))
-    return _about(found, ended)
+    return _about(found, seen, ended)
 
 
 def because_of(found: Finding, cause: Finding | None) -> Finding:
-    """If the cause, which the finding quotes, is an exit, the finding is about that exit too."""
+    """Mark a finding that quotes an exit as its cause, so that the report has that exit once."""
     return ExitFinding.of(found, cause.exit) if isinstance(cause, ExitFinding) else found
 
 
 def with_exit(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
     message = f"{printable(found.message, 700)}; {_account(seen, ended)}"
-    return _about(replace(found, message=message), ended)
+    return _about(replace(found, message=message), seen, ended)
 
 
 def with_crashes(
@@ -41,7 +47,7 @@ def with_crashes(
 ) -> list[Finding]:
     """Add what has crashed between two observations to the findings of that time.
 
-    An error is given the driver's last exit as evidence. A crash that no finding tells of becomes
+    A failure is given the driver's last exit as evidence. A crash that no finding tells of becomes
     a finding of its own.
     """
     earlier = {each for pod in before.pods for each in (*pod.exits, *pod.exits_on_sigterm)}
@@ -58,6 +64,19 @@ def with_crashes(
     return result
 
 
+def may_come_of_a_crash(found: Finding) -> bool:
+    """Any error may, and so may a warning about a call whose connection was lost."""
+    return found.severity == "error" or "UNAVAILABLE" in found.message
+
+
+def untold_crashes(every: Sequence[Finding], kept: Sequence[Finding]) -> list[Finding]:
+    """A crash must not go unreported because the finding that quotes it is an info, or left out."""
+    told = {f.exit.how for f in kept if isinstance(f, ExitFinding) and f.severity != "info"}
+    quoting = (each for each in every if isinstance(each, ExitFinding) and each.exit.is_crash)
+    untold = {each.exit.how: each for each in quoting if each.exit.how not in told}
+    return [because_of(finding(CRASHED, f.subject, f.message), f) for f in untold.values()]
+
+
 def crashes(seen: Observation, pod: ObservedPod) -> Iterator[Exit]:
     return (each for each in (*pod.exits, *pod.exits_on_sigterm) if _is_crash(seen, pod, each))
 
@@ -69,15 +88,22 @@ def _is_crash(seen: Observation, pod: ObservedPod, ended: Exit) -> bool:
     if ended.cause == "SIGTERM":
         # As PID 1, a Go program that has no handler ends with that status too, but says nothing.
         is_panic = ended.code == _GO_PANIC_STATUS and bool(ended.output)
+        is_panic |= any(map(_UNCAUGHT.match, ended.output))
         return had_registered and (is_panic or ended.code in _FATAL_SIGNALS)
     if ended.cause != "itself":
         return False
     if ended.container == pod.driver:
-        return had_registered or not _had_reason_to_exit(seen, ended)
+        return had_registered or _is_bug(ended) or not _had_reason_to_exit(seen, ended)
     # A registrar exits when it is refused, and a sidecar while it waits for its driver.
     refusals = (each.refusal.time for each in seen.instances if each.refusal)
     is_refused = any(abs(time - ended.time) < timings.DEPARTURE for time in refusals)
     return not is_refused and _had_registered(seen, pod, ended.time - timings.FIRST_ATTEMPT)
+
+
+def _is_bug(ended: Exit) -> bool:
+    """No program ends in these ways in order to be restarted."""
+    is_signal = ended.code in _FATAL_SIGNALS and ended.code != _ABORTED
+    return is_signal or any(each.startswith("panic: runtime error") for each in ended.last_words)
 
 
 def _had_registered(seen: Observation, pod: ObservedPod, time: float) -> bool:
@@ -98,7 +124,7 @@ def _had_reason_to_exit(seen: Observation, ended: Exit) -> bool:
 
 
 def _with_evidence(found: Finding, seen: Observation, ended: Exit) -> Finding:
-    if found.severity != "error" or isinstance(found, ExitFinding):
+    if not may_come_of_a_crash(found) or isinstance(found, ExitFinding):
         return found
     told = with_exit(found, seen, ended)
     is_effect = seen.pod and _is_crash(seen, seen.pod, ended) and not found.has("intrinsic")
@@ -111,12 +137,14 @@ def _crash_finding(seen: Observation, pod: ObservedPod, new: list[Exit]) -> Find
     when = f"{'after' if had_registered else 'before'} it had registered"
     when = "on SIGTERM" if first.cause == "SIGTERM" else when
     count = f"it crashed {len(new)} times: first " if len(new) > 1 else ""
-    return _about(finding(CRASHED, seen.name, f"{count}{when}, {_account(seen, first)}"), first)
+    message = f"{count}{when}, {_account(seen, first)}"
+    return _about(finding(CRASHED, seen.name, message), seen, first)
 
 
-def _about(found: Finding, ended: Exit) -> ExitFinding:
+def _about(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
     words = ended.evidence if _was_killed(ended) else " ".join(ended.last_words)
-    return ExitFinding.of(found, ExitFinding.Key(_ending(ended), in_general(words)))
+    is_crash = any(ended in crashes(seen, pod) for pod in seen.pods)
+    return ExitFinding.of(found, Ending(_ending(ended), _WITH_A_DIGIT.sub("", words), is_crash))
 
 
 def _was_killed(ended: Exit) -> bool:

@@ -32,11 +32,13 @@ class TextReport:
     def __init__(self, out: Console) -> None:
         self._out = out
         self._printed: set[str] = set()
-        """The notes, plugins and ids of checks that have had their line."""
+        """The notes and plugins that have had their line."""
+        self._statuses: dict[str, str] = {}
+        """The status with which each check was printed. One that then changes is printed again."""
 
     def show_checks(self, report: Report) -> None:
         """Print the lines of the checks that are new, after any that must come before them."""
-        if not (checks := [each for each in report.checks if each.id not in self._printed]):
+        if not (checks := [c for c in report.checks if self._statuses.get(c.id) != c.status]):
             return
         route = "our stand-in registrar" if report.played_registrar else ""
         plugins = [f"{each.type} {each.name}, by {route or each.route}" for each in report.plugins]
@@ -48,7 +50,8 @@ class TextReport:
                 self._out.print(Text.assemble(_status("skipped"), f"{ids}: {reason}"))
             else:
                 self._out.print(*map(_line_of, group), sep="\n")
-        self._printed |= {*report.notes, *plugins, *(each.id for each in checks)}
+        self._printed |= {*report.notes, *plugins}
+        self._statuses |= {each.id: each.status for each in checks}
 
     def finish(self, report: Report) -> None:
         out = self._out

@@ -100,7 +100,7 @@ class Observation:
     registrations: tuple[float, ...] = ()
     """When the kubelet accepted an instance."""
     call_log: tuple[tuple[float, str], ...] = ()
-    """The kubelet's latest calls, each with the time at which it ended or its stream began."""
+    """The latest calls, each with the time at which it ended or its stream began."""
     slowest_calls: tuple[Call, ...] = ()
     """The slowest call of each method, whoever made it."""
     disruptions: tuple[tuple[float, float], ...] = ()

@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, fields
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Literal
 
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.rules import Finding, Stage
@@ -18,23 +18,30 @@ Skip = Literal[
     "needless",  # the plugin does not have the optional part that it is about
 ]
 _OF_ONE_RUN = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|0x[0-9a-f]+|pw-\w+|\d+")
+"""The UIDs, addresses, roots, process IDs and times in which two runs differ."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a program ended. It is equal each time that the program ends for the same reason."""
+
+    how: str
+    last_words: str
+    """Without the numbers and temporary names in which two runs differ."""
+    is_crash: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)
 class ExitFinding(Finding):
     """A finding that an exit of the plugin has caused. One exit is reported only once."""
 
-    class Key(NamedTuple):
-        """This is the same each time that a program ends for the same reason."""
-
-        how: str
-        last_words: str
-
-    exit: Key
+    exit: Ending
 
     @classmethod
-    def of(cls, found: Finding, key: Key) -> "ExitFinding":
-        return cls(**{each.name: getattr(found, each.name) for each in fields(Finding)}, exit=key)
+    def of(cls, found: Finding, ending: Ending) -> "ExitFinding":
+        return cls(
+            **{each.name: getattr(found, each.name) for each in fields(Finding)}, exit=ending
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +82,11 @@ class Outcome:
         return "warned" if exit_code(self.findings, strict=True) else "passed"
 
 
-def in_general(text: str) -> str:
-    """Text without the UIDs, addresses, roots, process IDs and times in which two runs differ."""
-    return _OF_ONE_RUN.sub("", text)
-
-
 def keyed(findings: Iterable[Finding]) -> Iterator[tuple[Hashable, Finding]]:
-    """Each finding of one run, with a key that the same finding has in another run."""
+    """Each finding of one check, with a key that the same finding has in another run of it."""
     repeats: Counter[Hashable] = Counter()
     for each in findings:
-        words = each.exit if isinstance(each, ExitFinding) else each.subject + each.message
-        key = (each.rule, each.severity, in_general(words) if isinstance(words, str) else words)
+        words = _OF_ONE_RUN.sub("", each.subject + each.message)
+        key = (each.rule, each.severity, each.exit.how if isinstance(each, ExitFinding) else words)
         repeats[key] += 1
         yield (key, repeats[key]), each

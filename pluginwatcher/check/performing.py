@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from pluginwatcher.check import blame
-from pluginwatcher.check.crashes import CRASHED, with_crashes
+from pluginwatcher.check.crashes import CRASHED, may_come_of_a_crash, with_crashes
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import Outcome
 from pluginwatcher.check.progress import Progress
 from pluginwatcher.check.recorder import now
-from pluginwatcher.check.scenario import Check, DoesNotStartAgain, Skipped
+from pluginwatcher.check.scenario import Check, DoesNotStartAgain, Outcomes, Skipped
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.session import Session
 from pluginwatcher.model import timings
@@ -31,8 +31,21 @@ class Performer:
         self._reported_requests = session.baseline.unserved if session.baseline else ()
         self.has_failed_to_start = False
 
-    def mark_exits_as_judged(self) -> None:
-        self._judged = self._session.observe()
+    def mark_exits_as_judged(self, by: Check[Session]) -> None:
+        """If that check may not report a crash, the exits are left for the next one that may."""
+        if self._selection.keeps(by, CRASHED):
+            self._judged = self._session.observe()
+
+    async def add_late_crashes(self, outcomes: Outcomes, wait: float) -> None:
+        """A call may crash the plugin a moment after it was answered. The last check gets that."""
+        session, judged = self._session, self._judged
+        made = (c for c in reversed(outcomes) if not outcomes[c].skip and c.stage != "apply")
+        if check := next((each for each in made if self._selection.keeps(each, CRASHED)), None):
+            await session.until(lambda: session.observe().exits != judged.exits, wait)
+            seen, outcome = session.observe(), outcomes[check]
+            late = [self._shown(each, seen) for each in with_crashes([], judged, seen)]
+            output = tuple(session.last_output()) if late else outcome.output
+            outcomes[check] = replace(outcome, findings=(*outcome.findings, *late), output=output)
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
         self._progress.doing(check.title)
@@ -47,8 +60,7 @@ class Performer:
         seconds = now() - started
         if looks_for_crashes:
             findings = await with_evidence(session, findings, self._judged)
-            if self._selection.keeps(check, CRASHED):
-                self.mark_exits_as_judged()
+            self.mark_exits_as_judged(by=check)
         seen = session.observe()
         findings = [self._shown(each, seen) for each in findings]
         self._refuse_to_blame(check, findings, seen)
@@ -96,7 +108,7 @@ async def with_evidence(
     session: Session, findings: list[Finding], before: Observation
 ) -> list[Finding]:
     """The findings, with what has crashed since an earlier observation."""
-    if session.sandbox.pods and any(each.severity == "error" for each in findings):
+    if session.sandbox.pods and any(map(may_come_of_a_crash, findings)):
         # A call fails sooner than the process that died in it is reaped.
         await session.until(lambda: set(session.pod.exits) - set(before.exits), timings.EXIT_NOTICE)
     return with_crashes(findings, before, session.observe())

@@ -17,7 +17,7 @@ class Progress:
         """A wait begins, which may be long."""
 
     def known(self, report: Report) -> None:
-        """The checks that are in the report are final, and more may follow them."""
+        """The report has the checks that have ended so far."""
 
 
 class ShownProgress(Progress):

@@ -57,6 +57,8 @@ class Recorder:
         )
 
     def add_call(self, call: Call) -> None:
+        status = "" if call.code == "OK" else f" ({call.code})"
+        self._call_log.append((now(), f"{call.method}{status}"))
         if self._times_calls:
             _keep_if_slowest(self._slowest, call)
 
@@ -92,8 +94,6 @@ class Recorder:
     def _on_event(self, event: Event) -> None:
         if call := event.call:
             self.add_call(call)
-            status = "" if call.code == "OK" else f" ({call.code})"
-            self._call_log.append((now(), f"{call.method}{status}"))
         elif event.kind == "registered" and event.plugin:
             self._registrations.append(now())
             if event.plugin.type == DEVICE:

@@ -1,5 +1,6 @@
 """The report of a check, which joins the verdicts of the releases, and its JSON and JUnit forms."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -79,12 +80,19 @@ class Report:
         That is the first release's wording of it. Of the findings that one exit has caused, it is
         the first of the most severe.
         """
-        pairs = [pair for verdict in self.releases for pair in keyed(verdict.findings)]
-        keys = {
-            found: found.exit if isinstance(found, ExitFinding) else key for key, found in pairs
-        }
         first: dict[Hashable, Finding] = {}
-        return {each: first.setdefault(keys[each], each) for each in by_severity(keys)}
+        keys: dict[Finding, list[Hashable]] = defaultdict(list)
+        for check in (each for verdict in self.releases for each in verdict.checks):
+            for key, found in keyed(check.findings):
+                # In one check, an exit is the same one even if its last words have a random name.
+                keys[found] += (
+                    [(check.id, key), found.exit] if isinstance(found, ExitFinding) else [key]
+                )
+        reported_as = {}
+        for found in by_severity(keys):
+            reported_as[found] = next((first[key] for key in keys[found] if key in first), found)
+            first = dict.fromkeys(keys[found], reported_as[found]) | first
+        return reported_as
 
     @property
     def findings(self) -> tuple[Finding, ...]:

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from pluginwatcher.check.crashes import CRASHED
 from pluginwatcher.check.first_run import FirstRun, first_run_of
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.progress import Progress
@@ -18,8 +20,9 @@ from pluginwatcher.check.scenario import NOT_REACHED, Check, Outcomes, Scenario,
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.sessions import Sessions
-from pluginwatcher.check.shared_runs import SharedRuns
+from pluginwatcher.check.shared_runs import SharedRuns, counts_for
 from pluginwatcher.check.verdict import verdict_of
+from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError, sole
 from pluginwatcher.model.release import Release, unconsulted
 
@@ -45,7 +48,7 @@ class Runner:
             await self._judge_scenarios()
         except* SetupError as errors:
             reasons += errors.exceptions
-        report = self._report(self._suite.scenarios, str(sole(reasons[0])) if reasons else "")
+        report = self._report(self._suite.checks, str(sole(reasons[0])) if reasons else "")
         report = replace(report, error=report.error or self._selection.why_unjudged(report))
         return replace(report, notes=(*report.notes, *self._selection.notes(report)))
 
@@ -54,7 +57,7 @@ class Runner:
             outcome = check.outcome(findings=tuple(await check.function(self._plan)))
             for release in self._plan.releases:
                 self._outcomes[release.version][check] = outcome
-        self._progress.known(self._report(()))
+        self._progress.known(self._report(self._suite.on_input))
 
     async def _judge_first_runs(self) -> None:
         shared = SharedRuns[str]()
@@ -71,23 +74,28 @@ class Runner:
 
     async def _first_run(self, release: Release) -> str:
         """Keep each result as it comes, under the release's version, and return that version."""
-        suite, version = self._suite, unconsulted(release).version
+        plan, suite, version = self._plan, self._suite, unconsulted(release).version
         outcomes = self._outcomes[version]
+        later_releases = self._plan.releases[list(self._outcomes).index(version) + 1 :]
         self._progress.doing("Waiting for the plugin to register")
         async with self._sessions.open(release, None, "first") as (session, performer):
             started = now()
             works = await suite.start(session)
             seconds, first = now() - started, FirstRun.at_registration(session, works=works)
-            performer.mark_exits_as_judged()
             steps = self._applying(suite.on_start, first)
+            performer.mark_exits_as_judged(by=next(c for c in steps if CRASHED in c.rules))
             outcomes |= {c: await performer.perform(c, looks_for_crashes=False) for c in steps}
             outcomes[steps[0]] = replace(outcomes[steps[0]], seconds=seconds)
             self._first_runs[version] = first
             for check in self._applying((*suite.on_working_plugin, *suite.afterwards), first):
                 if self._selection.wants(check) and (works or check in suite.afterwards):
+                    if counts_for(release, later_releases):
+                        self._progress.known(self._report(list(outcomes)))
                     outcomes[check] = await performer.perform(check)
                 else:
                     outcomes |= skipped([check], NOT_REACHED)
+            if works:
+                await performer.add_late_crashes(outcomes, timings.AFTER_ALLOCATION * plan.allocate)
             self._first_runs[version] = await first_run_of(session, first)
         return version
 
@@ -101,7 +109,8 @@ class Runner:
             await asyncio.sleep(0)  # so that the scenarios that are skipped are shown together
             for place, scenario in enumerate(scenarios):
                 if not begun[scenario].done():
-                    self._progress.known(self._report(scenarios[:place]))
+                    known = replace(self._suite, scenarios=scenarios[:place]).checks
+                    self._progress.known(self._report(known))
                     await asyncio.wait([begun[scenario]])
 
     async def _on_each_release(self, scenario: Scenario) -> None:
@@ -125,17 +134,16 @@ class Runner:
     def _applying(self, checks: Checks, first: FirstRun) -> Checks:
         return [each for each in checks if each.applies_to(self._plan, first.plugins)]
 
-    def _report(self, scenarios: Sequence[Scenario], error: str = "") -> Report:
-        """What is known so far, of the first sandbox and of these scenarios."""
+    def _report(self, checks: Sequence[Check[Any]], error: str = "") -> Report:
+        """What is known so far of these checks."""
         plan, suite, verdicts = self._plan, self._suite, []
-        checks = replace(suite, scenarios=tuple(scenarios)).checks
         for release in plan.releases:
             first = self._first_runs[release.version]
             # If nothing works, --only does not hide the reason.
-            blocking = suite.on_start if plan.subject.can_run else suite.on_input
+            essential = suite.on_start if plan.subject.can_run else suite.on_input
             outcomes = [
                 self._selection.apply(
-                    check, outcome, may_block=not first.works and check in blocking
+                    check, outcome, is_essential=not first.works and check in essential
                 )
                 for check in checks
                 if (outcome := self._outcomes[release.version].get(check))

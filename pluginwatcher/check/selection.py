@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pluginwatcher.check.crashes import CRASHED
+from pluginwatcher.check.crashes import CRASHED, untold_crashes
 from pluginwatcher.check.outcome import Outcome
 from pluginwatcher.check.plan import Option, Plan
 from pluginwatcher.check.report import Report
@@ -51,14 +51,17 @@ class Selection:
         if not any(map(self.wants, self.checks)):
             raise SetupError("--only and --skip leave no check to run")
 
-    def apply(self, check: Check[Any], outcome: Outcome, *, may_block: bool = False) -> Outcome:
+    def apply(self, check: Check[Any], outcome: Outcome, *, is_essential: bool = False) -> Outcome:
         """Leave out of an outcome what the user has not asked for.
 
-        With `may_block`, its errors are why nothing works, so that only --skip leaves them out.
+        The errors of an essential check are why the plugin does not work at all, so --only does
+        not leave them out. --skip does.
         """
-        blockers = outcome.errors if may_block else []
+        blockers = outcome.errors if is_essential else []
         unwaived = [each for each in blockers if not self.waives(check, each.rule)]
         kept = tuple(f for f in outcome.findings if self.keeps(check, f.rule) or f in unwaived)
+        if self.keeps(check, CRASHED):
+            kept += tuple(untold_crashes(outcome.findings, kept))
         outcome = replace(
             outcome,
             findings=kept,

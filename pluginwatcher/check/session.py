@@ -135,7 +135,7 @@ class Session:
         return replace(seen, name=name, startup=baseline.startup if baseline else startup)
 
     def readiness(self, since: float = 0) -> Readiness:
-        return readiness(self._observe_soundly(), since, self._names)
+        return readiness(self._observe_or_give_up(), since, self._names)
 
     @property
     def working(self) -> tuple[ObservedInstance, ...]:
@@ -244,7 +244,7 @@ class Session:
 
         def is_over() -> bool:
             nonlocal wait
-            wait = wait.after(self._observe_soundly())
+            wait = wait.after(self._observe_or_give_up())
             return wait.is_over
 
         await self._sandbox.until(is_over, None, polls=True)
@@ -256,7 +256,8 @@ class Session:
     def _names(self) -> tuple[str, ...]:
         return self._baseline.names if self._baseline else ()
 
-    def _observe_soundly(self) -> Observation:
+    def _observe_or_give_up(self) -> Observation:
+        """Raises SetupError if a limit of ours has made what we see meaningless."""
         if reason := blame.our_limit(seen := self.observe(), self._plan.timeout):
             raise SetupError(reason)
         return seen

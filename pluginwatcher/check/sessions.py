@@ -22,6 +22,7 @@ from pluginwatcher.check.session import Session, new_session
 from pluginwatcher.host import limits
 from pluginwatcher.host.tasks import cancel
 from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.release import Release, unconsulted
 from pluginwatcher.model.rules import RULES
 
@@ -34,8 +35,9 @@ class Sessions:
         self.run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
         """Only pods that share neither this machine nor an API server cannot disturb each other."""
         self._places = asyncio.Semaphore(_count_places() if self.run_side_by_side else 1)
+        """Limits how many scenarios run at once."""
         self._starts = asyncio.Semaphore(len(os.sched_getaffinity(0)))
-        """A pod keeps a core busy while it starts, so more at once would only delay them all."""
+        """Limits how many pods start at once. Each keeps a core busy while it does."""
         self._shown_root = ""
         self._does_not_start_again: set[Baseline] = set()
 
@@ -68,14 +70,20 @@ class Sessions:
         failed_starts = 0
         for number in range(1, tries.TRIES + 1):
             name = f"{checks[0].id}-try-{number}" if results else checks[0].id
-            async with self.open(release, baseline, name) as (_, performer):
-                results.append({check: await performer.perform(check) for check in checks})
+            try:
+                async with self.open(release, baseline, name) as (_, performer):
+                    results.append({check: await performer.perform(check) for check in checks})
+            except SetupError:
+                if not (results and self._has_failed(results[0])):
+                    raise
+                break  # the failure that we have seen stands, although we cannot repeat it
             failed_starts += performer.has_failed_to_start
             if not self._has_failed(results[0]):
                 break
         if failed_starts == tries.TRIES:
             self._does_not_start_again.add(baseline)
-        return {check: tries.combined([each[check] for each in results]) for check in checks}
+        failed = list(map(self._has_failed, results))
+        return {c: tries.combined([each[c] for each in results], failed) for c in checks}
 
     def _has_failed(self, outcomes: Outcomes) -> bool:
         return any(

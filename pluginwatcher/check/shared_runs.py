@@ -4,7 +4,7 @@ A run records which traits of its release it has read, and counts for every rele
 those.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
 from pluginwatcher.model.release import Consultation, Release
@@ -30,3 +30,10 @@ class SharedRuns(Generic[T]):
         consultation = Consultation(release)
         self._runs.append((consultation, start, result := await run(consultation.as_release())))
         return result
+
+
+def counts_for(running: Release, others: Iterable[Release]) -> bool:
+    """Whether a run that is under way has, so far, met nothing in which these releases differ."""
+    consultation: object = running
+    assert isinstance(consultation, Consultation)
+    return all(consultation.holds_for(with_dra(each)) for each in others)

@@ -1,42 +1,52 @@
-"""Combines the tries of a check whose scenario was repeated. No try's failure is dropped."""
+"""Combines the tries of a scenario that was repeated. No try's failure is dropped. This is pure."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from pluginwatcher.check.outcome import Outcome, keyed
-from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.rules import RULES, Finding
 
 TRIES = 3
-"""How often a lifecycle scenario is run in all, once it has failed."""
+"""How often a scenario is run in all, once the plugin has failed it."""
 
 _RACE_FIX = "Look for a race, or for something that one start leaves behind for the next."
 
 
-def combined(tries: Sequence[Outcome]) -> Outcome:
-    """An error stays one if the check failed in every try. Otherwise it is a warning of a race."""
+def combined(tries: Sequence[Outcome], failed: Sequence[bool]) -> Outcome:
+    """One check's tries. `failed` says of each try whether the plugin failed any check in it.
+
+    If it failed them all, its errors stand. Otherwise each becomes a warning of a race.
+    """
     if len(tries) == 1:
         return tries[0]
-    # A try that was skipped says nothing either way.
-    counted = [each for each in tries if each.errors or not each.skip] or tries
-    failed = [each for each in counted if each.errors]
+    # A try that was skipped without a failure says nothing either way.
+    counted = [bad for each, bad in zip(tries, failed, strict=True) if bad or not each.skip]
     distinct: dict[Hashable, Finding] = {}
-    for key, found in (pair for each in tries for pair in keyed(each.findings)):
-        distinct.setdefault(key, found)
-    findings = (_with_count(each, len(failed), len(counted)) for each in distinct.values())
-    made = next((each for each in counted if not each.skip), counted[0])
+    counts: Counter[Hashable] = Counter()
+    for each in tries:
+        # A rule is broken in the same way for the same subject, whatever its message quotes.
+        keys = [key for key, _ in keyed(replace(found, message="") for found in each.findings)]
+        for key, found in zip(keys, each.findings, strict=True):
+            distinct.setdefault(key, found)
+        counts.update(keys)
+    findings = (
+        _with_count(found, f"in {counts[key]} of {len(counted)} tries", is_race=not all(counted))
+        for key, found in distinct.items()
+    )
     return replace(
-        made,
+        next((each for each in tries if not each.skip), tries[0]),
         findings=tuple(findings),
         seconds=sum(each.seconds for each in tries),
         tries=tuple(tries),
-        output=(failed or [each for each in tries if each.findings] or tries)[0].output,
+        output=max(tries, key=lambda each: (bool(each.errors), bool(each.findings))).output,
     )
 
 
-def _with_count(found: Finding, failures: int, tries: int) -> Finding:
+def _with_count(found: Finding, count: str, *, is_race: bool) -> Finding:
     if found.severity != "error":
         return found
-    if failures == tries:
-        return replace(found, message=f"in {failures} of {tries} tries, {found.message}")
-    message = f"a race, lost in {failures} of {tries} tries: {found.message}"
+    if not (is_race and RULES[found.rule].blames == "plugin"):
+        return replace(found, message=f"{count}, {found.message}")
+    message = f"a race, lost {count}: {found.message}"
     return replace(found, severity="warning", message=message, fix=f"{_RACE_FIX} {found.fix}")

@@ -11,7 +11,7 @@ from pluginwatcher.check.readiness import NEVER, Readiness, causes, readiness
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding
 
-_EXITS_OF_A_CRASH_LOOP = 3
+EXITS_OF_A_CRASH_LOOP = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +79,9 @@ class Wait:
         )
 
     def _when_unready(self, seen: Observation, state: Readiness) -> "Wait":
+        if _has_outlived_its_exit(seen):
+            failures = (f for f in state.earlier_failures if not isinstance(f.finding, ExitFinding))
+            state = replace(state, earlier_failures=tuple(failures)) if not state.faults else state
         goal, wait = self.goal, replace(self, state=state)
         troubles = _troubles(seen, state, goal)
         may_extend = goal.limit is None and not troubles
@@ -110,11 +113,19 @@ def _troubles(seen: Observation, state: Readiness, goal: Goal) -> list[Finding]:
     return [each for each in troubles if not isinstance(each, ExitFinding)]
 
 
+def _has_outlived_its_exit(seen: Observation) -> bool:
+    """After one exit it has stayed up for far longer, so that exit is not why it is silent."""
+    if len(seen.exits) != 1:
+        return False
+    [ended] = seen.exits
+    return seen.time - ended.time > 2 * (ended.time - ended.started_at) + timings.LEEWAY
+
+
 def _is_crash_looping(seen: Observation, since: float) -> bool:
     driver = seen.pod and seen.pod.driver
     exits = (each for each in seen.exits if each.time >= since)
     count = sum(each.container == driver or each.cause != "itself" for each in exits)
-    return count >= _EXITS_OF_A_CRASH_LOOP
+    return count >= EXITS_OF_A_CRASH_LOOP
 
 
 def _time_for_retries(seen: Observation, goal: Goal) -> float:

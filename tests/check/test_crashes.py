@@ -33,6 +33,16 @@ EXITS = {
         seen(UP, refused("csi-name-taken", 5), ended(5.1, container="sidecar")),
         False,
     ),
+    "a segfault when refused": (seen(refused("handler-refused"), ended(3, 139)), True),
+    "glog.Fatal for want of a kubelet": (seen(ended(2, 134), disruptions=((0, 3),)), False),
+    "a Rust panic on SIGTERM": (
+        seen(UP, ended(5, 101, cause="SIGTERM", words="thread 'main' panicked at a.rs:1:1:")),
+        True,
+    ),
+    "a traceback on SIGTERM": (
+        seen(UP, ended(5, 1, cause="SIGTERM", words="Traceback (most recent call last):")),
+        True,
+    ),
     "our own stand-in": (seen(UP, ended(5, container="stand-in")), False),
 }
 
@@ -66,6 +76,11 @@ def test_a_crash_before_a_restart_of_the_pod_is_kept():
 def test_an_error_takes_the_crash_as_its_evidence():
     [found] = with_crashes([finding("allocate-failed", NAME, "no")], seen(UP), seen(UP, ended(5)))
     assert isinstance(found, ExitFinding) and PANIC in found.message
+
+
+def test_a_warning_about_the_call_that_it_died_in_takes_it_too():
+    cut_off = finding("csi-identity-incomplete", NAME, "Probe failed with UNAVAILABLE")
+    assert rules(with_crashes([cut_off], seen(UP), seen(UP, ended(5)))) == cut_off.rule
 
 
 @pytest.mark.parametrize("rule", ["csi-name-invalid", "slow-call"])

@@ -80,6 +80,12 @@ def test_a_call_that_kills_the_plugin_comes_with_the_exit():
     assert "Allocate (UNAVAILABLE)" in message
 
 
+def test_a_crash_just_after_the_last_call_is_seen():
+    act = "import threading; threading.Timer(0.05, os._exit, [2]).start()"
+    found = messages(altered("Allocate", 5, act), "allocate", allocate=True)
+    assert list(found) == [("plugin-crashed", "warning")]
+
+
 def test_a_missing_list_is_not_called_a_missing_registration():
     found = messages(altered("ListAndWatch", 2, "time.sleep(60)"), "kubelet-restart")
     message = found["lost-after-kubelet-restart", "error"]

@@ -36,8 +36,8 @@ def verdict(made, found, type_=CSI, version="1.34", error=""):
             outcome = check.outcome(findings=(result,))
         else:
             outcome = check.outcome(skip=None if plugins else "not reached")
-        may_block = not plugins and check in SUITE.on_start
-        outcomes += [] if error else [selection.apply(check, outcome, may_block=may_block)]
+        is_essential = not plugins and check in SUITE.on_start
+        outcomes += [] if error else [selection.apply(check, outcome, is_essential=is_essential)]
     return verdict_of(made, RELEASES[version], FirstRun(registered=tuple(plugins)), outcomes, error)
 
 
@@ -165,7 +165,7 @@ CASES = {
         {},
         None,
         "not-judged skipped skipped skipped skipped",
-        "No fault was found; registering was not judged: --until apply stops before it.",
+        "No stage has passed; registering was not judged: --until apply stops before it.",
     ),
     "--then": (
         {"options": frozenset({"--then"})},
@@ -240,3 +240,37 @@ def test_one_crash_is_one_finding_whichever_checks_and_releases_it_fails():
 def test_each_error_of_lint_says_which_stage_it_fails():
     errors = (RULES[id_] for id_ in RULE_IDS if RULES[id_].severity == "error")
     assert [rule.id for rule in errors if not rule.stage] == []
+
+
+def test_releases_that_fail_in_different_stages_are_named_apart():
+    made = plan()
+    lost = verdict(made, {"sigkill": "lost-after-restart"})
+    refused = verdict(made, {"registration": "node-id-empty"}, None, "1.36")
+    assert conclusion(report_of(made, lost, refused)) == (
+        "It would not work on kubelet 1.34: it registers, but does not recover. "
+        "It would not work on kubelet 1.36: it does not register."
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "check", "rule"),
+    [
+        ({}, "socket-deleted", "socket-not-recreated"),
+        ({"only": ("plugin-crashed",)}, "sigkill", "lost-after-restart"),
+        ({"skip": ("lost-after-restart",)}, "restart", "lost-after-restart"),
+    ],
+)
+def test_a_crash_outlasts_a_finding_that_is_only_an_info_or_is_left_out(settings, check, rule):
+    found = because_of(finding(rule, "a", "b"), exit_finding(seen(ended(1)), ended(1)))
+    report = report_of(made := plan(**settings), verdict(made, {check: found}))
+    assert [each.rule for each in report.findings] == ["plugin-crashed"]
+
+
+def test_one_crash_with_a_random_name_in_its_last_words_is_one_finding():
+    def on(version, name):
+        cause = exit_finding(seen(), ended(1, words=f"cannot bind {name}"))
+        found = because_of(finding("lost-after-restart", "a", name), cause)
+        return verdict(plan(), {"sigkill": found}, version=version)
+
+    [found] = report_of(plan(), on("1.34", "abc"), on("1.35", "def")).to_json()["findings"]
+    assert found["releases"] == ["1.34", "1.35"]

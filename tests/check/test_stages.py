@@ -72,6 +72,20 @@ def test_the_logs_are_whole_and_no_earlier_ones_are_overwritten(tmp_path):
         assert (logs / "then/then.log").read_text() == "tested\n"
 
 
+def test_a_line_of_the_first_sandbox_is_printed_while_a_later_call_hangs():
+    words = ["check", "--only=registration,allocate", "--allocate", "--timeout=600", "--settle=0"]
+    command = [
+        *PLUGINWATCHER,
+        *words,
+        "--kubelet-version=1.34",
+        "--",
+        *fake_command("device --fault=Allocate=hang"),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("passed   registration") for line in process.stdout)
+        process.terminate()
+
+
 def test_a_line_is_printed_as_soon_as_it_is_known(tmp_path):
     """The command of --then ends only once we have read the line of an earlier check."""
     os.mkfifo(gate := tmp_path / "gate")
@@ -109,3 +123,10 @@ def test_the_call_that_is_meant_to_fail_is_not_listed():
 def test_options_that_cannot_be_met(words, text):
     done = cli("check", *words, "--", "true")
     assert (done.returncode, done.stdout, text in done.stderr) == (2, "", True)
+
+
+@pytest.mark.parametrize(("status", "rule"), [(2, "plugin-crashed"), (0, "registered-late")])
+def test_until_start_reports_one_exit_and_does_not_fail_for_it(status, rule):
+    script = f"mkdir {{root}}/started && exit {status}; exec sleep 600"
+    code, report = cli_json("check", "--until=start", "--", "sh", "-c", script)
+    assert (code, noticed(report)) == (0, {rule})

@@ -49,7 +49,8 @@ CASES = {
     "a retry may succeed": ({1: seen(LATE), 4: seen(registered(4))}, 5, True, ""),
     "a slow starter gets more": ({1: seen(LATE, startup=2)}, 8 + STEP, False, "nodegetinfo-failed"),
     "a running plugin gets less": ({1: seen(LATE, pods=())}, 2.75, False, "nodegetinfo-failed"),
-    "one exit is no trouble": ({1: seen(ended(1))}, 15 + STEP, False, "command-exited"),
+    "one exit is no trouble": ({9: seen(ended(9))}, 15 + STEP, False, "command-exited"),
+    "nor is it the cause, long after": ({1: seen(ended(1))}, 15 + STEP, False, ""),
     "a crash loop is": ({3: seen(*LOOP)}, 8 + STEP, False, "command-exited"),
     "the time of a call is the kubelet's": (
         {1: seen(pending()), 100: seen(registered(100))},

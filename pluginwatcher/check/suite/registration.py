@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.performing import with_evidence
@@ -11,6 +12,7 @@ from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import NOT_REACHED, Check, Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import causes, deadlines, obsolete, probes
+from pluginwatcher.check.waiting import EXITS_OF_A_CRASH_LOOP
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Failure
 from pluginwatcher.model.plugin import DEVICE, DRA, Plugin
@@ -144,9 +146,19 @@ async def _start(session: Session) -> _FirstStart:
 
 
 async def _stays_up(session: Session) -> bool:
-    """For --until start. If anything goes wrong, the registration is followed to find the cause."""
-    pod = session.pod if session.subject.make_pod else None
-    return not await session.until(lambda: pod and (pod.exits or pod.events), session.plan.settle)
+    """For --until start. If it does not stay up, its registration may show the cause."""
+    if not session.subject.make_pod:
+        return True
+    pod, seconds = session.pod, session.plan.settle
+
+    def has_news(exits: int) -> object:
+        return len(pod.exits) > exits or pod.events
+
+    while len(pod.exits) < EXITS_OF_A_CRASH_LOOP and not pod.events:
+        if not await session.until(partial(has_news, len(pod.exits)), seconds):
+            return True
+        seconds = session.plan.settle + timings.LONGEST_RESTART_PAUSE
+    return False
 
 
 async def _wait_for_registration(session: Session, started: float) -> Readiness:
