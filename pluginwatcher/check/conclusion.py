@@ -54,7 +54,9 @@ def _claim(stages: Iterable[StageResult]) -> str:
         return "It would serve a pod" + (
             "." if recover.status == "passed" else f"; {_gap(recover)}."
         )
-    return f"It would register; {_gap(serve)}."
+    if recover.status == "passed" or recover.reason == serve.reason:
+        return f"It would register; {_gap(serve)}."
+    return f"It would register; {_gap(serve)}; {_gap(recover)}."
 
 
 def _gap(stage: StageResult) -> str:

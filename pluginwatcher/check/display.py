@@ -110,7 +110,9 @@ def _show_results(report: Report, out: Console) -> None:
     for each in report.allocations:
         title = f"A container with {', '.join(each.device_ids)} of {each.resource} would get:"
         _section(out, printable(title), _grants(each) or ["nothing"])
-    _section(out, "The plugin's last output:", list(report.output))
+    has_then = any(RULES[each.rule].blames == "then" for each in report.findings)
+    title = "The output of the plugin and of --then:" if has_then else "The plugin's last output:"
+    _section(out, title, list(report.output))
 
 
 def _each_once(findings: Sequence[Finding]) -> dict[Finding, list[Finding]]:

@@ -25,7 +25,7 @@ from pluginwatcher.model.errors import SetupError, node_extra
 from pluginwatcher.model.objects import merged
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.rules import STAGES, Stage
-from pluginwatcher.model.text import printable, quote
+from pluginwatcher.model.text import quote
 from pluginwatcher.model.versions import Versions, parse_releases
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, words_of
@@ -153,10 +153,7 @@ async def run_check(plan: Plan, progress: Progress | None = None) -> Report:
             node = merged(plan.node, {"metadata": {"labels": cluster.labels}})
             plan = replace(plan, cluster=cluster, node=node)
         report = await Runner(SUITE, plan, progress).run()
-    notes = [*report.notes, *(plan.cluster.notes if plan.cluster else ())]
-    if plan.log_dir:
-        notes.append(f"The whole output of each program is in {printable(str(plan.log_dir))}.")
-    return replace(report, notes=tuple(notes))
+    return replace(report, notes=(*report.notes, *(plan.cluster.notes if plan.cluster else ())))
 
 
 def _new_log_dir(parent: Path) -> Path:

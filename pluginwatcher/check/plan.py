@@ -11,6 +11,7 @@ from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import STAGES, Finding, Stage
+from pluginwatcher.model.text import printable
 
 if TYPE_CHECKING:
     from pluginwatcher.apiserver.real import Cluster
@@ -20,7 +21,7 @@ Option = Literal["-f", "--allocate", "--then"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shipped:
+class ManifestFacts:
     """What a manifest says about its pod, beyond how to run it."""
 
     findings: tuple[Finding, ...]
@@ -52,7 +53,7 @@ class Subject:
     has_stock_registrar: bool = False
     plays_stock_registrar: bool = False
     """Our stand-in runs in place of the manifest's node-driver-registrar."""
-    manifest: Shipped | None = None
+    manifest: ManifestFacts | None = None
     notes: tuple[str, ...] = ()
     """How the run differs from one on a node."""
 
@@ -89,6 +90,11 @@ class Plan:
     timeout: float | None = None
     settle: float = timings.SETTLE
     """How long the first registration must last, with nothing new, to count."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        logs = f"The whole output of each program is in {printable(str(self.log_dir))}."
+        return (*self.subject.notes, logs) if self.log_dir else self.subject.notes
 
     def reaches(self, stage: Stage) -> bool:
         return STAGES.index(stage) <= STAGES.index(self.until)

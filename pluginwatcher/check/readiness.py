@@ -133,8 +133,14 @@ def _earlier_failures(seen: Observation, since: float) -> tuple[Failure, ...]:
 def _why_pending(seen: Observation) -> list[Failure]:
     """The events that keep a kubelet from starting the pod's containers."""
     rules = {"FailedMount": "mount-failed", "Failed": "container-not-created"}
-    return [
-        Failure(finding(rules[e.reason], e.container or seen.name, e.message), None, e.time)
-        for e in (seen.pod.events if seen.pod and not seen.pod.is_ready else ())
-        if e.reason in rules
-    ]
+    events = seen.pod.events if seen.pod and not seen.pod.is_ready else ()
+    failures = []
+    for event in (each for each in events if each.reason in rules):
+        found = finding(rules[event.reason], event.container or seen.name, event.message)
+        if event.is_from_runtime:
+            fix = (
+                "Build the image with that program, its execute bit and its interpreter or loader."
+            )
+            found = replace(found, fix=fix, kubelet_error="RunContainerError")
+        failures.append(Failure(found, None, event.time))
+    return failures

@@ -150,4 +150,4 @@ class Runner:
             ]
             verdicts.append(verdict_of(plan, release, first, outcomes, error))
         order = tuple(dict.fromkeys(each.id for each in checks))
-        return Report(tuple(verdicts), order, plan.strict, plan.node, plan.subject.notes, error)
+        return Report(tuple(verdicts), order, plan.strict, plan.node, plan.notes, error)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from pluginwatcher import lint
-from pluginwatcher.check.plan import Shipped, Subject
+from pluginwatcher.check.plan import ManifestFacts, Subject
 from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import explain_missing, knock
@@ -83,7 +83,7 @@ def manifest(template: PodTemplate, kubelet_root: str | None, *, runs: bool) -> 
     """
     manifests, workload = template.manifests, template.workload
     findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root), workload))
-    shipped = Shipped(
+    facts = ManifestFacts(
         findings=findings,
         csi_drivers=tuple(manifests.csi_drivers),
         has_surge=workload.strategy == "surge",
@@ -91,7 +91,7 @@ def manifest(template: PodTemplate, kubelet_root: str | None, *, runs: bool) -> 
     title, why = str(workload), "the manifest says what runs"
     errors = (RULES[each.rule] for each in findings if each.severity == "error")
     if not runs or any(rule.stage == "apply" for rule in errors):
-        return Subject(title=title, manifest=shipped, why_no_stand_in=why)
+        return Subject(title=title, manifest=facts, why_no_stand_in=why)
     root = lint.root_of(workload, manifests, kubelet_root)
     template = replace(template, kubelet_root=root)
     programs = template.programs()
@@ -114,7 +114,7 @@ def manifest(template: PodTemplate, kubelet_root: str | None, *, runs: bool) -> 
         has_stock_registrar=bool(played) or has_stock,
         plays_stock_registrar=bool(played),
         manifest=replace(
-            shipped, dialled_sockets=programs.dialled_sockets, unprobed_stand_ins=unprobed
+            facts, dialled_sockets=programs.dialled_sockets, unprobed_stand_ins=unprobed
         ),
         notes=notes,
     )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 from urllib.parse import quote
 
@@ -51,8 +51,12 @@ def to_junit(
     cases = []
     for workload in {each.key: each for each in plugins}.values():
         own, file = concerning(findings, workload), workload.source.file
-        failed = exit_code(own, strict=strict)
-        cases.append(Case(str(workload), "failed" if failed else "passed", own, classname=file))
+        case = Case(str(workload), "passed", own, classname=file)
+        if exit_code(own, strict=strict):
+            case = replace(case, status="failed")
+        elif unfollowed := [each.message for each in own if each.rule == "pod-not-followed"]:
+            case = replace(case, status="skipped", reason=unfollowed[0])
+        cases.append(case)
     return to_xml([Suite("pluginwatcher lint", cases)])
 
 

@@ -196,7 +196,8 @@ class PluginPod:
             stray = each.flags.ignored_from
             unread = () if stray is None else each.sidecar.arguments[stray : stray + 1]
             if word := next(filter(each.needs_shell, (*paths, *unread)), None):
-                return f"only the script of {each.container.name} knows the value of {word}"
+                flag = word.partition("=")[0]
+                return f"only the script of {each.container.name} knows the value of {flag}"
         for container in self.possible_registrars:
             if not self.registrars or _watched_among(_writable_directories(container)):
                 return (

@@ -75,7 +75,7 @@ def _add_case(suite: ElementTree.Element, case: Case) -> None:
     elif case.status == "failed":
         worst = by_severity(case.findings)[0]
         _add(element, "failure", details, type=worst.rule, message=worst.message)
-    elif details:
+    if details and case.status != "failed":
         _add(element, "system-out", details)
 
 

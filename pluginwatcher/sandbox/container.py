@@ -52,6 +52,8 @@ class PodEvent:
     """Empty if it is about the whole pod."""
     message: str
     time: float
+    is_from_runtime: bool = False
+    """The runtime could not start the program. Otherwise the kubelet could not configure it."""
 
 
 class ContainerRunner:

@@ -214,11 +214,15 @@ class Pod:
             except ProgramError as error:
                 if not _runs_a_program_of_its_image(runner.container):
                     raise
-                await self._stay_pending(runner.container, f"in its image, a runtime {error}")
+                await self._stay_pending(
+                    runner.container, f"in its image, a runtime {error}", is_from_runtime=True
+                )
         self._start_may_return.set()
 
-    async def _stay_pending(self, container: Container, reason: str) -> NoReturn:
-        self._note("Failed", container.name, reason)
+    async def _stay_pending(
+        self, container: Container, reason: str, *, is_from_runtime: bool = False
+    ) -> NoReturn:
+        self._note("Failed", container.name, reason, is_from_runtime)
         self._start_may_return.set()
         while True:
             await asyncio.Future()
@@ -245,10 +249,12 @@ class Pod:
             await asyncio.sleep(min(pause, timings.LONGEST_RESTART_PAUSE))
             await self._spawn([runner])
 
-    def _note(self, reason: Reason, container: str, message: str) -> None:
+    def _note(
+        self, reason: Reason, container: str, message: str, is_from_runtime: bool = False
+    ) -> None:
         what = (reason, container, printable(message))
         if all(what != (each.reason, each.container, each.message) for each in self.events):
-            self.events.append(PodEvent(*what, asyncio.get_running_loop().time()))
+            self.events.append(PodEvent(*what, asyncio.get_running_loop().time(), is_from_runtime))
             self._on_change()
 
 

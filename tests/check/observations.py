@@ -1,7 +1,7 @@
 """Short ways to write down what a sandbox has shown, for the tables that test judging."""
 
 from pluginwatcher.check.observation import Observation, ObservedInstance, ObservedPod
-from pluginwatcher.check.plan import Plan, Shipped, Subject
+from pluginwatcher.check.plan import ManifestFacts, Plan, Subject
 from pluginwatcher.kube.offline import blank_node
 from pluginwatcher.model.instance import Failure
 from pluginwatcher.model.plugin import CSI, Plugin
@@ -70,10 +70,10 @@ def seen(*things, **fields):
 
 def plan(given="command", subject=None, **fields):
     """`given` is how the plugin was given: as a command, a manifest or a socket."""
-    shipped = Shipped(findings=(), csi_drivers=(), has_surge=False, dialled_sockets=())
+    facts = ManifestFacts(findings=(), csi_drivers=(), has_surge=False, dialled_sockets=())
     settings = {
         "command": {"make_pod": print},
-        "manifest": {"make_pod": print, "manifest": shipped},
+        "manifest": {"make_pod": print, "manifest": facts},
         "socket": {"socket": "/r.sock"},
     }[given]
     made = Subject(title="driver", **settings | (subject or {}))

@@ -103,6 +103,12 @@ def test_the_cause_is_an_error_and_not_its_effect(observed, cause):
     assert [(each.finding.rule, each.finding.severity) for each in found] == [(cause, "error")]
 
 
+def test_a_fault_of_the_image_has_the_runtimes_words():
+    event = PodEvent("Failed", "driver", "mode 644", 1, is_from_runtime=True)
+    found = readiness(seen(pods=(pod(events=(event,), is_ready=False),))).cause
+    assert (found.rule, found.kubelet_error) == ("container-not-created", "RunContainerError")
+
+
 def test_the_drivers_exit_is_the_cause_of_its_sidecars():
     observed = seen(ended(2), ended(3, container="sidecar"))
     assert causes(readiness(observed))[0].finding.subject == "driver"

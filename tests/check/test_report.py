@@ -74,7 +74,7 @@ CASES = {
         {"kubelet-restart": CANNOT},
         CSI,
         "skipped skipped passed not-judged skipped",
-        "It would register;",
+        "It would register; serving a pod was not judged: check mounts no volume; recovering was",
     ),
     "devices": (
         ALLOCATE,

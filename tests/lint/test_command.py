@@ -162,6 +162,14 @@ def test_junit_has_a_case_for_each_pod_and_text_stays_text(tmp_path):
     ]
 
 
+def test_junit_does_not_pass_a_pod_that_cannot_be_followed(tmp_path):
+    relative = edited(CSI, "=/plugin/csi.sock", "=csi.sock")
+    assert cli("lint", "-", "--junit", tmp_path / "r.xml", input=relative).returncode == 0
+    assert "no plain path" in ElementTree.parse(tmp_path / "r.xml").find(".//skipped").get(
+        "message"
+    )
+
+
 def test_a_report_to_standard_output_follows_what_is_already_there(tmp_path):
     (tmp_path / "log").write_text("earlier\n")
     with (tmp_path / "log").open("a") as log:

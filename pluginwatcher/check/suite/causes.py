@@ -65,10 +65,11 @@ def remarks(plan: Plan, seen: Observation, state: Readiness) -> list[Finding]:
 
 def _registered_late(seen: Observation, failure: Finding, registered_at: float) -> Finding:
     message = f"it worked only after a failure: {failure.rule}: {failure.message}"
-    late = finding("registered-late", seen.name, message)
-    early = (each for pod in seen.pods for each in crashes(seen, pod) if each.time < registered_at)
-    if not isinstance(failure, ExitFinding) and (crash := next(early, None)):
-        return with_exit(late, seen, crash)
+    early = [each for pod in seen.pods for each in crashes(seen, pod) if each.time < registered_at]
+    count = f"it crashed {len(early)} times, and " if len(early) > 1 else ""
+    late = finding("registered-late", seen.name, count + message)
+    if early and not isinstance(failure, ExitFinding):
+        return with_exit(late, seen, early[0])
     return because_of(late, failure)
 
 

@@ -11,7 +11,7 @@ from pluginwatcher.model.rules import Finding, finding
 @check("deadlines", "Calls are well within their deadlines", "slow-call", "register")
 async def deadlines(session: Session) -> list[Finding]:
     if not (calls := session.timed_calls()):
-        raise Skipped("no call was made", "not reached")
+        raise Skipped("the plugin itself has answered no call", "not reached")
     return slow_calls(session.observe().name, calls)
 
 

@@ -1,6 +1,7 @@
 """The findings of a plugin that does not come through a restart or an upgrade. This is pure."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from pluginwatcher.check.crashes import because_of
 from pluginwatcher.check.observation import Observation
@@ -46,7 +47,11 @@ def ignored_sigterm(
         "; ".join(filter(None, (f"{container} still ran {grace:g} s after SIGTERM", reasons[how])))
         for container, how in killed.items()
     ]
-    return finding("sigterm-ignored", name, ". And ".join(parts))
+    found = finding("sigterm-ignored", name, ". And ".join(parts))
+    fix = (
+        "Find what its handler waits for. A graceful stop of a gRPC server waits for open streams."
+    )
+    return replace(found, fix=fix) if set(killed.values()) == {"caught"} else found
 
 
 def lost_in_overlap(
