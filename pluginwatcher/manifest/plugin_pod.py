@@ -196,8 +196,9 @@ class PluginPod:
             stray = each.flags.ignored_from
             unread = () if stray is None else each.sidecar.arguments[stray : stray + 1]
             if word := next(filter(each.needs_shell, (*paths, *unread)), None):
-                flag = word.partition("=")[0]
-                return f"only the script of {each.container.name} knows the value of {flag}"
+                # A command substitution with a space in it has been split into words.
+                value = f"{word} ...)" if word.count("(") > word.count(")") else word
+                return f"only the script of {each.container.name} knows the value of {value}"
         for container in self.possible_registrars:
             if not self.registrars or _watched_among(_writable_directories(container)):
                 return (
