@@ -53,7 +53,7 @@ def test_installed(tmp_path, source):
         == 3
     )
     plugin = [programs / "fakeplugin", "dra", "--root-dir={root}"]
-    assert "It passed these checks" in run(
+    assert "It would register;" in run(
         programs / "pluginwatcher", "check", "--only=registration", "--", *plugin, cwd=tmp_path
     )
     assert run(programs / "pluginwatcher", "doctor", "--help").startswith("Usage")
