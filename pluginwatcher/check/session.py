@@ -187,6 +187,8 @@ class Session:
 
     async def start_pod_again(self) -> None:
         """Start the containers of the newest pod again, with the files that they have left."""
+        # Some plugins name their socket after the second, and no node restarts one within it.
+        await self.pause(max(self.observe().registrations, default=0) + timings.RELIST - now())
         self._recorder.before_restart(self.pod)
         await self.pod.start()
         self._start_stand_in()

@@ -158,6 +158,8 @@ OPTIONS_WAIT = 120
 """How long we wait for GetDevicePluginOptions, for which a kubelet would wait for ever."""
 ALLOCATE_WAIT = 60
 """The same for GetPreferredAllocation and Allocate."""
+RELIST = 1
+"""How often a kubelet looks whether a container has died."""
 AFTER_ALLOCATION = 0.5
 """How long the plugin must outlive the last call of --allocate."""
 EXIT_NOTICE = 0.3

@@ -30,6 +30,11 @@ def test_a_lock_is_no_fault(tmp_path):
     assert (code, statuses(report)) == (0, dict.fromkeys(CHECKS, "passed"))
 
 
+def test_a_file_that_is_named_after_the_second_is_no_fault():
+    code, report = checked('mkdir "$PLUGINWATCHER_ROOT/$(date +%s)" && exec "$@"', "--only=sigkill")
+    assert (code, report["findings"]) == (0, [])
+
+
 def test_a_crash_that_fails_every_try_of_two_checks_is_one_error():
     script = f'mkdir "$PLUGINWATCHER_ROOT/started" || {{ {FATAL}; }}; exec "$@"'
     code, report = checked(script, "--only=restart,sigkill")
