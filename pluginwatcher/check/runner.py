@@ -3,11 +3,10 @@
 Whatever a session finds is reported: no session is abandoned, and none replaces another.
 """
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from pluginwatcher.check.crashes import CRASHED
@@ -23,7 +22,7 @@ from pluginwatcher.check.sessions import Sessions
 from pluginwatcher.check.shared_runs import SharedRuns, counts_for
 from pluginwatcher.check.verdict import verdict_of
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import SetupError, sole
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.release import Release, unconsulted
 
 Checks = Sequence[Check[Session]]
@@ -37,18 +36,19 @@ class Runner:
         self._selection = Selection.of(plan, suite)
         self._first_runs = {each.version: FirstRun() for each in plan.releases}
         self._outcomes: dict[str, Outcomes] = {each.version: {} for each in plan.releases}
+        self._awaiting_first_run = set(plan.releases)
         self._sessions = Sessions(plan, self._selection, progress)
 
     async def run(self) -> Report:
         """If the plugin cannot be judged, the report says why, and has what was found so far."""
-        reasons: list[BaseException] = []
+        reason = ""
         try:
             await self._judge_input()
             await self._judge_first_runs()
             await self._judge_scenarios()
         except* SetupError as errors:
-            reasons += errors.exceptions
-        report = self._report(self._suite.checks, str(sole(reasons[0])) if reasons else "")
+            reason = str(_first_of(errors))
+        report = self._report(self._suite.checks, reason)
         report = replace(report, error=report.error or self._selection.why_unjudged(report))
         return replace(report, notes=(*report.notes, *self._selection.notes(report)))
 
@@ -61,22 +61,24 @@ class Runner:
 
     async def _judge_first_runs(self) -> None:
         shared = SharedRuns[str]()
-        for release in self._plan.releases:
-            if self._plan.subject.can_run:
-                ran = await shared.result(release, self._first_run)
-                self._first_runs[release.version] = self._first_runs[ran]
-                self._outcomes[release.version] |= self._outcomes[ran]
-            else:
-                checks = self._applying(self._suite.in_sandboxes, FirstRun())
-                self._outcomes[release.version] |= skipped(
-                    checks, "the cluster would not create the pod"
-                )
+
+        async def judge(release: Release) -> None:
+            ran = await shared.result(release, self._first_run)
+            self._first_runs[release.version] = self._first_runs[ran]
+            self._outcomes[release.version] |= self._outcomes[ran]
+            self._awaiting_first_run.remove(release)
+
+        if self._plan.subject.can_run:
+            await self._sessions.for_each(self._plan.releases, judge)
+        else:
+            checks = self._applying(self._suite.in_sandboxes, FirstRun())
+            for outcomes in self._outcomes.values():
+                outcomes |= skipped(checks, "the cluster would not create the pod")
 
     async def _first_run(self, release: Release) -> str:
         """Keep each result as it comes, under the release's version, and return that version."""
         plan, suite, version = self._plan, self._suite, unconsulted(release).version
         outcomes = self._outcomes[version]
-        later_releases = self._plan.releases[list(self._outcomes).index(version) + 1 :]
         self._progress.doing("Waiting for the plugin to register")
         async with self._sessions.open(release, None, "first") as (session, performer):
             started = now()
@@ -89,7 +91,7 @@ class Runner:
             self._first_runs[version] = first
             for check in self._applying((*suite.on_working_plugin, *suite.afterwards), first):
                 if self._selection.wants(check) and (works or check in suite.afterwards):
-                    if counts_for(release, later_releases):
+                    if counts_for(release, self._awaiting_first_run):
                         self._progress.known(self._report(list(outcomes)))
                     outcomes[check] = await performer.perform(check)
                 else:
@@ -100,36 +102,39 @@ class Runner:
         return version
 
     async def _judge_scenarios(self) -> None:
-        """Begin them all, and show them in the suite's order as soon as each is known."""
-        scenarios = self._suite.scenarios if self._plan.subject.can_run else ()
-        async with asyncio.TaskGroup() as tasks:
-            # Side by side, those at the end of the report begin first, as they take longest.
-            order = scenarios[:: -1 if self._sessions.run_side_by_side else 1]
-            begun = {each: tasks.create_task(self._on_each_release(each)) for each in order}
-            await asyncio.sleep(0)  # so that the scenarios that are skipped are shown together
-            for place, scenario in enumerate(scenarios):
-                if not begun[scenario].done():
-                    known = replace(self._suite, scenarios=scenarios[:place]).checks
-                    self._progress.known(self._report(known))
-                    await asyncio.wait([begun[scenario]])
+        """Each is shown as soon as it and those before it in the suite have ended."""
+        scenarios, ended = self._suite.scenarios, set[Scenario]()
+        works = any(each.baseline for each in self._first_runs.values())
 
-    async def _on_each_release(self, scenario: Scenario) -> None:
-        shared = SharedRuns[Outcomes]()
-        async with AsyncExitStack() as stack:
-            place = self._sessions.place_for(scenario)
-            for release in self._plan.releases:
-                first = self._first_runs[release.version]
-                checks = self._applying(scenario.checks, first)
-                wanted = list(filter(self._selection.wants, checks))
-                outcomes = skipped(checks, NOT_REACHED)
-                if not self._plan.subject.make_pod:
-                    outcomes = skipped(checks, _NO_PROCESS, "impossible")
-                elif wanted and first.baseline:
-                    await stack.enter_async_context(place)
-                    place = nullcontext()  # the place is kept for the other releases
-                    run = partial(self._sessions.try_scenario, wanted, first.baseline)
-                    outcomes |= await shared.result(release, run, first.baseline)
-                self._outcomes[release.version] |= outcomes
+        async def judge(scenario: Scenario) -> None:
+            on_release = partial(self._judge_scenario, scenario, SharedRuns[Outcomes]())
+            await self._sessions.for_each(self._plan.releases, on_release)
+            ended.add(scenario)
+            show()
+
+        def show() -> None:
+            known = replace(self._suite, scenarios=tuple(takewhile(ended.__contains__, scenarios)))
+            # Otherwise all are skipped at once, and one line of the report says so.
+            if works and self._plan.subject.make_pod:
+                self._progress.known(self._report(known.checks))
+
+        if self._plan.subject.can_run:
+            show()
+            await self._sessions.for_each(scenarios, judge)
+
+    async def _judge_scenario(
+        self, scenario: Scenario, shared: SharedRuns[Outcomes], release: Release
+    ) -> None:
+        first = self._first_runs[release.version]
+        checks = self._applying(scenario.checks, first)
+        wanted = replace(scenario, checks=tuple(filter(self._selection.wants, checks)))
+        outcomes = skipped(checks, NOT_REACHED)
+        if not self._plan.subject.make_pod:
+            outcomes = skipped(checks, _NO_PROCESS, "impossible")
+        elif wanted.checks and first.baseline:
+            run = partial(self._sessions.try_scenario, wanted, first.baseline)
+            outcomes |= await shared.result(release, run, first.baseline)
+        self._outcomes[release.version] |= outcomes
 
     def _applying(self, checks: Checks, first: FirstRun) -> Checks:
         return [each for each in checks if each.applies_to(self._plan, first.plugins)]
@@ -151,3 +156,8 @@ class Runner:
             verdicts.append(verdict_of(plan, release, first, outcomes, error))
         order = tuple(dict.fromkeys(each.id for each in checks))
         return Report(tuple(verdicts), order, plan.strict, plan.node, plan.notes, error)
+
+
+def _first_of(error: BaseException) -> BaseException:
+    """Sessions that run side by side may each raise an error."""
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -2,21 +2,21 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import (
-    AbstractAsyncContextManager,
     AsyncExitStack,
     asynccontextmanager,
     nullcontext,
     suppress,
 )
+from typing import Any, TypeVar
 
 from pluginwatcher.check import tries
 from pluginwatcher.check.baseline import Baseline
 from pluginwatcher.check.performing import Performer
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.progress import Progress
-from pluginwatcher.check.scenario import Check, Outcomes, Scenario, skipped
+from pluginwatcher.check.scenario import Outcomes, Scenario, skipped
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.session import Session, new_session
 from pluginwatcher.host import limits
@@ -26,33 +26,40 @@ from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.release import Release, unconsulted
 from pluginwatcher.model.rules import RULES
 
+T = TypeVar("T")
 _MOST_SIDE_BY_SIDE = 8
 
 
 class Sessions:
     def __init__(self, plan: Plan, selection: Selection, progress: Progress) -> None:
         self._plan, self._selection, self._progress = plan, selection, progress
-        self.run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
+        self._run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
         """Only pods that share neither this machine nor an API server cannot disturb each other."""
-        self._places = asyncio.Semaphore(_count_places() if self.run_side_by_side else 1)
-        """Limits how many scenarios run at once."""
+        self._places = asyncio.Semaphore(_count_places())
+        """Limits how many sessions run at once."""
         self._starts = asyncio.Semaphore(len(os.sched_getaffinity(0)))
         """Limits how many pods start at once. Each keeps a core busy while it does."""
         self._shown_root = ""
         self._does_not_start_again: set[Baseline] = set()
 
-    def place_for(self, scenario: Scenario) -> AbstractAsyncContextManager[None]:
-        """A scenario holds this while it runs. The first to ask is the first to get it."""
-        return nullcontext() if self.run_side_by_side and scenario.mostly_waits else self._places
+    async def for_each(
+        self, items: Sequence[T], judge: Callable[[T], Coroutine[Any, Any, None]]
+    ) -> None:
+        """Judge them all at once if their sessions may run side by side, and otherwise in turn."""
+        async with asyncio.TaskGroup() as tasks:
+            for each in items:
+                task = tasks.create_task(judge(each))
+                if not self._run_side_by_side:
+                    await asyncio.wait([task])
 
     @asynccontextmanager
     async def open(
-        self, release: Release, baseline: Baseline | None, name: str
+        self, release: Release, baseline: Baseline | None, name: str, *, mostly_waits: bool = False
     ) -> AsyncIterator[tuple[Session, Performer]]:
         """`name` is that of the session's directory under --log-dir."""
         log_dir = self._plan.log_dir
         log_dir = log_dir and log_dir / f"kubelet-{unconsulted(release).version}" / name
-        async with AsyncExitStack() as starting:
+        async with nullcontext() if mostly_waits else self._places, AsyncExitStack() as starting:
             await starting.enter_async_context(self._starts)
             async with new_session(self._plan, release, baseline, log_dir) as session:
                 start = asyncio.create_task(_close_once_started(session, starting))
@@ -61,9 +68,10 @@ class Sessions:
                 yield session, Performer(session, self._selection, self._shown_root, self._progress)
 
     async def try_scenario(
-        self, checks: Sequence[Check[Session]], baseline: Baseline, release: Release
+        self, scenario: Scenario, baseline: Baseline, release: Release
     ) -> Outcomes:
         """A scenario that the plugin fails is repeated, to tell a race from a lasting fault."""
+        checks = scenario.checks
         if baseline in self._does_not_start_again:
             return skipped(checks, "it did not work when it was started again")
         results: list[Outcomes] = []
@@ -71,7 +79,8 @@ class Sessions:
         for number in range(1, tries.TRIES + 1):
             name = f"{checks[0].id}-try-{number}" if results else checks[0].id
             try:
-                async with self.open(release, baseline, name) as (_, performer):
+                opened = self.open(release, baseline, name, mostly_waits=scenario.mostly_waits)
+                async with opened as (_, performer):
                     results.append({check: await performer.perform(check) for check in checks})
             except SetupError:
                 if not (results and self._has_failed(results[0])):

@@ -4,6 +4,7 @@ A run records which traits of its release it has read, and counts for every rele
 those.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
@@ -14,22 +15,31 @@ T = TypeVar("T")
 
 
 class SharedRuns(Generic[T]):
-    """The results of earlier runs, each of which counts for the releases that agree with it."""
-
     def __init__(self) -> None:
-        self._runs: list[tuple[Consultation, object, T]] = []
+        self._runs: list[tuple[Consultation, object]] = []
+        """Each run that has begun, with whatever else than the release it depends on."""
+        self._results: dict[Consultation, T] = {}
+        self._news = asyncio.Event()
 
     async def result(
         self, release: Release, run: Callable[[Release], Awaitable[T]], start: object = None
     ) -> T:
-        """`start` is whatever else the run depends on."""
+        """Wait for a run that may yet count for this release, or else begin one for it."""
         release = with_dra(release)
-        for consultation, earlier_start, result in self._runs:
-            if earlier_start == start and consultation.holds_for(release):
-                return result
-        consultation = Consultation(release)
-        self._runs.append((consultation, start, result := await run(consultation.as_release())))
-        return result
+        for other, other_start in self._runs:  # this list may grow while we wait
+            while other_start == start and other.holds_for(release):
+                if other in self._results:
+                    return self._results[other]
+                await self._news.wait()
+        consultation = Consultation(release, on_new_trait=self._wake)
+        self._runs.append((consultation, start))
+        self._results[consultation] = await run(consultation.as_release())
+        self._wake()
+        return self._results[consultation]
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
 
 
 def counts_for(running: Release, others: Iterable[Release]) -> bool:

@@ -4,7 +4,7 @@ A new Kubernetes release is a new row, which states only what changed. pluginwat
 behaviour, which recovers where every kubelet stays stuck, is one more row.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
@@ -250,12 +250,14 @@ class Consultation:
     does not run the plugin again for it.
     """
 
-    def __init__(self, release: Release) -> None:
-        self._release = release
+    def __init__(self, release: Release, on_new_trait: Callable[[], None] = lambda: None) -> None:
+        self._release, self._on_new_trait = release, on_new_trait
         self._answers: dict[str, object] = {}
 
     def __getattr__(self, trait: str) -> object:
-        self._answers[trait] = getattr(self._release, trait)
+        if trait not in self._answers:
+            self._answers[trait] = getattr(self._release, trait)
+            self._on_new_trait()
         return self._answers[trait]
 
     def as_release(self) -> Release:
