@@ -120,7 +120,9 @@ class Runner:
 
         if self._plan.subject.can_run:
             show()
-            await self._sessions.for_each(scenarios, judge)
+            # Side by side, those at the end of the suite begin first, as they take longest.
+            order = scenarios[::-1] if self._sessions.run_side_by_side else scenarios
+            await self._sessions.for_each(order, judge)
 
     async def _judge_scenario(
         self, scenario: Scenario, shared: SharedRuns[Outcomes], release: Release

@@ -33,7 +33,7 @@ _MOST_SIDE_BY_SIDE = 8
 class Sessions:
     def __init__(self, plan: Plan, selection: Selection, progress: Progress) -> None:
         self._plan, self._selection, self._progress = plan, selection, progress
-        self._run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
+        self.run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
         """Only pods that share neither this machine nor an API server cannot disturb each other."""
         self._places = asyncio.Semaphore(_count_places())
         """Limits how many sessions run at once."""
@@ -49,7 +49,7 @@ class Sessions:
         async with asyncio.TaskGroup() as tasks:
             for each in items:
                 task = tasks.create_task(judge(each))
-                if not self._run_side_by_side:
+                if not self.run_side_by_side:
                     await asyncio.wait([task])
 
     @asynccontextmanager
