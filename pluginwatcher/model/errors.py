@@ -1,4 +1,4 @@
-"""The two errors that cross the public interface: the plugin's fault, and our inability."""
+"""The two errors that cross the public interface: a plugin's fault, and a lack of ours."""
 
 import sys
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ class Refusal(Exception):
 
 
 class RewordedRefusal(Refusal):
-    """A case of a rule for which the kubelet has other words than the catalogue quotes."""
+    """A refusal for which the kubelet's error is not the one that its rule usually quotes."""
 
     def __init__(self, message: str, *, rule: str, kubelet: str) -> None:
         super().__init__(message, rule=rule)
@@ -24,7 +24,7 @@ class RewordedRefusal(Refusal):
 
 
 class Shortage(Refusal):
-    """We lack a descriptor. The plugin is not at fault, so it waits, and is never told no."""
+    """We have run out of file descriptors. That is not the plugin's fault, so it is not refused."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, rule="descriptors-exhausted")

@@ -1,4 +1,4 @@
-"""One incarnation of one socket, with its state and the cause of that state.
+"""One socket file, from its creation to its removal, with its state and the cause of that state.
 
 The manager keeps these, and `apply` is the only state machine. `status`, `check` and the fixtures
 read them.
@@ -14,7 +14,7 @@ from pluginwatcher.model.plugin import DEVICE, Plugin
 from pluginwatcher.model.rules import Finding
 
 STREAM, ENDPOINT = "stream", "endpoint"
-"""The peers that an instance can lose, besides its own socket."""
+"""What the kubelet can lose contact with, besides an instance's own socket. We call these peers."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Failure:
 
 @dataclass(eq=False)
 class Instance:
-    """Its times are on the event loop's clock, but for retry_at, which users see."""
+    """Its times are on the event loop's clock, except retry_at, which users see as a Unix time."""
 
     socket: str
     found_at: float
@@ -39,7 +39,7 @@ class Instance:
     """Why it is not registered."""
     retry_at: float | None = None
     awaits_verdict: bool = False
-    """It has said what it is, and has not been told yes or no."""
+    """The plugin has said what it is, and the kubelet has neither accepted nor refused it yet."""
     registered_at: float | None = None
     deregistered_at: float | None = None
     is_leaving: bool = False
@@ -52,7 +52,7 @@ class Instance:
     earlier_failures: dict[str, Failure] = field(default_factory=dict)
     """The first failed attempt under each rule."""
     refusal: Failure | None = None
-    """The latest time that it was told no."""
+    """The latest time that the kubelet refused it."""
     remarks: dict[str, Finding] = field(default_factory=dict)
     """What it did wrong without being refused, by rule."""
     calls: dict[str, Call] = field(default_factory=dict)
@@ -62,9 +62,9 @@ class Instance:
     pre_start_required: bool = False
     get_preferred_allocation_available: bool = False
     options_in_register: Mapping[str, bool] = field(default_factory=dict)
-    """Empty if Register had none. A kubelet ignores them."""
+    """The options in the plugin's Register call, if it had any. A kubelet ignores them."""
     devices: Resource | None = None
-    """None before the first list, and after the stream's end."""
+    """Its latest list of devices. None before the first list, and after the stream has ended."""
     stream_end: Finding | None = None
     lists: Floods = field(default_factory=Floods)
     """Counts what it streams: lists of devices, or of their health."""
@@ -86,7 +86,7 @@ class Instance:
 
     @property
     def is_working(self) -> bool:
-        """Whether the kubelet has it, can reach it and, if it has devices, has their list."""
+        """Whether it is registered and reachable and, for a device plugin, has sent its list."""
         is_held = self.state == "registered" and not (self.is_gone or self.lost)
         return is_held and (self.info.type != DEVICE or self.devices is not None)
 
@@ -105,7 +105,7 @@ class Instance:
         return PluginStatus(self.socket, self.plugin, self.state, self.cause, self.retry_at, lost)
 
     def apply(self, event: Event, now: float) -> None:
-        """Change as this event, which concerns this instance, says."""
+        """Update the state for an event that concerns this instance."""
         cause, peer = event.finding, event.peer or self.socket
         match event.kind:
             case "discovered":
@@ -129,7 +129,7 @@ class Instance:
             case "problem" if cause:
                 self.remarks[cause.rule] = cause
             case "deregistered":
-                # With a cause, the kubelet dropped it although its socket is still there.
+                # A cause means that the kubelet dropped it although its socket is still there.
                 self.state, self.deregistered_at = "failed" if cause else "pending", now
                 self.failure = Failure(cause, None, now) if cause else None
             case "removed":

@@ -224,7 +224,7 @@ RELEASES = {each.version: each for each in globals().values() if isinstance(each
 """The rows above, by version."""
 
 DEFAULT = V1_34
-"""The release that the fixtures are when they are given none."""
+"""The release that the fixtures behave as, unless they are given another."""
 
 RECOVERING = replace(
     DEFAULT,
@@ -240,7 +240,7 @@ RECOVERING = replace(
     serves_socket_again=True,
     lifts_rate_limit=True,
 )
-"""What `run` and `Kubelet` are when they are given no release."""
+"""How `run` and `Kubelet` behave when they are given no release."""
 
 
 class Consultation:

@@ -153,7 +153,7 @@ YOUNG_SLICE_REPAIR = 65
 WAIT = 10
 """The default timeout of a fixture's wait."""
 PATIENCE = 15
-"""What a plugin has for each thing that it must do by itself."""
+"""How long a plugin has for each thing that it must do by itself, such as making its socket."""
 OPTIONS_WAIT = 120
 """How long we wait for GetDevicePluginOptions, for which a kubelet would wait for ever."""
 ALLOCATE_WAIT = 60
@@ -166,6 +166,7 @@ EXIT_NOTICE = 0.3
 """How long after a failed call we look whether the plugin has exited."""
 SHORTEST_DEADLINE = 0.1
 SETTLE = 2.5
+"""How long the first registration must last, with nothing new, to count."""
 SETTLE_OF_RUNNING_PLUGIN = 0.4
 HOLD = 0.15
 """How long a registration after the first must last to count."""
@@ -193,16 +194,17 @@ DEPARTURE = 1
 NOTICE = 3
 """How long a plugin may take to notice that it has lost its socket or its stream."""
 SLOW_NOTICE = 8
+"""The same for a plugin on kubelet.sock. Many of those look at their socket only now and then."""
 STARTUP_MARGIN, STARTUP_SLACK = 1.5, 1
-"""A plugin has surely started after its first start-up time multiplied, and then lengthened, so."""
+"""A plugin has surely started after its first start-up time, times the margin, plus the slack."""
 FIRST_ATTEMPT = 0.3
-"""Time for a plugin that has made its socket to try to register."""
+"""How long a plugin that has made its socket may take to try to register."""
 POD_START_PLACE = 0.4
 """The longest that the start of one check's pod holds up that of another."""
 SANDBOX_POLL = 0.02
 CLOCK_TICK = 0.1
 LONGEST_CLOCK_STEP = 0.5
-"""The most that counts against a plugin of one stretch in which we did not get to run."""
+"""If our own process is held up, at most this much of that time counts against the plugin."""
 
 # Logs, and the clients of a daemon
 

@@ -37,7 +37,7 @@ def parse_releases(given: Versions) -> list[Release]:
 
 
 def nearest_release(kubelet_version: str) -> Release:
-    """The release by which to judge a Node's kubeletVersion. One that we lack is its nearest."""
+    """The release by which to judge a Node's kubeletVersion, or the nearest one that we know."""
     if not (numbers := re.match(r"v?(\d+)\.(\d+)", kubelet_version)):
         return DEFAULT
     version = int(numbers[1]), int(numbers[2])
@@ -69,7 +69,7 @@ def _unknown(item: str) -> SetupError:
 
 
 def with_gates(release: Release, gates: Mapping[str, bool]) -> Release:
-    """The release with these gates set. What would stop that kubelet is refused."""
+    """The release with these gates set. A setting that the real kubelet refuses is an error."""
     states: dict[str, Gate] = dict(release.gates)
     for name, is_on in gates.items():
         if name not in states:

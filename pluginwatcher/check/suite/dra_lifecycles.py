@@ -40,9 +40,8 @@ async def restart(session: Session, driver: str) -> list[Finding]:
 )
 async def kubelet_restart(session: Session, driver: str) -> list[Finding]:
     claim, when = await _running_pod(session, driver), "after a kubelet restart"
-    if lost := _unless_back(
-        session, await steps.restart_kubelet(session, hold=0), _LOST_TO_KUBELET, when
-    ):
+    state = await steps.restart_kubelet(session, hold=0)
+    if lost := _unless_back(session, state, _LOST_TO_KUBELET, when):
         return lost
     return await claim.prepare_again(when) + await claim.unprepare(when)
 
@@ -51,10 +50,8 @@ async def kubelet_restart(session: Session, driver: str) -> list[Finding]:
     "dra-reboot", "A claim survives a reboot", f"{_SURVIVAL} {_LOST} cdi-lost-after-reboot"
 )
 async def reboot(session: Session, driver: str) -> list[Finding]:
-    claim, when = (
-        await _running_pod(session, driver),
-        "after a reboot had emptied the CDI directory",
-    )
+    claim = await _running_pod(session, driver)
+    when = "after a reboot had emptied the CDI directory"
     sandbox, pod = session.sandbox, session.pod
     await session.stop_kubelet()
     await pod.kill()

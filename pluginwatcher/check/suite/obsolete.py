@@ -54,7 +54,7 @@ async def _look(located: str, path: str) -> Finding | None:
 
 
 async def _answers(connection: Connection, path: str) -> bool:
-    """A unary method is a stream of one reply, so this asks either kind."""
+    """Whether the method gives a reply. This works for unary and for streaming methods."""
     with suppress(CallError):
         async with aclosing(connection.newest(Method(path, Empty, ""))) as replies:
             await anext(replies)

@@ -45,7 +45,7 @@ class Trial:
         if failure := await self._run_pod(resource, "one-device", one):
             self.findings.append(failure)
         elif failure := await self._run_pod(resource, "init-container", init, one):
-            # With one device, it is the init container that gets a used one.
+            # If there is only one device, the init container gets the one that the last pod had.
             if failure.rule == "allocate-failed" and healthy == 1:
                 message = f"{failure.message}; an earlier pod, which has ended, had that device"
                 failure = finding(REUSE_FAILED, resource, message)
