@@ -17,8 +17,6 @@ _FAILURES = {
     "serve": "It would not work on kubelet {}: it registers, but cannot serve a pod.",
 }
 _ACTIVITIES = {
-    "apply": "applying it",
-    "start": "starting it",
     "register": "registering",
     "recover": "recovering",
     "serve": "serving a pod",

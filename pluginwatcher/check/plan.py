@@ -20,6 +20,10 @@ Option = Literal["-f", "--allocate", "--then"]
 """An option that turns some checks on."""
 
 
+def stages_until(last: Stage) -> tuple[Stage, ...]:
+    return STAGES[: STAGES.index(last) + 1]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ManifestFacts:
     """What a manifest says about its pod, beyond how to run it."""
@@ -97,7 +101,7 @@ class Plan:
         return (*self.subject.notes, logs) if self.log_dir else self.subject.notes
 
     def reaches(self, stage: Stage) -> bool:
-        return STAGES.index(stage) <= STAGES.index(self.until)
+        return stage in stages_until(self.until)
 
     @property
     def patience(self) -> float:

@@ -7,11 +7,11 @@ from typing import Any
 
 from pluginwatcher.check.crashes import CRASHED, untold_crashes
 from pluginwatcher.check.outcome import Outcome
-from pluginwatcher.check.plan import Option, Plan
+from pluginwatcher.check.plan import Option, Plan, stages_until
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.scenario import Check, Suite
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.rules import RULES, STAGES, Stage, unknown_id
+from pluginwatcher.model.rules import RULES, Stage, unknown_id
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Selection:
         return check.id in self.skip or rule in self.skip
 
     def _reaches(self, check: Check[Any]) -> bool:
-        return STAGES.index(check.stage) <= STAGES.index(self.until)
+        return check.stage in stages_until(self.until)
 
     @cached_property
     def _run_in_full(self) -> frozenset[Option]:
