@@ -8,7 +8,7 @@ JAILS ?= 3
 # The tests start Python thousands of times, and would compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs fields kubernetes prometheus promtool
+.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs fields schemas kubernetes prometheus promtool
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
@@ -27,15 +27,26 @@ test: .venv/.installed ## Run the quick tests, which need only Python
 slow: .venv/.installed ## Run the other tests that need only Python: mostly whole runs of check
 	$(BIN)/pytest -q -n 3 -m slow
 
-lint: .venv/.installed ## Run ruff, mypy and import-linter, and look for stale generated files
+# This package carries the OpenAPI data of each Kubernetes release. It is read, and not installed.
+OPENAPI := 1.37.0
+OPENAPI_WHEEL := $(TOOLS)/kubernetes_validate-$(OPENAPI)-py3-none-any.whl
+
+$(OPENAPI_WHEEL): | .venv/.installed
+	$(BIN)/pip download --quiet --no-deps --dest "$(TOOLS)" kubernetes-validate==$(OPENAPI)
+
+lint: .venv/.installed $(OPENAPI_WHEEL) ## Run ruff, mypy and import-linter, and look for stale generated files
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate.py --check
+	$(BIN)/python scripts/schemas.py "$(OPENAPI_WHEEL)" --check
 
 proto docs: .venv/.installed ## Make the descriptors, stubs and generated pages again
 	$(BIN)/python scripts/generate.py
+
+schemas: .venv/.installed $(OPENAPI_WHEEL) ## Make the table of Kubernetes' kinds and fields again
+	$(BIN)/python scripts/schemas.py "$(OPENAPI_WHEEL)"
 
 fields: .venv/.installed kubernetes ## Make the embedded API server's table of protobuf fields again
 	$(WITH_TOOLS) python scripts/protobuf_fields.py

@@ -48,6 +48,7 @@ def make_plan(
     images: Mapping[str, PathLike] | None = None,
     without: Iterable[str] = (),
     workload: str | None = None,
+    namespace: str | None = None,
     kubelet_root: str | None = None,
     kubelet_version: Versions | None = None,
     then: Command | None = None,
@@ -72,8 +73,8 @@ def make_plan(
         raise SetupError("--sidecar, --host-paths and --no-registrar need a command after --")
     if is_running and (isolate or env or then is not None):
         raise SetupError("--isolate, --env and --then need -f, or a command after --")
-    if manifest is None and (exec or images or without or workload is not None):
-        raise SetupError("--exec, --image, --without and --workload need -f")
+    if manifest is None and (exec or images or without or (workload, namespace) != (None, None)):
+        raise SetupError("--exec, --image, --without, --workload and --namespace need -f")
     if kubelet_root and not (manifest is not None or isolate):
         raise SetupError("--kubelet-root needs -f or --isolate")
     files = [os.fspath(each) for each in _listed(manifest)]
@@ -107,7 +108,7 @@ def make_plan(
             gives_api=allocate or kubeconfig is not None,
         )
     else:
-        manifests = Manifests.read(files)
+        manifests = Manifests.read(files, namespace)
         template = PodTemplate(
             manifests=manifests,
             workload=manifests.choose(workload),
@@ -117,7 +118,7 @@ def make_plan(
             without=without,
             env=env or {},
         )
-        subject = subjects.manifest(template, root, runs=until != "apply")
+        subject = subjects.manifest(template, root, releases, runs=until != "apply")
     usual_settle = timings.SETTLE_OF_RUNNING_PLUGIN if is_running else timings.SETTLE
     return Plan(
         subject=subject,

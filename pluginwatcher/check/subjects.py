@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -14,6 +14,7 @@ from pluginwatcher.host.sockets import explain_missing, knock
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
+from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import RULES
 from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.bare_pod import bare_pod
@@ -76,13 +77,15 @@ def bare_command(
     )
 
 
-def manifest(template: PodTemplate, kubelet_root: str | None, *, runs: bool) -> Subject:
+def manifest(
+    template: PodTemplate, kubelet_root: str | None, releases: Sequence[Release], *, runs: bool
+) -> Subject:
     """If the user names no kubelet root, the node gets the one that the manifest is written for.
 
     Unless the pod `runs`, it is only linted, so its containers need no programs.
     """
     manifests, workload = template.manifests, template.workload
-    findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root), workload))
+    findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root, releases), workload))
     facts = ManifestFacts(
         findings=findings,
         csi_drivers=tuple(manifests.csi_drivers),

@@ -11,7 +11,7 @@ import click
 
 from pluginwatcher.cli import completion, options
 from pluginwatcher.cli import junit as junit_option
-from pluginwatcher.cli.lint import kubelet_root
+from pluginwatcher.cli.lint import kubelet_root, namespace
 from pluginwatcher.host.clock import PausingLoop
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote
@@ -59,6 +59,7 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
     "--without", multiple=True, metavar="CONTAINER", help="Do not run this container. Repeats."
 )
 @click.option("--workload", metavar="NAME", help="The workload to check, if there are several.")
+@namespace
 @kubelet_root
 @click.option(
     "--socket",

@@ -36,6 +36,13 @@ kubelet_root = click.option(
     help="The kubelet's root on the nodes.  [default: the manifest's]",
 )
 
+namespace = click.option(
+    "--namespace",
+    "-n",
+    metavar="NAME",
+    help="The namespace of the objects that name none.  [default: that of the pod's account]",
+)
+
 
 @click.command(cls=junit_option.Command)
 @click.argument(

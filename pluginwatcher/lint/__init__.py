@@ -3,7 +3,7 @@
 A rule is a function under `@rule` or `@rule_across_pods`, in one of the modules named below.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pluginwatcher.lint import (
     csi,
@@ -23,6 +23,7 @@ from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.paths import clean_path
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.release import Release
 from pluginwatcher.model.text import printable
 
 LINT_RULES = [
@@ -34,8 +35,14 @@ LINT_RULES = [
 RULE_IDS = tuple(sorted({id_ for each in LINT_RULES for id_ in each.ids}))
 
 
-def lint(manifests: Manifests, kubelet_root: str | None = None) -> list[ManifestFinding]:
-    """All findings, sorted by file and line. With no `kubelet_root`, a pod may use any one root."""
+def lint(
+    manifests: Manifests, kubelet_root: str | None = None, releases: Sequence[Release] = ()
+) -> list[ManifestFinding]:
+    """All findings, sorted by file and line. With no `kubelet_root`, a pod may use any one root.
+
+    The input is applied to the API server of each of the `releases`. Give none for objects that a
+    server has taken already.
+    """
     root = clean_path(kubelet_root) if kubelet_root else None
     if not manifests.plugins:
         return []

@@ -3,11 +3,12 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pluginwatcher.manifest.fields import Field, Value
 from pluginwatcher.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
+from pluginwatcher.manifest.schema import built_in_kinds
 from pluginwatcher.manifest.secrets import secret_values
 from pluginwatcher.manifest.workloads import Workload, has_pods, is_workload
 from pluginwatcher.model.errors import SetupError
@@ -30,10 +31,11 @@ class Manifests:
         return cls(objects)
 
     @classmethod
-    def read(cls, paths: Iterable[str]) -> "Manifests":
+    def read(cls, paths: Iterable[str], namespace: str | None = None) -> "Manifests":
         """Each path is a file, a directory, or "-" for standard input, and must hold an object.
 
         A file is read once, however often it is named, since a pipe gives nothing the second time.
+        As with kubectl, the objects that name no namespace are put in `namespace`.
         """
         held: dict[str, tuple[Field, ...]] = {}
         for path in paths:
@@ -46,7 +48,8 @@ class Manifests:
                     f"{STDIN if path == '-' else path} has no Kubernetes object, so it cannot be "
                     "judged: if a command was to write it, see whether that command failed"
                 )
-        return cls(tuple(each for objects in held.values() for each in objects))
+        every = (each for objects in held.values() for each in objects)
+        return cls(tuple(_in_namespace(each, namespace) if namespace else each for each in every))
 
     def of_kind(self, kind: str) -> list[Field]:
         return [each for each in self.objects if each["kind"].text() == kind]
@@ -151,6 +154,19 @@ def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterato
             with_kind = content | {"kind": Value(kind, document["kind"].line)}
             value = Value(with_kind, document.line, "a mapping")
             yield Field(value, document.file, helm_source=document.document.helm_source)
+
+
+def _in_namespace(source: Field, namespace: str) -> Field:
+    """The object in this namespace, unless it has its own or its kind has none."""
+    kind = built_in_kinds().get((source["apiVersion"].text(), source["kind"].text()))
+    whole, metadata = source.value.content, source["metadata"].value
+    if not (kind and kind.is_namespaced and isinstance(whole, dict)):
+        return source
+    if not isinstance(metadata.content, dict) or source["metadata"]["namespace"].value.content:
+        return source
+    named = metadata.content | {"namespace": Value(namespace, metadata.line)}
+    content = whole | {"metadata": replace(metadata, content=named)}
+    return replace(source, value=replace(source.value, content=content))
 
 
 def _identity(file: str) -> str:

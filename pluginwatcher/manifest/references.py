@@ -9,6 +9,7 @@ from functools import cached_property
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.text import quote
@@ -33,9 +34,9 @@ class References:
         suffix = suffixes.get(self.workload.kind, f"-{self.placement.uid[:5]}")
         return self.placement.pod_name or self.workload.name + suffix
 
-    @property
+    @cached_property
     def namespace(self) -> str:
-        return self.workload.namespace or "default"
+        return namespace_of(self.workload, self.manifests)
 
     def field(self, reference: Field) -> str:
         """The value of a fieldRef."""

@@ -15,6 +15,8 @@ class ManifestFinding(Finding):
     """The lines of a drawing that follows a socket from a container to the node."""
     template: str = ""
     """The template that Helm rendered it from. `line` is in the rendered text, and not in this."""
+    releases: tuple[str, ...] = ()
+    """The releases on which it holds, of those that were asked for."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {super().__str__()}"

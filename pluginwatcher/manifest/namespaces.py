@@ -1,0 +1,32 @@
+"""Which namespace the objects that name none are installed in.
+
+kubectl and Helm take it from their command line, which a manifest does not show. With --namespace,
+every object has one by the time that it gets here.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pluginwatcher.manifest import Manifests
+    from pluginwatcher.manifest.workloads import Workload
+
+
+def namespace_of(workload: "Workload", manifests: "Manifests") -> str:
+    """The namespace of the workload's pods, and of the objects beside it that name none.
+
+    For a workload that names none, it is the one in which the input expects the pod's account.
+    """
+    return next(filter(None, _hints(workload, manifests)), "default")
+
+
+def _hints(workload: "Workload", manifests: "Manifests") -> Iterator[str]:
+    yield workload.namespace
+    for account in manifests.of_kind("ServiceAccount"):
+        if account["metadata"]["name"].text() == workload.service_account:
+            yield account["metadata"]["namespace"].text()
+    for binding in (*manifests.of_kind("ClusterRoleBinding"), *manifests.of_kind("RoleBinding")):
+        for subject in binding["subjects"].items():
+            named = subject["kind"].text(), subject["name"].text()
+            if named == ("ServiceAccount", workload.service_account):
+                yield subject["namespace"].text()
