@@ -18,6 +18,7 @@ from pluginwatcher.doctor.pods import is_plugin_pod, roles_of
 from pluginwatcher.lint import lint
 from pluginwatcher.manifest.command_lines import advertised_by
 from pluginwatcher.model.podspec import Placement
+from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
 from tests.manifests import parsed
 from tests.support import CHECKOUT, cli_json, rules_in
@@ -125,7 +126,7 @@ def test_every_command_knows_the_registrar(name, advertised, rules):
     assert (of_lint, of_cluster, of_node) == (rules, rules, set())
     assert (registrars, plugin.container, plugin.is_type_sure) == (["reg"], "reg", True)
     assert plugin.names == ((() if rules else ("disk",)),)
-    subject = subjects.manifest(pods, None, runs=True)
+    subject = subjects.manifest(pods, None, [DEFAULT], runs=True)
     assert subject.plays_stock_registrar
     assert subject.manifest.dialled_sockets == (RIGHT_PATH,)
     assert pods.programs().stand_ins["reg"].flags.text("kubelet-registration-path") == advertised
@@ -136,7 +137,7 @@ def test_every_command_names_a_pod_whose_registrar_is_unknown(name):
     pods, of_lint, of_cluster, of_node, registrars, _ = views(daemonset(NOT_REGISTRARS[name]))
     assert of_lint == of_cluster == of_node == {"pod-not-followed"}
     assert registrars == []
-    subject = subjects.manifest(replace(pods, without=["reg"]), None, runs=True)
+    subject = subjects.manifest(replace(pods, without=["reg"]), None, [DEFAULT], runs=True)
     assert not subject.has_stock_registrar
     assert [each.rule for each in subject.manifest.findings] == ["pod-not-followed"]
 

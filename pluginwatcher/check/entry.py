@@ -118,7 +118,8 @@ def make_plan(
             without=without,
             env=env or {},
         )
-        subject = subjects.manifest(template, root, releases, runs=until != "apply")
+        waived = frozenset(r for c in SUITE.on_input for r in c.rules if selection.waives(c, r))
+        subject = subjects.manifest(template, root, releases, runs=until != "apply", waived=waived)
     usual_settle = timings.SETTLE_OF_RUNNING_PLUGIN if is_running else timings.SETTLE
     return Plan(
         subject=subject,

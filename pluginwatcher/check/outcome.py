@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Finding, Stage
 from pluginwatcher.report.findings import exit_code
 
@@ -86,7 +87,8 @@ def keyed(findings: Iterable[Finding]) -> Iterator[tuple[Hashable, Finding]]:
     """Each finding of one check, with a key that the same finding has in another run of it."""
     repeats: Counter[Hashable] = Counter()
     for each in findings:
-        words = _OF_ONE_RUN.sub("", each.subject + each.message)
+        words = each.subject + each.message
+        words = str(each) if isinstance(each, ManifestFinding) else _OF_ONE_RUN.sub("", words)
         key = (each.rule, each.severity, each.exit.how if isinstance(each, ExitFinding) else words)
         repeats[key] += 1
         yield (key, repeats[key]), each

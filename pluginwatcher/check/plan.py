@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 from pluginwatcher.host.layout import DEFAULT_ROOT, Layout
 from pluginwatcher.model import timings
+from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.release import Release
-from pluginwatcher.model.rules import STAGES, Finding, Stage
+from pluginwatcher.model.rules import RULES, STAGES, Stage
 from pluginwatcher.model.text import printable
 
 if TYPE_CHECKING:
@@ -28,13 +30,25 @@ def stages_until(last: Stage) -> tuple[Stage, ...]:
 class ManifestFacts:
     """What a manifest says about its pod, beyond how to run it."""
 
-    findings: tuple[Finding, ...]
+    findings: tuple[ManifestFinding, ...]
+    not_judged: tuple[NotJudged, ...] = ()
+    """The fields and objects of the input that the run does not apply."""
+    waived: frozenset[str] = frozenset()
+    """The rules of those findings that --skip leaves out."""
     csi_drivers: tuple[str, ...]
     has_surge: bool
     dialled_sockets: tuple[str, ...] = ()
     """Where each registrar expects its driver."""
     unprobed_stand_ins: int = 0
     """How many of the registrars that we play have no liveness probe."""
+
+    def findings_on(self, release: Release) -> list[ManifestFinding]:
+        return [f for f in self.findings if not f.releases or release.version in f.releases]
+
+    def is_refused_by(self, release: Release) -> bool:
+        """Whether the installation fails on this release, so that there is no pod to run."""
+        errors = {each.rule for each in self.findings_on(release) if each.severity == "error"}
+        return any(RULES[rule].stage == "apply" for rule in errors - self.waived)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +113,12 @@ class Plan:
     def notes(self) -> tuple[str, ...]:
         logs = f"The whole output of each program is in {printable(str(self.log_dir))}."
         return (*self.subject.notes, logs) if self.log_dir else self.subject.notes
+
+    @property
+    def running_releases(self) -> tuple[Release, ...]:
+        """The releases on which there is a plugin to run."""
+        manifest, releases = self.subject.manifest, self.releases if self.subject.can_run else ()
+        return tuple(each for each in releases if not (manifest and manifest.is_refused_by(each)))
 
     def reaches(self, stage: Stage) -> bool:
         return stage in stages_until(self.until)

@@ -11,6 +11,7 @@ from pluginwatcher.check.stages import StageResult, worst
 from pluginwatcher.check.verdict import Verdict
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.events import Call
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.rules import Finding
@@ -18,13 +19,6 @@ from pluginwatcher.report import junit
 from pluginwatcher.report.findings import by_severity, exit_code
 
 _WORST_FIRST = ("failed", "warned", "passed", "skipped")
-
-
-@dataclass(frozen=True)
-class NotJudged:
-    subject: str
-    field: str
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,8 @@ class Report:
     notes: tuple[str, ...] = ()
     error: str = ""
     """Why the plugin, or something that the user asked for, could not be judged."""
+    unapplied: tuple[NotJudged, ...] = ()
+    """The fields and objects of the input that the run did not apply."""
 
     @property
     def _sample(self) -> Verdict:
@@ -133,11 +129,17 @@ class Report:
 
     @property
     def not_judged(self) -> tuple[NotJudged, ...]:
-        """The checks that apply to the plugin, and that we lacked the means to make."""
+        """What the verdict does not cover: parts of the input, and checks that we cannot make."""
+        statuses = {each.id: each.status for each in self.stages}
+        is_relevant = {
+            "failure": "failed" in statuses.values() and statuses["apply"] != "failed",
+            "serve": statuses["serve"] == "passed",
+        }
+        of_input = (each for each in self.unapplied if is_relevant.get(each.relevance, True))
         every = (each for verdict in self.releases for each in verdict.checks)
         name = ", ".join(dict.fromkeys(each.name for each in self.plugins))
         unmade = {each.id: each.reason for each in every if each.skip == "impossible"}
-        return tuple(NotJudged(name, id_, reason) for id_, reason in unmade.items())
+        return *of_input, *(NotJudged(name, id_, reason) for id_, reason in unmade.items())
 
     @property
     def exit_code(self) -> int:
@@ -163,7 +165,7 @@ class Report:
             "ok": self.ok,
             "error": self.error,
             "stages": list(map(asdict, self.stages)),
-            "not_judged": list(map(asdict, self.not_judged)),
+            "not_judged": [each.to_json() for each in self.not_judged],
             "releases": [
                 {
                     "version": each.version,

@@ -28,6 +28,7 @@ from pluginwatcher.model.release import Release, unconsulted
 Checks = Sequence[Check[Session]]
 
 _NO_PROCESS = "it needs the plugin's process: give the command after --"
+_REFUSED = "the cluster would not create the pod"
 
 
 class Runner:
@@ -36,7 +37,7 @@ class Runner:
         self._selection = Selection.of(plan, suite)
         self._first_runs = {each.version: FirstRun() for each in plan.releases}
         self._outcomes: dict[str, Outcomes] = {each.version: {} for each in plan.releases}
-        self._awaiting_first_run = set(plan.releases)
+        self._awaiting_first_run = set(plan.running_releases)
         self._sessions = Sessions(plan, self._selection, progress)
 
     async def run(self) -> Report:
@@ -54,9 +55,9 @@ class Runner:
 
     async def _judge_input(self) -> None:
         for check in (each for each in self._suite.on_input if each.applies_to(self._plan, ())):
-            outcome = check.outcome(findings=tuple(await check.function(self._plan)))
             for release in self._plan.releases:
-                self._outcomes[release.version][check] = outcome
+                findings = await check.function(replace(self._plan, releases=(release,)))
+                self._outcomes[release.version][check] = check.outcome(findings=tuple(findings))
         self._progress.known(self._report(self._suite.on_input))
 
     async def _judge_first_runs(self) -> None:
@@ -65,15 +66,14 @@ class Runner:
         async def judge(release: Release) -> None:
             ran = await shared.result(release, self._first_run)
             self._first_runs[release.version] = self._first_runs[ran]
-            self._outcomes[release.version] |= self._outcomes[ran]
+            # It shares the run, but keeps what it has made of the input.
+            self._outcomes[release.version] = self._outcomes[ran] | self._outcomes[release.version]
             self._awaiting_first_run.remove(release)
 
-        if self._plan.subject.can_run:
-            await self._sessions.for_each(self._plan.releases, judge)
-        else:
-            checks = self._applying(self._suite.in_sandboxes, FirstRun())
-            for outcomes in self._outcomes.values():
-                outcomes |= skipped(checks, "the cluster would not create the pod")
+        checks = self._applying(self._suite.in_sandboxes, FirstRun())
+        for release in set(self._plan.releases) - set(self._plan.running_releases):
+            self._outcomes[release.version] |= skipped(checks, _REFUSED)
+        await self._sessions.for_each(self._plan.running_releases, judge)
 
     async def _first_run(self, release: Release) -> str:
         """Keep each result as it comes, under the release's version, and return that version."""
@@ -108,7 +108,7 @@ class Runner:
 
         async def judge(scenario: Scenario) -> None:
             on_release = partial(self._judge_scenario, scenario, SharedRuns[Outcomes]())
-            await self._sessions.for_each(self._plan.releases, on_release)
+            await self._sessions.for_each(self._plan.running_releases, on_release)
             ended.add(scenario)
             show()
 
@@ -118,7 +118,7 @@ class Runner:
             if works and self._plan.subject.make_pod:
                 self._progress.known(self._report(known.checks))
 
-        if self._plan.subject.can_run:
+        if self._plan.running_releases:
             show()
             # Side by side, those at the end of the suite begin first, as they take longest.
             order = scenarios[::-1] if self._sessions.run_side_by_side else scenarios
@@ -147,7 +147,7 @@ class Runner:
         for release in plan.releases:
             first = self._first_runs[release.version]
             # If nothing works, --only does not hide the reason.
-            essential = suite.on_start if plan.subject.can_run else suite.on_input
+            essential = suite.on_start if release in plan.running_releases else suite.on_input
             outcomes = [
                 self._selection.apply(
                     check, outcome, is_essential=not first.works and check in essential
@@ -157,7 +157,8 @@ class Runner:
             ]
             verdicts.append(verdict_of(plan, release, first, outcomes, error))
         order = tuple(dict.fromkeys(each.id for each in checks))
-        return Report(tuple(verdicts), order, plan.strict, plan.node, plan.notes, error)
+        gaps = plan.subject.manifest.not_judged if plan.subject.manifest else ()
+        return Report(tuple(verdicts), order, plan.strict, plan.node, plan.notes, error, gaps)
 
 
 def _first_of(error: BaseException) -> BaseException:

@@ -96,7 +96,7 @@ class Suite:
     """Every check, in the order of the report."""
 
     on_input: tuple[Check[Plan], ...]
-    """These read only the input, and run nothing."""
+    """These read only the input, and run nothing. Each is given a plan for one release."""
     start: Callable[[Session], Awaitable[bool]]
     """Starts the plugin in the first sandbox, and says whether it works."""
     on_start: tuple[Check[Session], ...]

@@ -15,7 +15,6 @@ from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
 from pluginwatcher.model.release import Release
-from pluginwatcher.model.rules import RULES
 from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
@@ -78,7 +77,12 @@ def bare_command(
 
 
 def manifest(
-    template: PodTemplate, kubelet_root: str | None, releases: Sequence[Release], *, runs: bool
+    template: PodTemplate,
+    kubelet_root: str | None,
+    releases: Sequence[Release],
+    *,
+    runs: bool,
+    waived: frozenset[str] = frozenset(),
 ) -> Subject:
     """If the user names no kubelet root, the node gets the one that the manifest is written for.
 
@@ -88,12 +92,12 @@ def manifest(
     findings = tuple(lint.concerning(lint.lint(manifests, kubelet_root, releases), workload))
     facts = ManifestFacts(
         findings=findings,
+        waived=waived,
         csi_drivers=tuple(manifests.csi_drivers),
         has_surge=workload.strategy == "surge",
     )
     title, why = str(workload), "the manifest says what runs"
-    errors = (RULES[each.rule] for each in findings if each.severity == "error")
-    if not runs or any(rule.stage == "apply" for rule in errors):
+    if not runs or all(map(facts.is_refused_by, releases)):
         return Subject(title=title, manifest=facts, why_no_stand_in=why)
     root = lint.root_of(workload, manifests, kubelet_root)
     template = replace(template, kubelet_root=root)

@@ -9,4 +9,4 @@ from pluginwatcher.model.rules import Finding
 @check("lint", "The manifest has no known mistake", " ".join(RULE_IDS), "apply", option="-f")
 async def lint(plan: Plan) -> list[Finding]:
     assert plan.subject.manifest
-    return list(plan.subject.manifest.findings)
+    return [*plan.subject.manifest.findings_on(*plan.releases)]

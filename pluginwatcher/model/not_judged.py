@@ -1,0 +1,26 @@
+"""Something that the verdict does not cover."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Relevance = Literal[
+    "always",
+    # The API server might refuse the input or the pod for it. Only a real one can tell.
+    "apply",
+    # It could only help the plugin, so it is worth naming only if the plugin has failed without it.
+    "failure",
+    # It is about serving a pod, so it is worth naming only if that stage has passed without it.
+    "serve",
+]
+
+
+@dataclass(frozen=True)
+class NotJudged:
+    subject: str
+    field: str
+    """A field's path, or a check's id. It is empty for a whole object."""
+    reason: str
+    relevance: Relevance = "always"
+
+    def to_json(self) -> dict[str, str]:
+        return {"subject": self.subject, "field": self.field, "reason": self.reason}
