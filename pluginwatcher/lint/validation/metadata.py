@@ -1,0 +1,133 @@
+"""What every kind shares: ObjectMeta, labels and annotations, and selectors of labels and nodes."""
+
+import re
+
+from pluginwatcher.lint.validation.invalid import (
+    Invalid,
+    Invalids,
+    all_required,
+    forbidden,
+    is_empty,
+    required,
+    required_one_of,
+)
+from pluginwatcher.lint.validation.names import (
+    DNS_LABEL,
+    DNS_SUBDOMAIN,
+    LABEL_VALUE,
+    QUALIFIED_NAME,
+    Form,
+)
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.model.text import quote
+
+MAX_ANNOTATION_BYTES = 256 * 1024
+
+_STANDARD_FINALIZERS = ("kubernetes", "orphan", "foregroundDeletion")
+
+
+def object_meta(
+    metadata: Field, name: Form = DNS_SUBDOMAIN, *, is_namespaced: bool = True
+) -> Invalids:
+    """The server drops the namespace of an object that is not namespaced."""
+    if prefix := metadata["generateName"].text():
+        # A prefix may end in a dash, since the server adds to it.
+        yield from name.part(metadata["generateName"], re.sub(r"(?s).-\Z", "a", prefix), "is like")
+        yield from name.optional(metadata["name"])
+    else:
+        yield from name.required(metadata["name"])
+    if is_namespaced:
+        yield from DNS_LABEL.optional(metadata["namespace"])
+    yield from labels(metadata["labels"])
+    yield from annotations(metadata["annotations"])
+    yield from _owner_references(metadata["ownerReferences"])
+    yield from _finalizers(metadata["finalizers"])
+
+
+def labels(field: Field) -> Invalids:
+    yield from QUALIFIED_NAME.keys(field)
+    for value in field.entries().values():
+        yield from LABEL_VALUE(value)
+
+
+def annotations(field: Field) -> Invalids:
+    size = 0
+    for key, value in field.entries().items():
+        yield from QUALIFIED_NAME.part(value, key.lower(), "has the key")
+        size += len((key + value.text()).encode(errors="replace"))
+    if size > MAX_ANNOTATION_BYTES:
+        problem = f"has {size} bytes; the limit is {MAX_ANNOTATION_BYTES}"
+        yield Invalid(field, problem, "Move the long values to a ConfigMap.")
+
+
+def standard_finalizers(metadata: Field) -> Invalids:
+    """Most kinds of the core group also demand that a finalizer of one's own has a domain."""
+    for item in metadata["finalizers"].items():
+        if "/" not in (text := item.text()) and text not in _STANDARD_FINALIZERS:
+            fix = f"Put a domain before it, as in {quote(f'example.com/{text}')}."
+            yield Invalid(item, f"is {quote(text)}, which is no finalizer of Kubernetes", fix)
+
+
+def _finalizers(field: Field) -> Invalids:
+    yield from QUALIFIED_NAME.items(field)
+    if {"orphan", "foregroundDeletion"} <= set(field.texts()):
+        yield Invalid(field, "has both orphan and foregroundDeletion", "Remove one of the two.")
+
+
+def _owner_references(field: Field) -> Invalids:
+    for owner in field.items():
+        yield from all_required(owner, "apiVersion", "kind", "name", "uid")
+        version = owner["apiVersion"].text()
+        if version.count("/") > 1 or version.endswith("/"):
+            problem = f"is {quote(version)}, which names no version"
+            yield Invalid(owner["apiVersion"], problem, "Write it as in apps/v1.")
+        if (version, owner["kind"].text()) == ("v1", "Event"):
+            yield Invalid(owner["kind"], "is Event, which cannot own anything", "Name another.")
+    controllers = [each["controller"] for each in field.items() if each["controller"].boolean()]
+    for second in controllers[1:]:
+        yield Invalid(second, "is true for a second owner", "Write false.")
+
+
+def label_selector(selector: Field) -> Invalids:
+    yield from labels(selector["matchLabels"])
+    for requirement in selector["matchExpressions"].items():
+        yield from _requirement(requirement, "In", "NotIn", "Exists", "DoesNotExist")
+        yield from LABEL_VALUE.items(requirement["values"])
+
+
+def is_empty_selector(selector: Field) -> bool:
+    return not selector["matchLabels"].entries() and is_empty(selector["matchExpressions"])
+
+
+def node_selector(selector: Field) -> Invalids:
+    if selector:
+        yield from required(selector["nodeSelectorTerms"])
+    for term in selector["nodeSelectorTerms"].items():
+        yield from node_selector_term(term)
+
+
+def node_selector_term(term: Field) -> Invalids:
+    for requirement in term["matchExpressions"].items():
+        yield from _requirement(requirement, "In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+        if requirement["operator"].text() in ("Gt", "Lt"):
+            yield from _single_value(requirement["values"])
+    for requirement in term["matchFields"].items():
+        yield from required_one_of(requirement["key"], "metadata.name")
+        yield from required_one_of(requirement["operator"], "In", "NotIn")
+        yield from _single_value(requirement["values"])
+        yield from DNS_SUBDOMAIN.items(requirement["values"])
+
+
+def _requirement(requirement: Field, *operators: str) -> Invalids:
+    yield from QUALIFIED_NAME.required(requirement["key"])
+    yield from required_one_of(requirement["operator"], *operators)
+    operator = requirement["operator"].text()
+    if operator in ("In", "NotIn"):
+        yield from required(requirement["values"])
+    elif operator in ("Exists", "DoesNotExist"):
+        yield from forbidden(requirement["values"], f"with the operator {operator}", "write In")
+
+
+def _single_value(values: Field) -> Invalids:
+    if (count := len(values.items())) != 1:
+        yield Invalid(values, f"has {count} values, but must have one", "List exactly one value.")
