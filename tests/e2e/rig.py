@@ -16,6 +16,7 @@ from pluginwatcher.host.sockets import knock
 from pluginwatcher.model.release import RELEASES
 from tests.support import until
 
+API_SERVER = os.environ.get("KUBE_APISERVER") or "kube-apiserver"
 SERVER = "https://127.0.0.1:6443"
 NODES = "/api/v1/nodes"
 CSINODES = "/apis/storage.k8s.io/v1/csinodes"
@@ -126,6 +127,7 @@ class Cluster:
             "service-account-signing-key-file": here / "sa.key",
             "service-account-issuer": SERVER,
             "service-cluster-ip-range": "10.0.0.0/24",
+            "allow-privileged": "true",
             "authorization-mode": "Node,RBAC",
             "enable-admission-plugins": "NodeRestriction",
             # It would add a taint that no controller is here to remove.
@@ -136,7 +138,7 @@ class Cluster:
                 "audit-policy-file": here / "audit.json",
                 "audit-log-path": here / "audit.log",
             }
-        words = ["kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())]
+        words = [API_SERVER, *(f"--{name}={value}" for name, value in flags.items())]
         self.api_server = Program([*words, *more_flags], here / "apiserver.log")
         self.api_server.wait_for(lambda: self._is_ready({"exclude": unready} if unready else {}))
 
