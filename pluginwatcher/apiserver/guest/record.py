@@ -3,7 +3,7 @@
 The request that makes a change also stores the record, so the record is correct whenever we are
 killed. It holds only digests of the written values. Anybody who may write the object can forge the
 record, so it only says where to look for our objects, and never proves that one is ours.
-docs/apiserver.md has the format.
+docs/real-apiserver.md has the format.
 """
 
 import hashlib
