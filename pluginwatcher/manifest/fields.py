@@ -1,25 +1,23 @@
 """A value of a manifest, which knows where it was written and checks its type when it is read."""
 
 import json
-import re
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from fractions import Fraction
 from typing import Literal
 
+from pluginwatcher.manifest.scalars import resolve
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.quantity import parse_quantity
 from pluginwatcher.model.text import quote
 
 ValueType = Literal["null", "a string", "a number", "true or false", "a list", "a mapping"]
 
-_TRUE = {"y", "yes", "true", "on"}
-_NUMBER = re.compile(
-    r"[-+]?(0x[0-9a-f_]+|0o[0-7_]+|(\.[0-9]+|[0-9][0-9_]*+(\.[0-9]*)?)(e[-+]?[0-9]+)?)", re.I
-)
-_WORDS: dict[str, ValueType] = {
-    spelling: "null" if word in ("", "~", "null") else "true or false"
-    for word in ("", "~", "null", "n", "no", "false", "off", *_TRUE)
-    for spelling in (word, word.title(), word.upper())
+_TYPES: dict[type, ValueType] = {
+    type(None): "null",
+    str: "a string",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
 }
 
 
@@ -35,7 +33,7 @@ class Value:
 
     @classmethod
     def plain(cls, spelling: str, line: int) -> "Value":
-        return cls(spelling, line, _plain_type(spelling), True)
+        return cls(spelling, line, _TYPES[type(resolve(spelling))], True)
 
     @classmethod
     def of(cls, data: object) -> "Value":
@@ -45,12 +43,6 @@ class Value:
         if isinstance(data, list):
             return cls([cls.of(each) for each in data], 0, "a list")
         return cls(data, 0) if isinstance(data, str) else cls.plain(json.dumps(data), 0)
-
-
-@lru_cache(maxsize=4096)
-def _plain_type(spelling: str) -> ValueType:
-    """The type of an unquoted scalar by YAML 1.1, which is how kubectl reads it."""
-    return "a number" if _NUMBER.fullmatch(spelling) else _WORDS.get(spelling, "a string")
 
 
 @dataclass(slots=True, eq=False)
@@ -135,16 +127,22 @@ class Field:
 
     def integer(self, default: int = 0) -> int:
         self._expect("a number")
-        spelling = self.scalar().replace("_", "").removesuffix(".0") or str(default)
-        with suppress(ValueError):
-            number = int(spelling, 8 if spelling.startswith("0") and spelling.isdigit() else 0)
-            if abs(number) < 2**63:
-                return number
+        number = resolve(self.scalar()) if self else default
+        if isinstance(number, int) and -(2**63) <= number < 2**63:
+            return number
         raise self.error(f"should be a whole number, not {quote(self.scalar())}")
+
+    def quantity(self) -> Fraction:
+        """An amount such as 100m or 64Mi, written as a string or a number. An absent one is 0."""
+        text = str(resolve(self.scalar())) if self.type == "a number" else self.scalar()
+        amount = parse_quantity(text) if self and self.type != "true or false" else None
+        if self and amount is None:
+            raise self.error(f"should be a quantity such as 100m or 64Mi, not {quote(text)}")
+        return amount or Fraction()
 
     def boolean(self) -> bool:
         self._expect("true or false")
-        return self.scalar().lower() in _TRUE
+        return resolve(self.scalar()) is True
 
     def error(self, problem: str) -> SetupError:
         place = f"{self.file}:{self.line}" if self.line else self.file

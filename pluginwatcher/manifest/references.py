@@ -12,14 +12,10 @@ from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import Placement
+from pluginwatcher.model.quantity import parse_quantity
 from pluginwatcher.model.text import quote
 
 _TOPOLOGY = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
-_QUANTITY = re.compile(r"\+?([0-9]{0,30}\.?[0-9]{0,30})(?:[eE]([-+]?[0-9]{1,2})|([A-Za-z]*))")
-_UNITS = {
-    **{unit: Fraction(1000) ** n for n, unit in enumerate([*"num", "", *"kMGTPE"], -3)},
-    **{f"{unit}i": Fraction(1024) ** n for n, unit in enumerate("KMGTPE", 1)},
-}
 
 
 @dataclass(frozen=True)
@@ -73,13 +69,15 @@ class References:
             raise reference["resource"].error("should start with limits. or requests.")
         limit = container["resources"]["limits"][resource]
         if bound == "requests":
-            amount = _quantity(container["resources"]["requests"][resource] or limit)
+            amount = (container["resources"]["requests"][resource] or limit).quantity()
         else:
-            amount = _quantity(limit) or _quantity(
-                self.workload.pod["resources"]["limits"][resource]
+            amount = (
+                limit.quantity()
+                or self.workload.pod["resources"]["limits"][resource].quantity()
+                or parse_quantity(self.placement.allocatable.get(resource, "0"))
+                or Fraction()
             )
-            amount = amount or _amount(self.placement.allocatable.get(resource, "0")) or Fraction()
-        return str(math.ceil(amount / (_quantity(reference["divisor"]) or 1)))
+        return str(math.ceil(amount / (reference["divisor"].quantity() or 1)))
 
     def data(self, kind: str, name: str, *, binary: bool) -> dict[str, bytes] | None:
         """What a ConfigMap or Secret of the input holds. Only volumes get binaryData."""
@@ -122,17 +120,3 @@ def _decoded(field: Field) -> bytes:
         return base64.b64decode(field.text().replace("\n", ""), validate=True)
     except ValueError:
         raise field.error("is not base64") from None
-
-
-def _quantity(field: Field) -> Fraction:
-    amount = _amount(field.scalar().strip() or "0")
-    if amount is None:
-        raise field.error(f"should be a quantity such as 100m or 64Mi, not {quote(field.scalar())}")
-    return amount
-
-
-def _amount(quantity: str) -> Fraction | None:
-    match = _QUANTITY.fullmatch(quantity)
-    if not (match and match[1].strip(".") and (match[3] or "") in _UNITS):
-        return None
-    return Fraction(match[1]) * Fraction(10) ** int(match[2] or 0) * _UNITS[match[3] or ""]
