@@ -5,7 +5,6 @@ Both go by protobuf_fields.json, which `make fields` generates from Kubernetes' 
 
 import base64
 import json
-import re
 from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
@@ -17,6 +16,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.quantity import parse_quantity
 
 MAGIC = b"k8s\0"
 """The first bytes of every Kubernetes object in protobuf."""
@@ -26,9 +26,6 @@ _TIME, _MICRO_TIME, _QUANTITY = "meta.v1.Time", "meta.v1.MicroTime", "resource.Q
 _PARTLY_DECODED = ("Node", "ResourceClaim")
 """The table leaves out some fields of these kinds' spec and status."""
 _PYTHON_TYPES = {"string": str, "int": int, "bool": bool, _TIME: str, _QUANTITY: str}
-_QUANTITY_FORMAT = re.compile(
-    r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?"
-)
 
 
 class _Field(NamedTuple):
@@ -130,8 +127,8 @@ def pruned(type_: str, value: Any, path: str) -> Any:
     if value is None:
         return "0" if type_ == _QUANTITY else wanted()
     if type_ == _QUANTITY:
-        if not _QUANTITY_FORMAT.fullmatch(text := str(value).strip()):
-            raise StatusError(400, f"{path}: quantities must match {_QUANTITY_FORMAT.pattern}")
+        if parse_quantity(text := str(value).strip()) is None:
+            raise StatusError(400, f"{path}: quantities must match a form such as 100m or 64Mi")
         return text
     _expect(wanted, value, path)
     if wanted is not dict:
