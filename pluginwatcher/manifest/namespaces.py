@@ -7,6 +7,8 @@ every object has one by the time that it gets here.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pluginwatcher.model.rbac import ACCOUNTS_GROUP, Account
+
 if TYPE_CHECKING:
     from pluginwatcher.manifest import Manifests
     from pluginwatcher.manifest.workloads import Workload
@@ -25,8 +27,14 @@ def _hints(workload: "Workload", manifests: "Manifests") -> Iterator[str]:
     for account in manifests.of_kind("ServiceAccount"):
         if account["metadata"]["name"].text() == workload.service_account:
             yield account["metadata"]["namespace"].text()
+    of_groups = []
     for binding in (*manifests.of_kind("ClusterRoleBinding"), *manifests.of_kind("RoleBinding")):
         for subject in binding["subjects"].items():
-            named = subject["kind"].text(), subject["name"].text()
-            if named == ("ServiceAccount", workload.service_account):
-                yield subject["namespace"].text()
+            kind, name = subject["kind"].text(), subject["name"].text()
+            if (kind, name) == ("ServiceAccount", workload.service_account):
+                yield subject["namespace"].text(binding["metadata"]["namespace"].text())
+            elif kind == "User" and (user := Account.of(name)):
+                yield user.namespace if user.name == workload.service_account else ""
+            elif kind == "Group" and name.startswith(f"{ACCOUNTS_GROUP}:"):
+                of_groups.append(name.rpartition(":")[2])
+    yield from of_groups
