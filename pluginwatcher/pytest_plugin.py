@@ -25,7 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     options = (
-        "kubelet_version, feature_gates, node_name, node_labels, deadlines, handlers, registrar"
+        "kubelet_version, feature_gates, runtime_config, node_name, node_labels, deadlines, "
+        "handlers, registrar"
     )
     config.addinivalue_line("markers", f"kubelet({options}): settings for the kubelet fixture")
 

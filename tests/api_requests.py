@@ -10,6 +10,7 @@ import httpx2 as httpx
 from pluginwatcher.model.objects import merged
 from pluginwatcher.testing import SyncKubelet
 
+BETAS = "resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"
 GROUP = "/apis/resource.k8s.io"
 SLICES = f"{GROUP}/v1/resourceslices"
 CLAIMS = f"{GROUP}/v1/namespaces/default/resourceclaims"
@@ -27,7 +28,7 @@ MERGE, STRATEGIC, JSON_PATCH = (
 @contextmanager
 def embedded(**settings):
     """A kubelet fixture, and a client of its API server."""
-    with SyncKubelet(**settings) as kubelet:
+    with SyncKubelet(**{"runtime_config": BETAS} | settings) as kubelet:
         server = json.loads(kubelet.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
         with httpx.Client(base_url=server, trust_env=False, timeout=30) as http:
             yield kubelet, http

@@ -26,7 +26,7 @@ from pluginwatcher.model.objects import merged
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.rules import STAGES, Stage
 from pluginwatcher.model.text import quote
-from pluginwatcher.model.versions import Versions, parse_releases
+from pluginwatcher.model.versions import Versions, parse_releases, with_runtime_config
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
@@ -51,6 +51,7 @@ def make_plan(
     namespace: str | None = None,
     kubelet_root: str | None = None,
     kubelet_version: Versions | None = None,
+    runtime_config: str | Iterable[str] = (),
     then: Command | None = None,
     allocate: bool = False,
     kubeconfig: PathLike | None = None,
@@ -87,7 +88,7 @@ def make_plan(
     selection = Selection(SUITE.checks, _words(only), _words(skip), options, until or "serve")
     selection.validate()
     versions = DEFAULT_RELEASES if kubelet_version in (None, ()) else kubelet_version
-    releases = parse_releases(versions or "")
+    releases = [with_runtime_config(r, runtime_config) for r in parse_releases(versions or "")]
 
     name = None if node_name is None else parse_node_name(node_name)
     seed = read_node(Path(node), name) if node else blank_node(name or "node-1")

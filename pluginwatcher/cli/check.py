@@ -94,6 +94,12 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
     shell_complete=completion.version_ranges,
     help="The releases to judge by: 1.36, 1.33-1.36, 1.34+ or all.  [default: 1.34+]",
 )
+@click.option(
+    "--runtime-config",
+    multiple=True,
+    metavar="VERSION=true",
+    help="Turn on a beta of resource.k8s.io, as this flag of kube-apiserver does.",
+)
 @click.option("--then", metavar="'COMMAND'", help="Run this once the plugin is registered.")
 @click.option("--allocate", is_flag=True, help="Also allocate its devices, as for a pod.")
 @options.path("--kubeconfig", "FILE", "Use this API server, and not the embedded one.")

@@ -4,10 +4,12 @@ A new Kubernetes release is a new row, which states only what changed. pluginwat
 behaviour, which recovers where every kubelet stays stuck, is one more row.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, cast
+from operator import attrgetter
+from typing import Any, Literal, TypeVar, cast
 
+T = TypeVar("T")
 Gate = Literal["on", "off", "locked"]
 """A locked gate is on, and cannot be turned off."""
 
@@ -65,8 +67,12 @@ class Release:
     follows_dra_endpoint: bool = _trait("Stays connected to a DRA driver, and wipes if it dies")
     slice_version: str = _trait("Its version of `resource.k8s.io`")
     resource_versions: tuple[str, ...] = _trait(
-        "The versions of `resource.k8s.io` that its API server can serve"
+        "The versions of `resource.k8s.io` that its API server serves, with DRA on"
     )
+    optional_resource_versions: tuple[str, ...] = _trait(
+        "The further versions that `--runtime-config` can turn on"
+    )
+    selects_slices_by_pool: bool = _trait("Its API server can select slices by `spec.pool.name`")
     keeps_newer_slice_fields: bool = _trait(
         "Its API server keeps a slice's taints, counters and other fields that were gated off"
     )
@@ -155,6 +161,8 @@ V1_31 = Release(
     follows_dra_endpoint=False,
     slice_version="v1alpha3",
     resource_versions=("v1alpha3",),
+    optional_resource_versions=(),
+    selects_slices_by_pool=False,
     keeps_newer_slice_fields=False,
     skips_incomplete_pools=False,
     dra_health="never",
@@ -186,7 +194,8 @@ V1_34 = _after(
     dra_services=("v1.DRAPlugin", "v1beta1.DRAPlugin"),
     follows_dra_endpoint=True,
     slice_version="v1",
-    resource_versions=("v1", "v1beta2", "v1beta1"),
+    resource_versions=("v1",),
+    optional_resource_versions=("v1beta2", "v1beta1"),
     dra_health="always",
 )
 V1_35 = _after(
@@ -218,6 +227,7 @@ V1_37 = _after(
     evidence="source alone",
     device_clients_by="endpoint",
     dra_health="if listed",
+    selects_slices_by_pool=True,
 )
 
 RELEASES = {each.version: each for each in globals().values() if isinstance(each, Release)}
@@ -252,19 +262,32 @@ class Consultation:
 
     def __init__(self, release: Release, on_new_trait: Callable[[], None] = lambda: None) -> None:
         self._release, self._on_new_trait = release, on_new_trait
-        self._answers: dict[str, object] = {}
+        self._answers: dict[Hashable, tuple[Callable[[Release], Any], Any]] = {}
 
     def __getattr__(self, trait: str) -> object:
-        if trait not in self._answers:
-            self._answers[trait] = getattr(self._release, trait)
+        return self.ask(trait, attrgetter(trait))
+
+    def ask(self, key: Hashable, question: Callable[[Release], T]) -> T:
+        if key not in self._answers:
+            self._answers[key] = question, question(self._release)
             self._on_new_trait()
-        return self._answers[trait]
+        answer: T = self._answers[key][1]
+        return answer
 
     def as_release(self) -> Release:
         return cast(Release, self)
 
     def holds_for(self, other: Release) -> bool:
-        return all(getattr(other, trait) == answer for trait, answer in self._answers.items())
+        return all(question(other) == answer for question, answer in self._answers.values())
+
+
+def consult(release: Release, key: Hashable, question: Callable[[Release], T]) -> T:
+    """Ask something that is no single trait. A run then depends on the answer, and on no more.
+
+    Two questions with equal keys must be the same question.
+    """
+    given: object = release
+    return given.ask(key, question) if isinstance(given, Consultation) else question(release)
 
 
 def unconsulted(release: Release) -> Release:

@@ -86,6 +86,20 @@ def with_gates(release: Release, gates: Mapping[str, bool]) -> Release:
     return replace(release, gates=states)
 
 
+def with_runtime_config(release: Release, settings: Iterable[str] | str) -> Release:
+    """The release with the API versions on that kube-apiserver's --runtime-config would turn on.
+
+    Each setting is like resource.k8s.io/v1beta1=true. A release that lacks the version ignores it.
+    """
+    known = {f"resource.k8s.io/{each}=true": each for each in DEFAULT.optional_resource_versions}
+    texts = [settings] if isinstance(settings, str) else settings
+    items = [item.strip() for text in texts for item in str(text).split(",")]
+    for item in (each for each in items if each not in known):
+        raise SetupError(f"the runtime config {quote(item)} is unknown: we have {', '.join(known)}")
+    added = [each for each in release.optional_resource_versions if each in map(known.get, items)]
+    return replace(release, resource_versions=(*release.resource_versions, *added))
+
+
 def with_dra(release: Release) -> Release:
     """The release as it is set up on a node that is meant to run a DRA driver."""
     if release.has_dra:

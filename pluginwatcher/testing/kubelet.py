@@ -18,7 +18,7 @@ from pluginwatcher.model.redaction import redacting
 from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
-from pluginwatcher.model.versions import parse_release, with_dra, with_gates
+from pluginwatcher.model.versions import parse_release, with_dra, with_gates, with_runtime_config
 from pluginwatcher.runtime.command import Command
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
@@ -52,6 +52,7 @@ class SyncKubelet:
         registrar: bool = True,
         kubelet_version: str | None = None,
         feature_gates: Mapping[str, bool] | None = None,
+        runtime_config: str | Iterable[str] = (),
     ) -> None:
         """With `registrar`, node-driver-registrar is played for a driver at csi_socket.
 
@@ -60,6 +61,7 @@ class SyncKubelet:
         version = DEFAULT.version if kubelet_version is None else kubelet_version
         # As in `check`, a DRA driver meets a kubelet that has been set up for one.
         release = with_gates(with_dra(parse_release(version)), feature_gates or {})
+        release = with_runtime_config(release, runtime_config)
         self.kubelet_version = release.version
         self._settings: dict[str, Any] = {
             "handlers": handlers,

@@ -20,7 +20,7 @@ from tests.e2e.subjects import Kubelet
 from tests.manifests import DRA
 from tests.support import CHECKOUT, PLUGINWATCHER, cli, until
 
-BETAS = "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true"
+BETAS = f"--runtime-config={table.BETAS}"
 GATES = ("DeviceTaints", "PartitionableDevices", "DeviceBindingConditions", "ConsumableCapacity")
 
 
