@@ -2,6 +2,9 @@
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.files import parse_documents
+from pluginwatcher.model.versions import DEFAULT_RELEASES, parse_releases
+
+RELEASES = parse_releases(DEFAULT_RELEASES)
 
 CSI = """\
 apiVersion: apps/v1

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pluginwatcher import lint
 from pluginwatcher.check import subjects
 from pluginwatcher.check.nodefile import read_node
 from pluginwatcher.check.plan import Option, Plan
@@ -26,12 +27,15 @@ from pluginwatcher.model.objects import merged
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.rules import STAGES, Stage
 from pluginwatcher.model.text import quote
-from pluginwatcher.model.versions import Versions, parse_releases, with_runtime_config
+from pluginwatcher.model.versions import (
+    DEFAULT_RELEASES,
+    Versions,
+    parse_releases,
+    with_runtime_config,
+)
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
-
-DEFAULT_RELEASES = "1.34+"
 
 
 def make_plan(
@@ -112,7 +116,7 @@ def make_plan(
         manifests = Manifests.read(files, namespace)
         template = PodTemplate(
             manifests=manifests,
-            workload=manifests.choose(workload),
+            workload=lint.choose(manifests, workload, releases),
             placement=Placement(node_name=name, node_labels=seed["metadata"]["labels"]),
             exec=exec or {},
             images=images or {},

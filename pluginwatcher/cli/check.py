@@ -11,7 +11,7 @@ import click
 
 from pluginwatcher.cli import completion, options
 from pluginwatcher.cli import junit as junit_option
-from pluginwatcher.cli.lint import kubelet_root, namespace
+from pluginwatcher.cli.lint import kubelet_root, kubelet_version, namespace, runtime_config
 from pluginwatcher.host.clock import PausingLoop
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote
@@ -87,19 +87,8 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
 @click.option(
     "--host-paths", is_flag=True, help="Give the command a private /var/lib/kubelet, and no more."
 )
-@click.option(
-    "--kubelet-version",
-    multiple=True,
-    metavar="VERSIONS",
-    shell_complete=completion.version_ranges,
-    help="The releases to judge by: 1.36, 1.33-1.36, 1.34+ or all.  [default: 1.34+]",
-)
-@click.option(
-    "--runtime-config",
-    multiple=True,
-    metavar="VERSION=true",
-    help="Turn on a beta of resource.k8s.io, as this flag of kube-apiserver does.",
-)
+@kubelet_version
+@runtime_config
 @click.option("--then", metavar="'COMMAND'", help="Run this once the plugin is registered.")
 @click.option("--allocate", is_flag=True, help="Also allocate its devices, as for a pod.")
 @options.path("--kubeconfig", "FILE", "Use this API server, and not the embedded one.")

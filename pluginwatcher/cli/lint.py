@@ -1,6 +1,7 @@
 """`pluginwatcher lint`."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +26,12 @@ def _root(_: click.Context, __: click.Parameter, value: str | None) -> str | Non
     return value
 
 
+def _namespace(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", value):
+        raise click.BadParameter("a namespace's name has up to 63 lower-case letters, digits and -")
+    return value
+
+
 def _ids(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(id_.strip() for value in values for id_ in value.split(","))
 
@@ -40,7 +47,23 @@ namespace = click.option(
     "--namespace",
     "-n",
     metavar="NAME",
+    callback=_namespace,
     help="The namespace of the objects that name none.  [default: that of the pod's account]",
+)
+
+kubelet_version = click.option(
+    "--kubelet-version",
+    multiple=True,
+    metavar="VERSIONS",
+    shell_complete=completion.version_ranges,
+    help="The releases to judge by: 1.36, 1.33-1.36, 1.34+ or all.  [default: 1.34+]",
+)
+
+runtime_config = click.option(
+    "--runtime-config",
+    multiple=True,
+    metavar="VERSION=true",
+    help="Turn on a beta of resource.k8s.io, as this flag of kube-apiserver does.",
 )
 
 
@@ -48,7 +71,10 @@ namespace = click.option(
 @click.argument(
     "paths", nargs=-1, required=True, metavar="FILE|DIR|-...", shell_complete=completion.files
 )
+@namespace
 @kubelet_root
+@kubelet_version
+@runtime_config
 @options.strict
 @click.option(
     "--only",
@@ -81,7 +107,10 @@ namespace = click.option(
 @junit_option.option
 def lint(
     paths: tuple[str, ...],
+    namespace: str | None,
     kubelet_root: str | None,
+    kubelet_version: tuple[str, ...],
+    runtime_config: tuple[str, ...],
     strict: bool,
     only: tuple[str, ...],
     skip: tuple[str, ...],
@@ -100,6 +129,7 @@ def lint(
     from pluginwatcher import lint as rules
     from pluginwatcher.lint import formats
     from pluginwatcher.manifest import Manifests
+    from pluginwatcher.model.versions import DEFAULT_RELEASES, parse_releases, with_runtime_config
     from pluginwatcher.report.findings import describe, exit_code, tally
 
     for id_ in (*only, *skip):
@@ -110,16 +140,19 @@ def lint(
     if set(skip).issuperset(only or rules.RULE_IDS):
         raise SetupError("--skip leaves out every rule that was asked for, so nothing is judged")
     paths = tuple(map(os.path.expanduser, paths))
-    inputs = list(_each_alone(paths)) if pre_commit else [Manifests.read(paths)]
-    plugins = [
-        w for each in inputs for w in (each.plugins if pre_commit else each.require_plugins())
-    ]
+    versions = kubelet_version or DEFAULT_RELEASES
+    releases = [with_runtime_config(each, runtime_config) for each in parse_releases(versions)]
+    inputs = [*_each_alone(paths, namespace)] if pre_commit else [Manifests.read(paths, namespace)]
+    plugins = [workload for each in inputs for workload in each.plugins]
     findings = [
         finding
         for manifests in inputs
-        for finding in rules.lint(manifests, kubelet_root)
+        for finding in rules.lint(manifests, kubelet_root, releases)
         if finding.rule not in skip and (not only or finding.rule in only)
     ]
+    # A mistake may be the very reason why no plugin pod is recognised.
+    if not (pre_commit or any(each.rule in rules.REFUSALS for each in findings)):
+        inputs[0].require_plugins()
     # Write the file first, since printing may block. If writing fails, still show the findings.
     try:
         if junit:
@@ -146,7 +179,7 @@ def _ending(finding: "ManifestFinding") -> list[Span]:
     return [*(template if finding.template else ()), ("\n", "")]
 
 
-def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:
+def _each_alone(paths: Iterable[str], namespace: str | None) -> Iterator["Manifests"]:
     """The manifests of each file that has a plugin pod, one file at a time.
 
     pre-commit passes any YAML files in any batches, and many are templates or alternatives.
@@ -156,8 +189,8 @@ def _each_alone(paths: Iterable[str]) -> Iterator["Manifests"]:
 
     for file in (file for path in paths for file in files_in(path)):
         try:
-            manifests = Manifests.of(read_documents(file))
-            if manifests.plugins:
-                yield manifests
+            manifests = Manifests.of(read_documents(file), namespace)
+            _ = manifests.plugins
+            yield manifests
         except NoManifest as error:
             print_error(f"Passed over: {error}")

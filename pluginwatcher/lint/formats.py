@@ -57,6 +57,8 @@ def to_junit(
         elif unfollowed := [each.message for each in own if each.rule == "pod-not-followed"]:
             case = replace(case, status="skipped", reason=unfollowed[0])
         cases.append(case)
+    if findings and not cases:
+        cases.append(Case("the input", "failed", list(findings), classname=findings[0].file))
     return to_xml([Suite("pluginwatcher lint", cases)])
 
 

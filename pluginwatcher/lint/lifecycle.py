@@ -1,4 +1,4 @@
-"""The rules for how a plugin's pod is admitted, started, stopped and replaced."""
+"""The rules for how a plugin's pod is started, stopped and replaced."""
 
 import posixpath
 import re
@@ -14,36 +14,12 @@ from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.outline import UNDECLARED
 from pluginwatcher.manifest.paths import is_within, mount_of, place_of
 from pluginwatcher.model.podspec import Absent
 from pluginwatcher.model.rules import Severity
 from pluginwatcher.model.sidecars import program_of
 
 _MAX_SCRIPT = 10_000
-
-
-@rule("pod-invalid")
-def valid_pod(pod: LintedPod) -> Findings:
-    names: set[str] = set()
-    for container in pod.containers:
-        if container.name in names:
-            message = f"two containers are named {container.name}"
-            yield pod.finding("pod-invalid", container.source["name"], message, "Rename one.")
-        names.add(container.name)
-        paths: set[str] = set()
-        for mount, source in container.mounts:
-            if mount.volume.kind == UNDECLARED:
-                message = (
-                    f"{container.name} mounts the volume {mount.volume.name}, which the pod lacks"
-                )
-                known = ", ".join(pod.workload.volumes) or "none"
-                fix = f"Add it to volumes, or name one of those that are there: {known}."
-                yield pod.finding("pod-invalid", source["name"], message, fix)
-            if mount.path in paths:
-                message = f"{container.name} has two mounts at {mount.path}"
-                yield pod.finding("pod-invalid", source["mountPath"], message, "Remove one.")
-            paths.add(mount.path)
 
 
 @rule("container-not-created")

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.command_lines import SidecarContainer
-from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.fields import Field, FieldError
 from pluginwatcher.manifest.paths import paths_named_by, place_of
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.manifest.pod import pod_spec
@@ -15,7 +15,7 @@ from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.podspec import Container, Placement, PodSpec, VolumeMount
-from pluginwatcher.model.rules import Severity, finding
+from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.sidecars import Sidecar, is_upstream
 from pluginwatcher.model.text import escaped, printable
 
@@ -175,6 +175,15 @@ class LintedPod:
         return pod_spec(self.workload, self.manifests, PLACEMENT)
 
     @cached_property
+    def obstacle(self) -> FieldError | None:
+        """Why the pod cannot be built, if it cannot. It then has no `spec`."""
+        try:
+            _ = self.spec
+        except FieldError as error:
+            return error
+        return None
+
+    @cached_property
     def roles(self) -> PluginPod:
         return PluginPod(self.spec)
 
@@ -212,12 +221,18 @@ class LintedPod:
     ) -> ManifestFinding:
         """A finding at this field. A `fix` with the value to write replaces the catalogue's."""
         found = finding(rule, str(self.workload), message, severity)
-        found = replace(found, fix=printable(fix) or found.fix)
-        return ManifestFinding(
-            **asdict(found.for_type(self.roles.sure_type)),
-            file=escaped(at.file),
-            line=at.line,
+        return replace(
+            located(found, at, fix).for_type(self.roles.sure_type),
             workloads=tuple(dict.fromkeys(printable(each.workload.key) for each in (self, *also))),
             chain=tuple(map(printable, chain)),
-            template=printable(at.document.helm_source),
         )
+
+
+def located(found: Finding, at: Field, fix: str) -> ManifestFinding:
+    return ManifestFinding(
+        **asdict(replace(found, fix=printable(fix) or found.fix)),
+        file=escaped(at.file),
+        line=at.line,
+        template=printable(at.document.helm_source),
+        field=printable(at.path),
+    )

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.model.manifest_finding import ManifestFinding
 
 Findings = Iterator[ManifestFinding]
-AcrossPods = Callable[[Sequence[LintedPod]], Findings]
 
 
 @dataclass(frozen=True)
 class LintRule:
     ids: tuple[str, ...]
-    function: AcrossPods
+    function: Callable[[LintedInput], Findings]
 
 
 def rule(ids: str) -> Callable[[Callable[[LintedPod], Findings]], LintRule]:
@@ -23,6 +23,11 @@ def rule(ids: str) -> Callable[[Callable[[LintedPod], Findings]], LintRule]:
     )
 
 
-def rule_across_pods(ids: str) -> Callable[[AcrossPods], LintRule]:
+def rule_across_pods(ids: str) -> Callable[[Callable[[Sequence[LintedPod]], Findings]], LintRule]:
     """Make a rule of a function that is given all the pods that use a node's paths or ports."""
+    return lambda function: rule_on_input(ids)(lambda given: function(given.pods))
+
+
+def rule_on_input(ids: str) -> Callable[[Callable[[LintedInput], Findings]], LintRule]:
+    """Make a rule of a function that is given every object, and the releases asked for."""
     return lambda function: LintRule(tuple(ids.split()), function)

@@ -2,15 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from pluginwatcher.manifest.decoding import Decoded, decode
 from pluginwatcher.manifest.fields import Field, Value
 from pluginwatcher.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
-from pluginwatcher.manifest.schema import built_in_kinds
+from pluginwatcher.manifest.kinds import is_object, meant_kind, written
 from pluginwatcher.manifest.secrets import secret_values
-from pluginwatcher.manifest.workloads import Workload, has_pods, is_workload
+from pluginwatcher.manifest.workloads import Workload, is_workload
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.redaction import conceal
 from pluginwatcher.model.text import plural, quote, quote_all
@@ -18,41 +19,56 @@ from pluginwatcher.model.text import plural, quote, quote_all
 
 @dataclass(frozen=True)
 class Manifests:
-    objects: tuple[Field, ...]
+    decoded: Mapping[Field, Decoded]
+    """Each object, and what decoding found in it."""
 
     @classmethod
-    def of(cls, documents: Iterable[Field]) -> "Manifests":
+    def of(cls, documents: Iterable[Field], namespace: str | None = None) -> "Manifests":
         """Take the items out of each List, and leave out the documents that are not objects.
 
+        As with kubectl, the objects that name no namespace are put in `namespace`.
         From here on, every report masks the values of the Secrets among these objects.
         """
-        objects = tuple(each for document in documents for each in _objects(document))
+        objects = [each for document in documents for each in _objects(document)]
         conceal(secret_values(objects))
-        return cls(objects)
+        every = (decode(_in_namespace(each, namespace) if namespace else each) for each in objects)
+        return cls({each.source: each for each in every if not _is_patch(each.source)})
 
     @classmethod
     def read(cls, paths: Iterable[str], namespace: str | None = None) -> "Manifests":
         """Each path is a file, a directory, or "-" for standard input, and must hold an object.
 
         A file is read once, however often it is named, since a pipe gives nothing the second time.
-        As with kubectl, the objects that name no namespace are put in `namespace`.
         """
-        held: dict[str, tuple[Field, ...]] = {}
+        held: dict[str, list[Field]] = {}
         for path in paths:
             files = {_identity(file): file for file in files_in(path)}
             for key, file in files.items():
                 if key not in held:
-                    held[key] = cls.of(read_documents(file)).objects
+                    held[key] = [each for one in read_documents(file) for each in _objects(one)]
             if not any(held[key] for key in files):
                 raise SetupError(
                     f"{STDIN if path == '-' else path} has no Kubernetes object, so it cannot be "
                     "judged: if a command was to write it, see whether that command failed"
                 )
-        every = (each for objects in held.values() for each in objects)
-        return cls(tuple(_in_namespace(each, namespace) if namespace else each for each in every))
+        return cls.of((each for objects in held.values() for each in objects), namespace)
+
+    @cached_property
+    def objects(self) -> tuple[Field, ...]:
+        """In these, each field that the schema knows has the type that the schema gives it."""
+        return tuple(self.decoded)
 
     def of_kind(self, kind: str) -> list[Field]:
-        return [each for each in self.objects if each["kind"].text() == kind]
+        """The objects of a built-in kind. A custom resource of the same name is not one."""
+        return self._by_kind.get(kind, [])
+
+    def require_types(self, source: Field) -> None:
+        """Raise FieldError if one of these objects was written with a mistyped value."""
+        for each in self.decoded[source].mistyped:
+            raise each.at.error(each.problem)
+
+    def workload_of(self, field: Field) -> Workload | None:
+        return self._workloads.get(field.document)
 
     @cached_property
     def csi_drivers(self) -> dict[str, Field]:
@@ -60,12 +76,12 @@ class Manifests:
 
     @cached_property
     def all_workloads(self) -> list[Workload]:
-        return [Workload(each) for each in self.objects if is_workload(each)]
+        return list(self._workloads.values())
 
     @cached_property
     def workloads(self) -> list[Workload]:
-        """The workloads that can run on Linux, without an overlay's partial patches."""
-        return [each for each in self.all_workloads if each.is_linux and not each.is_patch]
+        """The workloads that can run on Linux."""
+        return [each for each in self.all_workloads if each.is_linux]
 
     @cached_property
     def plugins(self) -> list[Workload]:
@@ -127,42 +143,58 @@ class Manifests:
         return [each for each in found if each.is_plugin] or found
 
     @cached_property
+    def _workloads(self) -> dict[Field, Workload]:
+        return {each: Workload(each) for each in self.objects if is_workload(each)}
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[Field]]:
+        index = defaultdict(list)
+        for each in self.decoded.values():
+            if each.kind and not each.is_custom:
+                index[each.kind.kind].append(each.source)
+        return index
+
+    @cached_property
     def _by_name(self) -> dict[tuple[str, str], list[Field]]:
         index = defaultdict(list)
-        for each in self.objects:
-            if each["kind"].text() in ("ConfigMap", "Secret", "ServiceAccount"):
-                index[each["kind"].text(), each["metadata"]["name"].text()].append(each)
+        for kind, objects in self._by_kind.items():
+            for each in objects:
+                index[kind, each["metadata"]["name"].text()].append(each)
         return index
 
 
-def _objects(document: Field, implied_kind: str = "", depth: int = 0) -> Iterator[Field]:
+def _objects(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
     if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
-        raise document.error(f"is nested more than {MAX_DEPTH} deep")
+        raise document.past_limit(f"is nested more than {MAX_DEPTH} deep")
     content = document.value.content
     if isinstance(content, list):
         for item in document.items():
             yield from _objects(item, depth=depth + 1)
     elif isinstance(content, dict):
-        # Any YAML file, such as a chart's values, may have a key "kind" of its own.
-        is_object = document["apiVersion"] and document["metadata"]
-        kind = document["kind"].text() if is_object or document["kind"].type == "a string" else ""
-        if kind.endswith("List") and "items" in content:
+        kind = written(document, "kind")
+        if kind.endswith("List") and document["items"].type in ("a list", "null"):
+            # The API server leaves these out of the items of a list such as a PodList.
+            shared = {"kind": kind[:-4], "apiVersion": written(document, "apiVersion")}
             for item in document["items"].items():
-                # The API server leaves the kind out of the items of a list such as a PodList.
-                yield from _objects(item, kind.removesuffix("List"), depth + 1)
-        elif (kind := kind or implied_kind) or has_pods(document):
-            with_kind = content | {"kind": Value(kind, document["kind"].line)}
-            value = Value(with_kind, document.line, "a mapping")
-            yield Field(value, document.file, helm_source=document.document.helm_source)
+                yield from _objects(item, shared if kind != "List" else {}, depth + 1)
+            return
+        added = {key: Value(text, document.line) for key, text in implied.items()}
+        value = replace(document.value, content=added | content)
+        source = Field(value, document.file, helm_source=document.document.helm_source)
+        if is_object(source):
+            yield source
+
+
+def _is_patch(source: Field) -> bool:
+    return is_workload(source) and Workload(source).is_patch
 
 
 def _in_namespace(source: Field, namespace: str) -> Field:
     """The object in this namespace, unless it has its own or its kind has none."""
-    kind = built_in_kinds().get((source["apiVersion"].text(), source["kind"].text()))
-    whole, metadata = source.value.content, source["metadata"].value
+    kind, whole, metadata = meant_kind(source), source.value.content, source["metadata"].value
     if not (kind and kind.is_namespaced and isinstance(whole, dict)):
         return source
-    if not isinstance(metadata.content, dict) or source["metadata"]["namespace"].value.content:
+    if not isinstance(metadata.content, dict) or written(source, "metadata", "namespace"):
         return source
     named = metadata.content | {"namespace": Value(namespace, metadata.line)}
     content = whole | {"metadata": replace(metadata, content=named)}

@@ -44,7 +44,9 @@ class Environment:
             value = "$" if name is None else known.get(name, services.get(name, match[0]))
             self._room -= len(value)
             if self._room < 0:
-                raise field.error(f"makes the variables expand to over {MAX_EXPANDED // 2**20} MiB")
+                raise field.past_limit(
+                    f"makes the variables expand to over {MAX_EXPANDED // 2**20} MiB"
+                )
             return value
 
         return VARIABLE.sub(replace, field.text())

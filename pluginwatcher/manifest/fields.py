@@ -30,6 +30,12 @@ class Value:
     type: ValueType = "a string"
     is_plain: bool = False
     """It is a scalar without quotes, so its spelling has decided its type."""
+    key_lines: dict[str, int] | None = None
+    """For a mapping, the line of each key whose value starts on another line."""
+
+    @classmethod
+    def null(cls, line: int) -> "Value":
+        return cls("", line, "null")
 
     @classmethod
     def plain(cls, spelling: str, line: int) -> "Value":
@@ -43,6 +49,14 @@ class Value:
         if isinstance(data, list):
             return cls([cls.of(each) for each in data], 0, "a list")
         return cls(data, 0) if isinstance(data, str) else cls.plain(json.dumps(data), 0)
+
+
+class FieldError(SetupError):
+    """A field has a value that cannot be used."""
+
+    def __init__(self, at: "Field", problem: str) -> None:
+        self.at, self.reason = at, f"{at.path or 'the document'} {problem}"
+        super().__init__(f"{at.file}{f':{at.line}' if at.line else ''}: {self.reason}")
 
 
 @dataclass(slots=True, eq=False)
@@ -76,6 +90,12 @@ class Field:
         return self.value.line
 
     @property
+    def start(self) -> int:
+        """The line of its key, if it has one. A list or a mapping often starts below that."""
+        lines = self.parent.value.key_lines if self.parent is not None else None
+        return (lines or {}).get(str(self.key), self.line)
+
+    @property
     def where(self) -> str:
         """Its line, or its path if it comes from no file."""
         return f"line {self.line}" if self.line else self.path.removeprefix("spec.template.spec.")
@@ -83,6 +103,13 @@ class Field:
     @property
     def type(self) -> ValueType:
         return self.value.type
+
+    @property
+    def described(self) -> str:
+        """Its type, and its value if that is a scalar that may be shown."""
+        if isinstance(self.value.content, str) and not self.is_in_secret:
+            return f"{self.type} ({quote(self.value.content)})"
+        return self.type
 
     @property
     def is_in_secret(self) -> bool:
@@ -144,9 +171,12 @@ class Field:
         self._expect("true or false")
         return resolve(self.scalar()) is True
 
-    def error(self, problem: str) -> SetupError:
-        place = f"{self.file}:{self.line}" if self.line else self.file
-        return SetupError(f"{place}: {self.path or 'the document'} {problem}")
+    def error(self, problem: str) -> FieldError:
+        return FieldError(self, problem)
+
+    def past_limit(self, problem: str) -> SetupError:
+        """The error for a value that may be right, but is more than we read."""
+        return SetupError(str(self.error(problem)))
 
     def _mapping(self) -> dict[str, Value]:
         if isinstance(self.value.content, dict):
@@ -155,11 +185,6 @@ class Field:
         return {}
 
     def _expect(self, wanted: ValueType) -> None:
-        found = self.value.type
-        if found in (wanted, "null"):
-            return
-        hint = ""
-        if isinstance(self.value.content, str) and not self.is_in_secret:
-            hint = f" ({quote(self.value.content)})"
-        hint += ": put it in quotes" if wanted == "a string" else ""
-        raise self.error(f"should be {wanted}, not {found}{hint}")
+        if self.value.type not in (wanted, "null"):
+            hint = ": put it in quotes" if wanted == "a string" else ""
+            raise self.error(f"should be {wanted}, not {self.described}{hint}")

@@ -225,7 +225,10 @@ class _TreeBuilder:
             size = 1 + len(value.content) // 100
             if kind == "end":
                 value, anchor, count_before, siblings = unfinished.pop()
-                value.content = children if value.content == [] else self._mapping(children)
+                if value.content == []:
+                    value.content = children
+                else:
+                    value.content, value.key_lines = self._mapping(children)
                 children, size, self._count = siblings, self._count - count_before, count_before
             elif kind == "alias":
                 if anchor not in anchors:
@@ -248,9 +251,10 @@ class _TreeBuilder:
             children.append(value)
         return documents
 
-    def _mapping(self, children: list[Value]) -> dict[str, Value]:
+    def _mapping(self, children: list[Value]) -> tuple[dict[str, Value], dict[str, int]]:
         """As in kubectl, the later key wins, even if a merge brings it. YAML's own rule differs."""
         entries: dict[str, Value] = {}
+        key_lines: dict[str, int] = {}
         own_keys: set[str] = set()
         for key, value in zip(children[::2], children[1::2], strict=True):
             if isinstance(key.content, dict):  # which is how YAML reads {{ .Values.x }}
@@ -268,7 +272,9 @@ class _TreeBuilder:
             else:
                 entries[key.content] = value
                 own_keys.add(key.content)
-        return entries
+                if key.line != value.line or key.content in key_lines:
+                    key_lines[key.content] = key.line
+        return entries, key_lines
 
     def _malformed(self, at: Value, problem: str) -> SetupError:
         return _Malformed(f"{self._file}:{at.line}: {problem}")

@@ -22,6 +22,7 @@ from pluginwatcher.model.podspec import (
 
 
 def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> PodSpec:
+    manifests.require_types(workload.source)
     references = References(workload, manifests, placement)
     pod = workload.pod
     volumes = {name: resolve_volume(each, references) for name, each in workload.volumes.items()}

@@ -1,6 +1,5 @@
 """What a pod's variables and volumes refer to: fields and resources, ConfigMaps and Secrets."""
 
-import base64
 import math
 import re
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from fractions import Fraction
 from functools import cached_property
 
 from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.decoding import from_base64
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.workloads import Workload
@@ -84,9 +84,10 @@ class References:
         source = self.manifests.find(kind, name, self.workload)
         if source is None:
             return None
+        self.manifests.require_types(source)
         plain, encoded = ("stringData", "data") if kind == "Secret" else ("data", "binaryData")
         entries = source[encoded].entries() if binary or kind == "Secret" else {}
-        return {key: _decoded(value) for key, value in entries.items()} | {
+        return {key: from_base64(value.text()) or b"" for key, value in entries.items()} | {
             key: value.encode() for key, value in source[plain].text_entries().items()
         }
 
@@ -113,10 +114,3 @@ def _escaped(text: str) -> str:
         return f"\\u{ord(c):04x}" if "\x80" <= c <= "\xff" else ascii(c)[1:-1]
 
     return "".join(map(escape, text))
-
-
-def _decoded(field: Field) -> bytes:
-    try:
-        return base64.b64decode(field.text().replace("\n", ""), validate=True)
-    except ValueError:
-        raise field.error("is not base64") from None

@@ -18,7 +18,6 @@ def resolve_volume(source: Field, references: References) -> Volume:
         if not (path := body["path"].text()):
             raise body["path"].error("is missing")
         return Volume(name=name, kind=kind, host_path=path, host_path_type=body["type"].text())
-    body.entries()  # whatever the kind, this should be a mapping
     if kind not in PROJECTED_KINDS:
         absent = () if kind == "emptyDir" else (Absent(f"{kind} volume", name),)
         return Volume(name=name, kind=kind, absent=absent)

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import dataclass
-from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal
 
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.files import unrendered
+from pluginwatcher.manifest.kinds import meant_kind
 from pluginwatcher.manifest.node_selection import Term, is_for_other_system, node_terms
 from pluginwatcher.manifest.outline import outline
 from pluginwatcher.manifest.paths import is_windows_path
 from pluginwatcher.manifest.plugin_pod import PluginPod
+from pluginwatcher.manifest.schema import properties
 
 Strategy = Literal["delete first", "surge", "on delete"]
 """Whether an update stops the old pod first, starts the new one first, or waits for a deletion."""
@@ -20,62 +21,23 @@ MAX_CONTAINERS = 100
 MAX_MOUNTS = 500
 """The limits for one pod. The rules compare every pair, so more would be slow."""
 
-API_VERSIONS = {
-    "DaemonSet": "apps/v1",
-    "Deployment": "apps/v1",
-    "StatefulSet": "apps/v1",
-    "ReplicaSet": "apps/v1",
-    "ReplicationController": "v1",
-    "Job": "batch/v1",
-    "Pod": "v1",
-}
-"""The apiVersion of each kind of workload."""
-GROUPS = ("", "apps", "batch", "extensions", "apps.kruise.io")
-"""The API groups in which those kinds are workloads."""
+KINDS = (
+    "DaemonSet",
+    "Deployment",
+    "StatefulSet",
+    "ReplicaSet",
+    "ReplicationController",
+    "Job",
+    "Pod",
+)
 
 _HELM_ACTION = re.compile(r"\{\{[^{}]{0,200}(\.(Values|Release|Chart)\.|(include|template) \")")
 
 
 def is_workload(source: Field) -> bool:
-    """Whether the object makes pods. A misspelt kind or group counts, so that lint can
-    report it.
-    """
-    kind, group = source["kind"].text(), _group(source)
-    if kind in API_VERSIONS and group in GROUPS:
-        return True
-    if _nearest_kind(kind) and (is_built_in(source) or (group in GROUPS and has_pods(source))):
-        return True
-    return (group == "apps" or not source["apiVersion"]) and has_pods(source)
-
-
-def is_built_in(source: Field) -> bool:
-    """Whether the document claims to be one of Kubernetes' own objects.
-
-    A custom resource may be called Job, but its group is a domain. A chart's values may say "kind:
-    daemonset", but they have no apiVersion and no metadata.
-    """
-    is_object = bool(source["apiVersion"] and source["metadata"])
-    return is_object and "." not in _group(source).removesuffix(".k8s.io")
-
-
-def has_pods(source: Field) -> bool:
-    """Whether it has the shape of a whole workload, whatever it calls itself."""
-    spec = source["spec"].value.content
-    return (
-        bool(source["metadata"]) and isinstance(spec, dict) and {"selector", "template"} <= {*spec}
-    )
-
-
-def _group(source: Field) -> str:
-    return source["apiVersion"].text().rpartition("/")[0]
-
-
-@lru_cache(maxsize=1024)
-def _nearest_kind(written: str) -> str:
-    """The kind of workload that is meant, or "". No other built-in kind is this close to one."""
-    kinds = {kind.lower(): kind for kind in API_VERSIONS}
-    close = get_close_matches(written.lower(), kinds, n=1, cutoff=0.8)
-    return kinds[close[0]] if close and not written.endswith("List") else ""
+    """Whether the object makes pods, or was meant to."""
+    kind = meant_kind(source)
+    return kind is not None and kind.kind in KINDS
 
 
 @dataclass(frozen=True)
@@ -85,12 +47,9 @@ class Workload:
     @cached_property
     def kind(self) -> str:
         """Its kind or, if that is misspelt, the kind that was meant."""
-        nearest = _nearest_kind(self.source["kind"].text())
-        return nearest or ("Deployment" if self.source["spec"]["replicas"] else "DaemonSet")
-
-    @property
-    def group(self) -> str:
-        return _group(self.source)
+        kind = meant_kind(self.source)
+        assert kind
+        return kind.kind
 
     @property
     def name(self) -> str:
@@ -128,7 +87,9 @@ class Workload:
         every = self.pod["initContainers"].items() + self.pod["containers"].items()
         mounts = sum(len(each["volumeMounts"].items()) for each in every)
         if len(every) > MAX_CONTAINERS or mounts > MAX_MOUNTS:
-            raise self.pod.error(f"has over {MAX_CONTAINERS} containers or {MAX_MOUNTS} mounts")
+            raise self.pod.past_limit(
+                f"has over {MAX_CONTAINERS} containers or {MAX_MOUNTS} mounts"
+            )
         return every
 
     @cached_property
@@ -150,10 +111,10 @@ class Workload:
             return "on delete"
         if kind != "RollingUpdate" or self.kind == "StatefulSet":
             return "delete first"
-        surge = self.max_surge.scalar() or ("25%" if self.kind == "Deployment" else "0")
-        if not re.fullmatch(r"[0-9]+(%|\.0)?", surge):
-            raise self.max_surge.error("should be a whole number or a percentage")
-        return "surge" if surge.strip("0.%") else "delete first"
+        if self.max_surge.type == "a number":
+            return "surge" if self.max_surge.integer() > 0 else "delete first"
+        surge = self.max_surge.text("25%" if self.kind == "Deployment" else "0%")
+        return "surge" if re.fullmatch(r"0*+[0-9]+%", surge) else "delete first"
 
     @property
     def _update(self) -> Field:
@@ -174,9 +135,18 @@ class Workload:
 
     @property
     def is_patch(self) -> bool:
-        """Whether it is a Kustomize patch or the like, which is too incomplete to judge."""
-        is_whole = self.volumes and all(each["image"] for each in self.containers)
-        return self.kind != "Pod" and not self.source["spec"]["selector"] and not is_whole
+        """Whether it is too incomplete to be anything but a Kustomize patch or the like.
+
+        A workload that lacks only its selector is no patch, and neither is one with no spec.
+        """
+        spec = self.source["spec"]
+        if self.kind in ("Pod", "Job", "ReplicationController") or spec["selector"]:
+            return False
+        mounted = {m["name"].text() for c in self.containers for m in c["volumeMounts"].items()}
+        can_run = all(each["image"] for each in self.containers) and mounted <= self.volumes.keys()
+        is_meant_whole = self.template["metadata"]["labels"] or (self.volumes and self.is_plugin)
+        changes_spec = any(key in properties(f"apps.v1.{self.kind}Spec") for key in spec.entries())
+        return changes_spec and not (self.containers and can_run and is_meant_whole)
 
     @cached_property
     def is_plugin(self) -> bool:

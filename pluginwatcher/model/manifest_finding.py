@@ -17,6 +17,8 @@ class ManifestFinding(Finding):
     """The template that Helm rendered it from. `line` is in the rendered text, and not in this."""
     releases: tuple[str, ...] = ()
     """The releases on which it holds, of those that were asked for."""
+    field: str = ""
+    """The path of the field to edit, such as spec.template.spec.volumes[0].name."""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {super().__str__()}"

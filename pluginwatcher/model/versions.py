@@ -11,6 +11,9 @@ from pluginwatcher.model.text import quote
 
 Versions = str | Iterable[str]
 
+DEFAULT_RELEASES = "1.34+"
+"""The releases that `check` and `lint` judge by, unless they are given others."""
+
 # A distribution's suffix starts with a letter, as in -eks-4096722, or follows a "+".
 _VERSION = r"v?(\d+\.\d+)(?:\.(?:\d+|x|\*))?(?:(?:\+|-(?!v?\d+\.))[\w.+-]*\w)?"
 _ONE = re.compile(rf"(?:kubernetes )?{_VERSION}", re.IGNORECASE | re.ASCII)

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from pluginwatcher.lint import LINT_RULES, RULE_IDS, concerning, lint
-from pluginwatcher.lint.pod import LintedPod
-from tests.manifests import CSI, DEVICE, DRA, edited, parsed
+from pluginwatcher.lint import LINT_RULES, REFUSALS, RULE_IDS, concerning, lint
+from pluginwatcher.lint.input import LintedInput
+from tests.manifests import CSI, DEVICE, DRA, RELEASES, edited, parsed
 
 K0S = "/var/lib/k0s/kubelet"
 MICROK8S = "/var/snap/microk8s/common/var/lib/kubelet"
@@ -126,7 +126,6 @@ MISTAKES = {
     "a volume's key is missing": (edited(CSI, "hostPath: {path: /var/lib/kubelet/pods}", "configMap: {name: c, items: [{key: b, path: b}]}") + CONFIG_MAP, "error container-not-created", "items:", "has no key b"),
     "a sidecar listens on localhost": (edited(CSI, "endpoint=:9809", "endpoint=localhost:9809"), "error probe-port-unserved", "port: 9809", "Listen on :9809"),
     "a surge with a port of the node": (edited(DRA, "args: []", "ports: [{containerPort: 1, hostPort: 81}]"), "warning port-conflict", "maxSurge", "port 81"),
-    "a volume is missing": (edited(CSI, "name: registry, hostPath", "name: other, hostPath"), "error pod-invalid", "/registration,", "socket, other, pods"),
     "the socket is in the registry": (edited(CSI, "plugins/disk", "plugins_registry/disk"), "warning not-a-registration-socket", "registration-path", DIRECTORY),
     "the CSIDriver has another name": (edited(CSI, "{name: disk.example.com}", "{name: x.example.com}"), "warning csidriver-name-mismatch", "x.example.com", "CSIDriver disk.example.com"),
     "a surge": (edited(CSI, "maxSurge: 0", "maxSurge: 10%"), "warning upgrade-loses-socket", "maxSurge", "maxSurge: 0"),
@@ -274,14 +273,14 @@ def test_a_csi_driver_gets_the_error_to_search_for():
 
 def test_a_rule_cites_only_the_ids_that_it_declares():
     for text, *_ in MISTAKES.values():
-        manifests = parsed(text)
-        pods = [LintedPod(each, manifests, None) for each in manifests.workloads]
+        given = LintedInput(parsed(text), None, RELEASES)
         for rule in LINT_RULES:
-            assert {each.rule for each in rule.function(pods)} <= set(rule.ids)
+            assert {each.rule for each in rule.function(given)} <= set(rule.ids)
 
 
 def test_the_mistakes_cover_exactly_the_rules_of_lint():
-    assert {verdict.split()[1] for _, verdict, _, _ in MISTAKES.values()} == set(RULE_IDS)
+    cited = {verdict.split()[1] for _, verdict, _, _ in MISTAKES.values()}
+    assert cited == set(RULE_IDS) - set(REFUSALS)
 
 
 @pytest.mark.parametrize(
@@ -307,51 +306,3 @@ def test_a_conflict_concerns_both_workloads_and_no_other():
     manifests = parsed(both(edited(SECOND, "plugins/tape", "plugins/disk")) + f"---\n{DEVICE}")
     findings = lint(manifests)
     assert [len(concerning(findings, each)) for each in manifests.plugins] == [1, 1, 0]
-
-
-OTHER = "{apiVersion: v1, kind: KIND, metadata: {name: a}}\n"
-
-
-@pytest.mark.parametrize("line", ["Kind: DaemonSet", ""])
-def test_a_workload_without_a_kind_is_an_error(line):
-    [found] = lint(parsed(f"{CSI}---\n{edited(DEVICE, 'kind: DaemonSet', line)}"))
-    assert (found.rule, found.fix) == ("pod-invalid", "Write kind: DaemonSet.")
-
-
-@pytest.mark.parametrize(
-    ("other", "old", "new", "fix"),
-    [
-        (f"---\n{DEVICE}", "DaemonSet", "Daemonset", "kind: DaemonSet"),
-        (f"---\n{DEVICE}", "DaemonSet", "DeamonSet", "kind: DaemonSet"),
-        (f"---\n{DEVICE}", "DaemonSet", "daemonsets", "kind: DaemonSet"),
-        (f"---\n{DEVICE}", "apps/v1", "app/v1", "apiVersion: apps/v1"),
-        (f"---\n{DEVICE}", "apps/v1", "apps.k8s.io/v1", "apiVersion: apps/v1"),
-        (f"---\n{DEVICE}", "DaemonSet", "ds", "kind: DaemonSet"),
-        (CONTROLLER, "Deployment", "deployment", "kind: Deployment"),
-        (f"---\n{OTHER}", "KIND", "CsiDriver", "kind: CSIDriver"),
-        (f"---\n{OTHER}", "KIND", "secrets", "kind: Secret"),
-    ],
-    ids=lambda value: value[-20:],
-)
-def test_a_misspelt_kind_or_group_is_an_error(other, old, new, fix):
-    manifests = parsed(text := CSI + edited(other, old, new))
-    [found] = lint(manifests)
-    assert (verdicts([found]), found.fix) == (["error pod-invalid"], f"Write {fix}.")
-    assert new in text.splitlines()[found.line - 1]
-    assert concerning([found], manifests.plugins[-1]) == [found]
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        "{kind: daemonset, replicas: 1}",
-        "{apiVersion: example.com/v1, kind: Daemonset, metadata: {name: a}}",
-        "{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}}",
-        "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}}",
-        "{apiVersion: v1, kind: Node, metadata: {name: a}}",
-        "{apiVersion: v1, kind: DeploymentConfig, metadata: {name: a}}",
-        "{apiVersion: apps/v1, kind: DaemonSetList, metadata: {}}",
-    ],
-)
-def test_another_kind_is_no_misspelt_workload(other):
-    assert lint(parsed(f"{CSI}---\n{other}\n")) == []

@@ -19,10 +19,10 @@ USER = edited(
 def test_a_number_in_a_secret_is_named_by_its_key_and_line():
     done = cli("lint", "-", input=f"{USER}{HEAD}stringData: {{PIN: 84736251}}\n")
     line = USER.count("\n") + 5
-    assert done.returncode == 2
-    assert done.stderr == (
-        f"Error: <stdin>:{line}: stringData.PIN should be a string, not a number: "
-        "put it in quotes\n"
+    assert (done.returncode, "84736251" in done.stdout) == (1, False)
+    assert done.stdout.startswith(
+        f"<stdin>:{line}: error object-invalid  Secret/login\n"
+        "  observed  stringData.PIN should be a string, not a number\n"
     )
 
 
@@ -42,8 +42,8 @@ def test_a_number_in_a_secret_is_named_by_its_key_and_line():
 )
 def test_a_malformed_secret_is_not_quoted(body):
     done = cli("lint", "-", input=f"{USER}{HEAD}{body}\n")
-    assert (done.returncode, "hunter2" in done.stderr) == (2, False)
-    assert done.stderr.startswith("Error: <stdin>:")
+    assert done.returncode and "hunter2" not in done.stdout + done.stderr
+    assert (done.stdout or done.stderr).startswith(("<stdin>:", "Error: <stdin>:"))
 
 
 @pytest.mark.parametrize("format_", ["text", "json", "sarif"])

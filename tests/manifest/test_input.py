@@ -2,7 +2,6 @@
 
 import copy
 import json
-from contextlib import suppress
 
 import pytest
 import yaml
@@ -11,9 +10,10 @@ from pluginwatcher import SetupError
 from pluginwatcher.lint import lint
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.files import MAX_BYTES
+from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.model.podspec import Placement
-from tests.manifests import CONFIG_MAP, CSI, DEVICE, MERGES, edited, parsed
+from tests.manifests import CONFIG_MAP, CSI, DEVICE, MERGES, RELEASES, edited, parsed
 
 CLEAN = edited(CSI, "{labels: {app: disk}}", "{annotations: {note: é😀}}")
 OBJECTS = list(yaml.safe_load_all(CLEAN))
@@ -91,10 +91,6 @@ BAD = {
     "no separator": (DEVICE + DEVICE, ":18: a second object starts here"),
     "a control code": (edited(CSI, "disk-node", "\x1b[0m"), ":4: YAML allows no control"),
     "a code page": (f"\n# café\n{CSI}".encode("cp1252"), ":2: .* save the file as UTF-8"),
-    "a number": (
-        edited(CSI, "--endpoint=$(CSI_ENDPOINT)", "5"),
-        r":18: .*args\[0\] should be a string.*quotes",
-    ),
     "a loop": ("kind: List\nitems: &a [*a]\n", ":2: the alias"),
     "aliases": (BOMB, "over 500,000 values"),
     "a long string's aliases": (f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 100}]", "over 500,000 values"),
@@ -129,14 +125,17 @@ def places(value, path=()):
 
 
 @pytest.mark.parametrize("wrong", [None, "", "a", -1, 1e99, True, [[]], {"a": {}}], ids=repr)
-def test_a_wrong_value_anywhere_raises_nothing_but_a_setup_error(wrong):
+def test_a_wrong_value_anywhere_raises_nothing(wrong):
     for *above, key in filter(None, places(OBJECTS)):
         parent = objects = copy.deepcopy(OBJECTS)
         for step in above:
             parent = parent[step]
         parent[key] = wrong
-        with suppress(SetupError):
-            assert isinstance(lint(parsed(json.dumps(objects))), list)
+        manifests = parsed(json.dumps(objects))
+        findings = lint(manifests, None, RELEASES)
+        assert len(above) < 2 or findings or manifests.plugins, (above, key)
+        for workload in manifests.workloads:
+            assert workload.strategy and namespace_of(workload, manifests)
 
 
 @pytest.mark.parametrize(

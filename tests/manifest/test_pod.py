@@ -104,7 +104,7 @@ def test_roles_hooks_and_probes():
         ("path: a/b", "path: ../b", "stays inside the volume"),
         ("$(LATE)/x", "a/../..", "stays inside the volume"),
         ("data: {key: v}", "data: {key: v, ../a: v}", "no file name"),
-        ("aGk=", "a?", "not base64"),
+        ("aGk=", "a?", "a string of base64"),
         ("1500m", "lots", "should be a quantity"),
         ("spec.nodeName", "spec.nodename", "no pod can refer to"),
         ("- {name: EMPTY, value: }", "- {name: A, value: $(A)$(A)}\n        " * 40, "over 2 MiB"),
