@@ -17,6 +17,7 @@ from pluginwatcher.model.text import printable
 
 if TYPE_CHECKING:
     from pluginwatcher.apiserver.real import Cluster
+    from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
 
 Option = Literal["-f", "--allocate", "--then"]
 """An option that turns some checks on."""
@@ -72,6 +73,8 @@ class Subject:
     plays_stock_registrar: bool = False
     """Our stand-in runs in place of the manifest's node-driver-registrar."""
     manifest: ManifestFacts | None = None
+    template: "PodTemplate | None" = None
+    """The input of -f, and the workload in it."""
     notes: tuple[str, ...] = ()
     """How the run differs from one on a node."""
 
@@ -95,8 +98,10 @@ class Plan:
     """Whether to go on from registration, and give devices to pods."""
     kubeconfig: Path | None = None
     """The kubeconfig of a real API server, to use in place of the embedded one."""
+    apiserver: Literal["embedded", "real"] = "embedded"
+    """Without a kubeconfig, whether to start a real API server."""
     cluster: "Cluster | None" = None
-    """That server, while the checks run."""
+    """The real server, while the checks run."""
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     options: frozenset[Option] = frozenset()

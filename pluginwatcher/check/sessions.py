@@ -33,7 +33,7 @@ _MOST_SIDE_BY_SIDE = 8
 class Sessions:
     def __init__(self, plan: Plan, selection: Selection, progress: Progress) -> None:
         self._plan, self._selection, self._progress = plan, selection, progress
-        self.run_side_by_side = plan.subject.isolation == "containers" and not plan.kubeconfig
+        self.run_side_by_side = plan.subject.isolation == "containers" and not plan.cluster
         """Only pods that share neither this machine nor an API server cannot disturb each other."""
         self._places = asyncio.Semaphore(_count_places())
         """Limits how many sessions run at once."""

@@ -27,7 +27,7 @@ def objects_for(
 
     The order is reversed because a later copy of an object replaces an earlier one.
     """
-    template = _plain(workload.template)
+    template = plain(workload.template)
     running = {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -36,17 +36,17 @@ def objects_for(
         "status": {"phase": "Running", "hostIP": placement.host_ip, "podIP": placement.pod_ip},
     }
     own = merged({key: template.get(key) for key in ("metadata", "spec")}, running)
-    return [own, *(_plain(each) for each in reversed(manifests.objects))]
+    return [own, *(plain(each) for each in reversed(manifests.objects))]
 
 
-def _plain(field: Field, depth: int = 0) -> Any:
+def plain(field: Field, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
         raise field.error(f"is nested more than {MAX_DEPTH} deep")
     match field.type:
         case "a mapping":
-            return {k: _plain(each, depth + 1) for k, each in field.entries().items()}
+            return {k: plain(each, depth + 1) for k, each in field.entries().items()}
         case "a list":
-            return [_plain(each, depth + 1) for each in field.items()]
+            return [plain(each, depth + 1) for each in field.items()]
         case "true or false":
             return field.boolean()
         case "a number":

@@ -85,13 +85,13 @@ def _roles(sources: Mapping[_Key, Field]) -> dict[_Key, Role]:
         if (found := sources[key]["aggregationRule"]["clusterRoleSelectors"].items())
     }
     selected = {
-        key: [other for other in labels if other != key and _any_selects(found, labels[other])]
+        key: [other for other in labels if other != key and any_selects(found, labels[other])]
         for key, found in selectors.items()
     }
     open_ended = {
         key
         for key, found in selectors.items()
-        if not selected[key] or any(_any_selects(found, each) for each in _LABELS_OF_BUILT_IN_ROLES)
+        if not selected[key] or any(any_selects(found, each) for each in _LABELS_OF_BUILT_IN_ROLES)
     }
     # A controller overwrites the rules of an aggregated role with those of the roles it selects.
     written = {
@@ -122,7 +122,7 @@ def _reachable(start: _Key, selected: Mapping[_Key, list[_Key]]) -> list[_Key]:
     return found
 
 
-def _any_selects(selectors: list[Field], labels: Mapping[str, str]) -> bool:
+def any_selects(selectors: list[Field], labels: Mapping[str, str]) -> bool:
     def holds(expression: Field) -> bool:
         value, operator = labels.get(expression["key"].text()), expression["operator"].text()
         if operator in ("In", "NotIn"):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pluginwatcher.model.rbac import Rights
+
 Isolation = Literal["none", "kubelet root", "containers"]
 """How far a pod is kept from this machine: not at all; by a private kubelet root; or by its own
 mounts, PID 1 and network.
@@ -162,5 +164,9 @@ class PodSpec:
     api: Literal["none", "kubeconfig", "in-cluster"] = "none"
     """How the pod learns the API server's address and credentials."""
     automounts_token: bool = True
+    rights: Rights | None = field(default=None, compare=False, repr=False)
+    """What its account may do. A pod that comes from no manifest may do anything."""
     objects: Callable[[], Iterable[dict[str, Any]]] = field(default=tuple, compare=False)
     """Returns the objects that the API server should hold for it, including its own Pod."""
+    as_created: Callable[[str, str], "PodSpec"] | None = field(default=None, compare=False)
+    """Returns the same pod with the name and the UID that a real API server has given it."""

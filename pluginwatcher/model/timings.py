@@ -118,6 +118,11 @@ API_RETRY_AFTER_BUDGET = 10
 """How much Retry-After one request waits out. Past that it fails, and later ones are held back."""
 API_LONGEST_RETRY_AFTER = 600
 """A longer Retry-After is cut to this, so that one wrong answer cannot stop a daemon for good."""
+CONTROL_PLANE_START = 90
+"""For etcd or kube-apiserver to become ready, and again for each object to take effect there."""
+CONTROL_PLANE_POLL = 0.05
+TOKEN_LIFETIME = 3600
+"""Of the token that a pod gets from a real server. A kubelet asks for about as long."""
 FORWARDED_WATCH = 3600
 """How long a driver's watch may be silent. A server ends each one within this time."""
 WATCH_LENGTH = 300

@@ -48,6 +48,11 @@ def nearest_release(kubelet_version: str) -> Release:
     return RELEASES[reached[-1] if reached else _ORDER[0]]
 
 
+def minor_of(version: str) -> str:
+    """Such as 1.34, for v1.34.3."""
+    return ".".join(version.removeprefix("v").split(".")[:2])
+
+
 def _expand(item: str) -> list[str]:
     if item.lower() == "all":
         return _ORDER

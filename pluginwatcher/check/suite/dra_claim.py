@@ -57,7 +57,7 @@ async def published(session: Session, driver: str) -> Offer:
         is_duplicate = any(each.rule == "dra-device-duplicate" for each in now.faults)
         return now.devices or is_duplicate or refused_slices(sandbox)
 
-    if session.plan.kubeconfig:  # our watch of a real server begins with the first request
+    if session.plan.cluster:  # our watch of a real server begins with the first request
         await api.get(NODES, sandbox.kubelet.state.name)
     if session.notebook.obstacles.get(driver) != NO_DEVICE and (
         api.is_given or session.plan.kubeconfig

@@ -11,6 +11,7 @@ from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.objects import automounts_token, objects_for
 from pluginwatcher.manifest.pod import pod_spec
+from pluginwatcher.manifest.rights import rights_of
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import API_HOST, API_PORT, Container, Placement, PodSpec
 from pluginwatcher.model.text import printable
@@ -40,9 +41,10 @@ class PodTemplate:
     load: Loader = field(default_factory=lambda: cast(Loader, cache(load_image)))
     """Loads an image. It is cached, since an archive may be slow to decompress, or be a pipe."""
 
-    def programs(self) -> Programs:
-        """A new pod, with a UID of its own. The first call may have to unpack images."""
-        placement = replace(self.placement, uid=str(uuid.uuid4()), service_env=_SERVICE_ENV)
+    def programs(self, name: str = "", uid: str = "") -> Programs:
+        """A new pod, by default with a UID of its own. The first call may have to unpack images."""
+        name, uid = name or self.placement.pod_name, uid or str(uuid.uuid4())
+        placement = replace(self.placement, pod_name=name, uid=uid, service_env=_SERVICE_ENV)
         pod = pod_spec(self.workload, self.manifests, placement)
         fill = PodPlaceholders(pod, placement.node_name, self.kubelet_root).fill
         exec = dict(self.exec)
@@ -60,13 +62,15 @@ class PodTemplate:
         containers = tuple(c if c.is_stand_in else with_env(c) for c in programs.pod.containers)
         return replace(programs, pod=replace(programs.pod, containers=containers))
 
-    def new_pod(self) -> PodSpec:
-        pod = self.programs().pod
+    def new_pod(self, name: str = "", uid: str = "") -> PodSpec:
+        pod = self.programs(name, uid).pod
         return replace(
             pod,
             api="in-cluster",
             automounts_token=automounts_token(self.workload, self.manifests),
             objects=lambda: objects_for(pod, self.workload, self.manifests, self.placement),
+            as_created=self.new_pod,
+            rights=rights_of(self.workload, self.manifests),
         )
 
 
