@@ -3,9 +3,10 @@
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from pluginwatcher import lint
 from pluginwatcher.check import subjects
@@ -23,7 +24,6 @@ from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.paths import clean_path
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError, node_extra
-from pluginwatcher.model.objects import merged
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.rules import STAGES, Stage
 from pluginwatcher.model.text import quote
@@ -58,6 +58,7 @@ def make_plan(
     runtime_config: str | Iterable[str] = (),
     then: Command | None = None,
     allocate: bool = False,
+    apiserver: Literal["embedded", "real"] | None = None,
     kubeconfig: PathLike | None = None,
     node: PathLike | None = None,
     node_name: str | None = None,
@@ -82,6 +83,10 @@ def make_plan(
         raise SetupError("--exec, --image, --without, --workload and --namespace need -f")
     if kubelet_root and not (manifest is not None or isolate):
         raise SetupError("--kubelet-root needs -f or --isolate")
+    if apiserver not in (None, "embedded", "real"):
+        raise SetupError(f"{quote(str(apiserver))} is no API server: give embedded or real")
+    if apiserver and kubeconfig is not None:
+        raise SetupError("--apiserver and --kubeconfig each name an API server: give only one")
     files = [os.fspath(each) for each in _listed(manifest)]
     if node and os.fspath(node) == "-" and "-" in files:
         raise SetupError("-f and --node cannot both read standard input")
@@ -110,7 +115,7 @@ def make_plan(
             kubelet_root=root,
             node_name=name,
             may_stand_in=registrar,
-            gives_api=allocate or kubeconfig is not None,
+            gives_api=allocate or kubeconfig is not None or apiserver == "real",
         )
     else:
         manifests = Manifests.read(files, namespace)
@@ -125,6 +130,7 @@ def make_plan(
         )
         waived = frozenset(r for c in SUITE.on_input for r in c.rules if selection.waives(c, r))
         subject = subjects.manifest(template, root, releases, runs=until != "apply", waived=waived)
+        subject = replace(subject, template=template)
     usual_settle = timings.SETTLE_OF_RUNNING_PLUGIN if is_running else timings.SETTLE
     return Plan(
         subject=subject,
@@ -132,6 +138,7 @@ def make_plan(
         releases=tuple(releases),
         then=() if then is None else tuple(words_of(then)),
         allocate=allocate,
+        apiserver=apiserver or "embedded",
         kubeconfig=None if kubeconfig is None else Path(kubeconfig),
         only=selection.only,
         skip=selection.skip,
@@ -147,20 +154,20 @@ def make_plan(
 async def run_check(plan: Plan, progress: Progress | None = None) -> Report:
     """Once the run has begun, a reason why it cannot be judged is in the report, and not raised."""
     progress = progress or Progress()
-    async with AsyncExitStack() as stack:
-        stack.enter_context(forks.sharing())
+
+    async def run(plan: Plan) -> Report:
+        return await Runner(SUITE, plan, progress).run()
+
+    with forks.sharing():
+        if plan.apiserver == "real":
+            with node_extra("--apiserver real"):
+                from pluginwatcher.check.real_servers import on_throwaway_server
+            return await on_throwaway_server(plan, progress, run)
         if plan.kubeconfig and plan.subject.can_run:
             with node_extra("--kubeconfig"):
-                from pluginwatcher.apiserver.real import cluster_of
-            name, is_fresh = plan.node["metadata"]["name"], plan.allocate and plan.subject.make_pod
-            holding = cluster_of(
-                plan.kubeconfig, name, progress.doing, needs_no_slices=bool(is_fresh)
-            )
-            cluster = await stack.enter_async_context(holding)
-            node = merged(plan.node, {"metadata": {"labels": cluster.labels}})
-            plan = replace(plan, cluster=cluster, node=node)
-        report = await Runner(SUITE, plan, progress).run()
-    return replace(report, notes=(*report.notes, *(plan.cluster.notes if plan.cluster else ())))
+                from pluginwatcher.check.real_servers import on_server_of_kubeconfig
+            return await on_server_of_kubeconfig(plan, progress, run)
+        return await run(plan)
 
 
 def _new_log_dir(parent: Path) -> Path:

@@ -91,6 +91,11 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
 @runtime_config
 @click.option("--then", metavar="'COMMAND'", help="Run this once the plugin is registered.")
 @click.option("--allocate", is_flag=True, help="Also allocate its devices, as for a pod.")
+@click.option(
+    "--apiserver",
+    type=click.Choice(["embedded", "real"]),
+    help="With real, start etcd and kube-apiserver, and apply the input.  [default: embedded]",
+)
 @options.path("--kubeconfig", "FILE", "Use this API server, and not the embedded one.")
 @options.path("--node", "FILE|-", "Start from this Node: kubectl get node NAME -o json.")
 @click.option("--node-name", metavar="NAME", help="The Node's name.  [default: node-1]")

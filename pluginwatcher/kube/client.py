@@ -55,12 +55,16 @@ class Reader:
         versions = (Kind(g["name"], "", version=v["version"]) for g in named for v in g["versions"])
         return [Kind("", ""), *versions]
 
+    async def resources(self, group: Kind) -> list[Object]:
+        """What discovery says of each resource and subresource of a group's version."""
+        listing = await self._connection.request(Request("GET", group.url().removesuffix("/")))
+        return list(at(listing, "resources"))
+
     async def listable(self, group: Kind, namespace: str = "") -> list[Kind]:
         """The kinds of a group's version that can be listed in a namespace, or anywhere."""
-        listing = await self._connection.request(Request("GET", group.url().removesuffix("/")))
         return [
             replace(group, plural=each["name"], namespace=namespace)
-            for each in at(listing, "resources")
+            for each in await self.resources(group)
             if "list" in at(each, "verbs") and (each["namespaced"] or not namespace)
         ]
 
@@ -148,17 +152,20 @@ class Reader:
 
 
 class Writer(Reader):
-    async def create(self, kind: Kind, body: Object) -> Object:
-        return await self._connection.request(Request("POST", kind.url(), body=body))
+    async def create(self, kind: Kind, body: Object, *subresource: str, **params: str) -> Object:
+        """A subresource follows the name of its object. The parameters are such as dryRun."""
+        return await self._connection.request(Request("POST", kind.url(*subresource), params, body))
 
-    async def patch(self, kind: Kind, live: Object, patch: Object, *subresource: str) -> Object:
+    async def patch(
+        self, kind: Kind, live: Object, patch: Object, *subresource: str, **params: str
+    ) -> Object:
         """Apply a merge patch, provided that the object is still as we saw it."""
         metadata = patch.get("metadata", {}) | {
             "resourceVersion": live["metadata"]["resourceVersion"]
         }
         url = kind.url(live["metadata"]["name"], *subresource)
         body = patch | {"metadata": metadata}
-        return await self._connection.request(Request("PATCH", url, body=body))
+        return await self._connection.request(Request("PATCH", url, params, body))
 
     async def replace(
         self, kind: Kind, body: Object, *subresource: str, manager: str = FIELD_MANAGER

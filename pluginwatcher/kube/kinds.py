@@ -18,7 +18,7 @@ class Kind:
     def url(self, *rest: str) -> str:
         base = f"{'apis' if self.group else 'api'}/{self.api_version}"
         scope = ("namespaces", self.namespace) if self.namespace else ()
-        return "/".join((base, *scope, self.plural, *(quote(each, safe=":") for each in rest)))
+        return "/".join((base, *(quote(each, safe=":") for each in (*scope, self.plural, *rest))))
 
 
 NODES = Kind("", "nodes")
@@ -33,3 +33,6 @@ PODS = Kind("", "pods")
 EVENTS = Kind("", "events")
 DAEMONSETS = Kind("apps", "daemonsets")
 DEPLOYMENTS = Kind("apps", "deployments")
+NAMESPACES = Kind("", "namespaces")
+CLUSTER_ROLES = Kind("rbac.authorization.k8s.io", "clusterroles")
+SERVICE_ACCOUNTS = Kind("", "serviceaccounts")

@@ -62,6 +62,8 @@ class Api:
         self._cluster, self._node = cluster, NodeWriter(kubelet, node, cluster)
         self._secret = secrets.token_hex(16)
         conceal([(self._secret.encode(), MASK)])
+        self._tokens: dict[str, str] = {}
+        """By a pod's UID, the token that a real server has issued for it."""
         self._server: EmbeddedServer | RealServer | None = None
         self._stack = AsyncExitStack()
         self._starting = asyncio.Lock()
@@ -77,7 +79,7 @@ class Api:
     def can_wipe(self, driver: str) -> bool:
         """False if the driver has a slice on a real server that our proxy did not create."""
         uids = (e["metadata"]["uid"] for e in self.slices if e["spec"]["driver"] == driver)
-        return not self._cluster or all(uid in self._cluster.creations for uid in uids)
+        return not self._cluster or all(map(self._cluster.is_ours, uids))
 
     def is_watched(self, plural: str) -> bool:
         """Whether a driver has a watch open on this resource now."""
@@ -120,11 +122,15 @@ class Api:
         if pod.api == "none":
             return pod
         self.is_given = True
-        self._pods.append(pod)
+        if not self._cluster:
+            self._pods.append(pod)
+        elif pod.rights and not isinstance(server := await self._synced_server(), EmbeddedServer):
+            pod, token = await server.admit(pod)
+            self._tokens[pod.uid] = token or self._secret
         if pod.api == "in-cluster":
             from pluginwatcher.apiserver.tls import identity
 
-            return with_service_account(pod, self._secret, identity()[0])
+            return with_service_account(pod, self._tokens.get(pod.uid, self._secret), identity()[0])
         if pod.isolation == "containers":
             write_kubeconfig(self._kubelet.layout.pod_kubeconfig, API_PORT, self._secret)
         else:
@@ -141,7 +147,7 @@ class Api:
 
                 tls = identity()[1]
             in_pod.bind((API_HOST, API_PORT))
-            async with serving(in_pod, self._secret, self._serve, tls):
+            async with serving(in_pod, self._tokens.get(pod.uid, self._secret), self._serve, tls):
                 yield
 
     async def kubelet_starts(self) -> None:
@@ -162,7 +168,7 @@ class Api:
         try:
             async with self._starting:
                 server = self._server or await self._start()
-            while self._pods:
+            while self._pods and isinstance(server, EmbeddedServer):
                 pod = self._pods.pop(0)
                 server.store_input(pod.objects(), pod.namespace)
             if self._node.needs_sync.is_set() or self._node.wipes:
@@ -173,7 +179,7 @@ class Api:
 
     async def _start(self) -> "EmbeddedServer | RealServer":
         if self._cluster:
-            session = self._cluster.session(self._on_change)
+            session = self._cluster.session(self._kubelet.release, self._on_change)
             self._server = await self._stack.enter_async_context(session)
         else:
             self._server = EmbeddedServer(self._kubelet.release, self._state.name, self._on_change)

@@ -94,7 +94,8 @@ class NodeWriter:
             ],
             "nodeInfo": dict.fromkeys(_NODE_INFO, "") | blank["status"]["nodeInfo"],
         }
-        if not self._cluster:  # a real scheduler must not take it for a node that can run pods
+        # In the user's cluster, a scheduler must not take it for a node that can run pods.
+        if not self._cluster or self._cluster.is_throwaway:
             status["conditions"] = [{"type": "Ready", "status": "True"}]
             status |= dict.fromkeys(("capacity", "allocatable"), placement.allocatable)
         labelled = merged(blank, {"metadata": {"labels": dict(self._state.labels)}})

@@ -1,72 +1,40 @@
-"""Forwards a plugin's requests to the real API server, in such a way that they can be undone.
+"""Forwards a plugin's writes to the user's API server, in such a way that they can be undone.
 
 Objects that the plugin creates are marked and recorded, and so are its changes to other objects.
-The plugin acts with the user's rights, so the proxy refuses to let it delete an object that it did
-not create, or change one that belongs to another node.
+Whatever rights the plugin has, the proxy refuses to let it delete an object that it did not create,
+or change one that belongs to another node.
 """
 
-import base64
-import json
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from urllib.parse import parse_qsl, urlencode
+from dataclasses import replace
 
+from pluginwatcher.apiserver.forwarding import Forwarder, Response
 from pluginwatcher.apiserver.guest.cascades import CascadeFinder, named
 from pluginwatcher.apiserver.guest.creations import CreatedObjects
 from pluginwatcher.apiserver.guest.edits import PluginEdits
 from pluginwatcher.apiserver.guest.held_node import HeldNode
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.request_path import RequestPath
-from pluginwatcher.apiserver.routes import MALFORMED
 from pluginwatcher.apiserver.status import StatusError, Unserved
-from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CSINODES, LEASES, NODES, SLICES, Kind
-from pluginwatcher.kube.transport.connection import ApiConnection
-from pluginwatcher.manifest.secrets import mask_of
 from pluginwatcher.model.objects import Object, at
-from pluginwatcher.model.redaction import conceal
-
-_JSON = "application/json"
-
-
-@dataclass(frozen=True)
-class _Response:
-    code: int
-    body: Object | bytes
-    media: str = _JSON
-
-    def decoded(self) -> Object:
-        """The body as a dict, which is empty if the body is not a JSON object."""
-        with suppress(*MALFORMED):
-            return dict(json.loads(self.body) if isinstance(self.body, bytes) else self.body)
-        return {}
 
 
 class Proxy:
     def __init__(
-        self, connection: ApiConnection, node: HeldNode, creations: CreatedObjects
+        self,
+        forwarder: Forwarder,
+        api: Writer,
+        node: HeldNode,
+        creations: CreatedObjects,
+        edits: PluginEdits,
     ) -> None:
-        self._connection, self._api = connection, Writer(connection)
-        self.edits = PluginEdits(self._api)
-        self._node, self._creations = node, creations
+        """The plugin's requests go as `forwarder`, and our own through `api`."""
+        self._forward, self._api = forwarder.forward, api
+        self._node, self._creations, self._edits = node, creations, edits
 
-    async def serve(self, exchange: Exchange) -> None:
-        """Send the response, or raise StatusError."""
-        try:
-            if exchange.method == "GET":
-                answer = await self._forward(exchange)
-            else:  # a write finishes even if we are cancelled, so that its effect is recorded
-                answer = await uninterrupted(self._write(exchange))
-        except StatusError:
-            raise
-        except ApiError as error:
-            raise Unserved(error.code or 503, str(error)) from None
-        if answer.code:
-            exchange.reply(answer.code, answer.body, answer.media)
-
-    async def _write(self, exchange: Exchange) -> _Response:
+    async def write(self, exchange: Exchange) -> Response:
         address, method = RequestPath.of(exchange.path), exchange.method
         kind = Kind(address.group, address.plural, address.namespace, address.version)
         if not address.plural:
@@ -83,17 +51,17 @@ class Proxy:
             return await self._update(exchange, kind, address)
         return await self._forward(exchange)
 
-    async def _create(self, exchange: Exchange, kind: Kind) -> _Response:
+    async def _create(self, exchange: Exchange, kind: Kind) -> Response:
         await self._node.record_collection(kind)
         exchange = replace(exchange, body=self._creations.body_for(exchange.body))
         with self._creations.attempt(kind):
             answer = await self._forward(exchange, self._marker_params(exchange))
         # A request such as a TokenReview also gets 201, but the server stores nothing for it.
         if answer.code == 201 and at(made := answer.decoded(), "metadata", "resourceVersion"):
-            return _Response(201, await self._creations.add(kind, made))
+            return Response(201, await self._creations.add(kind, made))
         return answer
 
-    async def _update(self, exchange: Exchange, kind: Kind, address: RequestPath) -> _Response:
+    async def _update(self, exchange: Exchange, kind: Kind, address: RequestPath) -> Response:
         if self._is_held(kind, address.name) and address.subresource in ("", "status"):
             return await self._update_held(exchange, kind, address)
         try:
@@ -106,7 +74,7 @@ class Proxy:
             answer = await self._forward(exchange)
             if answer.code == 201:
                 await self._node.record_collection(kind)
-                return _Response(201, await self._creations.add(kind, answer.decoded()))
+                return Response(201, await self._creations.add(kind, answer.decoded()))
             return answer
         if not live:  # server-side apply creates it, and so does PUT for some kinds
             return await self._create(exchange, kind)
@@ -119,10 +87,10 @@ class Proxy:
             raise _forbidden("change", named(kind, live["metadata"]))
         if not (new := await self._dry_run(exchange, live)):
             return await self._update(exchange, kind, address)
-        self.edits.add(kind, address.subresource, live, new)
+        self._edits.add(kind, address.subresource, live, new)
         return await self._forward(exchange)
 
-    async def _update_held(self, exchange: Exchange, kind: Kind, address: RequestPath) -> _Response:
+    async def _update_held(self, exchange: Exchange, kind: Kind, address: RequestPath) -> Response:
         """Apply a plugin's write to our Node or CSINode.
 
         A dry run gives the resulting object, which we then store together with its undo record.
@@ -142,7 +110,7 @@ class Proxy:
                 with suppress(ApiError):
                     patch = {"metadata": {"managedFields": managers}}
                     stored = await self._api.patch(kind, stored, patch)
-            return _Response(200, stored)
+            return Response(200, stored)
         raise StatusError(404, f'{kind.plural} "{address.name}" not found')
 
     async def _dry_run(self, exchange: Exchange, live: Object) -> Object | None:
@@ -178,78 +146,6 @@ class Proxy:
         if _is_apply(exchange) and "fieldManager" not in exchange.params:
             return {}  # an apply without a field manager is invalid, and must stay so
         return {"fieldManager": self._creations.manager_for(_manager(exchange))}
-
-    async def _forward(self, exchange: Exchange, params: Mapping[str, str] = {}) -> _Response:
-        """Return the server's response, or raise StatusError.
-
-        A watch is streamed to the plugin here, and then the returned code is 0.
-        """
-        method, target, has_begun = exchange.method, exchange.target, False
-        if params:
-            path, _, query = target.partition("?")
-            given = [(k, v) for k, v in parse_qsl(query, keep_blank_values=True) if k not in params]
-            target = f"{path}?{urlencode([*given, *params.items()])}"
-        headers = {k: v for k, v in exchange.headers.items() if k in ("content-type", "user-agent")}
-        # Never ask for protobuf or CBOR, since we must read errors and written objects.
-        accept = exchange.headers.get("accept", "*/*").split(",") if method == "GET" else []
-        readable = (each for each in accept if "protobuf" not in each and "cbor" not in each)
-        headers["accept"] = ",".join(readable) or _JSON
-        has_secrets, unread = RequestPath.of(exchange.path).plural == "secrets", b""
-        try:
-            async with self._connection.forward(
-                method, target, headers, exchange.body, is_watch=exchange.is_watch
-            ) as reply:
-                media = reply.headers.get("content-type", _JSON)
-                if has_begun := exchange.is_watch and reply.status == 200:
-                    exchange.start_stream(media)
-                    async for chunk in reply.chunks:
-                        if has_secrets:
-                            *events, unread = (unread + chunk).split(b"\n")
-                            _conceal_secrets(*events)
-                        await exchange.send(chunk)
-                    exchange.end_stream()
-                    return _Response(0, b"")
-                body = b"".join([chunk async for chunk in reply.chunks])
-        except ApiError as error:
-            if has_begun:
-                return _Response(0, b"")
-            raise Unserved(503, str(error)) from None
-        answer = _Response(reply.status, body, media)
-        if answer.code >= 400:
-            raise _refusal(exchange, answer)
-        if has_secrets:
-            _conceal_secrets(body)
-        return answer
-
-
-def _conceal_secrets(*answers: bytes) -> None:
-    """Mask the values of the Secrets that the plugin reads, since it may log them.
-
-    Each answer is a Secret, a list of them, or a watch event.
-    """
-    for answer in answers:
-        with suppress(*MALFORMED):
-            found = json.loads(answer)
-            conceal(
-                (base64.b64decode(value), mask_of(key))
-                for secret in found.get("items") or [found.get("object", found)]
-                for key, value in at(secret, "data").items()
-            )
-
-
-def _refusal(exchange: Exchange, answer: _Response) -> StatusError:
-    code, status = answer.code, answer.decoded()
-    if not isinstance(status.get("message"), str):  # an unknown API group gets plain text
-        reason = "has no such resource" if code == 404 else f"answered {code}"
-        status = StatusError(code, f"the server {reason}").status()
-    # These errors are not the plugin's fault: it runs with the user's rights and not its own, and
-    # its manifests have not been applied.
-    is_ours = ApiError(code, status["message"]).is_misconfigured or (
-        code == 404
-        and exchange.method != "DELETE"
-        and RequestPath.of(exchange.path).may_exist_in_a_real_cluster
-    )
-    return (Unserved if is_ours else StatusError)(code, status["message"], whole=status)
 
 
 def _forbidden(verb: str, what: str) -> Unserved:

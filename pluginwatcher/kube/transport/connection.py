@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Hashable, Mapping
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from http.client import responses
@@ -92,11 +92,27 @@ class ApiConnection:
         self.silence: float | None = None
         """Overrides how many seconds the server may send nothing before a request fails."""
         self.backoff = Backoff()
-        self._http = http
+        self._cluster, self._http = cluster, http
         self._takes_gzip = not cluster.disable_compression
         self._credentials = credentials
         self._impersonation = impersonation
         self._authenticating = asyncio.Lock()
+
+    @asynccontextmanager
+    async def with_token(self, token: str) -> AsyncIterator["ApiConnection"]:
+        """A connection to the same server that sends this token, and none of our credentials.
+
+        A client certificate or a login in the URL would win over the token.
+        """
+        if self._cluster.server.scheme != "https":
+            raise ApiError(0, "cluster.server is plain HTTP, over which we send no token")
+        server = replace(self._cluster.server, login=None)
+        cluster = replace(self._cluster, server=server, ca=self._credentials.ca)
+        user, http = config.User(config.Source("the token", token.encode())), Http(cluster)
+        try:
+            yield ApiConnection(cluster, http, Credentials(cluster, user), ())
+        finally:
+            await http.close()
 
     async def request(self, request: Request) -> Object:
         return decode(await self.read(request))

@@ -28,7 +28,8 @@ class Credentials:
         self._is_refused = False
         self._tls_sources: object = None
         self._identity = Identity(b"", None)
-        self._ca: Source | None = None
+        self.ca: Source | None = None
+        """With its contents, as they were last read."""
         self._load()
 
     def reload(self) -> bool:
@@ -46,8 +47,8 @@ class Credentials:
         """Runs the exec plugin first, if there is one and its credential is expired or refused."""
         plugin, issued = self._user.exec, self._issued
         if plugin and (issued is None or issued.is_expired or self._is_refused):
-            issued = await run_plugin(plugin, self._cluster, self._ca)
-            self._adopt(self._ca, issued.token, issued.client)
+            issued = await run_plugin(plugin, self._cluster, self.ca)
+            self._adopt(self.ca, issued.token, issued.client)
             self._issued, self._is_refused = issued, False
         return self._identity
 
@@ -73,7 +74,7 @@ class Credentials:
         authorization, tls = self._authorization(token), self._identity.tls
         if self._cluster.server.scheme == "https" and (ca, client) != self._tls_sources:
             tls = tls_context(ca, client, insecure=self._cluster.insecure)
-        self._ca, self._tls_sources = ca, (ca, client)
+        self.ca, self._tls_sources = ca, (ca, client)
         self._identity = Identity(authorization, tls)
 
     def _authorization(self, token: Source | None) -> bytes:

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2 as httpx
 
 from fakeplugin import FakePlugin
-from pluginwatcher.apiserver.real import cluster_of
+from pluginwatcher.apiserver.guest.cluster import cluster_of
 from pluginwatcher.kube import kinds
 from pluginwatcher.kube.objects import NODE_ID
 from pluginwatcher.model.objects import at

@@ -1,0 +1,1 @@
+"""The real API server that `--apiserver real` has started. All that it holds is ours."""

@@ -1,0 +1,148 @@
+"""`check --apiserver real`, and a pod's own token under `--kubeconfig`."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from pluginwatcher.testing import check_plugin
+from tests.checking import NOT_FOR_SPEED, noticed, statuses
+from tests.e2e.rig import require_jail
+from tests.support import FAKEPLUGIN, cli_json
+
+HERE = Path(__file__).parent
+CHART = (HERE / "chart.yaml").read_text()
+DRIVER = [*FAKEPLUGIN, "dra"]
+MAPS, BOARDS = "/api/v1/namespaces/gpus/configmaps", "/apis/gpu.example.com/v1/boards"
+BOARD = {"apiVersion": "gpu.example.com/v1", "kind": "Board"}
+NOT_APPLIED = """
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: everything}
+webhooks:
+  - name: a.example.com
+    clientConfig: {service: {name: hook, namespace: gpus}}
+    rules: [{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: ["*"]}]
+    sideEffects: None
+    admissionReviewVersions: [v1]
+---
+{apiVersion: monitoring.coreos.com/v1, kind: PodMonitor, metadata: {name: gpu}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: elsewhere}
+spec:
+  policyName: own-node
+  paramRef: {name: theirs, namespace: gpus, parameterNotFoundAction: Deny}
+  validationActions: [Deny]
+"""
+REFUSED = """
+---
+apiVersion: gpu.example.com/v1
+kind: Board
+metadata: {name: big}
+spec:
+  slots: 5
+---
+{apiVersion: gpu.example.com/v1, kind: Board, metadata: {name: odd}, spec: {colour: red}}
+---
+{apiVersion: gpu.example.com/v2, kind: Board, metadata: {name: new}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: s},
+ type: kubernetes.io/dockercfg, stringData: {.dockercfg: hunter2}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: linted}, date: {}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: no-daemons}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  validations:
+    - expression: '!request.userInfo.username.endsWith(":daemon-set-controller")'
+      message: no daemons
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: no-daemons}
+spec: {policyName: no-daemons, validationActions: [Deny]}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_jail():
+    require_jail()
+
+
+def check(manifest, *words, program=DRIVER):
+    flags = ["--settle=0", NOT_FOR_SPEED, "-f-", f"--exec=main={shlex.join(program)}"]
+    return cli_json("check", *flags, *words, input=manifest)
+
+
+def after(*requests):
+    return [sys.executable, str(HERE / "plugins/in_cluster.py"), json.dumps(requests), *DRIVER]
+
+
+def stages(report):
+    return {each["id"]: each["status"] for each in report["stages"]}
+
+
+def errors(report):
+    return [each for each in report["findings"] if each["severity"] == "error"]
+
+
+def test_a_sound_chart_serves_a_pod_and_no_sandbox_sees_anothers_writes():
+    held = {"name": "made", "finalizers": ["example.com/held"]}
+    others = "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: %s}}\n"
+    program = after(
+        (201, "POST", "/api/v1/namespaces", {"metadata": held}),
+        (201, "POST", "/api/v1/namespaces/made/configmaps", {"metadata": held}),
+        (200, "DELETE", f"{MAPS}/doomed"),
+        (200, "PATCH", f"{MAPS}/frozen", {"data": {"a": "1"}}),
+        (200, "PATCH", f"{MAPS}/frozen", {"data": {"a": "2"}, "immutable": True}),
+        (200, "GET", f"{MAPS}/kube-root-ca.crt"),
+    )
+    manifest = CHART + others % "doomed" + others % "frozen" + NOT_APPLIED
+    only = "--only=registration,dra-prepare,kubelet-restart,dra-republish"
+    code, report = check(manifest, "--apiserver=real", "--allocate", only, program=program)
+    assert (code, noticed(report, "error", "warning")) == (0, set()), report
+    assert {statuses(report)[each] for each in only[7:].split(",")} == {"passed"}
+    assert {each["subject"] for each in report["not_judged"] if not each["field"]} == {
+        "ValidatingWebhookConfiguration/everything",
+        "PodMonitor/gpu",
+        "ValidatingAdmissionPolicyBinding/elsewhere",
+    }
+    assert "v1.34.3, and stands in for that of 1.35" in report["notes"][-1]
+
+
+def test_each_refusal_is_one_finding_at_its_line_and_no_pod_runs():
+    manifest = CHART + REFUSED
+    code, report = check(manifest, "--apiserver=real")
+    found = {each["subject"]: each for each in errors(report)}
+    expected = {
+        "DaemonSet/gpu-dra": ("pod-not-admitted", "template:", "denied request: no daemons"),
+        "Board/big": ("object-invalid", "slots: 5", "less than or equal to 4"),
+        "Board/odd": ("object-invalid", "colour", 'unknown field "spec.colour"'),
+        "Board/new": ("object-invalid", "v2", "does not serve the version"),
+        "Secret/s": ("object-invalid", "kind: Secret", "dockercfg"),
+        "ConfigMap/linted": ("object-invalid", "date", "is an unknown field"),
+    }
+    assert (code, stages(report)["apply"], stages(report)["start"]) == (1, "failed", "skipped")
+    assert (found.keys(), len(errors(report))) == (expected.keys(), len(expected))
+    for subject, (rule, text, words) in expected.items():
+        each = found[subject]
+        assert (each["rule"], words in each["message"]) == (rule, True), each
+        assert text in manifest.splitlines()[each["line"] - 1], each
+    assert "hunter2" not in str(report)
+
+
+def test_until_apply_needs_no_program(tmp_path):
+    (tmp_path / "chart.yaml").write_text(CHART)
+    options = {"apiserver": "real", "until": "apply", "kubelet_version": "1.34"}
+    report = check_plugin(manifest=tmp_path / "chart.yaml", log_dir=tmp_path, **options)
+    assert (report.ok, report.not_judged, report.notes[1:]) == (True, (), ())
+    assert "Serving securely" in (tmp_path / "run-1/kube-apiserver.log").read_text()
