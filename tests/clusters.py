@@ -99,8 +99,7 @@ class Planter:
 
     def daemonset(self, manifest, on="", status=(), **spec):
         """With a running pod on each of these nodes. `spec` changes the pod's."""
-        # Only a privileged container may have this, and the API server allows none.
-        source = next(yaml.safe_load_all(manifest.replace("Bidirectional", "HostToContainer")))
+        source = next(yaml.safe_load_all(manifest))
         source["spec"]["template"]["spec"] |= spec
         name, nodes = source["metadata"]["name"], on.split() if isinstance(on, str) else on
         made = self.cluster.create(DAEMONSETS, name, spec=source["spec"])

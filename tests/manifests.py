@@ -26,8 +26,8 @@ spec:
           args:
             - --endpoint=$(CSI_ENDPOINT)
             - --drivername=disk.example.com
-          env:
-            - {name: CSI_ENDPOINT, value: "unix:///csi/csi.sock"}
+          securityContext: {privileged: true}
+          env: [{name: CSI_ENDPOINT, value: "unix:///csi/csi.sock"}]
           ports: [{name: health, containerPort: 9808}]
           livenessProbe: {httpGet: {path: /healthz, port: health}}
           volumeMounts:

@@ -15,7 +15,7 @@ from tests.manifests import CSI, DEVICE, edited
 from tests.support import CHECKOUT, PLUGINWATCHER, cli, cli_json, rules_in
 
 BROKEN = edited(CSI, "path=/var/lib/kubelet/plugins/disk.example.com", "path=/plugin")
-SURGING = edited(CSI, "maxSurge: 0", "maxSurge: 1")
+SURGING = edited(CSI, "maxSurge: 0", "maxSurge: 1, maxUnavailable: 0")
 ACCOUNT = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: a}\n"
 TEMPLATE = edited(CSI, "name: disk-node", "name: {{ .Release.Name }}")
 
@@ -152,7 +152,8 @@ def test_an_info_takes_one_line():
 
 def test_junit_has_a_case_for_each_pod_and_text_stays_text(tmp_path):
     hostile = edited(BROKEN, "name: disk-node", r'name: "<a>\e[31m[bold]\0"')
-    done = cli("lint", "-", "--junit", tmp_path / "new/r.xml", input=f"{hostile}---\n{DEVICE}")
+    words = ("--skip", "pod-invalid", "--junit", tmp_path / "new/r.xml")
+    done = cli("lint", "-", *words, input=f"{hostile}---\n{DEVICE}")
     name = r"DaemonSet/<a>\x1b[31m[bold]\x00"
     assert name in done.stdout
     cases = ElementTree.parse(tmp_path / "new/r.xml").iter("testcase")
