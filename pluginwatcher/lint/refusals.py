@@ -26,7 +26,7 @@ MAX_REFUSALS = 200
 _REPLACED = {"PodSecurityPolicy": "Remove it, and give the Namespace a Pod Security label."}
 
 
-@rule_on_input(" ".join(IDS))
+@rule_on_input(" ".join((*IDS, "pod-not-admitted")))
 def refused_objects(given: LintedInput) -> Findings:
     counts: Counter[str] = Counter()
     for decoded in given.manifests.decoded.values() if given.releases else ():
@@ -39,7 +39,8 @@ def refused_objects(given: LintedInput) -> Findings:
             if counts[rule] == MAX_REFUSALS:
                 message += f" (no more than these {MAX_REFUSALS} are reported)"
             at = _within(decoded.source, each.at)
-            yield given.finding(rule, at, message, each.fix, each.releases)
+            id_ = "pod-not-admitted" if each.is_only_in_pod else rule
+            yield given.finding(id_, at, message, each.fix, each.releases)
 
 
 def _reasons(decoded: Decoded, given: LintedInput) -> Iterator[Invalid]:

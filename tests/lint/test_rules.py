@@ -33,6 +33,7 @@ metadata: {name: controller}
 spec:
   selector: {matchLabels: {app: controller}}
   template:
+    metadata: {labels: {app: controller}}
     spec:
       hostNetwork: true
       containers:
@@ -108,7 +109,7 @@ MISTAKES = {
     "a path reads as a URL": (edited(CSI, "plugins/disk.example.com", "plugins/a#b"), "error socket-path-misread", "registration-path", '"#"'),
     "a variable is undefined": (edited(CSI, ADVERTISED, "path=$(SOCK)"), "error variable-undefined", "$(SOCK)", "Add SOCK"),
     "the driver's variable is undefined": (edited(CSI, "name: CSI_ENDPOINT", "name: OTHER"), "error variable-undefined", "--endpoint", "Add CSI_ENDPOINT"),
-    "a variable comes too late": (edited(CSI, '///csi/csi.sock"}', f'//$(D)/csi.sock"}}{NEXT}{{name: D, value: /csi}}'), "error variable-undefined", "$(D)", "Define D above"),
+    "a variable comes too late": (edited(CSI, '///csi/csi.sock"}', '//$(D)/csi.sock"}, {name: D, value: /csi}'), "error variable-undefined", "$(D)", "Define D above"),
     "a variable is a shell's": (edited(CSI, "=/plugin/csi.sock", "=${A}", PROBE, f"{PROBE}{FIELD}env: [{{name: A, value: /plugin/csi.sock}}]"), "error variable-undefined", "${A}", "Write $(A)"),
     "a hostPath has a variable": (edited(CSI, REGISTRY, "path: '$(ROOT)/plugins_registry'"), "error variable-undefined", "$(ROOT)", "expands nothing"),
     "no path is advertised": (edited(CSI, f"- --kubelet-registration-{ADVERTISED}", ""), "error sidecar-flags-invalid", "name: registrar", f"Add --kubelet-registration-{ADVERTISED}"),
@@ -121,14 +122,14 @@ MISTAKES = {
     "a stray word hides a flag": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}stray{NEXT}--v=5"), "warning sidecar-flags-invalid", "stray", "reads no flag after"),
     "the registrar runs as its probe": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--mode=kubelet-registration-probe"), "error sidecar-flags-invalid", "--mode", "Remove --mode"),
     "a subPathExpr's variable is unknown": (edited(CSI, "name: registry}", "name: registry, subPathExpr: $(U)}"), "error container-not-created", "$(U)", "Give U a value"),
-    "a subPathExpr's variable is empty": (edited(CSI, "name: pods, m", "subPathExpr: $(E), name: pods, m", "env:", f"env:{NEXT}{{name: E}}"), "error container-not-created", "$(E)", "missing value for E"),
-    "a variable's key is missing": (edited(CSI, "env:", f"env:{NEXT}{{name: K, valueFrom: {{configMapKeyRef: {{name: c, key: b}}}}}}") + CONFIG_MAP, "error container-not-created", "name: K", "Add b to the ConfigMap c"),
+    "a subPathExpr's variable is empty": (edited(CSI, "name: pods, m", "subPathExpr: $(E), name: pods, m", "env: [", "env: [{name: E}, "), "error container-not-created", "$(E)", "missing value for E"),
+    "a variable's key is missing": (edited(CSI, "env: [", "env: [{name: K, valueFrom: {configMapKeyRef: {name: c, key: b}}}, ") + CONFIG_MAP, "error container-not-created", "name: K", "Add b to the ConfigMap c"),
     "a volume's key is missing": (edited(CSI, "hostPath: {path: /var/lib/kubelet/pods}", "configMap: {name: c, items: [{key: b, path: b}]}") + CONFIG_MAP, "error container-not-created", "items:", "has no key b"),
     "a sidecar listens on localhost": (edited(CSI, "endpoint=:9809", "endpoint=localhost:9809"), "error probe-port-unserved", "port: 9809", "Listen on :9809"),
     "a surge with a port of the node": (edited(DRA, "args: []", "ports: [{containerPort: 1, hostPort: 81}]"), "warning port-conflict", "maxSurge", "port 81"),
     "the socket is in the registry": (edited(CSI, "plugins/disk", "plugins_registry/disk"), "warning not-a-registration-socket", "registration-path", DIRECTORY),
     "the CSIDriver has another name": (edited(CSI, "{name: disk.example.com}", "{name: x.example.com}"), "warning csidriver-name-mismatch", "x.example.com", "CSIDriver disk.example.com"),
-    "a surge": (edited(CSI, "maxSurge: 0", "maxSurge: 10%"), "warning upgrade-loses-socket", "maxSurge", "maxSurge: 0"),
+    "a surge": (edited(CSI, "maxSurge: 0", "maxSurge: 10%, maxUnavailable: 0"), "warning upgrade-loses-socket", "maxSurge", "maxSurge: 0"),
     "a hook deletes the socket": (edited(CSI, IMAGE, IMAGE + hook("sync; rm -f /csi/*.sock")), "warning prestop-deletes-socket", "preStop", "/csi/*.sock"),
     "a hook deletes the registrar's": (edited(CSI, PROBE, PROBE + hook("rm /registration/disk.example.com-reg.sock"), "registry.k8s.io/sig-storage", "example.com"), "warning prestop-deletes-socket", "preStop", "-reg.sock"),
     "a hook has no shell": (edited(CSI, PROBE, PROBE + hook("rm -rf /registration/*")), "warning prestop-cannot-run", "preStop", "/bin/sh"),
@@ -204,14 +205,14 @@ WORKING = {
     "an endpoint of another kind": edited(CSI, "$(CSI_ENDPOINT)", "https://example.com"),
     "a driver under a shell": edited(CSI, IMAGE, f"{IMAGE}{FIELD}command: [chroot, /host, disk]", "///csi/csi.sock", f"//{SOCKET}"),
     "a level from an absent Secret": edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--v=$(V)", PROBE, f"{PROBE}{FIELD}env: [{{name: V, valueFrom: {{secretKeyRef: {{name: s, key: v}}}}}}]"),
-    "an optional key": edited(CSI, "env:", f"env:{NEXT}{{name: K, valueFrom: {{configMapKeyRef: {{name: c, key: b, optional: true}}}}}}") + CONFIG_MAP,
+    "an optional key": edited(CSI, "env: [", "env: [{name: K, valueFrom: {configMapKeyRef: {name: c, key: b, optional: true}}}, ") + CONFIG_MAP,
     "a subPathExpr from an absent Secret": edited(CSI, "name: pods, m", "subPathExpr: $(E), name: pods, m", IMAGE, f"{IMAGE}{FIELD}envFrom: [{{secretRef: {{name: s}}}}]"),
     "a probe of the node's localhost": edited(ON_HOST, "endpoint=:9809", "endpoint=localhost:9809", "port: 9809", "port: 9809, host: localhost"),
     "an old version's flag": edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logtostderr", "v2.17.0", "v2.10.1"),
     "a vendor's version": edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logtostderr", "csi-node-driver-registrar:v2.17.0", "ose-csi-node-driver-registrar-rhel9:v4.16"),
     "a renamed registrar": edited(CSI, "registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0", "example.com/reg:1", ENDPOINT, f"{ENDPOINT}{NEXT}--its-own"),
     "a hook that deletes something else": edited(CSI, IMAGE, IMAGE + hook("rm /csi/lock; ls /csi/csi.sock")),
-    "a surge with a directory for each pod": edited(CSI, "maxSurge: 0", "maxSurge: 1", "name: registry}", "name: registry, subPathExpr: $(U)}", PROBE, f"{PROBE}{FIELD}env: [{{name: U, valueFrom: {{fieldRef: {{fieldPath: metadata.uid}}}}}}]"),
+    "a surge with a directory for each pod": edited(CSI, "maxSurge: 0", "maxSurge: 1, maxUnavailable: 0", "name: registry}", "name: registry, subPathExpr: $(U)}", PROBE, f"{PROBE}{FIELD}env: [{{name: U, valueFrom: {{fieldRef: {{fieldPath: metadata.uid}}}}}}]"),
     "a surge that is not used": edited(CSI, "{rollingUpdate: {maxSurge: 0}}", "{type: OnDelete, rollingUpdate: {maxSurge: 1}}"),
     "livenessprobe declares its port too": edited(CSI, "v2.19.0", f"v2.19.0{FIELD}ports: [{{containerPort: 9808}}]"),
     "another protocol": edited(CSI, "9808}]", "9808}, {containerPort: 9809, protocol: UDP}]"),
@@ -280,7 +281,7 @@ def test_a_rule_cites_only_the_ids_that_it_declares():
 
 def test_the_mistakes_cover_exactly_the_rules_of_lint():
     cited = {verdict.split()[1] for _, verdict, _, _ in MISTAKES.values()}
-    assert cited == set(RULE_IDS) - set(REFUSALS)
+    assert cited == set(RULE_IDS) - {*REFUSALS, "pod-not-admitted"}
 
 
 @pytest.mark.parametrize(

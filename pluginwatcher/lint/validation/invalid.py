@@ -3,9 +3,10 @@
 A check passes an absent field, unless it says that the field is required.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import islice
 
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.schema import EVERY_RELEASE
@@ -48,6 +49,15 @@ def only_in(releases: frozenset[str], invalids: Iterable[Invalid]) -> Invalids:
             yield replace(invalid, releases=common)
 
 
+def only_in_pod(invalids: Iterable[Invalid]) -> Invalids:
+    return (replace(invalid, is_only_in_pod=True) for invalid in invalids)
+
+
+def given(mapping: Field) -> dict[str, Field]:
+    """The entries that are not null. `kubectl apply` leaves out the others."""
+    return {key: entry for key, entry in mapping.entries().items() if entry}
+
+
 def is_empty(field: Field) -> bool:
     """Whether it is absent, "" or []. A structure with no fields is still there."""
     return not field or (not field.value.content and field.type != "a mapping")
@@ -83,6 +93,12 @@ def forbidden(field: Field, when: str, otherwise: str = "") -> Invalids:
         yield Invalid(field, f"may not be set {when}", fix)
 
 
+def not_true(field: Field, when: str, otherwise: str = "") -> Invalids:
+    if field.boolean():
+        fix = f"Write false, or {otherwise}." if otherwise else "Write false."
+        yield Invalid(field, f"may not be true {when}", fix)
+
+
 def one_of(field: Field, *values: str) -> Invalids:
     """List "" among the values if the server takes it, as it does where it fills in a default."""
     if field and (text := field.text()) not in values:
@@ -105,6 +121,10 @@ def in_range(field: Field, low: int, high: int | None = None) -> Invalids:
         yield Invalid(field, f"is {number}, which is out of range", f"Write {allowed}.")
 
 
+def required_in_range(field: Field, low: int, high: int | None = None) -> Invalids:
+    return in_range(field, low, high) if field else required(field)
+
+
 def at_most(field: Field, most: int) -> Invalids:
     """A limit on the items of a list, the entries of a mapping, or the bytes of a string."""
     content = field.value.content
@@ -125,10 +145,10 @@ def unique(fields: Iterable[Field]) -> Invalids:
 
 
 def at_most_one(parent: Field, *keys: str) -> Invalids:
-    given = [key for key in parent.entries() if key in keys and not is_empty(parent[key])]
-    if len(given) > 1:
-        fix = f"Keep only one of {listed(given, 'and')}."
-        yield Invalid(parent[given[1]], f"may not be set beside {given[0]}", fix)
+    found = [key for key, entry in parent.entries().items() if key in keys and not is_empty(entry)]
+    if len(found) > 1:
+        fix = f"Keep only one of {listed(found, 'and')}."
+        yield Invalid(parent[found[1]], f"may not be set beside {found[0]}", fix)
 
 
 def exactly_one(parent: Field, *keys: str) -> Invalids:
@@ -137,9 +157,9 @@ def exactly_one(parent: Field, *keys: str) -> Invalids:
     yield from at_most_one(parent, *keys)
 
 
-def refers_to(field: Field, names: Iterable[str], what: str) -> Invalids:
+def refers_to(field: Field, names: Collection[str], what: str) -> Invalids:
     """The field names one of these. `what` is as in "volume of the pod"."""
-    if (text := field.text()) and text not in (names := list(names)):
-        close = nearest(text, names[:200])
+    if (text := field.text()) and text not in names:
+        close = nearest(text, islice(names, 200))
         fix = f"Write {quote(close)}." if close else f"Add {quote(text)}, or name another."
         yield Invalid(field, f"is {quote(text)}, which is no {what}", fix)

@@ -1,15 +1,18 @@
 """What every kind shares: ObjectMeta, labels and annotations, and selectors of labels and nodes."""
 
-import re
+from collections.abc import Mapping
 
 from pluginwatcher.lint.validation.invalid import (
     Invalid,
     Invalids,
     all_required,
     forbidden,
+    given,
     is_empty,
+    only_in,
     required,
     required_one_of,
+    since,
 )
 from pluginwatcher.lint.validation.names import (
     DNS_LABEL,
@@ -19,7 +22,7 @@ from pluginwatcher.lint.validation.names import (
     Form,
 )
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.model.text import quote
+from pluginwatcher.model.text import printable, quote
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -30,9 +33,8 @@ def object_meta(
     metadata: Field, name: Form = DNS_SUBDOMAIN, *, is_namespaced: bool = True
 ) -> Invalids:
     """The server drops the namespace of an object that is not namespaced."""
-    if prefix := metadata["generateName"].text():
-        # A prefix may end in a dash, since the server adds to it.
-        yield from name.part(metadata["generateName"], re.sub(r"(?s).-\Z", "a", prefix), "is like")
+    if metadata["generateName"].text():
+        yield from name.prefix(metadata["generateName"])
         yield from name.optional(metadata["name"])
     else:
         yield from name.required(metadata["name"])
@@ -52,7 +54,7 @@ def labels(field: Field) -> Invalids:
 
 def annotations(field: Field) -> Invalids:
     size = 0
-    for key, value in field.entries().items():
+    for key, value in given(field).items():
         yield from QUALIFIED_NAME.part(value, key.lower(), "has the key")
         size += len((key + value.text()).encode(errors="replace"))
     if size > MAX_ANNOTATION_BYTES:
@@ -96,7 +98,42 @@ def label_selector(selector: Field) -> Invalids:
 
 
 def is_empty_selector(selector: Field) -> bool:
-    return not selector["matchLabels"].entries() and is_empty(selector["matchExpressions"])
+    return not given(selector["matchLabels"]) and is_empty(selector["matchExpressions"])
+
+
+def unmet_requirements(selector: Field, labels: Mapping[str, str]) -> list[Field]:
+    """The parts of a label selector that these labels do not satisfy."""
+    wanted = given(selector["matchLabels"])
+    unmet = [value for key, value in wanted.items() if labels.get(key) != value.text()]
+    for requirement in selector["matchExpressions"].items():
+        value, values = labels.get(requirement["key"].text()), requirement["values"].texts()
+        is_met = {
+            "In": value in values,
+            "NotIn": value not in values,
+            "Exists": value is not None,
+            "DoesNotExist": value is None,
+        }
+        if not is_met.get(requirement["operator"].text(), True):
+            unmet.append(requirement)
+    return unmet
+
+
+def selects_template(selector: Field, labels: Mapping[str, str]) -> Invalids:
+    yield from label_selector(selector)
+    yield from map(unmatched, unmet_requirements(selector, labels))
+
+
+def unmatched(requirement: Field) -> Invalid:
+    fix = "Make the template's labels and the selector agree."
+    if requirement.type == "a string":
+        label = f"{printable(str(requirement.key))}: {quote(requirement.text())}"
+        fix = f"Give the template the label {label}."
+    return Invalid(requirement, "does not match the labels of the template", fix)
+
+
+def is_stored(source: Field) -> bool:
+    """Whether the object comes from a cluster, which has added what only it may write."""
+    return bool(source["metadata"]["uid"].text() and source["metadata"]["resourceVersion"].text())
 
 
 def node_selector(selector: Field) -> Invalids:
@@ -104,6 +141,8 @@ def node_selector(selector: Field) -> Invalids:
         yield from required(selector["nodeSelectorTerms"])
     for term in selector["nodeSelectorTerms"].items():
         yield from node_selector_term(term)
+        for requirement in term["matchExpressions"].items():
+            yield from only_in(since("1.33"), LABEL_VALUE.items(requirement["values"]))
 
 
 def node_selector_term(term: Field) -> Invalids:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pluginwatcher.lint.validation.invalid import Invalid, Invalids, is_empty, required
+from pluginwatcher.lint.validation.invalid import Invalid, Invalids, given, is_empty, required
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import is_label_key, is_label_value, is_subdomain
@@ -32,12 +32,17 @@ class Form:
     def required(self, field: Field) -> Invalids:
         return required(field) if is_empty(field) else self(field)
 
+    def prefix(self, field: Field) -> Invalids:
+        """For the start of a name, which may end in a dash."""
+        if (text := field.text()) and not self.fits(re.sub(r"(?s).-\Z", "a", text)):
+            yield from self(field)
+
     def items(self, field: Field) -> Invalids:
         for item in field.items():
             yield from self.part(item, item.text(), "is")
 
     def keys(self, field: Field) -> Invalids:
-        for key, entry in field.entries().items():
+        for key, entry in given(field).items():
             yield from self.part(entry, key, "has the key")
 
     def part(self, field: Field, text: str, verb: str = "has") -> Invalids:
