@@ -103,17 +103,6 @@ spec:
         - {name: plugins, hostPath: {path: /var/lib/kubelet/plugins}}
 """
 
-CONFIG_MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: "
-MERGES = {
-    "{path: /right, <<: {path: /wrong}}": {"path": "/wrong"},
-    "{<<: {path: /wrong}, path: /right}": {"path": "/right"},
-    "{p: x, <<: [{p: a}, {p: b, q: b}]}": {"p": "a", "q": "b"},
-    "{<<: {p: a}, p: b, <<: {p: c}}": {"p": "c"},
-    "{<<: {p: a, <<: {p: b}}}": {"p": "b"},
-    "{'<<': a}": {"<<": "a"},
-}
-"""Data for CONFIG_MAP, and what kubectl makes of it."""
-
 
 def edited(text, *changes):
     """Each pair of changes is a text that must be there, and what to put everywhere instead."""

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from pluginwatcher.report.terminal import Span, print_error, print_json, print_s
 
 if TYPE_CHECKING:
     from pluginwatcher.manifest import Manifests
+    from pluginwatcher.manifest.reading import PassedOver
     from pluginwatcher.model.manifest_finding import ManifestFinding
 
 
@@ -75,6 +77,12 @@ runtime_config = click.option(
 @kubelet_root
 @kubelet_version
 @runtime_config
+@click.option(
+    "--exclude",
+    multiple=True,
+    metavar="GLOB",
+    help="Leave out the files and directories that match. Repeats.",
+)
 @options.strict
 @click.option(
     "--only",
@@ -111,6 +119,7 @@ def lint(
     kubelet_root: str | None,
     kubelet_version: tuple[str, ...],
     runtime_config: tuple[str, ...],
+    exclude: tuple[str, ...],
     strict: bool,
     only: tuple[str, ...],
     skip: tuple[str, ...],
@@ -130,7 +139,7 @@ def lint(
     from pluginwatcher.lint import formats
     from pluginwatcher.manifest import Manifests
     from pluginwatcher.model.versions import DEFAULT_RELEASES, parse_releases, with_runtime_config
-    from pluginwatcher.report.findings import describe, exit_code, tally
+    from pluginwatcher.report.findings import describe, exit_code
 
     for id_ in (*only, *skip):
         if id_ not in RULES:
@@ -142,7 +151,11 @@ def lint(
     paths = tuple(map(os.path.expanduser, paths))
     versions = kubelet_version or DEFAULT_RELEASES
     releases = [with_runtime_config(each, runtime_config) for each in parse_releases(versions)]
-    inputs = [*_each_alone(paths, namespace)] if pre_commit else [Manifests.read(paths, namespace)]
+    if pre_commit:
+        inputs = list(_each_alone(paths, namespace, exclude))
+    else:
+        inputs = [Manifests.read(paths, namespace, exclude)]
+    passed_over = [each for manifests in inputs for each in manifests.passed_over]
     plugins = [workload for each in inputs for workload in each.plugins]
     findings = [
         finding
@@ -153,6 +166,8 @@ def lint(
     # A mistake may be the very reason why no plugin pod is recognised.
     if not (pre_commit or any(each.rule in rules.REFUSALS for each in findings)):
         inputs[0].require_plugins()
+    for each in passed_over if pre_commit else ():
+        print_error(f"Passed over: {each.file} ({each.reason})")
     # Write the file first, since printing may block. If writing fails, still show the findings.
     try:
         if junit:
@@ -163,11 +178,11 @@ def lint(
         if output_format == "text":
             for finding in findings:
                 print_spans([*describe(finding), *_ending(finding)])
-            unfollowed = sum(each.rule == "pod-not-followed" for each in findings)
-            ending = f"; {plural(unfollowed, 'pod')} not followed" if unfollowed else ""
-            print(f"{plural(len(plugins), 'plugin pod')}: {tally(findings)}{ending}")
+            print(_last_line(len(plugins), findings, [] if pre_commit else passed_over))
+        elif output_format == "json":
+            print_json(formats.to_json(findings, passed_over))
         else:
-            print_json((formats.to_json if output_format == "json" else formats.to_sarif)(findings))
+            print_json(formats.to_sarif(findings))
     raise SystemExit(exit_code(findings, strict=strict))
 
 
@@ -179,18 +194,31 @@ def _ending(finding: "ManifestFinding") -> list[Span]:
     return [*(template if finding.template else ()), ("\n", "")]
 
 
-def _each_alone(paths: Iterable[str], namespace: str | None) -> Iterator["Manifests"]:
-    """The manifests of each file that has a plugin pod, one file at a time.
-
-    pre-commit passes any YAML files in any batches, and many are templates or alternatives.
-    """
+def _each_alone(
+    paths: Iterable[str], namespace: str | None, exclude: Sequence[str]
+) -> Iterator["Manifests"]:
+    """pre-commit passes any YAML files in any batches, and many are templates or alternatives."""
     from pluginwatcher.manifest import Manifests
-    from pluginwatcher.manifest.files import NoManifest, files_in, read_documents
+    from pluginwatcher.manifest.directories import files_in
+    from pluginwatcher.manifest.reading import Reader
 
-    for file in (file for path in paths for file in files_in(path)):
-        try:
-            manifests = Manifests.of(read_documents(file), namespace)
-            _ = manifests.plugins
-            yield manifests
-        except NoManifest as error:
-            print_error(f"Passed over: {error}")
+    reader = Reader(namespace)
+    for file in (file for path in paths for file in files_in(path, exclude)):
+        yield Manifests.joining([reader.found(file)])
+
+
+def _last_line(
+    plugins: int, findings: Sequence["ManifestFinding"], passed_over: Sequence["PassedOver"]
+) -> str:
+    from pluginwatcher.report.findings import tally
+
+    parts = [f"{plural(plugins, 'plugin pod')}: {tally(findings)}"]
+    if unfollowed := sum(each.rule == "pod-not-followed" for each in findings):
+        parts.append(f"{plural(unfollowed, 'pod')} not followed")
+    if counts := Counter(each.reason for each in passed_over):
+        kinds = (
+            plural(count, reason).replace("patchs", "patches")
+            for reason, count in sorted(counts.items())
+        )
+        parts.append(f"passed over {', '.join(kinds)}")
+    return "; ".join(parts)

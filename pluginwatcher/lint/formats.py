@@ -2,23 +2,33 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
 from pluginwatcher.lint import concerning
 from pluginwatcher.manifest import helm
 from pluginwatcher.manifest.files import STDIN
+from pluginwatcher.manifest.reading import PassedOver
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import RULES, pointer
+from pluginwatcher.model.text import escaped
 from pluginwatcher.report.findings import exit_code
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
 
 
-def to_json(findings: Sequence[ManifestFinding]) -> dict[str, Any]:
-    return {"schema": 1, "findings": [asdict(each) for each in findings]}
+def to_json(
+    findings: Sequence[ManifestFinding], passed_over: Sequence[PassedOver]
+) -> dict[str, Any]:
+    return {
+        "schema": 1,
+        "findings": [vars(each) for each in findings],
+        "passed_over": [
+            {"file": escaped(each.file), "reason": each.reason} for each in passed_over
+        ],
+    }
 
 
 def to_sarif(findings: Sequence[ManifestFinding]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The rules that compare a plugin's pod with the other objects of the input."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -87,6 +88,7 @@ def csi_driver_names(pods: Sequence[LintedPod]) -> Findings:
             continue
         spare = [each for key, each in objects.items() if key not in claimed]
         beside = [each for each in spare if each.file == name.source.file]
+        spare = [each for each in spare if not pod.manifests.are_apart(each, pod.workload.source)]
         # An unmatched CSIDriver in another file may belong to a driver whose name no flag gives.
         for other in (beside or (spare if all(names.values()) else []))[:1]:
             at = other["metadata"]["name"]
@@ -115,9 +117,19 @@ def _conflict_severity(one: LintedPod, other: LintedPod) -> Severity | None:
     ours, theirs = one.workload.node_terms, other.workload.node_terms
     if one.workload.key == other.workload.key:
         return None  # two copies of one object
+    is_apart = one.manifests.are_apart(one.workload.source, other.workload.source)
+    if is_apart and one.workload.name == other.workload.name:
+        return None  # two versions in one repository
     if all(contradiction_in(a + b) for a in ours[:20] for b in theirs[:20]):
         return None
+    if is_apart and _programs(one) & _programs(other):
+        return "warning"  # probably two ways to install one driver
     return "error" if _runs_wherever(one, other) or _runs_wherever(other, one) else "warning"
+
+
+def _programs(pod: LintedPod) -> set[str]:
+    """The names of the images that may be its plugin, without their registries and tags."""
+    return {re.split("[:@]", e.spec.image.rpartition("/")[2])[0] for e in pod.possible_drivers}
 
 
 def _runs_wherever(wide: LintedPod, narrow: LintedPod) -> bool:

@@ -59,11 +59,12 @@ def _reasons(decoded: Decoded, given: LintedInput) -> Iterator[Invalid]:
         if not unknown.known_to:
             yield Invalid(unknown.at, "is an unknown field", for_unknown(unknown.at, kind.type))
         elif refusing := unknown.unknown_to & serving:
-            fix = f"Remove it, or use a release that has it: {in_short(unknown.known_to)}."
+            fix = f"Remove it, or use a release that has it ({in_short(unknown.known_to)})."
             yield Invalid(unknown.at, "is an unknown field", fix, refusing)
     for each in validate(source, kind) if decoded.is_understood else ():
         # A custom workload has rules of its own, but its pods are made from the template.
-        if not decoded.is_custom or each.at.path.startswith("spec.template.spec."):
+        applies = not decoded.is_custom or each.at.path.startswith("spec.template.spec.")
+        if applies and not _is_left_to_kustomize(each.at, decoded.kustomization):
             yield replace(each, releases=each.releases & serving)
 
 
@@ -89,19 +90,28 @@ def _no_such_kind(source: Field, meant: BuiltInKind | None, given: LintedInput) 
 
 def _not_served(source: Field, kind: BuiltInKind, given: LintedInput) -> Iterator[Invalid]:
     refusing = frozenset(each.version for each in given.releases) - _serving(kind, given.releases)
-    turn_on = f"start the API server with --runtime-config={kind.api_version}=true"
-    upgrade = f"use a release that has it: {in_short(kind.releases)}"
-    for releases, state, other_way in (
-        (refusing & kind.releases, "is off by default", turn_on),
-        (refusing - kind.releases, f"has no {kind.kind}", upgrade),
-    ):
-        if releases:
-            better = _best_version(
-                kind, [each for each in given.releases if each.version in releases]
-            )
-            change = f"Write apiVersion: {better.api_version}" if better else "Remove the object"
-            problem = f"is {kind.api_version}, which {state}"
-            yield Invalid(source["apiVersion"], problem, f"{change}, or {other_way}.", releases)
+    if not refusing:
+        return
+    off, lacking = refusing & kind.releases, refusing - kind.releases
+    state = "is off by default" if off else f"has no {kind.kind}"
+    if off and lacking:
+        state += f", and has no {kind.kind} on {in_short(lacking)}"
+    ways = [f"use a release that has it ({in_short(kind.releases)})"] if lacking else []
+    if off:
+        ways.append(f"start the API server with --runtime-config={kind.api_version}=true")
+    better = _best_version(kind, [each for each in given.releases if each.version in refusing])
+    change = f"Write apiVersion: {better.api_version}" if better else "Remove the object"
+    fix = f"{change}, or {' and '.join(ways)}."
+    yield Invalid(source["apiVersion"], f"is {kind.api_version}, which {state}", fix, refusing)
+
+
+def _is_left_to_kustomize(at: Field, kustomization: Field | None) -> bool:
+    """Whether Kustomize fills in this field of one of its resources."""
+    if kustomization is None:
+        return False
+    if at.path.startswith(("spec.selector", "spec.template.metadata.labels")):
+        return bool(kustomization["commonLabels"] or kustomization["labels"])
+    return not at and at.key == "namespace"
 
 
 def _best_version(kind: BuiltInKind, releases: Sequence[Release]) -> BuiltInKind | None:

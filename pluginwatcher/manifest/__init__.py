@@ -2,18 +2,15 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
-from pluginwatcher.manifest.decoding import Decoded, decode
-from pluginwatcher.manifest.fields import Field, Value
-from pluginwatcher.manifest.files import MAX_DEPTH, STDIN, files_in, read_documents
-from pluginwatcher.manifest.kinds import is_object, meant_kind, written
-from pluginwatcher.manifest.secrets import secret_values
-from pluginwatcher.manifest.workloads import Workload, is_workload
+from pluginwatcher.manifest.decoding import Decoded
+from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.reading import Contents, PassedOver, contents_of, read_paths
+from pluginwatcher.manifest.workloads import Workload, is_workload, require_rendered
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.redaction import conceal
 from pluginwatcher.model.text import plural, quote, quote_all
 
 
@@ -21,37 +18,33 @@ from pluginwatcher.model.text import plural, quote, quote_all
 class Manifests:
     decoded: Mapping[Field, Decoded]
     """Each object, and what decoding found in it."""
+    passed_over: tuple[PassedOver, ...] = ()
 
     @classmethod
-    def of(cls, documents: Iterable[Field], namespace: str | None = None) -> "Manifests":
-        """Take the items out of each List, and leave out the documents that are not objects.
-
-        As with kubectl, the objects that name no namespace are put in `namespace`.
-        From here on, every report masks the values of the Secrets among these objects.
-        """
-        objects = [each for document in documents for each in _objects(document)]
-        conceal(secret_values(objects))
-        every = (decode(_in_namespace(each, namespace) if namespace else each) for each in objects)
-        return cls({each.source: each for each in every if not _is_patch(each.source)})
+    def of(cls, documents: Iterable[Field]) -> "Manifests":
+        return cls.joining([contents_of(documents)])
 
     @classmethod
-    def read(cls, paths: Iterable[str], namespace: str | None = None) -> "Manifests":
+    def read(
+        cls, paths: Iterable[str], namespace: str | None = None, exclude: Sequence[str] = ()
+    ) -> "Manifests":
         """Each path is a file, a directory, or "-" for standard input, and must hold an object.
 
-        A file is read once, however often it is named, since a pipe gives nothing the second time.
+        As with kubectl, the objects that name no namespace are put in `namespace`.
         """
-        held: dict[str, list[Field]] = {}
-        for path in paths:
-            files = {_identity(file): file for file in files_in(path)}
-            for key, file in files.items():
-                if key not in held:
-                    held[key] = [each for one in read_documents(file) for each in _objects(one)]
-            if not any(held[key] for key in files):
-                raise SetupError(
-                    f"{STDIN if path == '-' else path} has no Kubernetes object, so it cannot be "
-                    "judged: if a command was to write it, see whether that command failed"
-                )
-        return cls.of((each for objects in held.values() for each in objects), namespace)
+        return cls.joining(read_paths(paths, namespace, exclude))
+
+    @classmethod
+    def joining(cls, files: Sequence[Contents]) -> "Manifests":
+        """A cluster's dump has a workload's pods too. Only the workload is kept, or one of them."""
+        decoded = {each.source: each for file in files for each in file.objects}
+        workloads = [Workload(each) for each in decoded if is_workload(each)]
+        seen = {each.key for each in workloads}
+        for each in (each for each in workloads if each.controller):
+            if each.controller in seen:
+                del decoded[each.source]
+            seen.add(each.controller)
+        return cls(decoded, tuple(each for file in files for each in file.passed_over))
 
     @cached_property
     def objects(self) -> tuple[Field, ...]:
@@ -85,13 +78,11 @@ class Manifests:
 
     @cached_property
     def plugins(self) -> list[Workload]:
-        plugins = [workload for workload in self.workloads if workload.is_plugin]
-        for workload in plugins or self.workloads:
-            workload.require_rendered()
-        return plugins
+        require_rendered(self.objects, self.workloads)
+        return [workload for workload in self.workloads if workload.is_plugin]
 
     def find(self, kind: str, name: str, user: Workload) -> Field | None:
-        """The object that a workload refers to. One in its own file is preferred."""
+        """The object that a workload refers to. The last of those nearest to it is preferred."""
         found = [
             each
             for each in self._by_name.get((kind, name), [])
@@ -99,7 +90,17 @@ class Manifests:
             or each["metadata"]["namespace"].text(user.namespace) == user.namespace
         ]
         beside = [each for each in found if each.file == user.source.file]
-        return (beside or found)[-1] if found else None
+        near = [each for each in found if not self.are_apart(each, user.source)]
+        return (beside or near or found)[-1] if found else None
+
+    def are_apart(self, one: Field, other: Field) -> bool:
+        """Whether these objects are in different folders of one directory that was named.
+
+        A repository often has a folder for each version, of which only one is installed.
+        """
+        top, other_top = (self.decoded[each].found_in for each in (one, other))
+        is_beside = os.path.dirname(one.file) == os.path.dirname(other.file)
+        return bool(top) and top == other_top and not is_beside
 
     def choose(self, name: str | None = None) -> Workload:
         """The only plugin workload or, with a name, the Linux workload of that name.
@@ -121,6 +122,10 @@ class Manifests:
             names = f": {quote_all(map(str, self.workloads))}" if self.workloads else ""
             if others := [str(each) for each in self.all_workloads if not each.is_linux]:
                 names += f". These ask for nodes that do not run Linux: {quote_all(others)}"
+            if templates := sum(each.reason == "template" for each in self.passed_over):
+                names += (
+                    f". Render its {plural(templates, 'template')} first, as with helm template"
+                )
             raise SetupError(
                 "the input has no plugin pod: a Linux pod with node-driver-registrar, or with a "
                 f"volume for plugins_registry or device-plugins. It has "
@@ -161,46 +166,3 @@ class Manifests:
             for each in objects:
                 index[kind, each["metadata"]["name"].text()].append(each)
         return index
-
-
-def _objects(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
-    if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
-        raise document.past_limit(f"is nested more than {MAX_DEPTH} deep")
-    content = document.value.content
-    if isinstance(content, list):
-        for item in document.items():
-            yield from _objects(item, depth=depth + 1)
-    elif isinstance(content, dict):
-        kind = written(document, "kind")
-        if kind.endswith("List") and document["items"].type in ("a list", "null"):
-            # The API server leaves these out of the items of a list such as a PodList.
-            shared = {"kind": kind[:-4], "apiVersion": written(document, "apiVersion")}
-            for item in document["items"].items():
-                yield from _objects(item, shared if kind != "List" else {}, depth + 1)
-            return
-        added = {key: Value(text, document.line) for key, text in implied.items()}
-        value = replace(document.value, content=added | content)
-        source = Field(value, document.file, helm_source=document.document.helm_source)
-        if is_object(source):
-            yield source
-
-
-def _is_patch(source: Field) -> bool:
-    return is_workload(source) and Workload(source).is_patch
-
-
-def _in_namespace(source: Field, namespace: str) -> Field:
-    """The object in this namespace, unless it has its own or its kind has none."""
-    kind, whole, metadata = meant_kind(source), source.value.content, source["metadata"].value
-    if not (kind and kind.is_namespaced and isinstance(whole, dict)):
-        return source
-    if not isinstance(metadata.content, dict) or written(source, "metadata", "namespace"):
-        return source
-    named = metadata.content | {"namespace": Value(namespace, metadata.line)}
-    content = whole | {"metadata": replace(metadata, content=named)}
-    return replace(source, value=replace(source.value, content=content))
-
-
-def _identity(file: str) -> str:
-    """A key that is equal for all the names of one file or pipe."""
-    return os.path.realpath("/dev/stdin" if file == "-" else file)

@@ -3,17 +3,16 @@
 What comes out has the schema's type in every known field, so no later reader need expect another.
 """
 
-import base64
 import math
 import re
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from pluginwatcher.manifest.fields import Field, FieldError, Value, ValueType
-from pluginwatcher.manifest.files import MAX_DEPTH
 from pluginwatcher.manifest.kinds import is_custom, meant_kind, written
-from pluginwatcher.manifest.scalars import resolve
+from pluginwatcher.manifest.scalars import from_base64, resolve
 from pluginwatcher.manifest.schema import EVERY_RELEASE, BuiltInKind, is_structure, properties
+from pluginwatcher.manifest.tree import MAX_DEPTH
 
 ANY_OBJECT = {"apiVersion": "string", "kind": "string", "metadata": "meta.v1.ObjectMeta"}
 """The fields that every object has, and their types."""
@@ -32,8 +31,10 @@ SCALARS = {
 }
 """The schema's scalar types, in words."""
 
+_FILES = ("data", "stringData", "binaryData")
+"""kubectl apply drops a key whose value is null. Helm does not, so a pod may still find these."""
+
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
-_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Decoded:
     """Whether some server could have its apiVersion and kind, as they are written."""
     mistyped: list[Mistyped]
     unknown: list[Unknown]
+    kustomization: Field | None = None
+    """The kustomization that lists its file as a resource, and so may add to it."""
+    found_in: str = ""
+    """The directory that was named, if its file was only found somewhere below that."""
 
     @property
     def is_understood(self) -> bool:
@@ -103,20 +108,15 @@ def shape_of(type_: str) -> ValueType | None:
     return "a mapping" if type_.startswith("{}") or is_structure(type_) else None
 
 
-def from_base64(text: str) -> bytes | None:
-    """As Go reads it: with its padding, and over any number of lines."""
-    text = text.replace("\n", "").replace("\r", "")
-    return base64.b64decode(text) if _BASE64.fullmatch(text) else None
-
-
 @dataclass
 class _Walk:
     mistyped: list[Mistyped] = field(default_factory=list)
     unknown: list[Unknown] = field(default_factory=list)
+    _dropped: int = 0
 
     def read(self, at: Field, type_: str, releases: frozenset[str], depth: int) -> Value:
         """The value itself, or a copy without what is mistyped. An alias may share the value."""
-        value, content, faults = at.value, at.value.content, len(self.mistyped)
+        value, content, before = at.value, at.value.content, self._changes
         if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
             raise at.past_limit(f"is nested more than {MAX_DEPTH} deep")
         if isinstance(content, str):
@@ -133,10 +133,18 @@ class _Walk:
         elif is_structure(type_):
             content = {key: self._field(at[key], type_, releases, depth + 1) for key in content}
         else:
-            content = {key: self.read(at[key], inner, releases, depth + 1) for key in content}
-        return value if len(self.mistyped) == faults else replace(value, content=content)
+            kept = [key for key in content if at[key] or type_ == "any" or at.key in _FILES]
+            self._dropped += len(content) - len(kept)
+            content = {key: self.read(at[key], inner, releases, depth + 1) for key in kept}
+        return value if self._changes == before else replace(value, content=content)
+
+    @property
+    def _changes(self) -> int:
+        return len(self.mistyped) + self._dropped
 
     def _field(self, at: Field, structure: str, releases: frozenset[str], depth: int) -> Value:
+        if not at:
+            return at.value
         known = properties(structure).get(str(at.key))
         if known is None:
             self.unknown.append(Unknown(at, frozenset(), releases))

@@ -1,4 +1,4 @@
-"""Finds the template from which Helm rendered a document, by its `# Source:` comment."""
+"""Tells Helm's manifests from what it prints around them, and finds the template of each."""
 
 import os
 import re
@@ -10,6 +10,25 @@ _SOURCE = re.compile(r"(?:---)?[ \t]*+\n*+# Source: ([^\n]{1,500})\n")
 _PLAIN_PATH = re.compile(r"\w[\w .+@-]*(/[\w .+@-]+)+")
 _CHART_NAME = re.compile(r"""^name: *["']?([\w.-]+)""", re.MULTILINE)
 _DEEPEST_CHART = 3
+_RELEASE = re.compile(r"^(?:(?:USER-SUPPLIED|COMPUTED) VALUES:|REVISION: [0-9]+)$", re.MULTILINE)
+_HEADING = re.compile(r"^(?:HOOKS:$|MANIFEST:$|(NOTES:))", re.MULTILINE)
+
+
+class Printout:
+    """Follows the output of `helm install --dry-run` or `helm get all`, one document at a time."""
+
+    def __init__(self) -> None:
+        self._in_notes = False
+
+    def manifest_in(self, part: str) -> str:
+        """The text without the release's values, the headings and the notes."""
+        if source := source_of_document(part):
+            self._in_notes = source.endswith("NOTES.txt")
+        if self._in_notes or (not source and _RELEASE.search(part)):
+            return ""
+        headings = list(_HEADING.finditer(part))
+        self._in_notes = any(each[1] for each in headings)
+        return part[: headings[0].start()] if headings else part
 
 
 def source_of_document(text: str) -> str:

@@ -16,6 +16,7 @@ CUSTOM_WORKLOADS = {("apps.kruise.io", kind) for kind in ("DaemonSet", "Stateful
 """The custom resources that make pods as the built-in kinds of the same names do."""
 
 _REMOVED_GROUPS = ("extensions", "settings.k8s.io", "auditregistration.k8s.io")
+_CONFIGURATION = (".config.k8s.io", "kubeadm.k8s.io", "kind.x-k8s.io", "audit.k8s.io", "k3d.io")
 _OUR_DOMAINS = (".k8s.io", ".kubernetes.io")
 _LONGEST_NAME = 80
 
@@ -49,7 +50,8 @@ def is_object(document: Field) -> bool:
     has_version, has_kind = bool(document["apiVersion"]), bool(document["kind"])
     has_name = any(written(document, "metadata", key) for key in ("name", "generateName"))
     is_local = written(document, "metadata", "annotations", "config.kubernetes.io/local-config")
-    if is_local == "true" or f".{group_of(document)}".endswith(".config.k8s.io"):
+    is_kustomize_plugin = written(document, "apiVersion") == "builtin"
+    if is_local == "true" or is_kustomize_plugin or group_of(document).endswith(_CONFIGURATION):
         return False
     if has_version and has_kind:
         if not document["metadata"]:

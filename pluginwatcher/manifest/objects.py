@@ -5,7 +5,7 @@ from typing import Any
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.files import MAX_DEPTH
+from pluginwatcher.manifest.tree import MAX_DEPTH
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.objects import Object, merged

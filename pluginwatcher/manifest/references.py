@@ -7,9 +7,9 @@ from fractions import Fraction
 from functools import cached_property
 
 from pluginwatcher.manifest import Manifests
-from pluginwatcher.manifest.decoding import from_base64
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.namespaces import namespace_of
+from pluginwatcher.manifest.scalars import from_base64
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.quantity import parse_quantity

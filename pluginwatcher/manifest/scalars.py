@@ -1,5 +1,6 @@
 """What kubectl makes of a YAML scalar without quotes. It follows YAML 1.1, with Go's numbers."""
 
+import base64
 import math
 import re
 import struct
@@ -23,6 +24,7 @@ _WORDS: dict[str, Scalar] = {
 _WORDS |= dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan)
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]+|0o[0-7]+|0b[01]+|(0[0-7]*)|[1-9][0-9]{0,19})", re.I)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]++(\.[0-9]*+)?)([eE][-+]?[0-9]+)?")
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 
 
 @lru_cache(maxsize=4096)
@@ -32,7 +34,7 @@ def resolve(spelling: str) -> Scalar:
         return _WORDS[spelling]
     if spelling[0] not in "+-.0123456789":
         return spelling
-    digits = spelling.replace("_", "")
+    digits = spelling if spelling.startswith("._") else spelling.replace("_", "")
     if match := _INTEGER.fullmatch(digits):
         whole = int(digits, 8 if match[2] else 0)
         if -(2**63) <= whole < 2**64:
@@ -53,6 +55,12 @@ def as_key(spelling: str) -> str | None:
         case int() | float():
             return _short_float(meaning)
     return meaning
+
+
+def from_base64(text: str) -> bytes | None:
+    """As Go reads it: with its padding, and over any number of lines."""
+    text = text.replace("\n", "").replace("\r", "")
+    return base64.b64decode(text) if _BASE64.fullmatch(text) else None
 
 
 def _short_float(number: float) -> str:

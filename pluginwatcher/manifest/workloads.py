@@ -1,18 +1,19 @@
 """An object that makes pods: which nodes they run on, how they are replaced, and what they are."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.files import unrendered
 from pluginwatcher.manifest.kinds import meant_kind
 from pluginwatcher.manifest.node_selection import Term, is_for_other_system, node_terms
 from pluginwatcher.manifest.outline import outline
 from pluginwatcher.manifest.paths import is_windows_path
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.manifest.schema import properties
+from pluginwatcher.manifest.tree import Unrendered
 
 Strategy = Literal["delete first", "surge", "on delete"]
 """Whether an update stops the old pod first, starts the new one first, or waits for a deletion."""
@@ -148,25 +149,37 @@ class Workload:
         changes_spec = any(key in properties(f"apps.v1.{self.kind}Spec") for key in spec.entries())
         return changes_spec and not (self.containers and can_run and is_meant_whole)
 
+    @property
+    def controller(self) -> str:
+        """The key of the workload that has made this one, as in a dump of a cluster, or ""."""
+        for each in self.source["metadata"]["ownerReferences"].items():
+            if each["controller"].boolean() and each["kind"].text() in KINDS:
+                return f"{self.namespace or 'default'}/{each['kind'].text()}/{each['name'].text()}"
+        return ""
+
     @cached_property
     def is_plugin(self) -> bool:
         """Whether its pod looks like a plugin's. This needs no other object of the input."""
         return bool(self.containers) and PluginPod(outline(self.pod, self.name)).looks_like_plugin
 
-    def require_rendered(self) -> None:
-        """Raise SetupError if the workload still holds a Helm action such as {{ .Values.x }}.
 
-        The parser cannot catch this, since a template is valid YAML if each action is in a string.
-        """
-        for path in self.host_paths:
-            if "{{" in path.text():
-                raise unrendered(path.file, path.line)
-        ahead = [self.source["metadata"]["name"].value, self.pod.value]
+def require_rendered(objects: Iterable[Field], workloads: Sequence[Workload]) -> None:
+    """Raise Unrendered if a name or a plugin's pod still holds an action such as {{ .Values.x }}.
+
+    The parser cannot catch this, since a template is valid YAML if each action is in a string.
+    """
+    workloads = [each for each in workloads if each.is_plugin] or workloads
+    names = (each["metadata"][key] for each in objects for key in ("name", "namespace"))
+    for field in (*names, *(path for each in workloads for path in each.host_paths)):
+        if "{{" in field.text():
+            raise Unrendered(field.file, field.line)
+    for workload in workloads:
+        ahead = [workload.pod.value]
         while ahead:
             value = ahead.pop()
-            if not isinstance(value.content, str):
-                ahead += (
-                    value.content if isinstance(value.content, list) else value.content.values()
-                )
+            if isinstance(value.content, dict):
+                ahead += value.content.values()
+            elif isinstance(value.content, list):
+                ahead += value.content
             elif _HELM_ACTION.search(value.content):
-                raise unrendered(self.source.file, value.line)
+                raise Unrendered(workload.source.file, value.line)

@@ -70,6 +70,8 @@ def test_options(text, words, code, rules):
         (CSI, ["-", "--only=wrong-rot"], "did you mean wrong-root"),
         (CSI, ["-", "--only=slow-call"], "lint never finds"),
         (CSI, ["-", "--kubelet-root=k"], "absolute path"),
+        (CSI, ["-", "--namespace=Kube_System"], "lower-case"),
+        (CSI, ["-", "--kubelet-version=1.9"], "is unknown"),
         (CSI, ["--unknown", "-"], "No such option"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -141,6 +143,26 @@ def test_helms_output_points_at_its_template(tmp_path):
 @pytest.mark.parametrize("source", ["/etc/a", "a/../../b", "https://example.com/a", "a/##[error]b"])
 def test_a_source_that_is_no_plain_path_is_ignored(source):
     assert sarif_place("-", input=rendered(source)) == ("stdin", 38)
+
+
+def test_a_refusal_is_reported_where_no_plugin_pod_is_recognised(tmp_path):
+    hidden = edited(DEVICE, "containers:", "container:", "volumes:", "volume:")
+    for words in (["lint", "-"], ["check", "-f", "-"]):
+        done = cli(*words, "--junit", tmp_path / "r.xml", input=hidden)
+        assert (done.returncode, "Write containers." in done.stdout) == (1, True)
+        assert ElementTree.parse(tmp_path / "r.xml").find(".//failure") is not None
+    assert cli("lint", "-", "--skip=pod-invalid", input=hidden).returncode == 2
+
+
+def test_the_options_say_where_the_input_is_installed():
+    beta = f"{DEVICE}---\n{ACCOUNT}"
+    beta = edited(beta, "v1\nkind: ServiceAccount", "resource.k8s.io/v1beta1\nkind: DeviceClass")
+    [found] = cli_json("lint", "-", "-n", "gpu", "--kubelet-version=1.33-1.34", input=beta)[1][
+        "findings"
+    ]
+    assert (found["releases"], found["workloads"]) == (["1.34"], ["gpu/DaemonSet/widgets"])
+    turned_on = "--runtime-config=resource.k8s.io/v1beta1=true"
+    assert cli("lint", "-", turned_on, input=beta).returncode == 0
 
 
 def test_an_info_takes_one_line():

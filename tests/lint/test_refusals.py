@@ -137,7 +137,7 @@ def test_a_newer_field_is_refused_by_the_older_releases():
 def test_a_version_that_a_release_lacks_or_has_off_names_both_ways_out():
     [lacking] = linted(beside("resource.k8s.io/v1", "DeviceClass"), "1.32,1.34")
     assert lacking.releases == ("1.32",)
-    assert "resource.k8s.io/v1beta1, or use a release that has it: 1.34-" in lacking.fix
+    assert "resource.k8s.io/v1beta1, or use a release that has it (1.34-" in lacking.fix
     [off] = linted(
         beside("storage.k8s.io/v1beta1", "VolumeAttributesClass", "driverName: a"), "1.34"
     )

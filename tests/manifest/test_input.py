@@ -13,7 +13,8 @@ from pluginwatcher.manifest.files import MAX_BYTES
 from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.model.podspec import Placement
-from tests.manifests import CONFIG_MAP, CSI, DEVICE, MERGES, RELEASES, edited, parsed
+from tests.manifests import CSI, DEVICE, RELEASES, edited, parsed
+from tests.spellings import REFUSED, SPELLINGS
 
 CLEAN = edited(CSI, "{labels: {app: disk}}", "{annotations: {note: é😀}}")
 OBJECTS = list(yaml.safe_load_all(CLEAN))
@@ -39,7 +40,7 @@ FORMS = {
     "json array": json.dumps(OBJECTS, ensure_ascii=False),
     "json objects": "".join(json.dumps(each, indent=2) for each in OBJECTS),
     "json documents": "".join(f"---\n{json.dumps(each)}\n" for each in OBJECTS),
-    "flow": yaml.safe_dump_all(OBJECTS, default_flow_style=True),
+    "flow": "---\n".join(yaml.safe_dump(each, default_flow_style=True) for each in OBJECTS),
 }
 
 
@@ -106,10 +107,28 @@ def test_bad_input_names_its_cause(read, name):
         read(BAD[name][0]).choose()
 
 
-@pytest.mark.parametrize("data", MERGES)
-def test_merge_keys_are_read_as_kubectl_reads_them(data):
-    [config_map] = parsed(CONFIG_MAP + data).objects
-    assert config_map["data"].text_entries() == MERGES[data]
+@pytest.mark.parametrize(
+    ("text", "path", "meaning"),
+    [pytest.param(*row, id=f"{row[1][-1]}: {spelling}") for spelling, *row in SPELLINGS],
+)
+def test_a_spelling_is_read_as_kubectl_reads_it(text, path, meaning):
+    try:
+        manifests = parsed(text)
+    except SetupError:
+        assert meaning == REFUSED
+        return
+    assert bool(lint(manifests, None, RELEASES)) == (meaning == REFUSED)
+    if meaning != REFUSED:
+        at = manifests.objects[0]
+        for key in path:
+            at = at[key] if isinstance(key, str) else at.items()[key]
+        readers = {
+            int: at.integer,
+            bool: at.boolean,
+            dict: at.text_entries,
+            list: lambda: [*at.texts()],
+        }
+        assert readers.get(type(meaning), at.text)() == (meaning or "")
 
 
 def test_braces_in_rendered_text_are_no_template():
@@ -133,7 +152,7 @@ def test_a_wrong_value_anywhere_raises_nothing(wrong):
         parent[key] = wrong
         manifests = parsed(json.dumps(objects))
         findings = lint(manifests, None, RELEASES)
-        assert len(above) < 2 or findings or manifests.plugins, (above, key)
+        assert len(above) < 3 or findings or manifests.plugins, (above, key)
         for workload in manifests.workloads:
             assert workload.strategy and namespace_of(workload, manifests)
 

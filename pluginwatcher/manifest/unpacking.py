@@ -1,0 +1,42 @@
+"""Takes the objects out of documents and Lists, and puts them in a namespace, as kubectl does."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from pluginwatcher.manifest.fields import Field, Value
+from pluginwatcher.manifest.kinds import is_object, meant_kind, written
+from pluginwatcher.manifest.tree import MAX_DEPTH
+
+
+def objects_in(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
+    if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
+        raise document.past_limit(f"is nested more than {MAX_DEPTH} deep")
+    content = document.value.content
+    if isinstance(content, list):
+        for item in document.items():
+            yield from objects_in(item, depth=depth + 1)
+    elif isinstance(content, dict):
+        kind = written(document, "kind")
+        if kind.endswith("List") and document["items"].type in ("a list", "null"):
+            # The API server leaves these out of the items of a list such as a PodList.
+            shared = {"kind": kind[:-4], "apiVersion": written(document, "apiVersion")}
+            for item in document["items"].items():
+                yield from objects_in(item, shared if kind != "List" else {}, depth + 1)
+            return
+        added = {key: Value(text, document.line) for key, text in implied.items()}
+        value = replace(document.value, content=added | content)
+        source = Field(value, document.file, helm_source=document.document.helm_source)
+        if is_object(source):
+            yield source
+
+
+def in_namespace(source: Field, namespace: str) -> Field:
+    """The object in this namespace, unless it has its own or its kind has none."""
+    kind, whole, metadata = meant_kind(source), source.value.content, source["metadata"].value
+    if not (kind and kind.is_namespaced and isinstance(whole, dict)):
+        return source
+    if not isinstance(metadata.content, dict) or written(source, "metadata", "namespace"):
+        return source
+    named = metadata.content | {"namespace": Value(namespace, metadata.line)}
+    content = whole | {"metadata": replace(metadata, content=named)}
+    return replace(source, value=replace(source.value, content=content))
