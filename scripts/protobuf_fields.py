@@ -37,6 +37,9 @@ ROOTS = (
     "runtime.Unknown",
     "meta.v1.DeleteOptions",
     *(f"core.v1.{kind}" for kind in ("ConfigMap", "Event", "Node", "Secret")),
+    "authentication.v1.SelfSubjectReview",
+    *(f"authorization.v1.{of}SubjectAccessReview" for of in ("", "Local", "Self")),
+    "authorization.v1.SelfSubjectRulesReview",
     "coordination.v1.Lease",
     "events.v1.Event",
     *(f"resource.{v}.{kind}" for v in DRA_VERSIONS for kind in ("ResourceClaim", "ResourceSlice")),
@@ -53,6 +56,14 @@ LEFT_OUT = {
     "config runtimeHandlers features",
     "ResourceClaim": "spec",
     "ResourceClaimStatus": "allocation reservedFor deallocationRequested",
+    # The server's answer to a review does not depend on these.
+    "LocalSubjectAccessReview": "status",
+    "ResourceAttributes": "fieldSelector labelSelector",
+    "SelfSubjectAccessReview": "status",
+    "SelfSubjectReview": "status",
+    "SelfSubjectRulesReview": "status",
+    "SubjectAccessReview": "status",
+    "SubjectAccessReviewSpec": "extra",
     # This is JSON inside protobuf.
     "AllocatedDeviceStatus": "data",
 }
@@ -67,28 +78,6 @@ SCALARS = {
 }
 GOGOPROTO_NULLABLE = 65001
 """The number of the field option that is false unless the field is a pointer in Go."""
-
-
-def added_in_1_36(message: str) -> Fields:
-    """conda-forge has no release after 1.34, so these come from k8s.io/api v0.36.3 by hand."""
-    package, _, name = message.rpartition(".")
-    if package not in ("resource.v1", "resource.v1beta2", "resource.v1beta1"):
-        return {}
-    device, number = ("BasicDevice", 12) if package.endswith("v1beta1") else ("Device", 13)
-    mapping = f"{package}.NodeAllocatableResourceMapping"
-    return {
-        device: {"nodeAllocatableResourceMappings": field(number, mapping, "map")},
-        "DeviceAttribute": {
-            "ints": field(6, "int", "list"),
-            "bools": field(7, "bool", "list"),
-            "strings": field(8, "string", "list"),
-            "versions": field(9, "string", "list"),
-        },
-        "NodeAllocatableResourceMapping": {
-            "capacityKey": field(1, "string", "pointer"),
-            "allocationMultiplier": field(2, "resource.Quantity", "pointer"),
-        },
-    }.get(name, {})
 
 
 def field(number: int, type_: str, shape: str) -> dict[str, Any]:
@@ -134,13 +123,9 @@ def table_of(programs: list[Path]) -> dict[str, Fields]:
     table, wanted = {}, set(ROOTS)
     while wanted:
         name = wanted.pop()
-        fields, added = fields_of(known[name]) if name in known else {}, added_in_1_36(name)
-        table[name] = fields | added
-        numbers = {each["number"] for each in table[name].values()}
-        if name not in known and not added:
+        if name not in known:
             sys.exit(f"There is no descriptor of {name} in {' or '.join(map(str, programs))}.")
-        if len(numbers) < len(fields) + len(added):
-            sys.exit(f"A field that added_in_1_36 gives for {name} clashes with the descriptor's.")
+        table[name] = fields_of(known[name])
         wanted |= {each["type"] for each in table[name].values()} - {*table, *SCALARS.values()}
     return table
 

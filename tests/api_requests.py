@@ -333,3 +333,16 @@ def watched(http, *, streams_list=False):
 
 _CHANGES = [(each, "a") for each in ("MODIFIED", "DELETED", "ADDED", "DELETED")]
 WATCHED = ([("ADDED", "a"), *_CHANGES], _CHANGES)
+
+
+def discovered(http):
+    """The plural and scope of each kind that discovery lists, and whether it has a status."""
+    groups = http.get("/apis").json()["groups"]
+    found = {}
+    for version in ("v1", *(v["groupVersion"] for each in groups for v in each["versions"])):
+        listed = http.get(f"/apis/{version}" if "/" in version else "/api/v1").json()["resources"]
+        names = {each["name"] for each in listed}
+        for each in (each for each in listed if "/" not in each["name"]):
+            facts = each["name"], each["namespaced"], f"{each['name']}/status" in names
+            found[version, each["kind"]] = facts
+    return found

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pluginwatcher.apiserver import resources
+from pluginwatcher.apiserver.authorization import Caller
 from pluginwatcher.apiserver.http import Exchange
-from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, POD, SLICE, ApiResource
+from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, NAMESPACE, POD, SLICE, ApiResource
 from pluginwatcher.apiserver.routes import MALFORMED, Routes, normalised
 from pluginwatcher.apiserver.selectors import selector
 from pluginwatcher.apiserver.status import StatusError
@@ -20,8 +21,8 @@ _NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
 
 class EmbeddedServer:
     def __init__(self, release: Release, node_name: str, on_change: Callable[[str], None]) -> None:
-        self._node_name = node_name
-        self._resources = list(BUILT_IN)
+        self._release, self._node_name = release, node_name
+        self._resources = list(BUILT_IN.values())
         self._store = ObjectStore(release, on_change)
         self._routes = Routes(self._store, self._resources, release)
         self.store_input(_namespace(name) for name in _NAMESPACES)
@@ -31,7 +32,7 @@ class EmbeddedServer:
         return self._store.select(SLICE, lambda _: True)
 
     def store_input(self, objects: Iterable[Object], namespace: str = "default") -> None:
-        """Store the objects of the user's manifest, except existing and invalid ones."""
+        """Store the objects of the user's manifest, except those that the server would refuse."""
         objects = list(objects)
         for each in objects:
             if each.get("kind") == "CustomResourceDefinition":
@@ -40,17 +41,21 @@ class EmbeddedServer:
         for each in objects:
             with suppress(StatusError, *MALFORMED):
                 resource = self._add(resources.implied_by(each))
+                version = each["apiVersion"].rpartition("/")[2]
+                if resource.built_in and not resource.is_served(version, self._release):
+                    continue
                 its_namespace = (
                     each["metadata"].get("namespace") or namespace
                 ) * resource.is_namespaced
                 self._store.create(
                     resource, normalised(resource, each, each["apiVersion"], its_namespace)
                 )
-                if its_namespace:
+                self._store.input_size += 1
+                if its_namespace and not self._store.find(NAMESPACE, "", its_namespace):
                     self.store_input([_namespace(its_namespace)])
 
-    async def serve(self, exchange: Exchange) -> None:
-        await self._routes.serve(exchange)
+    async def serve(self, exchange: Exchange, caller: Caller) -> None:
+        await self._routes.serve(exchange, caller)
 
     async def get(self, kind: Kind, name: str) -> Object | None:
         return copy.deepcopy(self._store.find(self._resource(kind), kind.namespace, name))

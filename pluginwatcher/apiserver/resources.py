@@ -1,13 +1,27 @@
 """The kinds of object that are served, and the discovery documents that describe them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from pluginwatcher.apiserver.request_path import RequestPath
+from pluginwatcher.manifest.schema import DRA as DRA
+from pluginwatcher.manifest.schema import BuiltInKind, built_in_kinds, properties
 from pluginwatcher.model.objects import Object, at
-from pluginwatcher.model.release import Release
+from pluginwatcher.model.release import Release, consult
 
-DRA = "resource.k8s.io"
 _VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
+_SELECTABLE_FIELDS = {
+    "Node": ("spec.unschedulable",),
+    "ResourceClaim": (),
+    "ResourceSlice": ("spec.nodeName", "spec.driver", "spec.pool.name"),
+}
+_FILLED_BY_A_CLUSTER = (
+    *("APIService", "ComponentStatus", "FlowSchema", "PriorityLevelConfiguration", "PriorityClass"),
+    *("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding", "ServiceAccount"),
+    *("ControllerRevision", "ReplicaSet"),
+    *("Endpoints", "EndpointSlice", "IPAddress", "Service", "ServiceCIDR"),
+)
 
 
 @dataclass(frozen=True)
@@ -17,15 +31,36 @@ class ApiResource:
     plural: str
     is_namespaced: bool
     has_status: bool = False
-    versions: tuple[str, ...] = ("v1",)
-    fields: tuple[str, ...] | None = None
-    """The fields that a selector may use besides the name and namespace. None allows any."""
+    versions: tuple[str, ...] = ()
+    """The versions of a custom resource."""
+    built_in: tuple[BuiltInKind, ...] = field(default=(), compare=False)
+    """A built-in kind in each version that some release has."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}".removesuffix(".")
 
+    @property
+    def fields(self) -> tuple[str, ...] | None:
+        """The fields that a selector may use besides the name and namespace. None allows any."""
+        return _SELECTABLE_FIELDS.get(self.kind) if self.built_in else None
+
+    @property
+    def is_review(self) -> bool:
+        """Whether it is a question to the server, which can only be created and is not stored."""
+        return bool(self.built_in) and self.kind.endswith("Review")
+
+    @property
+    def is_filled_by_a_cluster(self) -> bool:
+        """Whether a cluster or its controllers make objects of this kind, which we do not."""
+        return bool(self.built_in) and self.kind in _FILLED_BY_A_CLUSTER
+
     def served_versions(self, release: Release) -> tuple[str, ...]:
-        return release.resource_versions if self.group == DRA else self.versions
+        """The preferred one comes first."""
+        served = [each.version for each in self.built_in if each.is_served_by(release)]
+        return self.versions or tuple(sorted(served, key=lambda v: (v[1:].isdigit(), v))[::-1])
+
+    def is_served(self, version: str, release: Release) -> bool:
+        return consult(release, (self, version), lambda each: version in self.served_versions(each))
 
     def api_version(self, version: str) -> str:
         return f"{self.group}/{version}".removeprefix("/")
@@ -38,38 +73,59 @@ def plural_of(kind: str) -> str:
     return name if name == "endpoints" else f"{name}es" if name.endswith("s") else f"{name}s"
 
 
-def _group(group: str, of_cluster: str, of_namespace: str = "") -> list[ApiResource]:
-    """The resources of one API group, from the names of its cluster-scoped and namespaced kinds.
-
-    A star after a name means that the kind has the subresource `status`.
-    """
-    resources = []
-    for word in f"{of_cluster} {of_namespace}".split():
-        kind, is_namespaced = word.removesuffix("*"), word in of_namespace.split()
-        resources.append(ApiResource(group, kind, plural_of(kind), is_namespaced, word != kind))
+def _built_in() -> dict[tuple[str, str], ApiResource]:
+    versions = defaultdict(list)
+    for each in built_in_kinds().values():
+        versions[each.group, each.kind].append(each)
+    resources = {}
+    for (group, kind), forms in versions.items():
+        has_status = not kind.endswith("Review") and any(
+            "status" in (known := properties(each.type))
+            and known["status"].releases >= each.releases
+            for each in forms
+        )
+        resources[group, plural_of(kind)] = ApiResource(
+            group, kind, plural_of(kind), forms[0].is_namespaced, has_status, built_in=tuple(forms)
+        )
     return resources
 
 
-NODE = ApiResource("", "Node", "nodes", False, True, fields=("spec.unschedulable",))
-SLICE = ApiResource(
-    DRA,
-    "ResourceSlice",
-    "resourceslices",
-    False,
-    fields=("spec.nodeName", "spec.driver", "spec.pool.name"),
-)
-CLAIM = ApiResource(DRA, "ResourceClaim", "resourceclaims", True, True, fields=())
-POD = ApiResource("", "Pod", "pods", True, True)
-BUILT_IN = (
-    *(NODE, SLICE, CLAIM, POD),
-    *_group("", "Namespace* PersistentVolume*", "ConfigMap Endpoints Event PersistentVolumeClaim*"),
-    *_group("", "", "Secret Service* ServiceAccount"),
-    *_group("apps", "", "DaemonSet* Deployment*"),
-    *_group("coordination.k8s.io", "", "Lease"),
-    *_group("events.k8s.io", "", "Event"),
-    *_group("storage.k8s.io", "CSIDriver CSINode StorageClass VolumeAttachment*"),
-    *_group(DRA, "DeviceClass", "ResourceClaimTemplate"),
-)
+BUILT_IN = _built_in()
+"""Every resource that some release has, by its group and plural."""
+NAMESPACE, NODE, POD = (BUILT_IN["", plural] for plural in ("namespaces", "nodes", "pods"))
+SLICE, CLAIM = BUILT_IN[DRA, "resourceslices"], BUILT_IN[DRA, "resourceclaims"]
+
+
+def lacks_version(address: RequestPath, release: Release) -> bool:
+    """Whether it is for a built-in resource or group, in a version that the release has not on."""
+    if not (address.version and (resources := _built_in_at(address))):
+        return False
+    return consult(
+        release,
+        ("lacks", address.api_version, address.plural),
+        lambda asked: all(address.version not in each.served_versions(asked) for each in resources),
+    )
+
+
+def alternatives(address: RequestPath, release: Release) -> tuple[tuple[str, ...], bool]:
+    """The versions that are on for this address, and whether its own version can be turned on."""
+    resources = _built_in_at(address)
+    forms = [
+        form for each in resources for form in each.built_in if form.version == address.version
+    ]
+
+    def question(asked: Release) -> tuple[tuple[str, ...], bool]:
+        offered = dict.fromkeys(v for each in resources for v in each.served_versions(asked))
+        return tuple(offered), any(asked.version in each.releases for each in forms)
+
+    return consult(release, ("alternatives", address.api_version, address.plural), question)
+
+
+def _built_in_at(address: RequestPath) -> list[ApiResource]:
+    """The resource that the address names or, if it names none, all those of its group."""
+    if found := BUILT_IN.get((address.group, address.plural)):
+        return [found]
+    return [] if address.plural else [r for r in BUILT_IN.values() if r.group == address.group]
 
 
 def defined_by(definition: Object) -> ApiResource:
@@ -95,7 +151,12 @@ def implied_by(example: Object) -> ApiResource:
 
 def discovery(path: list[str], resources: Iterable[ApiResource], release: Release) -> Object | None:
     """The discovery document at /api, /apis, a group or a group version. None if there is none."""
-    resources = list(resources)
+    every = tuple(resources)
+    return consult(release, (*path, every), lambda each: _discovery(path, every, each))
+
+
+def _discovery(path: list[str], every: Iterable[ApiResource], release: Release) -> Object | None:
+    resources = [each for each in every if each.served_versions(release)]
 
     def group(name: str) -> Object:
         served = (
@@ -124,7 +185,7 @@ def _listing(of_group: list[ApiResource], version: str, release: Release) -> Obj
     for each in (r for r in of_group if version in r.served_versions(release)):
         entry = {"kind": each.kind, "namespaced": each.is_namespaced, "singularName": ""}
         names = {"name": each.plural, "singularName": each.kind.lower()}
-        entries.append(entry | names | {"verbs": _VERBS})
+        entries.append(entry | names | {"verbs": ["create"] if each.is_review else _VERBS})
         if each.has_status:
             entries.append(
                 entry | {"name": f"{each.plural}/status", "verbs": ["get", "patch", "update"]}

@@ -2,16 +2,25 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
 
 from pluginwatcher.apiserver import schema
+from pluginwatcher.apiserver.authorization import Caller, access_of
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.patches import json_patch, merge_patch
 from pluginwatcher.apiserver.request_path import RequestPath
-from pluginwatcher.apiserver.resources import DRA, NODE, SLICE, ApiResource, discovery
+from pluginwatcher.apiserver.resources import (
+    DRA,
+    NODE,
+    SLICE,
+    ApiResource,
+    discovery,
+    lacks_version,
+)
+from pluginwatcher.apiserver.reviews import reviewed
 from pluginwatcher.apiserver.selectors import Selector, selector
 from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.apiserver.store import ObjectStore, check_preconditions
@@ -48,12 +57,21 @@ class Routes:
     ) -> None:
         self._store, self._resources, self._release = store, resources, release
 
-    async def serve(self, exchange: Exchange) -> None:
+    async def serve(self, exchange: Exchange, caller: Caller) -> None:
         """Send the response, or raise StatusError."""
+        caller.require(access_of(exchange))
         address = RequestPath.of(exchange.path)
+        if lacks_version(address, self._release):
+            raise StatusError(404, _NO_RESOURCE)
         if not address.plural:
             return self._describe(exchange, address)
-        request = _Request(self._store, self._resource(address), address, exchange)
+        request = _Request(self._store, self._resource(address), address, exchange, caller)
+        selects_pool = "spec.pool.name" in exchange.params.get("fieldSelector", "")
+        if request.resource == SLICE and selects_pool and not self._release.selects_slices_by_pool:
+            raise StatusError(400, "field label not supported for ResourceSlice: spec.pool.name")
+        if request.finds_none_where_a_cluster_has_some:
+            lack = f"the list is empty, but a cluster makes {request.resource} of its own"
+            caller.on_lack(Unserved(200, lack))
         try:
             if exchange.is_watch:
                 return await request.watch()
@@ -77,17 +95,17 @@ class Routes:
             raise Unserved(404, "pluginwatcher's API server has nothing at this path")
 
     def _resource(self, address: RequestPath) -> ApiResource:
-        if address.group == DRA and address.version not in self._release.resource_versions:
-            raise StatusError(404, _NO_RESOURCE)
         for each in self._resources:
             if (each.group, each.plural) == (address.group, address.plural) and (
-                address.version in each.served_versions(self._release)
+                each.is_served(address.version, self._release)
                 and address.subresource in ("", "status" * each.has_status)
             ):
                 is_scoped = bool(address.namespace)
                 if is_scoped != each.is_namespaced and (is_scoped or address.name):
                     raise StatusError(404, _NO_RESOURCE)
                 return each
+        if address.group == DRA:
+            raise StatusError(404, _NO_RESOURCE)
         raise Unserved(404, "pluginwatcher's API server does not have this resource")
 
 
@@ -97,15 +115,27 @@ class _Request:
     resource: ApiResource
     address: RequestPath
     exchange: Exchange
+    caller: Caller
 
     @property
     def _is_dry_run(self) -> bool:
         return "dryRun" in self.exchange.params
 
+    @property
+    def finds_none_where_a_cluster_has_some(self) -> bool:
+        is_list = self.exchange.method == "GET" and not self.address.name
+        is_filled = is_list and self.resource.is_filled_by_a_cluster
+        return is_filled and not self.store.select(self.resource, self._selector())
+
     def answer(self) -> tuple[int, Object]:
         name = self.address.name
         has_needed_namespace = self.address.namespace or not self.resource.is_namespaced
         match self.exchange.method:
+            case "POST" if self.resource.is_review:
+                head = {"apiVersion": self.address.api_version, "kind": self.resource.kind}
+                return 201, reviewed(self._body() | head, self.caller)
+            case _ if self.resource.is_review:
+                pass
             case "GET" if name:
                 return 200, self._in_client_version(self._stored())
             case "GET":
@@ -198,12 +228,15 @@ class _Request:
         return new
 
     def _create(self, body: Object) -> tuple[int, Object]:
+        if self.exchange.method != "POST":
+            self.caller.require(replace(access_of(self.exchange), verb="create"))
         new = self._normalised(body)
         new["metadata"].pop("uid", None)
         if new["metadata"].get("resourceVersion"):
             raise StatusError(500, "resourceVersion should not be set on objects to be created")
         if self.resource.has_status and self.resource != NODE:
             new["status"] = {}
+        self.store.require_room()
         return 201, self._in_client_version(
             self.store.create(self.resource, new, is_dry_run=self._is_dry_run)
         )

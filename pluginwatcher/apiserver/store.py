@@ -38,6 +38,8 @@ class ObjectStore:
     def __init__(self, release: Release, on_change: Callable[[str], None]) -> None:
         """After each write, `on_change` is called with the resource's plural name."""
         self.revision = 1
+        self.input_size = 0
+        """How many of the objects came from the input."""
         self.changes: deque[StoreEvent] = deque(maxlen=KEPT_CHANGES)
         self.next_change = asyncio.Event()
         self._release, self._on_change = release, on_change
@@ -55,6 +57,11 @@ class ObjectStore:
         keys = sorted(key[1:] for key in self._objects if key[0] == resource)
         return list(filter(is_selected, (self._objects[(resource, *key)] for key in keys)))
 
+    def require_room(self) -> None:
+        """For one more object of a plugin's. The input's objects are always stored."""
+        if len(self._objects) - self.input_size >= MAX_OBJECTS:
+            raise Unserved(507, f"pluginwatcher holds at most {MAX_OBJECTS} objects of a plugin")
+
     def create(self, resource: ApiResource, body: Object, *, is_dry_run: bool = False) -> Object:
         metadata = dict(at(body, "metadata"))
         if not metadata.get("name") and (prefix := metadata.get("generateName")):
@@ -68,8 +75,6 @@ class ObjectStore:
             raise StatusError(
                 409, f'{resource} "{metadata["name"]}" already exists', "AlreadyExists"
             )
-        if len(self._objects) >= MAX_OBJECTS:
-            raise Unserved(507, f"pluginwatcher holds at most {MAX_OBJECTS} objects")
         return new if is_dry_run else self._commit(resource, None, new)
 
     def update(self, resource: ApiResource, body: Object, *, is_dry_run: bool = False) -> Object:

@@ -10,7 +10,6 @@ _FLAT = ("v1beta1", "v1alpha3")
 """In these versions, a device has its fields under `basic`, and a request has no `exactly`."""
 _GATED_IN_SPEC = ("perDeviceNodeSelection", "sharedCounters")
 _ALWAYS_IN_DEVICE = ("name", "attributes", "capacity")
-_LIST_VALUES = ("ints", "bools", "strings", "versions")
 
 
 def to_v1(given: Object) -> Object:
@@ -45,7 +44,10 @@ def in_version(held: Object, api_version: str) -> Object:
 
 
 def drop_gated_fields(spec: Object, release: Release) -> None:
-    """Remove the fields of a slice that this release's API server drops with its default gates."""
+    """Remove the fields of a slice that this release's API server drops with its default gates.
+
+    Those that every release drops, such as list attributes, are not even read from a request.
+    """
     found = [(holder, key) for holder, key in _gated(spec) if key in holder]
     if found and not release.keeps_newer_slice_fields:
         for holder, key in found:
@@ -53,12 +55,11 @@ def drop_gated_fields(spec: Object, release: Release) -> None:
 
 
 def _gated(spec: Object) -> Iterator[tuple[Object, str]]:
-    """Each place where a slice may have a field behind a feature gate: the parent, and the key."""
+    """Each place where a slice may have a field whose gate is on from 1.36: parent and key."""
     yield from ((spec, key) for key in _GATED_IN_SPEC)
     for device in at(spec, "devices"):
         yield from ((device, key) for key in device if key not in _ALWAYS_IN_DEVICE)
         yield from ((each, "requestPolicy") for each in at(device, "capacity").values())
-        yield from ((each, k) for each in at(device, "attributes").values() for k in _LIST_VALUES)
 
 
 def _devices(found: Object) -> list[Object]:

@@ -24,3 +24,5 @@ class Baseline:
     """Each DRA driver that no pod can use, with the reason."""
     unserved: tuple[Refused, ...]
     """The requests that we could not serve, and that it worked without."""
+    denied: frozenset[str] = field(default=frozenset(), compare=False)
+    """The keys of the denials that it worked in spite of."""

@@ -62,6 +62,7 @@ async def first_run_of(session: Session, first: FirstRun) -> FirstRun:
         startup=seen.startup,
         obstacles=tuple(session.notebook.obstacles.items()),
         unserved=seen.unserved,
+        denied=frozenset(each.key for each in seen.denials),
     )
     return replace(first, baseline=baseline)
 

@@ -7,6 +7,7 @@ of the event loop.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pluginwatcher.apiserver.denials import Denial
 from pluginwatcher.apiserver.status import Refused
 from pluginwatcher.model.events import Call, State
 from pluginwatcher.model.instance import Failure
@@ -111,6 +112,10 @@ class Observation:
     """Why the manager may not be seeing or hearing plugins now."""
     unserved: tuple[Refused, ...] = ()
     """The plugin's requests that a real cluster might have served, and our API server did not."""
+    denials: tuple[Denial, ...] = ()
+    """The plugin's requests that a cluster would deny, in the order in which they first came."""
+    unjudged_accounts: Mapping[str, str] = field(default_factory=dict)
+    """Each account that was allowed a request because its rights are not judged, with why."""
 
     @property
     def pod(self) -> ObservedPod | None:

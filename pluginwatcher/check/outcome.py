@@ -8,6 +8,7 @@ from typing import Literal
 
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rules import Finding, Stage
 from pluginwatcher.report.findings import exit_code
 
@@ -45,6 +46,15 @@ class ExitFinding(Finding):
         )
 
 
+@dataclass(frozen=True)
+class DenialFinding(Finding):
+    """A finding about a request that the API server denies. One request is reported only once."""
+
+    request: str
+    stage: Stage | None = None
+    """The stage that it keeps the plugin from passing, if that is not its check's."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     id: str
@@ -63,6 +73,8 @@ class Outcome:
     """The plugin's last output at the end of the check."""
     allocations: tuple[Allocation, ...] = ()
     """What the containers of the check's pods would get."""
+    not_judged: tuple[NotJudged, ...] = ()
+    """What the plugin has relied on up to this check, and we could not judge."""
 
     is_selected: bool = True
     """Whether the report shows it. --only, --skip and --until leave checks out."""
@@ -89,6 +101,7 @@ def keyed(findings: Iterable[Finding]) -> Iterator[tuple[Hashable, Finding]]:
     for each in findings:
         words = each.subject + each.message
         words = str(each) if isinstance(each, ManifestFinding) else _OF_ONE_RUN.sub("", words)
+        words = each.request if isinstance(each, DenialFinding) else words
         key = (each.rule, each.severity, each.exit.how if isinstance(each, ExitFinding) else words)
         repeats[key] += 1
         yield (key, repeats[key]), each

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from pluginwatcher.check import blame
+from pluginwatcher.check import blame, denials
 from pluginwatcher.check.crashes import CRASHED, may_come_of_a_crash, with_crashes
 from pluginwatcher.check.observation import Observation
-from pluginwatcher.check.outcome import Outcome
+from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.progress import Progress
 from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Check, DoesNotStartAgain, Outcomes, Skipped
@@ -18,7 +18,7 @@ from pluginwatcher.model.text import printable
 
 
 class Performer:
-    """Each crash and each unserved request goes to the first check that can report it."""
+    """Each crash, denial and unserved request goes to the first check that can report it."""
 
     def __init__(
         self, session: Session, selection: Selection, shown_root: str, progress: Progress
@@ -29,6 +29,9 @@ class Performer:
         self._judged = Observation()
         """The exits up to this observation have been reported."""
         self._reported_requests = session.baseline.unserved if session.baseline else ()
+        self._survived = set(session.baseline.denied if session.baseline else ())
+        """The keys of the denials that have not kept the plugin from getting this far."""
+        self._reported_denials = set(map(printable, self._survived))
         self.has_failed_to_start = False
 
     def mark_exits_as_judged(self, by: Check[Session]) -> None:
@@ -43,13 +46,22 @@ class Performer:
         if check := next((each for each in made if self._selection.keeps(each, CRASHED)), None):
             await session.until(lambda: session.observe().exits != judged.exits, wait)
             seen, outcome = session.observe(), outcomes[check]
-            late = [self._shown(each, seen) for each in with_crashes([], judged, seen)]
+            self._reported_denials |= {printable(each.key) for each in judged.denials}
+            late = self._with_denials(check, with_crashes([], judged, seen), seen, is_last=True)
+            late = [self._shown(each, seen) for each in late]
             output = tuple(session.last_output()) if late else outcome.output
-            outcomes[check] = replace(outcome, findings=(*outcome.findings, *late), output=output)
+            outcomes[check] = replace(
+                outcome,
+                findings=(*outcome.findings, *late),
+                output=output,
+                not_judged=denials.unjudged_rights(seen),
+            )
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
         self._progress.doing(check.title)
         session, started, outcome = self._session, now(), check.outcome()
+        if looks_for_crashes and session.working:
+            self._survived |= {each.key for each in session.observe().denials}
         try:
             findings = await check.function(session)
         except Skipped as skipped:
@@ -62,6 +74,7 @@ class Performer:
             findings = await with_evidence(session, findings, self._judged)
             self.mark_exits_as_judged(by=check)
         seen = session.observe()
+        findings = self._with_denials(check, findings, seen, is_last=bool(session.baseline))
         findings = [self._shown(each, seen) for each in findings]
         self._refuse_to_blame(check, findings, seen)
         if not outcome.skip:
@@ -73,7 +86,31 @@ class Performer:
             seconds=seconds,
             output=(*session.last_output(), *session.notebook.output),
             allocations=tuple(session.notebook.allocations),
+            not_judged=denials.unjudged_rights(seen),
         )
+
+    def _with_denials(
+        self, check: Check[Session], findings: list[Finding], seen: Observation, *, is_last: bool
+    ) -> list[Finding]:
+        """If no later check is sure to come, this one also gets the denials that did no harm."""
+        selection = self._selection
+        own = [each for each in findings if isinstance(each, DenialFinding)]
+        # A failure that the user has left out, or has asked for by its rule, stays as it is.
+        others = [f for f in findings if f not in own and not selection.waives(check, f.rule)]
+        is_asked_for = any(each.rule in selection.only for each in others)
+        causes = [
+            each
+            for each in seen.denials
+            if selection.keeps(check, rule := denials.RULE_OF[each.by])
+            or not (is_asked_for or selection.waives(check, rule))
+        ]
+        judged = denials.with_causes(others, causes, self._survived, may_guess=not seen.unserved)
+        self._reported_denials |= {f.request for f in judged if isinstance(f, DenialFinding)}
+        if is_last:
+            own += denials.standing(seen, must_serve=self._session.plan.reaches("serve"))
+        new = [each for each in own if each.request not in self._reported_denials]
+        self._reported_denials |= {each.request for each in new}
+        return [*judged, *new, *(f for f in findings if f not in own and f not in others)]
 
     def _shown(self, found: Finding, seen: Observation) -> Finding:
         """The finding with paths as the user knows them, and with the advice for its plugin."""

@@ -54,6 +54,8 @@ class Recorder:
             registrar_problem=self._stand_in.problem,
             problems=tuple(sandbox.kubelet.problems),
             unserved=tuple(sandbox.api.unserved),
+            denials=sandbox.api.denials.standing,
+            unjudged_accounts=dict(sandbox.api.denials.unjudged),
         )
 
     def add_call(self, call: Call) -> None:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pluginwatcher.check.outcome import ExitFinding, Outcome, keyed
+from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome, keyed
 from pluginwatcher.check.stages import StageResult, worst
 from pluginwatcher.check.verdict import Verdict
 from pluginwatcher.model.allocation import Allocation
@@ -84,6 +84,7 @@ class Report:
                 keys[found] += (
                     [(check.id, key), found.exit] if isinstance(found, ExitFinding) else [key]
                 )
+                keys[found] += [found.request] if isinstance(found, DenialFinding) else []
         reported_as = {}
         for found in by_severity(keys):
             reported_as[found] = next((first[key] for key in keys[found] if key in first), found)
@@ -139,7 +140,12 @@ class Report:
         every = (each for verdict in self.releases for each in verdict.checks)
         name = ", ".join(dict.fromkeys(each.name for each in self.plugins))
         unmade = {each.id: each.reason for each in every if each.skip == "impossible"}
-        return *of_input, *(NotJudged(name, id_, reason) for id_, reason in unmade.items())
+        of_runs = dict.fromkeys(n for v in self.releases for c in v.checks for n in c.not_judged)
+        return (
+            *of_input,
+            *of_runs,
+            *(NotJudged(name, id_, reason) for id_, reason in unmade.items()),
+        )
 
     @property
     def exit_code(self) -> int:
@@ -192,7 +198,8 @@ class Report:
         }
 
     def _finding_as_json(self, finding: Finding) -> dict[str, Any]:
-        fields = {key: value for key, value in asdict(finding).items() if key != "exit"}
+        internal = ("exit", "request", "stage")
+        fields = {key: value for key, value in asdict(finding).items() if key not in internal}
         return fields | {
             "releases": self.versions_with(finding),
             "checks": self.checks_with(finding),

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.check.outcome import Outcome
+from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
@@ -65,11 +65,16 @@ def worst(results: Iterable[StageResult]) -> StageResult:
 
 
 def _rules_failing(stage: Stage, errors: Iterable[tuple[Outcome, Finding]]) -> str:
-    rules = ((RULES[error.rule], outcome) for outcome, error in errors)
     own = (
-        r.id for r, outcome in rules if (r.stage or outcome.stage) == stage and r.blames != "then"
+        error.rule
+        for outcome, error in errors
+        if (_stage_of(error) or outcome.stage) == stage and RULES[error.rule].blames != "then"
     )
     return ", ".join(dict.fromkeys(own))
+
+
+def _stage_of(error: Finding) -> Stage | None:
+    return error.stage if isinstance(error, DenialFinding) else RULES[error.rule].stage
 
 
 def _why_not_tried(plan: Plan, stage: Stage, types: Collection[str]) -> str:

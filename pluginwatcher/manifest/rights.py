@@ -8,7 +8,6 @@ from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model import rbac
-from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.rbac import Account, Binding, PolicyRule, Rights, Role
 
 _Key = tuple[str, str, str]
@@ -31,12 +30,9 @@ def why_rights_are_unjudged(workload: Workload, manifests: Manifests) -> str:
 
 def rights_of(workload: Workload, manifests: Manifests) -> Rights:
     account = Account(namespace_of(workload, manifests), workload.service_account)
-    try:
-        roles = _roles(_by_key(manifests, "Role", account.namespace))
-        sources = _by_key(manifests, "RoleBinding", account.namespace)
-        bindings = [each for key in sources for each in _bindings(key, sources[key], roles)]
-    except SetupError as error:
-        return Rights(account=account, why_unjudged=f"the input's RBAC cannot be read: {error}")
+    roles = _roles(_by_key(manifests, "Role", account.namespace))
+    sources = _by_key(manifests, "RoleBinding", account.namespace)
+    bindings = [each for key in sources for each in _bindings(key, sources[key], roles)]
     is_named = workload.pod["serviceAccountName"].text() or workload.pod["serviceAccount"].text()
     rights = Rights(
         account=account,
@@ -66,7 +62,7 @@ def _by_key(manifests: Manifests, kind: str, default_namespace: str) -> dict[_Ke
     """The objects of this kind and of its cluster-wide twin. A later copy replaces an earlier."""
     found = {}
     for each in (*manifests.of_kind(kind), *manifests.of_kind(f"Cluster{kind}")):
-        if each["apiVersion"].text().startswith(f"{rbac.GROUP}/"):
+        if each["apiVersion"].text() == f"{rbac.GROUP}/v1":
             metadata, is_namespaced = each["metadata"], each["kind"].text() == kind
             namespace = metadata["namespace"].text(default_namespace) if is_namespaced else ""
             found[each["kind"].text(), namespace, metadata["name"].text()] = each

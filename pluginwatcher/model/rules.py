@@ -21,6 +21,8 @@ Trait = Literal[
     "transient",
     # The plugin's own paths or replies break the rule. No crash or API server can be the cause.
     "intrinsic",
+    # It says only that something did not happen, so a denied API request may be the cause.
+    "silence",
     # The plugin's service did not answer the kubelet, and may only have started late.
     "service-late",
     # The plugin may serve an older version of the API in place of the one that was called.

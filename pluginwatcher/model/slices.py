@@ -20,7 +20,6 @@ _SEMVER = re.compile(
     r"(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?"
 )
 _NODE_SELECTION = ("nodeName", "nodeSelector", "allNodes")
-_LISTS = ("ints", "bools", "strings", "versions")
 _VALUE_COUNTS = {
     **dict.fromkeys(("In", "NotIn"), range(1, 2**31)),
     **dict.fromkeys(("Exists", "DoesNotExist"), range(1)),
@@ -89,12 +88,11 @@ def _device(path: str, device: Fields, spec: Fields) -> Iterator[str]:
 def _attribute(path: str, attribute: Fields) -> Iterator[str]:
     if len(attribute) != 1:
         yield f"{path}: Invalid value: exactly one value must be specified"
-    for key in ("string", "version"):
-        for text in [attribute[key]] if key in attribute else attribute.get(f"{key}s", []):
-            if len(text.encode(errors="replace")) > 64:
-                yield f"{path}.{key}: Too long: may not be more than 64 bytes"
-            elif key == "version" and not _SEMVER.fullmatch(text):
-                yield _invalid(f"{path}.{key}", text, "must be a version by semver.org 2.0.0")
+    for key in (key for key in ("string", "version") if key in attribute):
+        if len(attribute[key].encode(errors="replace")) > 64:
+            yield f"{path}.{key}: Too long: may not be more than 64 bytes"
+        elif key == "version" and not _SEMVER.fullmatch(attribute[key]):
+            yield _invalid(f"{path}.{key}", attribute[key], "must be a version by semver.org 2.0.0")
 
 
 def _node_selection(path: str, holder: Fields, keys: Sequence[str]) -> Iterator[str]:
@@ -156,8 +154,7 @@ def _invalid(path: str, value: object, rule: str) -> str:
 
 
 def _is_advanced(device: Fields) -> bool:
-    has_lists = any(key in each for each in device.get("attributes", {}).values() for key in _LISTS)
-    return bool(device.get("taints") or device.get("consumesCounters") or has_lists)
+    return bool(device.get("taints") or device.get("consumesCounters"))
 
 
 def _is_dns_label(name: str) -> bool:

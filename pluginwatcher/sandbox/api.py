@@ -10,10 +10,13 @@ import socket
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pluginwatcher.apiserver.access import with_service_account, write_kubeconfig
+from pluginwatcher.apiserver.authorization import Caller
+from pluginwatcher.apiserver.denials import Denials
 from pluginwatcher.apiserver.embedded import EmbeddedServer
 from pluginwatcher.apiserver.http import Exchange, serving
 from pluginwatcher.apiserver.request_path import RequestPath
@@ -25,6 +28,7 @@ from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import API_HOST, API_PORT, PodSpec
+from pluginwatcher.model.rbac import Rights
 from pluginwatcher.model.redaction import MASK, conceal
 from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.api_node import NodeWriter
@@ -50,9 +54,10 @@ class Api:
     ) -> None:
         """`node` is the Node to start from, and `cluster` a real server to use."""
         self.refused: Refusals = []
-        """The plugin's writes that were refused as invalid or forbidden, without repeats."""
+        """The plugin's writes that were refused as invalid, without repeats."""
         self.unserved: Refusals = []
         """The plugin's failed requests that a real cluster might have served, without repeats."""
+        self.denials = Denials(kubelet.release)
         self.is_given = False
         """Whether any pod or command has been given the server's address."""
         self.was_asked = cluster is not None
@@ -147,7 +152,8 @@ class Api:
 
                 tls = identity()[1]
             in_pod.bind((API_HOST, API_PORT))
-            async with serving(in_pod, self._tokens.get(pod.uid, self._secret), self._serve, tls):
+            token = self._tokens.get(pod.uid, self._secret)
+            async with serving(in_pod, token, partial(self._serve, rights=pod.rights), tls):
                 yield
 
     async def kubelet_starts(self) -> None:
@@ -199,14 +205,23 @@ class Api:
         except Exception as error:
             self._fail(error)
 
-    async def _serve(self, exchange: Exchange) -> None:
+    async def _serve(self, exchange: Exchange, rights: Rights | None = None) -> None:
         watched = Counter([RequestPath.of(exchange.path).plural] if exchange.is_watch else [])
         self.was_asked = True
         self._watches += watched
         try:
-            await (await self._synced_server()).serve(exchange)
+            server = await self._synced_server()
+            self.denials.add_request(exchange)
+            if isinstance(server, EmbeddedServer):
+                on_lack = partial(self._record_refusal, exchange)
+                await server.serve(exchange, Caller(rights, self.denials.add_unjudged, on_lack))
+            else:
+                await server.serve(exchange)
         except StatusError as failure:
-            self._record_refusal(exchange, failure)
+            if self.denials.add_failure(exchange, failure, rights):
+                self._wake()
+            else:
+                self._record_refusal(exchange, failure)
             exchange.reply(failure.code, failure.status())
         except OSError:
             raise  # the client has gone

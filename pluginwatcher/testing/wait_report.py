@@ -31,6 +31,7 @@ def describe_node(
     ]
     counts = kubelet.state.resources.items()
     lines += [f"{name}: capacity {r.capacity}, allocatable {r.allocatable}" for name, r in counts]
+    lines += [f"Denied: {each}. {each.advice}" for each in sandbox.api.denials.standing[-5:]]
     lines += [f"The API server refused {each}" for each in sandbox.api.refused[-3:]]
     lines += [f"The API server could not serve {each}" for each in sandbox.api.unserved[-3:]]
     return "\n".join([*map(printable, lines), *outputs(processes, pods)])

@@ -6,13 +6,17 @@ from dataclasses import replace
 import httpx2 as httpx
 import pytest
 
-from pluginwatcher.apiserver.store import KEPT_CHANGES
+from pluginwatcher.apiserver.embedded import EmbeddedServer
+from pluginwatcher.apiserver.store import KEPT_CHANGES, MAX_OBJECTS
 from pluginwatcher.kube.client import ApiError
-from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES
+from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES, Kind
+from pluginwatcher.manifest.schema import built_in_kinds
 from pluginwatcher.model.pools import Device, allocated_claim
+from pluginwatcher.model.release import RELEASES
 from pluginwatcher.sandbox.sandbox import Sandbox
 from tests import api_requests as table
 from tests.api_requests import GROUP, STEPS, embedded, slice_
+from tests.rbac import named
 
 
 def test_the_table(http):
@@ -86,3 +90,48 @@ def test_gated_fields(release, is_kept):
         made = http.post(table.SLICES, json=slice_(devices=[table.NEWER_DEVICE])).json()
         plain = {"name": "d", "capacity": {"memory": {"value": "8"}}}
         assert made["spec"]["devices"] == [table.NEWER_DEVICE if is_kept else plain]
+
+
+@pytest.mark.parametrize("release", ["1.35", "1.36", "1.37"])
+def test_what_only_a_later_release_or_a_gate_allows(release):
+    with embedded(kubelet_version=release, runtime_config=()) as (_, http):
+        device = {"name": "d", "attributes": {"a": {"ints": [1]}}}
+        assert http.post(table.SLICES, json=slice_(devices=[device])).status_code == 422
+        by_pool = http.get(table.SLICES, params={"fieldSelector": "spec.pool.name=p"})
+        assert by_pool.status_code == (200 if release == "1.37" else 400)
+        assert [each["version"] for each in http.get(GROUP).json()["versions"]] == ["v1"]
+        assert http.get(f"{GROUP}/v1beta1/resourceslices").status_code == 404
+
+
+@pytest.mark.parametrize("release", ["1.31", "1.37"])
+def test_discovery_has_exactly_the_kinds_of_the_release(release):
+    with embedded(kubelet_version=release, runtime_config=()) as (_, http):
+        served = [k for k in built_in_kinds().values() if k.is_served_by(RELEASES[release])]
+        assert table.discovered(http).keys() == {(k.api_version, k.kind) for k in served}
+
+
+def test_an_empty_list_is_named_only_if_a_cluster_would_fill_it():
+    with embedded() as (kubelet, http):
+        for path in (
+            "storage.k8s.io/v1/csistoragecapacities",
+            "discovery.k8s.io/v1/endpointslices",
+        ):
+            assert http.get(f"/apis/{path}").json()["items"] == []
+        with pytest.raises(
+            AssertionError, match=r"could not serve GET \S+endpointslices"
+        ) as failed:
+            kubelet.wait_registered("nobody", timeout=0)
+        assert "csistoragecapacities" not in str(failed.value)
+
+
+async def test_the_whole_input_is_held_except_what_the_release_does_not_serve():
+    server, maps = EmbeddedServer(RELEASES["1.34"], "n", lambda _: None), Kind("", "configmaps")
+    server.store_input(
+        named("ConfigMap", f"m{n}", api_version="v1") for n in range(MAX_OBJECTS + 91)
+    )
+    server.store_input(
+        named("DeviceClass", v, "", f"resource.k8s.io/{v}") for v in ("v1", "v1beta1")
+    )
+    assert len(await server.select(maps, "")) == MAX_OBJECTS + 91
+    [held] = await server.select(Kind("resource.k8s.io", "deviceclasses"), "")
+    assert held["metadata"]["name"] == "v1"

@@ -29,24 +29,6 @@ def test_a_v1alpha3_capacity_is_a_bare_quantity():
     assert device == {"name": "d", "basic": {"capacity": {"memory": "1Gi"}}}
 
 
-@pytest.mark.parametrize("version", ["v1", "v1beta2", "v1beta1"])
-def test_the_device_fields_that_1_36_added(version):
-    lists = b"\x30\x07\x38\x00" + wire((8, b"s"), (9, b"1.0.0"))  # ints is 6, and bools is 7
-    attributes, mappings = entry(b"a", lists), entry(b"memory", wire((1, b"k"), (2, ONE_GIBIBYTE)))
-    if version == "v1beta1":
-        device = decoded_device(version, wire((2, wire((1, attributes), (12, mappings)))))["basic"]
-    else:
-        device = decoded_device(version, wire((2, attributes), (13, mappings)))
-    assert device == {
-        "attributes": {
-            "a": {"ints": [7], "bools": [False], "strings": ["s"], "versions": ["1.0.0"]}
-        },
-        "nodeAllocatableResourceMappings": {
-            "memory": {"capacityKey": "k", "allocationMultiplier": "1Gi"}
-        },
-    }
-
-
 def test_a_claim_keeps_its_stored_spec_and_allocation():
     stored = {
         "spec": {"devices": {}},

@@ -102,7 +102,7 @@ def test_a_failure_after_it_is_ours():
         (asking("/api/v1/nodes/another-node", "needs"), "command-exited"),
         (
             ["--kubelet-version=1.33", *asking("/apis/resource.k8s.io/v1", "needs")],
-            "command-exited",
+            "api-version-off",
         ),
         (["--skip=api-request-unserved", *asking(THINGS, "needs")], "command-exited"),
         (asking(THINGS, "tries", "csi --name=a_b"), "csi-name-invalid"),

@@ -10,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from pluginwatcher.manifest.schema import built_in_kinds
 from pluginwatcher.testing import check_plugin
 from tests import api_requests as table
 from tests.api_requests import GROUP, PROTOBUF, STEPS, Step, embedded, essence, slice_
@@ -57,6 +58,15 @@ def test_the_same_answers(real, ours):
     assert not (found := differences(STEPS, real.http, ours[1])), "\n".join(found)
 
 
+def test_the_same_kinds(real, ours):
+    built_in = {
+        kind: facts
+        for kind, facts in table.discovered(real.http).items()
+        if kind in built_in_kinds()
+    }
+    assert table.discovered(ours[1]) == built_in
+
+
 def test_the_same_events(real):
     """With an old etcd a real server streams no list, so test_kubectl is the proof of ours."""
     assert table.watched(real.http) == table.WATCHED
@@ -78,7 +88,7 @@ def test_each_protobuf_field_has_the_same_name_in_json(real):
     unknown = {
         key for name in compared for key in messages[name].keys() - in_json[name]["properties"]
     }
-    assert unknown == {"ints", "bools", "strings", "versions", "nodeAllocatableResourceMappings"}
+    assert not unknown
 
 
 def test_protobuf_bodies(real, ours):

@@ -2,6 +2,7 @@
 
 from pluginwatcher.check.scenario import Scenario, Suite
 from pluginwatcher.check.suite import (
+    api_requests,
     csi_spec,
     deadlines,
     device_allocation,
@@ -40,7 +41,7 @@ SUITE = Suite(
         dra_pod.health,
         dra_pod.unknown_claim,
     ),
-    afterwards=(deadlines.deadlines,),
+    afterwards=(deadlines.deadlines, api_requests.api_requests),
     scenarios=(
         Scenario((then.then,)),
         Scenario((lifecycles.kubelet_restart,)),

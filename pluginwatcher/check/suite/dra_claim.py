@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pluginwatcher.check.scenario import Check, Skipped, check
 from pluginwatcher.check.session import Session
-from pluginwatcher.kube.kinds import NODES, RESOURCE_CLAIMS
+from pluginwatcher.kube.kinds import NODES, RESOURCE_CLAIMS, SLICES
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, SetupError, Shortage
 from pluginwatcher.model.objects import Object
@@ -55,7 +55,13 @@ async def published(session: Session, driver: str) -> Offer:
     def is_decided() -> object:
         now = offer_of(sandbox, driver)
         is_duplicate = any(each.rule == "dra-device-duplicate" for each in now.faults)
-        return now.devices or is_duplicate or refused_slices(sandbox)
+        is_denied = any(
+            each.access.resource == SLICES.plural
+            and (each.is_of_informer or each.access.verb == "create")
+            and each.by != "version"
+            for each in api.denials.standing
+        )
+        return now.devices or is_duplicate or is_denied or refused_slices(sandbox)
 
     if session.plan.cluster:  # our watch of a real server begins with the first request
         await api.get(NODES, sandbox.kubelet.state.name)

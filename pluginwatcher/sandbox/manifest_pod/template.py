@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import cast
 
 from pluginwatcher.apiserver.access import is_provided
@@ -14,6 +14,7 @@ from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.manifest.rights import rights_of
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import API_HOST, API_PORT, Container, Placement, PodSpec
+from pluginwatcher.model.rbac import Rights
 from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program, split_program
 from pluginwatcher.sandbox.manifest_pod.placeholders import PodPlaceholders
@@ -62,15 +63,19 @@ class PodTemplate:
         containers = tuple(c if c.is_stand_in else with_env(c) for c in programs.pod.containers)
         return replace(programs, pod=replace(programs.pod, containers=containers))
 
+    @cached_property
+    def _rights(self) -> Rights:
+        return rights_of(self.workload, self.manifests)
+
     def new_pod(self, name: str = "", uid: str = "") -> PodSpec:
         pod = self.programs(name, uid).pod
         return replace(
             pod,
             api="in-cluster",
             automounts_token=automounts_token(self.workload, self.manifests),
+            rights=self._rights,
             objects=lambda: objects_for(pod, self.workload, self.manifests, self.placement),
             as_created=self.new_pod,
-            rights=rights_of(self.workload, self.manifests),
         )
 
 

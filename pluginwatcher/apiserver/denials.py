@@ -1,0 +1,152 @@
+"""The requests that a cluster would turn down too, because of how it and the input are set up.
+
+A denial is read from a request and its answer alone, so it is the same whichever server answered.
+"""
+
+import asyncio
+import re
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from pluginwatcher.apiserver.authorization import access_of
+from pluginwatcher.apiserver.http import Exchange
+from pluginwatcher.apiserver.request_path import RequestPath
+from pluginwatcher.apiserver.resources import DRA, alternatives, lacks_version
+from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.model.rbac import Access, Account, Rights
+from pluginwatcher.model.rbac_advice import advice
+from pluginwatcher.model.release import Release
+
+MAX_DENIALS = 50
+"""How many different denials are kept."""
+
+_BY_RBAC = re.compile(r'forbidden: User "(?P<user>[^"]*)" cannot (?P<verb>\w+) (resource|path) ')
+_BY_POLICY = re.compile(
+    r"ValidatingAdmissionPolicy '.*' .*denied request|admission webhook \".*\" denied the request"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Denial:
+    by: Literal["rbac", "policy", "version"]
+    """The account lacks the right, an admission policy refuses, or the API version is not on."""
+    access: Access
+    version: str = ""
+    """The API version, if that is what the server lacks."""
+    offered: tuple[str, ...] = ()
+    """The versions that the server has in its place."""
+    can_be_turned_on: bool = False
+    user: str = ""
+    message: str = ""
+    is_of_informer: bool = False
+    """It is the list with which an informer of client-go begins, and which it repeats for ever."""
+    rights: Rights | None = field(default=None, compare=False, repr=False)
+    """What the input grants to the pod that sent it."""
+    time: float = 0
+    """When it was first denied."""
+
+    @property
+    def key(self) -> str:
+        """Equal for the requests that one change would allow."""
+        return f"{self.by} {self.user} {self.access} {self.version}"
+
+    @property
+    def account(self) -> str:
+        account = Account.of(self.user)
+        return f"the account {account}" if account else f"the user {self.user}"
+
+    @property
+    def advice(self) -> str:
+        """How to mend it. That is empty for a policy, whose own message must say so."""
+        if self.by == "rbac":
+            return advice(self.rights, self.access, is_of_informer=self.is_of_informer)
+        if self.by == "policy":
+            return ""
+        group, offered = self.access.group, self.offered
+        speak = f"Speak {group}/{offered[0]}" if offered else f"Do without this part of {group}"
+        if not self.can_be_turned_on:
+            return (
+                f"{speak}, or choose the version by discovery. This release lacks {self.version}."
+            )
+        setting = f"--runtime-config={group}/{self.version}=true"
+        ours = " Give check that flag too." if group == DRA and "beta" in self.version else ""
+        return f"{speak}, or have each cluster's kube-apiserver run with {setting}.{ours}"
+
+    def __str__(self) -> str:
+        if self.by == "rbac":
+            return f"{self.account} may not {self.access}"
+        if self.by == "policy":
+            return f"an admission policy does not let it {self.access}: {self.message}"
+        api = f"{self.access.group}/{self.version}"
+        asked = (
+            f"to {self.access.verb} {self.access.resource} of" if self.access.resource else "for"
+        )
+        return f"it asks {asked} {api}, which the API server does not serve"
+
+
+class Denials:
+    """One sandbox's record of denials, and of the accounts that were spared one."""
+
+    def __init__(self, release: Release) -> None:
+        self.unjudged: dict[str, str] = {}
+        """The name of each such account, with the reason why its rights are not judged."""
+        self._release = release
+        self._denials: dict[str, Denial] = {}
+        self._served: set[tuple[str, str]] = set()
+        """Each group and resource that was asked for in a version that the server has."""
+
+    @property
+    def standing(self) -> tuple[Denial, ...]:
+        """A plugin that tries another version of the API, before or afterwards, needs only one."""
+        return tuple(
+            each
+            for each in self._denials.values()
+            if each.by != "version" or _subject(each.access) not in self._served
+        )
+
+    def add_unjudged(self, rights: Rights) -> None:
+        self.unjudged[rights.account.name] = rights.why_unjudged
+
+    def add_request(self, exchange: Exchange) -> None:
+        address = RequestPath.of(exchange.path)
+        if address.version and not lacks_version(address, self._release):
+            self._served |= {(address.group, address.plural), (address.group, "")}
+
+    def add_failure(self, exchange: Exchange, failure: StatusError, rights: Rights | None) -> bool:
+        """Record the failure if it is a denial, and say whether it is."""
+        if not (denial := self._denial(exchange, failure)):
+            return False
+        is_first_list = denial.access.verb == "list" and "limit" in exchange.params
+        is_of_informer = is_first_list and exchange.params.get("resourceVersion") == "0"
+        denial = replace(denial, rights=rights, time=asyncio.get_running_loop().time())
+        if denial.key in self._denials or len(self._denials) < MAX_DENIALS:
+            first = self._denials.get(denial.key, denial)
+            is_of_informer |= first.is_of_informer
+            self._denials[denial.key] = replace(first, is_of_informer=is_of_informer)
+        return True
+
+    def _denial(self, exchange: Exchange, failure: StatusError) -> Denial | None:
+        access, address, message = access_of(exchange), RequestPath.of(exchange.path), str(failure)
+        if isinstance(failure, Unserved):
+            return None
+        if failure.code == 403 and (said := _BY_RBAC.search(message)):
+            # An update or a patch that makes its object is denied as a create.
+            access = replace(access, verb=said["verb"])
+            return Denial(by="rbac", access=access, user=said["user"], message=message)
+        if _BY_POLICY.search(message):
+            return Denial(by="policy", access=access, message=message)
+        if failure.code == 404 and lacks_version(address, self._release):
+            access = replace(access, group=address.group, path="")
+            offered, can_be_turned_on = alternatives(address, self._release)
+            return Denial(
+                by="version",
+                access=access,
+                version=address.version,
+                offered=offered,
+                can_be_turned_on=can_be_turned_on,
+            )
+        return None
+
+
+def _subject(access: Access) -> tuple[str, str]:
+    return access.group, access.resource.partition("/")[0]

@@ -1,0 +1,161 @@
+"""Whole runs of a pod that has its account's rights, on a server with its release's versions."""
+
+import shlex
+import sys
+
+import pytest
+
+from pluginwatcher.testing import SyncKubelet, WaitTimeout
+from tests.checking import NOT_FOR_SPEED, raises
+from tests.manifests import DRA, edited
+from tests.rbac import account, binding, documents, role, rule
+from tests.support import FAKEPLUGIN, cli_json, until
+
+pytestmark = pytest.mark.slow
+
+GROUP = "resource.k8s.io"
+SLICES, CLAIMS = (
+    rule("get create update", "resourceslices", GROUP),
+    rule("get", "resourceclaims", GROUP),
+)
+CDI = ["volumeMounts:", "volumeMounts:\n            - {name: cdi, mountPath: /run/cdi}"]
+CDI += ["      volumes:", "      volumes:\n        - {name: cdi, hostPath: {path: /run/cdi}}"]
+POD = edited(DRA, "tolerations:", "serviceAccountName: node\n      tolerations:", *CDI)
+FAKE = [*FAKEPLUGIN, "dra", "--root-dir={root}"]
+PUBLISHING = [*FAKE, "--kubeconfig=in-cluster", "--cdi-root={cdi}", "--node-name={node_name}"]
+ASK = """
+import os, signal, subprocess, sys
+from fakeplugin.kubeapi import Client
+how, paths, *plugin = sys.argv[1:]
+def ask(*_):
+    for path in paths.split():
+        try:
+            Client("in-cluster").send("GET", path)
+        except OSError as error:
+            if how == "needs":
+                sys.exit(str(error))
+if how == "at the end":
+    child = subprocess.Popen(plugin)
+    signal.signal(signal.SIGTERM, lambda *_: (ask(), child.terminate()))
+    sys.exit(child.wait())
+ask()
+os.execv(plugin[0], plugin)
+"""
+NODE = "/api/v1/nodes/node-1"
+BETA_SLICES = f"/apis/{GROUP}/v1beta1/resourceslices"
+FIRST = "--only=registration,api-requests"
+
+
+def with_rules(*rules):
+    return POD + documents(account(), role(*rules), binding())
+
+
+def asking(how, paths, plugin=FAKE):
+    return [sys.executable, "-c", ASK, how, paths, *plugin]
+
+
+def checked(manifest, program, *options):
+    words = [
+        "-f",
+        "-",
+        f"--exec=main={shlex.join(program)}",
+        "--settle=0.3",
+        "--kubelet-version=1.34",
+    ]
+    code, report = cli_json("check", *words, NOT_FOR_SPEED, *options, input=manifest)
+    found = [each for each in report["findings"] if each["severity"] != "info"]
+    return code, found, report
+
+
+def failed_stages(report):
+    return [each["id"] for each in report["stages"] if each["status"] == "failed"]
+
+
+def rights_in(report):
+    return [each["reason"] for each in report["not_judged"] if each["field"] == "rights"]
+
+
+@pytest.mark.parametrize("options", [[], ["--namespace=ns"]], ids=str)
+def test_enough_rights(options):
+    only = "--only=dra-prepare,api-requests"
+    code, found, report = checked(
+        with_rules(SLICES, CLAIMS), PUBLISHING, "--allocate", only, *options
+    )
+    assert (code, found, rights_in(report)) == (0, [], [])
+
+
+@raises("api-request-denied")
+@pytest.mark.parametrize(
+    ("rules", "program", "options", "words", "stage"),
+    [
+        ([], asking("needs", NODE), [FIRST], "get nodes. That caused command-exited", "start"),
+        (
+            [SLICES],
+            PUBLISHING,
+            ["--allocate", "--only=dra-prepare,api-requests"],
+            f"get resourceclaims of {GROUP} in the namespace default. That caused dra-prepare",
+            "serve",
+        ),
+        (
+            [rule("get", "resourceslices", GROUP)],
+            PUBLISHING,
+            ["--allocate", "--only=dra-slices,api-requests"],
+            f"create resourceslices of {GROUP}. That caused dra-slices-missing",
+            "serve",
+        ),
+        (
+            [],
+            asking("tries", "/api/v1/pods?limit=500&resourceVersion=0"),
+            [FIRST],
+            "list pods. So its informer never syncs",
+            "serve",
+        ),
+    ],
+    ids=["exit", "claim", "slices", "informer"],
+)
+def test_a_denial_that_stops_it_is_the_one_finding(rules, program, options, words, stage):
+    code, [found], report = checked(with_rules(*rules), program, *options)
+    assert (code, found["rule"], found["severity"]) == (1, "api-request-denied", "error")
+    assert found["message"].startswith(f"the account ns/node may not {words}")
+    assert "to the ClusterRole r (" in found["fix"] and failed_stages(report) == [stage]
+
+
+@pytest.mark.parametrize("how", ["tries", "at the end"])
+def test_a_denial_that_it_survives_is_one_warning(how):
+    code, [found], _ = checked(with_rules(), asking(how, NODE), "--only=api-requests,sigterm")
+    assert (code, found["rule"], found["severity"]) == (0, "api-request-denied", "warning")
+
+
+@pytest.mark.parametrize(("path", "count"), [(NODE, 1), ("/version", 0)])
+def test_unjudged_rights_are_named_only_if_one_was_needed(path, count):
+    code, found, report = checked(POD, asking("needs", path), FIRST)
+    assert (code, found, len(rights_in(report))) == (0, [], count)
+
+
+@raises("api-version-off")
+def test_a_driver_that_speaks_only_a_beta():
+    code, [found], _ = checked(POD, asking("tries", BETA_SLICES), FIRST)
+    assert (code, found["rule"]) == (1, "api-version-off")
+    assert (
+        f"{GROUP}/v1," in found["fix"] and f"--runtime-config={GROUP}/v1beta1=true" in found["fix"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("paths", "options"),
+    [
+        (f"{BETA_SLICES} /apis/{GROUP}/v1/resourceslices", []),
+        (BETA_SLICES, [f"--runtime-config={GROUP}/v1beta1=true"]),
+    ],
+    ids=["falls back", "turned on"],
+)
+def test_a_beta_that_is_no_fault(paths, options):
+    assert checked(POD, asking("tries", paths), FIRST, *options)[:2] == (0, [])
+
+
+def test_a_failed_wait_of_the_fixtures_names_the_denial():
+    with SyncKubelet() as kubelet:
+        pod = kubelet.apply(with_rules(), exec={"main": asking("needs", NODE)})
+        until(lambda: "403" in pod.output)
+        with pytest.raises(WaitTimeout, match=r"ns/node may not get nodes\. Add the rule"):
+            kubelet.wait_registered("nobody", timeout=0)
