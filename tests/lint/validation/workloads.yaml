@@ -202,6 +202,7 @@ pod spec:
   - [{resources: {requests: {cpu: 1}}, containers: &one [{name: a, image: a, resources: &cpu {requests: {cpu: 1}}}], initContainers: [{name: b, image: a, resources: *cpu}]}]
   - [{resources: {requests: {cpu: 1}}, containers: *one, initContainers: [{name: b, image: a, resources: *cpu, restartPolicy: Always}]}, resources.requests.cpu, {since: "1.34"}]
   - [{resources: {limits: {cpu: 1}}, containers: [{name: a, image: a, resources: {requests: {cpu: 1}, limits: {cpu: 2}}}]}, containers.0.resources.limits.cpu, {since: "1.34"}]
+  - [{resources: &pages {limits: {cpu: 1, hugepages-2Mi: 2Mi}}, containers: [{name: a, image: a, resources: {limits: {cpu: 0, hugepages-2Mi: 2Mi}}}], initContainers: [{name: b, image: a, resources: *pages, restartPolicy: Always}]}, resources.limits.hugepages-2Mi, {since: "1.34"}]
   - [{hostNetwork: true, containers: [{name: a, image: a, ports: [{containerPort: 1, hostPort: 2}]}]}, containers.0.ports.0.hostPort]
   - [{containers: &twice [{name: a, image: a, ports: [{containerPort: 1}]}, {name: b, image: a, ports: [{containerPort: 1}]}]}]
   - [{hostNetwork: true, containers: *twice}, containers.1.ports.0.containerPort, {pod: true}]
@@ -265,8 +266,11 @@ pod affinity term:
   - [{labelSelector: {matchExpressions: [{key: a, operator: Gt, values: ["1"]}]}}, labelSelector.matchExpressions.0.operator]
   - [{labelSelector: {}, matchLabelKeys: [a], mismatchLabelKeys: [a]}, matchLabelKeys.0]
   - [{labelSelector: {matchLabels: {app: a}}, matchLabelKeys: [app]}, matchLabelKeys.0, {pod: true}]
+  - [{labelSelector: {}, matchLabelKeys: [app, app]}, matchLabelKeys.1, {pod: true}]
 
 template metadata:
+  - [{annotations: {scheduler.alpha.kubernetes.io/tolerations: '[{"key": "a"}]'}}]
+  - [{annotations: {scheduler.alpha.kubernetes.io/tolerations: a}}, annotations.scheduler.alpha.kubernetes.io/tolerations]
   - [{name: Not Checked}]
   - [{labels: {version: 1.0+build}}, labels.version, {fix: '"1.0-build"'}]
   - [{labels: {A.b/c: a}}, labels.A.b/c]
@@ -301,6 +305,7 @@ DaemonSet:
 
 Pod:
   - [*unlike]
+  - [{spec: {resources: {limits: {hugepages-2Mi: 2Mi}}, containers: *one}}]
   - [{spec: {restartPolicy: Never, activeDeadlineSeconds: 1}}]
   - [{spec: {activeDeadlineSeconds: 0}}, spec.activeDeadlineSeconds]
   - [{spec: {containers: [{name: a, image: " a"}]}}, spec.containers.0.image]

@@ -1,6 +1,7 @@
 """Requests, limits and resource claims, of containers and of the pod as a whole."""
 
 from collections import Counter
+from collections.abc import Iterable
 from math import ceil
 
 from pluginwatcher.lint.validation import gates
@@ -46,13 +47,13 @@ def pod_resources(pod: Pod) -> Invalids:
         yield from only_in(gates.POD_LEVEL_RESOURCES, _pod_level(pod.spec["resources"], pod))
 
 
-def requirements(*lists: Field) -> Invalids:
-    """The limits, and the requests if there can be any."""
+def requirements(*lists: Field, defaulted: Iterable[str] = ()) -> Invalids:
+    """The limits, and the requests if there can be any. The server adds the `defaulted` names."""
     entries = [entry for each in lists for entry in given(each).items()]
     for name, amount in entries:
         yield from _resource(name, amount)
     huge_pages = [amount for name, amount in entries if name.startswith(_HUGE_PAGES)]
-    if huge_pages and not any(name in ("cpu", "memory") for name, _ in entries):
+    if huge_pages and {"cpu", "memory"}.isdisjoint((*dict(entries), *defaulted)):
         yield Invalid(huge_pages[0], "needs cpu or memory beside it", "Add an amount of memory.")
     for requests in lists[1:]:
         for name, request in given(requests).items():
@@ -120,11 +121,14 @@ def _pod_level(resources: Field, pod: Pod) -> Invalids:
     for name, amount in (*limits.items(), *requests.items()):
         if name not in ("cpu", "memory") and not name.startswith(_HUGE_PAGES):
             yield Invalid(amount, "is no resource of a whole pod", "Move it to a container.")
-    yield from requirements(resources["limits"], resources["requests"])
     # In a Pod, a container's request defaults to its limit, and the pod's to the sum of those.
     asked, defaulted = _total(pod, "requests"), _total(pod, "limits", "requests")
+    added = defaulted if limits and not pod.is_template else ()
+    yield from requirements(resources["limits"], resources["requests"], defaulted=added)
     for name, bound in (limits | requests).items():
-        if max(asked[name], defaulted[name]) > _millis(bound):
+        if name.startswith(_HUGE_PAGES) and defaulted[name] > _millis(bound):
+            yield Invalid(bound, "is less than the containers' limits between them", "Raise it.")
+        elif max(asked[name], defaulted[name]) > _millis(bound):
             is_only_in_pod = name not in requests or asked[name] <= _millis(bound)
             problem = "is less than the containers request between them"
             yield Invalid(bound, problem, "Raise it.", is_only_in_pod=is_only_in_pod)

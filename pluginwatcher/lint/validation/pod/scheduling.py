@@ -144,6 +144,8 @@ def _merged_keys(term: Field, pod: Pod) -> Invalids:
             yield _also_selected(key)
         elif selected[key.text()] and key.text() in pod.labels and not is_stored(pod.source):
             yield from only_in_pod([_also_selected(key)])
+    merged = (key for key in term["matchLabelKeys"].items() if key.text() in pod.labels)
+    yield from only_in_pod(unique(merged))
 
 
 def _selected_keys(selector: Field) -> Counter[str]:

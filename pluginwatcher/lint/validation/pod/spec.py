@@ -1,5 +1,6 @@
 """A Pod and a pod template as wholes, and the fields of the spec that belong to no other module."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -39,6 +40,16 @@ _DELETION_COST = Form(
 )
 
 
+def _is_json_list(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), list | None)
+    except (ValueError, RecursionError):
+        return False
+
+
+_TOLERATIONS = Form("a list in JSON", "spec.tolerations in place of this annotation", _is_json_list)
+
+
 def pod(source: Field) -> Invalids:
     if not is_stored(source):
         yield from forbidden(source["spec"]["ephemeralContainers"], "in a new pod")
@@ -69,6 +80,8 @@ def _spec(pod: Pod) -> Invalids:
         yield from QUALIFIED_NAME.required(gate["conditionType"])
     if cost := pod.annotations.get("controller.kubernetes.io/pod-deletion-cost"):
         yield from _DELETION_COST(cost)
+    if tolerations := pod.annotations.get("scheduler.alpha.kubernetes.io/tolerations"):
+        yield from _TOLERATIONS.optional(tolerations)
     if (mirror := pod.annotations.get("kubernetes.io/config.mirror")) and is_empty(
         spec["nodeName"]
     ):
