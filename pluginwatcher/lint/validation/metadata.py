@@ -46,6 +46,15 @@ def object_meta(
     yield from _finalizers(metadata["finalizers"])
 
 
+def template_meta(metadata: Field) -> Invalids:
+    """The metadata in the template of a claim, be it for a volume or for devices."""
+    yield from labels(metadata["labels"])
+    yield from annotations(metadata["annotations"])
+    for key, field in given(metadata).items():
+        if key not in ("labels", "annotations") and field.value.content not in ("", "0"):
+            yield Invalid(field, "may not be set in a claim's template", f"Remove {key}.")
+
+
 def labels(field: Field) -> Invalids:
     yield from QUALIFIED_NAME.keys(field)
     for value in field.entries().values():

@@ -15,7 +15,7 @@ from pluginwatcher.lint.validation.invalid import (
     required,
     unique,
 )
-from pluginwatcher.lint.validation.metadata import annotations, labels
+from pluginwatcher.lint.validation.metadata import template_meta
 from pluginwatcher.lint.validation.names import CSI_DRIVER_NAME, DNS_LABEL, DNS_SUBDOMAIN
 from pluginwatcher.lint.validation.paths import PATH
 from pluginwatcher.lint.validation.pod.containers import PULL_POLICIES
@@ -70,12 +70,7 @@ def _ephemeral(source: Field) -> Invalids:
     if not template:
         yield from required(template)
         return
-    metadata = template["metadata"]
-    yield from labels(metadata["labels"])
-    yield from annotations(metadata["annotations"])
-    for key, field in given(metadata).items():
-        if key not in ("labels", "annotations") and field.value.content not in ("", "0"):
-            yield Invalid(field, "may not be set in a claim's template", f"Remove {key}.")
+    yield from template_meta(template["metadata"])
     yield from claim_spec(template["spec"])
 
 
