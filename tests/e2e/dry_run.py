@@ -3,6 +3,9 @@
 import re
 import subprocess
 from contextlib import contextmanager
+from copy import deepcopy
+
+import yaml
 
 from pluginwatcher.model.release import RELEASES
 
@@ -29,6 +32,25 @@ def judging_objects_alone(cluster):
         yield release
     finally:
         cluster.restart_api_server()
+
+
+def in_version_of(release, source):
+    """A copy of the object which, if it is DRA's, is in the version that the release has."""
+    copy, version = deepcopy(source), release.resource_versions[0]
+    if copy["apiVersion"] == "resource.k8s.io/v1":
+        copy["apiVersion"] = f"resource.k8s.io/{version}"
+        devices = copy["spec"].get("spec", copy["spec"]).get("devices", {})
+        for request in devices.get("requests", ()) if version in ("v1alpha3", "v1beta1") else ():
+            request.update(request.pop("exactly", {}))
+    return copy
+
+
+def written(objects, directory):
+    directory.mkdir()
+    files = [directory / f"{number}.yaml" for number in range(len(objects))]
+    for file, each in zip(files, objects, strict=True):
+        file.write_text(yaml.dump(each, Dumper=yaml.CSafeDumper, sort_keys=False))
+    return files
 
 
 def refusals(cluster, files):

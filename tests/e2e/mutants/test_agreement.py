@@ -16,7 +16,7 @@ import yaml
 from pluginwatcher.lint import lint
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.files import parse_documents, read_documents
-from tests.e2e.dry_run import judging_objects_alone, refusals
+from tests.e2e.dry_run import in_version_of, refusals, written
 from tests.e2e.mutants.changes import Mutant, Mutator
 from tests.e2e.mutants.openapi import OpenAPI
 
@@ -54,25 +54,6 @@ class Trial:
         return f"{verdict} {str(self.mutant)[:500]}\n    {' '.join(reason.split())[:600]}"
 
 
-@pytest.fixture(scope="module")
-def release(cluster):
-    with judging_objects_alone(cluster) as release:
-        yield release
-
-
-def installation(file, release):
-    """The objects of a file, with DRA's in the version that the release has."""
-    objects = list(yaml.safe_load_all(file.read_text()))
-    version = release.resource_versions[0]
-    for each in objects:
-        if each["apiVersion"] == "resource.k8s.io/v1":
-            each["apiVersion"] = f"resource.k8s.io/{version}"
-            if each["kind"] != "DeviceClass" and version in ("v1alpha3", "v1beta1"):
-                for request in each["spec"].get("spec", each["spec"])["devices"]["requests"]:
-                    request.update(request.pop("exactly"))
-    return objects
-
-
 def pod_of(workload):
     """The pod that its controller would make, or None if the object has no template."""
     spec = workload.get("spec") or {}
@@ -90,14 +71,6 @@ def pod_of(workload):
         "metadata": metadata | {"name": "made"},
         "spec": template["spec"] | {"volumes": volumes + claims},
     }
-
-
-def written(objects, directory):
-    directory.mkdir()
-    files = [directory / f"{number}.yaml" for number in range(len(objects))]
-    for file, each in zip(files, objects, strict=True):
-        file.write_text(yaml.dump(each, Dumper=yaml.CSafeDumper, sort_keys=False))
-    return files
 
 
 def linted(file, beside, release):
@@ -126,7 +99,10 @@ def table(title, trials, key):
 
 @pytest.mark.timeout(180 + COUNT // 5)
 def test_lint_refuses_what_the_server_refuses(cluster, release, tmp_path, capsys):
-    installations = [installation(file, release) for file in SOUND]
+    installations = [
+        [in_version_of(release, each) for each in yaml.safe_load_all(file.read_text())]
+        for file in SOUND
+    ]
     objects = [each for whole in installations for each in whole]
     sound = written(objects, tmp_path / "sound")
     assert refusals(cluster, sound) == {}

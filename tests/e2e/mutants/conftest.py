@@ -1,0 +1,10 @@
+import pytest
+
+from tests.e2e.dry_run import judging_objects_alone
+
+
+@pytest.fixture(scope="module")
+def release(cluster):
+    """The release of the server, which meanwhile judges each object without the others."""
+    with judging_objects_alone(cluster) as release:
+        yield release
