@@ -53,9 +53,9 @@ def lint(
     server has taken already.
     """
     given = LintedInput(manifests, clean_path(kubelet_root) if kubelet_root else None, releases)
-    findings = [each for rule in LINT_RULES for each in rule.function(given)]
-    refused = [each for each in findings if each.rule in REFUSALS]
-    findings += _unbuilt(given, refused)
+    by_rule = {rule: list(rule.function(given)) for rule in LINT_RULES}
+    refused = by_rule[refusals.refused_objects]
+    findings = [each for found in (*by_rule.values(), _unbuilt(given, refused)) for each in found]
     everywhere = [each for each in refused if len(each.releases) == len(releases)]
     kept = (each for each in findings if not _repeats_one_of(each, everywhere))
     return sorted(dict.fromkeys(kept), key=lambda each: (each.file, each.line))

@@ -26,7 +26,6 @@ _SET_BY_KUBELET: dict[str, Sequence[str]] = {
 }
 """A kubelet sets these labels to Go's name for its platform, and undoes any change to them."""
 _GO_NAMES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
-_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 Mistake = tuple[Field, str, str]
@@ -42,10 +41,6 @@ def tolerations(pod: LintedPod) -> Findings:
 
 @rule("no-node-matches")
 def node_selection(pod: LintedPod) -> Findings:
-    system = pod.workload.pod["os"]["name"]
-    if system.text() not in ("", "linux"):
-        message = f"no node can run the pod: its os.name is {quote(system.text())}"
-        yield pod.finding("no-node-matches", system, message, "Write name: linux.")
     mistakes = [_mistake_in(term) for term in pod.workload.node_terms[:100]]
     if all(mistakes) and len(mistakes) == len(pod.workload.node_terms):
         for at, why, fix in filter(None, mistakes):
@@ -65,15 +60,10 @@ def _impossible(requirement: Requirement) -> Mistake | None:
     key, operator, at = requirement.key, requirement.operator, requirement.source
     if not key:
         return at, "an affinity term with no key selects no node", "Fill it in, or remove it."
-    if operator not in _OPERATORS:
-        fix = f"Use one of {', '.join(_OPERATORS)}."
-        return at, f"there is no operator {quote(operator)}", fix
     if operator == "DoesNotExist" and key in _SET_BY_KUBELET and not key.startswith("beta."):
         return at, f"every node has the label {key}", "Remove this requirement."
-    if operator != "In" or key == "metadata.name":
+    if operator != "In" or key == "metadata.name" or not requirement.values:
         return None
-    if not requirement.values:
-        return at, f"it lists no value for {key}", "List the values that the label may have."
     written = min(requirement.values)
     if (known := _SET_BY_KUBELET.get(key)) and requirement.values.isdisjoint(known):
         close = get_close_matches(written.lower()[:63], known, 1)

@@ -139,7 +139,7 @@ MISTAKES = {
     "two sidecars have one port": (edited(CSI, "9809", "9808"), "error port-conflict", "name: liveness", "such as 9809"),
     "the driver has the registrar's port": (edited(CSI, "9808}]", "9808}, {containerPort: 9809}]"), "error port-conflict", "http-endpoint", "such as 9810"),
     "the driver listens on livenessprobe's": (edited(CSI, "- --drivername", f"- --metrics-address=:9808{NEXT}--drivername"), "error port-conflict", "metrics", "port 9808"),
-    "a host port is declared twice": (edited(ON_HOST, "v2.19.0", f"v2.19.0{FIELD}ports: [{{containerPort: 9808}}]"), "error port-conflict", "[{containerPort: 9808", "API server refuses"),
+    "a host port is declared twice": (edited(ON_HOST, "v2.19.0", f"v2.19.0{FIELD}ports: [{{containerPort: 9808}}]"), "error pod-not-admitted", "[{containerPort: 9808", "another port"),
     "two DaemonSets have one port": (both(edited(ON_HOST, "disk", "tape", "9809", "9810"), ON_HOST), "error port-conflict", "containerPort", "stays Pending"),
     "a controller has the port": (ON_HOST + edited(CONTROLLER, "9100", "9809"), "warning port-conflict", "containerPort: 9809", "cannot start"),
     "two drivers have one socket": (both(edited(SECOND, "plugins/tape", "plugins/disk")), "error socket-shared", SOCKET_VOLUME, SOCKET),
@@ -165,16 +165,18 @@ MISTAKES = {
     "a pod with only the root": (edited(DEVICE, "/device-plugins", ""), "info pod-not-followed", "name: widgets", "whole root"),
     "a node driver with no registrar": (CSI + edited(CONTROLLER, "Deployment", "DaemonSet", "emptyDir: {}", "hostPath: {path: /var/lib/kubelet/plugins/b}"), "info pod-not-followed", "name: controller", "no registrar"),
     "the upstream image has no shell": (edited(CSI, "- --csi-address=/plugin/csi.sock" + NEXT, "- /csi-node-driver-registrar --csi-address=/plugin/csi.sock ", NEXT + "--http", " --http", "registrar:v2.17.0", f"registrar:v2.17.0{FIELD}command: [sh, -c]"), "error registrar-cannot-run", "[sh, -c]", "no shell"),
-    "the registrar is an init container": (edited(CSI, "        - name: registrar", "      initContainers:\n        - name: registrar", "livenessprobe:v2.19.0", f"livenessprobe:v2.19.0{FIELD}restartPolicy: Always"), "error registrar-cannot-run", "name: registrar", "restartPolicy: Always"),
+    "the registrar is an init container": (edited(CSI, "        - name: registrar", "      initContainers:\n        - name: registrar", PROBE, "", "livenessprobe:v2.19.0", f"livenessprobe:v2.19.0{FIELD}restartPolicy: Always"), "error registrar-cannot-run", "name: registrar", "restartPolicy: Always"),
     "Linux has a capital": (selecting(CSI, "kubernetes.io/os: Linux"), "error no-node-matches", "os: Linux", 'Write linux in place of "Linux"'),
     "a distribution is the system": (selecting(CSI, "beta.kubernetes.io/os: ubuntu"), "error no-node-matches", "ubuntu", "Write linux"),
     "uname's architecture": (selecting(CSI, "kubernetes.io/arch: x86_64"), "error no-node-matches", "x86_64", "Write amd64"),
-    "no label has such a value": (selecting(CSI, "pool: a b"), "error no-node-matches", "a b", "no label can"),
-    "os.name has a capital": (edited(CSI, "hostNetwork: false", "os: {name: Linux}"), "error no-node-matches", "os: {", "name: linux"),
+    "no label has such a value": (selecting(CSI, "pool: a b"), "error pod-invalid", "a b", "not a label value"),
+    "os.name has a capital": (edited(CSI, "hostNetwork: false", "os: {name: Linux}"), "error pod-invalid", "os: {", "Write linux"),
     "an affinity is misspelt": (requiring("{key: kubernetes.io/arch, operator: In, values: [aarch64]}"), "error no-node-matches", "aarch64", "Write arm64"),
     "an affinity contradicts the selector": (requiring("{key: kubernetes.io/os, operator: In, values: [windows]}"), "error no-node-matches", "windows", "os=linux and for kubernetes.io/os=windows"),
     "a label is there and is not": (requiring("{key: a, operator: Exists}, {key: a, operator: DoesNotExist}"), "error no-node-matches", "affinity", "a Exists and for a DoesNotExist"),
-    "an operator is misspelt": (requiring("{key: a, operator: in, values: [b]}"), "error no-node-matches", "affinity", 'no operator "in"'),
+    "an operator is misspelt": (requiring("{key: a, operator: in, values: [b]}"), "error pod-invalid", "affinity", "Write In"),
+    "an affinity lists no value": (requiring("{key: a, operator: In, values: []}"), "error pod-invalid", "affinity", "values"),
+    "a probe's port is a quoted number": (edited(CSI, "port: health", "port: '9808'"), "error pod-invalid", "'9808'", "9808"),
     "an affinity term is empty": (requiring(""), "error no-node-matches", "affinity", "selects no node"),
     "no tolerations": (edited(DEVICE, "[{operator: Exists}]", "[]"), "info tolerations-missing", "tolerations", "operator: Exists"),
     "no probe of the registrar": (edited(CSI, PROBE, ""), "info socket-not-recreated", "name: registrar", "port 9809"),
@@ -237,7 +239,7 @@ def verdicts(findings):
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_gets_its_rule_line_and_fix(name):
     text, verdict, on_line, said = MISTAKES[name]
-    findings = lint(parsed(text))
+    findings = lint(parsed(text), None, RELEASES)
     if not verdict.startswith("info"):
         findings = [each for each in findings if each.severity != "info"]
     assert verdicts(findings) == [verdict]
@@ -249,7 +251,7 @@ def test_a_mistake_gets_its_rule_line_and_fix(name):
 def test_what_works_has_no_finding(name):
     manifests = parsed(WORKING[name])
     assert manifests.plugins
-    assert lint(manifests) == []
+    assert lint(manifests, None, RELEASES) == []
 
 
 @pytest.mark.parametrize("text", [DEVICE, DRA], ids=["device", "DRA"])
@@ -267,6 +269,11 @@ def test_no_other_type_gets_a_csi_drivers_advice(text):
         )
 
 
+def test_without_releases_the_older_finding_is_kept():
+    text = MISTAKES["a host port is declared twice"][0]
+    assert verdicts(lint(parsed(text))) == ["error port-conflict"]
+
+
 def test_a_csi_driver_gets_the_error_to_search_for():
     [found] = lint(parsed(CSI), K0S)
     assert "registered CSI drivers" in found.kubelet_error
@@ -281,7 +288,7 @@ def test_a_rule_cites_only_the_ids_that_it_declares():
 
 def test_the_mistakes_cover_exactly_the_rules_of_lint():
     cited = {verdict.split()[1] for _, verdict, _, _ in MISTAKES.values()}
-    assert cited == set(RULE_IDS) - {*REFUSALS, "pod-not-admitted"}
+    assert cited - {*REFUSALS} == {*RULE_IDS} - {*REFUSALS}
 
 
 @pytest.mark.parametrize(

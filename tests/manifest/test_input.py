@@ -152,7 +152,7 @@ def test_a_wrong_value_anywhere_raises_nothing(wrong):
         parent[key] = wrong
         manifests = parsed(json.dumps(objects))
         findings = lint(manifests, None, RELEASES)
-        assert len(above) < 3 or findings or manifests.plugins, (above, key)
+        assert not above or findings or manifests.plugins, (above, key)
         for workload in manifests.workloads:
             assert workload.strategy and namespace_of(workload, manifests)
 
