@@ -11,7 +11,7 @@ from typing import Literal
 from pluginwatcher.apiserver.authorization import access_of
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.request_path import RequestPath
-from pluginwatcher.apiserver.resources import DRA, alternatives, lacks_version
+from pluginwatcher.apiserver.resources import BUILT_IN, DRA, alternatives, lacks_version
 from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.model.rbac import Access, Account, Rights
 from pluginwatcher.model.rbac_advice import advice
@@ -24,12 +24,13 @@ _BY_RBAC = re.compile(r'forbidden: User "(?P<user>[^"]*)" cannot (?P<verb>\w+) (
 _BY_POLICY = re.compile(
     r"ValidatingAdmissionPolicy '.*' .*denied request|admission webhook \".*\" denied the request"
 )
+_BY_SCHEMA = re.compile(" is invalid: |strict decoding error: ")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Denial:
-    by: Literal["rbac", "policy", "version"]
-    """The account lacks the right, an admission policy refuses, or the API version is not on."""
+    by: Literal["rbac", "policy", "schema", "version"]
+    """The account lacks the right, a policy or a CRD refuses, or the API version is not on."""
     access: Access
     version: str = ""
     """The API version, if that is what the server lacks."""
@@ -57,10 +58,10 @@ class Denial:
 
     @property
     def advice(self) -> str:
-        """How to mend it. That is empty for a policy, whose own message must say so."""
+        """How to mend it. That is empty where the server's own message must say so."""
         if self.by == "rbac":
             return advice(self.rights, self.access, is_of_informer=self.is_of_informer)
-        if self.by == "policy":
+        if self.by in ("policy", "schema"):
             return ""
         group, offered = self.access.group, self.offered
         speak = f"Speak {group}/{offered[0]}" if offered else f"Do without this part of {group}"
@@ -77,6 +78,8 @@ class Denial:
             return f"{self.account} may not {self.access}"
         if self.by == "policy":
             return f"an admission policy does not let it {self.access}: {self.message}"
+        if self.by == "schema":
+            return f"the server refuses its request to {self.access}: {self.message}"
         api = f"{self.access.group}/{self.version}"
         asked = (
             f"to {self.access.verb} {self.access.resource} of" if self.access.resource else "for"
@@ -135,6 +138,8 @@ class Denials:
             return Denial(by="rbac", access=access, user=said["user"], message=message)
         if _BY_POLICY.search(message):
             return Denial(by="policy", access=access, message=message)
+        if _BY_SCHEMA.search(message) and (address.group, address.plural) not in BUILT_IN:
+            return Denial(by="schema", access=access, message=message)
         if failure.code == 404 and lacks_version(address, self._release):
             access = replace(access, group=address.group, path="")
             offered, can_be_turned_on = alternatives(address, self._release)

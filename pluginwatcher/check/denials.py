@@ -20,6 +20,7 @@ from pluginwatcher.model.text import printable
 RULE_OF = {
     "rbac": "api-request-denied",
     "policy": "api-policy-denied",
+    "schema": "custom-resource-refused",
     "version": "api-version-off",
 }
 _NO_SLICES = "dra-slices-missing"
@@ -27,6 +28,7 @@ _PUBLISHING = Access(verb="create", group=SLICES.group, resource=SLICES.plural)
 _WORDS_FOR = {
     "rbac": r"forbidden|\b403\b|\brbac\b",
     "policy": r"denied (the )?request",
+    "schema": r"is invalid|\b422\b|unprocessable",
     "version": r"could not find the requested resource|\b404\b|no matches for kind",
 }
 """How clients put each sort of denial, when they do not quote the server."""
@@ -139,6 +141,8 @@ def _is_quoted(denial: Denial, text: str) -> bool:
         return f'cannot {access.verb} resource "{access.resource}"' in text
     if denial.by == "policy":
         return denial.message.partition("forbidden: ")[2][:60] in text and "denied" in text
+    if denial.by == "schema":
+        return denial.message.replace('"', "")[-60:] in text.replace('"', "")
     return f"{access.group}/{denial.version}" in text
 
 
@@ -176,7 +180,7 @@ def _last(denials: Iterable[Denial]) -> Denial | None:
 def _finding(
     denial: Denial, subject: str, effect: str, is_fatal: bool, stage: Stage | None = None
 ) -> DenialFinding:
-    severity: Severity = "error" if is_fatal or denial.by == "policy" else "warning"
+    severity: Severity = "error" if is_fatal or denial.by in ("policy", "schema") else "warning"
     found = finding(RULE_OF[denial.by], subject, f"{denial}. {effect}", severity)
     found = replace(found, fix=printable(denial.advice) or found.fix)
     given = {each.name: getattr(found, each.name) for each in fields(Finding)}

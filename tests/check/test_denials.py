@@ -37,6 +37,8 @@ SLICE, INFORMER = (
 )
 BETA = denial("create", "resourceslices", group=DRA, by="version", version="v1beta1")
 POLICY = denial("create", "resourceslices", group=DRA, by="policy", message="policy 'p' says no")
+TOO_BIG = 'Board.a.io "b" is invalid: spec.slots: Invalid value: 5'
+SCHEMA = denial("create", "boards", group="a.io", by="schema", message=TOO_BIG)
 QUOTED = r"is forbidden: User \"u\" cannot get resource \"nodes\" in API group"
 
 
@@ -54,6 +56,7 @@ QUOTED = r"is forbidden: User \"u\" cannot get resource \"nodes\" in API group"
         ([failed("dra-slices-missing")], [SLICE, MAP], [SLICE, MAP], SLICE, []),
         ([failed("dra-slices-missing")], [BETA], [BETA], BETA, []),
         ([failed("dra-slices-missing")], [POLICY], [POLICY], POLICY, []),
+        ([failed("dra-prepare-failed", TOO_BIG)], [SCHEMA], [SCHEMA], SCHEMA, []),
         ([failed("dra-slices-missing")], [MAP], [], None, ["dra-slices-missing"]),
         ([exited("no such device")], [NODE], [], None, ["command-exited"]),
         ([failed("nothing-appeared")], [EVENT], [], None, ["nothing-appeared"]),
@@ -91,6 +94,7 @@ def test_nothing_is_guessed_if_a_lack_of_ours_may_be_the_cause():
         (INFORMER, False, True, [("api-request-denied", "error")]),
         (INFORMER, False, False, [("api-request-denied", "warning")]),
         (POLICY, False, True, [("api-policy-denied", "error")]),
+        (SCHEMA, False, False, [("custom-resource-refused", "error")]),
         (BETA, True, True, [("api-version-off", "error")]),
         (BETA, False, True, []),
     ],
