@@ -15,6 +15,7 @@ from typing import ClassVar, Self
 from pluginwatcher.apiserver.forwarding import Forwarder, Response
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.request_path import RequestPath
+from pluginwatcher.apiserver.resources import lacks_version
 from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.apiserver.versions import in_version, to_v1
 from pluginwatcher.host.tasks import cancel, uninterrupted
@@ -123,7 +124,10 @@ class RealServer(ABC):
                 # The watch may have reported a new slice before it was recorded as ours.
                 self._is_stale.set()
         except StatusError as refusal:
-            if refusal.code == 404 and await self._lacks_version(RequestPath.of(exchange.path)):
+            place = RequestPath.of(exchange.path)
+            if refusal.code == 404 and lacks_version(place, self._release):
+                raise StatusError(404, str(refusal), whole=refusal.status()) from None
+            if refusal.code == 404 and await self._lacks_dra_version(place):
                 raise Unserved(404, str(refusal), whole=refusal.status()) from None
             raise
         except ApiError as error:
@@ -147,13 +151,12 @@ class RealServer(ABC):
     @abstractmethod
     async def _undo(self) -> None: ...
 
-    async def _lacks_version(self, place: RequestPath) -> bool:
-        """Whether our server is of another release, and so lacks this version of DRA's group."""
-        if self._cluster.is_throwaway and place.group == DRA:
+    async def _lacks_dra_version(self, place: RequestPath) -> bool:
+        """Whether the server lacks a version of DRA's group that the sandbox's release has."""
+        if place.group == DRA and place.version:
             with suppress(ApiError):
                 served = await self._api.served(SLICES, prefer=place.version)
-                is_served = served and served.version == place.version
-                return not is_served and place.version in self._release.resource_versions
+                return not (served and served.version == place.version)
         return False
 
     async def _with_status(self, kind: Kind, stored: Object, wanted: Object) -> Object:

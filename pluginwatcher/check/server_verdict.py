@@ -8,6 +8,7 @@ from dataclasses import replace
 from pluginwatcher.apiserver.throwaway.objects import Applied, InputObject, RefusedObject
 from pluginwatcher.check.plan import ManifestFacts
 from pluginwatcher.lint.pod import located
+from pluginwatcher.lint.validation.metadata import is_stored
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.not_judged import NotJudged
@@ -37,10 +38,14 @@ def with_verdict_of_server(
     gaps = dict(applied.without_effect)
     for refusal in applied.refused:
         each = _finding(refusal)
-        if (key := (each.rule, each.file, each.subject)) not in foreseen:
-            found.setdefault(key, each)
+        if (key := (each.rule, each.file, each.subject)) in foreseen:
+            gaps[refusal.object] = (
+                f"kube-apiserver {version} refuses it, and other releases may not"
+            )
+        elif is_stored(refusal.object.source) and not refusal.is_by_admission:
+            gaps[refusal.object] = "it comes from a cluster, and cannot be created anew as it is"
         else:
-            gaps[refusal.object] = f"kube-apiserver {version} refuses what another release takes"
+            found.setdefault(key, each)
     findings = sorted((*facts.findings, *found.values()), key=lambda f: (f.file, f.line))
     facts = replace(facts, findings=tuple(findings))
     # The server has judged each object, but it does not know the classes of the user's cluster.

@@ -2,15 +2,21 @@
 
 import json
 import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
+import httpx2 as httpx
 import pytest
+import yaml
 
+from pluginwatcher.host import proc
 from pluginwatcher.testing import check_plugin
-from tests.checking import NOT_FOR_SPEED, noticed, statuses
-from tests.e2e.rig import require_jail
-from tests.support import FAKEPLUGIN, cli_json
+from tests.checking import NOT_FOR_SPEED, fake_command, noticed, raises, statuses
+from tests.e2e.rig import SLICES, require_jail
+from tests.manifests import edited
+from tests.support import FAKEPLUGIN, PLUGINWATCHER, cli_json, until
 
 HERE = Path(__file__).parent
 CHART = (HERE / "chart.yaml").read_text()
@@ -83,8 +89,9 @@ def check(manifest, *words, program=DRIVER):
     return cli_json("check", *flags, *words, input=manifest)
 
 
-def after(*requests):
-    return [sys.executable, str(HERE / "plugins/in_cluster.py"), json.dumps(requests), *DRIVER]
+def after(*requests, bound_to="pod"):
+    script = HERE / "plugins/in_cluster.py"
+    return [sys.executable, str(script), bound_to, json.dumps(requests), *DRIVER]
 
 
 def stages(report):
@@ -146,3 +153,79 @@ def test_until_apply_needs_no_program(tmp_path):
     report = check_plugin(manifest=tmp_path / "chart.yaml", log_dir=tmp_path, **options)
     assert (report.ok, report.not_judged, report.notes[1:]) == (True, (), ())
     assert "Serving securely" in (tmp_path / "run-1/kube-apiserver.log").read_text()
+
+
+@raises("custom-resource-refused")
+def test_a_custom_resource_of_the_plugins_that_its_schema_refuses():
+    program = after(
+        (422, "POST", BOARDS, BOARD | {"metadata": {"name": "a"}, "spec": {"slots": 5}})
+    )
+    code, report = check(CHART, "--apiserver=real", "--until=register", program=program)
+    [found] = errors(report)
+    assert (code, found["rule"]) == (1, "custom-resource-refused")
+    assert "spec.slots in body should be less than or equal to 4" in found["message"]
+
+
+def servers_of(check_pid):
+    """The process IDs of a check's two servers."""
+    pids = (pid for pid in proc.process_ids() if check_pid in proc.ancestors(pid))
+    found = {Path(proc.command_line(pid)[0]).name: pid for pid in pids}
+    return {name: found[name] for name in ("etcd", "kube-apiserver")}
+
+
+def test_two_checks_have_private_servers_that_do_not_outlive_them(tmp_path, stack):
+    checks = {}
+    for number in (signal.SIGKILL, signal.SIGTERM):
+        then = f"--then=sh -c 'touch {tmp_path}/{number}; sleep 1000'"
+        words = ["check", "--apiserver=real", "--settle=0", "--only=then", then]
+        process = subprocess.Popen([*PLUGINWATCHER, *words, "--", *fake_command("csi")])
+        checks[number] = stack.enter_context(process)
+        stack.callback(process.kill)
+    for number, process in checks.items():
+        until((tmp_path / str(number)).exists, timeout=100)
+        servers = servers_of(process.pid)
+        directory = Path(f"/proc/{servers['etcd']}/cwd").readlink()
+        assert directory.stat().st_mode & 0o777 == 0o700
+        etcd_ports, [port] = (proc.tcp_ports(next(proc.ancestors(pid))) for pid in servers.values())
+        assert not etcd_ports
+        assert httpx.get(f"https://127.0.0.1:{port}/version", verify=False).status_code == 401
+        process.send_signal(number)
+        assert process.wait() in (-signal.SIGKILL, 128 + signal.SIGTERM)
+        left = [directory, *(Path(f"/proc/{pid}") for pid in servers.values())]
+        until(lambda left=left: not any(map(Path.exists, left)))
+
+
+def test_under_kubeconfig_the_pod_has_its_account_if_that_exists(cluster, stack):
+    flags = [f"--kubeconfig={cluster.kubeconfig()}", "--node-name=own-token", "--allocate"]
+    flags += ["--only=dra-slices,api-requests", "--kubelet-version=1.34"]
+    code, report = check(CHART, *flags)
+    [gap] = [each for each in report["not_judged"] if each["field"] == "rights"]
+    assert (code, "not found" in gap["reason"]) == (0, True), report
+
+    # No controller gathers an aggregated role here. The DaemonSet is not needed.
+    chart = edited(CHART, "ClusterRole, name: gpu}", "ClusterRole, name: gpu-node}")
+    wanted = (each for each in yaml.safe_load_all(chart) if each["kind"] != "DaemonSet")
+    objects = yaml.safe_dump_all(each for each in wanted if "Definition" not in each["kind"])
+    cluster.create("/api/v1/namespaces", "gpus")
+    cluster.kubectl("apply", "--namespace=gpus", "-f-", input=objects)
+    spec = {"driver": "a.io", "nodeName": "a", "pool": {"name": "a", "resourceSliceCount": 1}}
+    of_admin = {"metadata": {"name": "a"}, "spec": spec}
+
+    def is_in_effect():
+        return "own-node" in cluster.http.post(f"{SLICES}?dryRun=All", json=of_admin).text
+
+    stack.callback(until, is_in_effect, expected=False)
+    stack.callback(cluster.kubectl, "delete", "--namespace=gpus", "-f-", input=objects)
+    until(is_in_effect)
+
+    program = after((403, "GET", "/api/v1/secrets?watch=1"), bound_to="node")
+    code, report = check(CHART, *flags, program=program)
+    [found] = [each for each in report["findings"] if each["rule"].startswith("api-")]
+    assert (code, found["rule"], statuses(report)["dra-slices"]) == (
+        0,
+        "api-request-denied",
+        "passed",
+    )
+    assert "gpus/gpu may not watch secrets" in found["message"]
+    assert "rights" not in [each["field"] for each in report["not_judged"]]
+    assert cluster.get("/api/v1/namespaces/gpus/pods")["items"] == []

@@ -41,6 +41,7 @@ async def until_defined(api: Writer, name: str) -> None:
             kind = Kind(spec["group"], spec["names"]["plural"], version=version)
             if await api.served(kind, prefer=version) != kind:
                 return f"{kind.api_version} is not served"
+            await api.count(kind)  # this fills its cache, without which a watch would be refused
         return ""
 
     await _until(f"the CustomResourceDefinition {name}", obstacle)

@@ -151,7 +151,9 @@ class Installation:
         try:
             return await self._api.create(kind, body, **params)
         except ApiError as error:
-            live = error.code == 409 and await self._api.get(kind, body["metadata"]["name"])
+            live = error.code == 409 and await self._api.get(
+                kind, find_text(body, "metadata", "name")
+            )
             if not live:
                 raise
         return await self._api.patch(kind, live, body, **params)

@@ -1,6 +1,7 @@
 """Makes sure that it is the pod that the server knows, sends some requests, and runs a program.
 
-Its arguments are a JSON list of requests, each with the status to expect, and then the program.
+Its arguments are what its token must be bound to, a JSON list of requests, each with the status to
+expect, and then the program.
 """
 
 import json
@@ -32,12 +33,13 @@ def send(method, path, body=None):
 _, review = send("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {"metadata": {}})
 claims = {k.split("/")[1]: v[0] for k, v in review["status"]["userInfo"]["extra"].items()}
 assert claims["node-name"] == os.environ["NODE_NAME"], claims
-_, pod = send("GET", f"/api/v1/namespaces/gpus/pods/{os.environ['POD_NAME']}")
-assert pod["metadata"]["uid"] == claims["pod-uid"] == os.environ["POD_UID"], pod
-assert pod["metadata"]["ownerReferences"][0]["name"] == "gpu-dra", pod
-assert pod["status"]["phase"] == "Running", pod
+if sys.argv[1] == "pod":
+    _, pod = send("GET", f"/api/v1/namespaces/gpus/pods/{os.environ['POD_NAME']}")
+    assert pod["metadata"]["uid"] == claims["pod-uid"] == os.environ["POD_UID"], pod
+    assert pod["metadata"]["ownerReferences"][0]["name"] == "gpu-dra", pod
+    assert pod["status"]["phase"] == "Running", pod
 
-for expected, *request in json.loads(sys.argv[1]):
+for expected, *request in json.loads(sys.argv[2]):
     status, answer = send(*request)
     assert status == expected, answer.get("message", answer)
-os.execv(sys.argv[2], sys.argv[2:])
+os.execv(sys.argv[3], sys.argv[3:])

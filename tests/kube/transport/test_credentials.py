@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pluginwatcher.kube.client import ApiError
+from pluginwatcher.kube.client import ApiError, Reader, connect
 from pluginwatcher.kube.kinds import CSINODES, NODES
 from pluginwatcher.model import timings
 from tests.kube.servers import ALICE, BOB, ROOT, STRANGER, Reply, status
@@ -35,6 +35,24 @@ async def test_a_replaced_token_file_is_used_at_once(server, client, tmp_path):
     (tmp_path / "token").unlink()
     await api.get(NODES, "n")
     assert tokens(server) == ["old", "old", "new", "new"]
+
+
+@pytest.mark.parametrize("login", ["", "me:password@"])
+async def test_another_token_goes_without_our_credentials(server, tmp_path, login):
+    user = embedded(ALICE) | {"token": "ours", "as": "admin"}
+    path = server.kubeconfig(tmp_path, user, server=f"https://{login}127.0.0.1:{server.port}")
+    async with connect(path) as ours, ours.with_token("theirs") as theirs:
+        for each in (theirs, ours):
+            await Reader(each).get(NODES, "n")
+    sent = [(each.certificate, each.headers["Impersonate-User"]) for each in server.seen]
+    assert (tokens(server)[0], sent) == ("theirs", [(None, None), ("alice", "admin")])
+
+
+async def test_no_token_is_sent_in_the_clear(server, tmp_path):
+    path = server.kubeconfig(tmp_path, server=f"http://127.0.0.1:{server.port}")
+    async with connect(path) as ours:
+        with pytest.raises(ApiError, match="plain HTTP"):
+            await ours.with_token("theirs").__aenter__()
 
 
 async def test_a_replaced_certificate_ends_the_refusals(server, client, tmp_path):
