@@ -33,6 +33,12 @@ LONGEST_STATEFUL_SET_NAME = 52
 """Its pods have a label of the name, a dash and a hash of up to 10 characters."""
 DEFAULT_PROGRESS_DEADLINE = 600
 
+_CHECKED_IN_EVERY_STATEFUL_SET = (
+    "spec.template.metadata.labels",
+    "spec.template.metadata.annotations",
+    "spec.template.spec.restartPolicy",
+)
+
 
 def _daemon_set(source: Field) -> Invalids:
     spec = source["spec"]
@@ -110,15 +116,11 @@ def _stateful_pods(spec: Field) -> Invalids:
 def _only_in_pod_before(version: str, invalids: Invalids) -> Invalids:
     """Earlier releases take the StatefulSet, and refuse what its controller makes from it."""
     for invalid in invalids:
-        if invalid.is_only_in_pod or _is_in_metadata(invalid.at):
+        if invalid.is_only_in_pod or invalid.at.path.startswith(_CHECKED_IN_EVERY_STATEFUL_SET):
             yield invalid
         else:
             yield from only_in(since(version), [invalid])
             yield from only_in(before(version), only_in_pod([invalid]))
-
-
-def _is_in_metadata(field: Field) -> bool:
-    return field.path.startswith("spec.template.metadata.")
 
 
 def _replication_controller(source: Field) -> Invalids:

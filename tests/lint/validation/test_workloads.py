@@ -5,18 +5,10 @@ import re
 import pytest
 
 from pluginwatcher.lint import lint
-from pluginwatcher.lint.validation import validate
-from pluginwatcher.manifest.fields import Field, Value
-from pluginwatcher.manifest.schema import built_in_kinds
-from tests.lint.validation.workloads import REQUIRED, ROWS, merge, sound
+from tests.lint.validation.workloads import REQUIRED, ROWS, invalids, merge, sound
 from tests.manifests import DEVICE, RELEASES, edited, parsed
 
 STORED = {"uid": "1234", "resourceVersion": "5"}
-
-
-def invalids(workload):
-    kind = built_in_kinds()[workload["apiVersion"], workload["kind"]]
-    return list(validate(Field(Value.of(workload), "-"), kind))
 
 
 def changed(kind, change):

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import yaml
 
+from pluginwatcher.lint.validation import validate
 from pluginwatcher.lint.validation.invalid import before, since
-from pluginwatcher.manifest.schema import EVERY_RELEASE
+from pluginwatcher.manifest.fields import Field, Value
+from pluginwatcher.manifest.schema import EVERY_RELEASE, built_in_kinds
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
@@ -63,6 +65,11 @@ class Row:
     refusing_pods: frozenset[str]
     """The releases that take the workload, and refuse its pods."""
     fix: str
+
+
+def invalids(workload):
+    kind = built_in_kinds()[workload["apiVersion"], workload["kind"]]
+    return list(validate(Field(Value.of(workload), "-"), kind))
 
 
 def sound(kind):

@@ -339,6 +339,7 @@ StatefulSet:
   - [{spec: {persistentVolumeClaimRetentionPolicy: {whenScaled: Keep}}}, spec.persistentVolumeClaimRetentionPolicy.whenScaled]
   - [{spec: {updateStrategy: {type: OnDelete, rollingUpdate: {}}}}, spec.updateStrategy.rollingUpdate]
   - [{spec: {updateStrategy: {rollingUpdate: {maxUnavailable: 0}}}}, spec.updateStrategy.rollingUpdate.maxUnavailable, {since: "1.37"}]
+  - [{spec: {template: {spec: {restartPolicy: always}}}}, spec.template.spec.restartPolicy]
   - [{spec: {template: {spec: {hostname: Overwritten}}}}]
   - [{spec: {template: {spec: {dnsPolicy: a}}}}, spec.template.spec.dnsPolicy, {pod before: "1.34"}]
   - [{spec: {volumeClaimTemplates: [{metadata: {name: dir}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}], template: {spec: {containers: [{name: a, image: a, volumeDevices: [{name: dir, devicePath: /a}]}]}}}}]
