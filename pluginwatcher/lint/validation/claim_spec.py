@@ -4,6 +4,7 @@ from pluginwatcher.lint.validation import gates
 from pluginwatcher.lint.validation.invalid import (
     Invalid,
     Invalids,
+    all_required,
     is_empty,
     one_of,
     only_in,
@@ -50,12 +51,11 @@ def _data_sources(source: Field, reference: Field) -> Invalids:
         ):
             return
     for each in filter(None, (source, reference)):
-        yield from required(each["name"])
+        yield from all_required(each, "kind", "name")
         yield from DNS_SUBDOMAIN.optional(each["apiGroup"])
-        if is_empty(each["apiGroup"]):
-            yield from required_one_of(each["kind"], "PersistentVolumeClaim")
-        else:
-            yield from required(each["kind"])
+        if is_empty(each["apiGroup"]) and each["kind"].text() not in ("", "PersistentVolumeClaim"):
+            problem = "is needed for any kind but PersistentVolumeClaim"
+            yield Invalid(each["apiGroup"], problem, "Set it, such as to snapshot.storage.k8s.io.")
     yield from DNS_LABEL.optional(reference["namespace"])
     if (
         source

@@ -46,7 +46,8 @@ def _is_range(text: str, low: int, high: int, names: tuple[str, ...]) -> bool:
 
 SCHEDULE = Form(
     "a cron schedule",
-    'five columns, as in "30 2 * * 1-5", or a word such as @daily; a zone goes in timeZone',
+    'five columns, as in "30 2 * * 1-5", or a word such as @daily; Sunday is 0, and a zone goes in'
+    " timeZone",
     _is_schedule,
 )
 # Only the form and the region are checked, since each server has its own list of zones.

@@ -44,7 +44,7 @@ IN_TREE = {
 
 _ISCSI_NAME = Form(
     "an iSCSI name",
-    "a name such as iqn.2001-04.com.example:disk, or one that starts with eui. or naa.",
+    "a name such as iqn.2001-04.com.example:disk, or one that starts with eui or naa",
     matching(
         r"(?=iqn).{0,255}?iqn\.\d{4}-\d\d\.[-.A-Za-z0-9]+:[^,;*&$|\s]+"
         r"|eui.[A-Za-z0-9]{16}|naa.[A-Za-z0-9]{32}"

@@ -27,7 +27,13 @@ from pluginwatcher.lint.validation.metadata import (
     selects_template,
     unmet_requirements,
 )
-from pluginwatcher.lint.validation.names import DNS_LABEL, LABEL_VALUE, QUALIFIED_NAME, Form
+from pluginwatcher.lint.validation.names import (
+    DNS_LABEL,
+    LABEL_VALUE,
+    QUALIFIED_NAME,
+    Form,
+    is_dns_label,
+)
 from pluginwatcher.lint.validation.pod.context import Pod
 from pluginwatcher.lint.validation.pod.spec import template
 from pluginwatcher.manifest.fields import Field
@@ -61,8 +67,11 @@ def job(source: Field) -> Invalids:
         yield from selects_template(spec["selector"], Pod(spec["template"]).labels)
     elif not is_stored(source):
         yield from _generated_selector(spec, name)
-    if _is_indexed(spec) and (count := _completions(spec)) and is_subdomain(name.text()):
-        yield from DNS_LABEL.part(name, f"{name.text()}-{count - 1}", "gives a pod the hostname")
+    if _is_indexed(spec) and (count := _completions(spec) or 0) > 0 and is_subdomain(name.text()):
+        last = f"-{count - 1}"
+        if not is_dns_label(hostname := name.text() + last):
+            fix = f"Use at most {DNS_LABEL.longest - len(last)} characters, and no dot."
+            yield Invalid(name, f"gives a pod the invalid hostname {quote(hostname)}", fix)
 
 
 def cron_job(source: Field) -> Invalids:

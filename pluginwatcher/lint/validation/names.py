@@ -19,10 +19,14 @@ class Form:
     """What follows "Use" in a sentence."""
     fits: Callable[[str], object]
     longest: int = 253
+    mend: Callable[[str], str] | None = None
+    """What was probably meant. By default, that has a dash for each character that does not fit."""
 
     def __call__(self, field: Field) -> Invalids:
-        if field:
-            yield from self.part(field, field.text(), "is")
+        if text := field.text():
+            yield from self.part(field, text, "is")
+        elif field and not self.fits(""):
+            yield Invalid(field, f"is empty, which is not {self.noun}", "Remove it, or fill it in.")
 
     def optional(self, field: Field) -> Invalids:
         """For a field in which "" is the same as nothing."""
@@ -49,11 +53,13 @@ class Form:
         """For text that is not the whole value of the field."""
         if not self.fits(text):
             mended = next(filter(self.fits, filter(None, self._guesses(text[:1000]))), None)
-            fix = f"Write {quote(mended)}: use {self.rule}." if mended else f"Use {self.rule}."
+            fix = f"Write {quote(mended)}. Use {self.rule}." if mended else f"Use {self.rule}."
             yield Invalid(field, f"{verb} {quote(text)}, which is not {self.noun}", fix)
 
     def _guesses(self, text: str) -> list[str]:
         """Valid spellings may be among these. The closest come first."""
+        if self.mend:
+            return [self.mend(text)]
         dashed = [
             re.sub(f"[^{kept}]+", "-", cased).strip("-_./")[: self.longest].rstrip("-_./")
             for kept in ("A-Za-z0-9_./", "A-Za-z0-9_.", "A-Za-z0-9.", "A-Za-z0-9")

@@ -1,6 +1,7 @@
 """The forms of paths and file modes."""
 
 import re
+from posixpath import normpath
 
 from pluginwatcher.lint.validation.invalid import Invalid, Invalids
 from pluginwatcher.lint.validation.names import Form, matching
@@ -15,16 +16,25 @@ def _is_descending(path: str) -> bool:
     return not path.startswith("/") and _has_no_backstep(path)
 
 
-PATH = Form("a path without ..", "a path with no .. in it", _has_no_backstep, 4096)
-ABSOLUTE_PATH = Form("an absolute path", "a path that starts with /", matching("(?s)/.*"), 4096)
+def _without_root(path: str) -> str:
+    return path.lstrip("/")
+
+
+PATH = Form("a plain path", 'a path with no ".." in it', _has_no_backstep, mend=normpath)
+ABSOLUTE_PATH = Form(
+    "an absolute path", 'a path that starts with "/"', matching("(?s)/.*"), mend="/{}".format
+)
 RELATIVE_PATH = Form(
-    "a relative path without ..", "a path with no / at its start and no ..", _is_descending, 4096
+    "a plain relative path",
+    'a path with no "/" at its start and no ".." in it',
+    _is_descending,
+    mend=_without_root,
 )
 FILE_IN_VOLUME = Form(
     "a path inside the volume",
-    "a path that starts with neither / nor two dots, and has no .. in it",
+    'a path that starts with neither "/" nor two dots, and has no ".." in it',
     lambda path: _is_descending(path) and not path.startswith(".."),
-    4096,
+    mend=_without_root,
 )
 
 

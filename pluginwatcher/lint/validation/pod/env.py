@@ -119,6 +119,12 @@ def _field_ref(reference: Field, *paths: str) -> Invalids:
     if entry := re.fullmatch(r"(?s)metadata\.(labels|annotations)\['(.*)'\]", path.text()):
         key = entry[2].lower() if entry[1] == "annotations" else entry[2]
         yield from QUALIFIED_NAME.part(path, key, "has the key")
+    elif (whole := path.text()) in (
+        "metadata.labels",
+        "metadata.annotations",
+    ) and whole not in paths:
+        problem = f"is {whole}, but only a volume can have all of them"
+        yield Invalid(path, problem, f"Name one, as in {whole}['KEY'].")
     else:
         yield from required_one_of(path, *paths)
 
