@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pluginwatcher.apiserver.access import with_service_account, write_kubeconfig
-from pluginwatcher.apiserver.authorization import Caller
+from pluginwatcher.apiserver.authorization import Caller, access_of
 from pluginwatcher.apiserver.denials import Denials
 from pluginwatcher.apiserver.embedded import EmbeddedServer
 from pluginwatcher.apiserver.http import Exchange, serving
@@ -212,10 +212,14 @@ class Api:
         try:
             server = await self._synced_server()
             self.denials.add_request(exchange)
+            on_lack = partial(self._record_refusal, exchange)
+            caller = Caller(rights, self.denials.add_unjudged, on_lack)
             if isinstance(server, EmbeddedServer):
-                on_lack = partial(self._record_refusal, exchange)
-                await server.serve(exchange, Caller(rights, self.denials.add_unjudged, on_lack))
+                await server.serve(exchange, caller)
             else:
+                if self._cluster and self._cluster.is_throwaway:
+                    # It too allows everything if rights are not judged, which must be noted.
+                    caller.may(access_of(exchange))
                 await server.serve(exchange)
         except StatusError as failure:
             if self.denials.add_failure(exchange, failure, rights):

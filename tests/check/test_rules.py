@@ -168,6 +168,7 @@ def test_a_test_sees_each_rule_of_check_raised():
     """The tables here compare the rules exactly. Other tests are held to their `raises` marks."""
     for path in Path(__file__).parent.glob("test_*.py"):
         importlib.import_module(f"tests.check.{path.stem}")
+    importlib.import_module("tests.e2e.test_rights")  # only a real server has admission policies
     raised = {rule for _, _, rules in ERRORS + WARNINGS for rule in rules.split()}
     raised |= {rule for _, _, rules, _ in DRA_FAULTS for rule in rules} | RAISED_BY_TESTS
     cited = {rule for each in SUITE.in_sandboxes for rule in each.rules}

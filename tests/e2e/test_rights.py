@@ -7,7 +7,9 @@ import pytest
 
 from pluginwatcher.apiserver.resources import plural_of
 from pluginwatcher.model.rbac import Access, Account
-from tests.e2e.rig import SERVER
+from tests.checking import raises
+from tests.e2e.rig import SERVER, require_jail
+from tests.e2e.test_real_apiserver import CHART, check, errors
 from tests.rbac import account, binding, client_with, named, rights, role, rule, subject
 from tests.support import until
 
@@ -201,3 +203,29 @@ async def test_the_same_denials(cluster, apply):
         path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
         theirs, mine = [(await c.post(path, json={})).json()["status"] for c in (real, ours)]
         assert mine["userInfo"].items() <= theirs["userInfo"].items()
+
+
+@pytest.mark.parametrize(
+    ("change", "expected", "words"),
+    [
+        pytest.param(
+            ("int(params.data.most)", "0"),
+            "api-policy-denied",
+            "a node has too many devices",
+            marks=raises("api-policy-denied"),
+        ),
+        (
+            ("resources: [resourceslices]", "resources: [a]"),
+            "api-request-denied",
+            "get resourceslices",
+        ),
+    ],
+    ids=["policy", "role"],
+)
+def test_a_real_servers_denial_is_the_one_finding(change, expected, words):
+    require_jail()
+    flags = "--apiserver=real", "--allocate", "--only=dra-slices,api-requests"
+    code, report = check(CHART.replace(*change, 1), *flags)
+    [found] = errors(report)
+    assert (code, found["rule"]) == (1, expected)
+    assert words in found["message"] and "That caused dra-slices-missing" in found["message"]
