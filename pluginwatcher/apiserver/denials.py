@@ -14,7 +14,7 @@ from pluginwatcher.apiserver.request_path import RequestPath
 from pluginwatcher.apiserver.resources import BUILT_IN, DRA, alternatives, lacks_version
 from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.model.rbac import Access, Account, Rights
-from pluginwatcher.model.rbac_advice import advice
+from pluginwatcher.model.rbac_advice import advice, mistake_behind
 from pluginwatcher.model.release import Release
 
 MAX_DENIALS = 50
@@ -48,8 +48,15 @@ class Denial:
 
     @property
     def key(self) -> str:
-        """Equal for the requests that one change would allow."""
+        """Equal for the requests that differ only in the name of their object."""
         return f"{self.by} {self.user} {self.access} {self.version}"
+
+    @property
+    def cause(self) -> str:
+        """Equal for the denials that one mistake in the input is behind."""
+        if self.by == "rbac" and self.rights:
+            return mistake_behind(self.rights, self.access) or self.key
+        return self.key
 
     @property
     def account(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pluginwatcher.check.observation import Observation, ObservedPod
-from pluginwatcher.check.outcome import Ending, ExitFinding
+from pluginwatcher.check.outcome import DenialFinding, Ending, ExitFinding
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote
@@ -65,8 +65,9 @@ def with_crashes(
 
 
 def may_come_of_a_crash(found: Finding) -> bool:
-    """Any error may, and so may a warning about a call whose connection was lost."""
-    return found.severity == "error" or "UNAVAILABLE" in found.message
+    """Any error but a denial may, and so may a warning about a call whose connection was lost."""
+    is_failure = found.severity == "error" or "UNAVAILABLE" in found.message
+    return is_failure and not isinstance(found, DenialFinding)
 
 
 def untold_crashes(every: Sequence[Finding], kept: Sequence[Finding]) -> list[Finding]:

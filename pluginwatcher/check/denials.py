@@ -184,4 +184,4 @@ def _finding(
     found = finding(RULE_OF[denial.by], subject, f"{denial}. {effect}", severity)
     found = replace(found, fix=printable(denial.advice) or found.fix)
     given = {each.name: getattr(found, each.name) for each in fields(Finding)}
-    return DenialFinding(**given, request=printable(denial.key), stage=stage)
+    return DenialFinding(**given, request=printable(denial.key), cause=denial.cause, stage=stage)

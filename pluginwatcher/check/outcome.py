@@ -48,9 +48,10 @@ class ExitFinding(Finding):
 
 @dataclass(frozen=True)
 class DenialFinding(Finding):
-    """A finding about a request that the API server denies. One request is reported only once."""
+    """A finding about a request that the API server denies. One cause is reported only once."""
 
     request: str
+    cause: str
     stage: Stage | None = None
     """The stage that it keeps the plugin from passing, if that is not its check's."""
 

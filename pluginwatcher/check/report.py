@@ -84,7 +84,7 @@ class Report:
                 keys[found] += (
                     [(check.id, key), found.exit] if isinstance(found, ExitFinding) else [key]
                 )
-                keys[found] += [found.request] if isinstance(found, DenialFinding) else []
+                keys[found] += [found.cause] if isinstance(found, DenialFinding) else []
         reported_as = {}
         for found in by_severity(keys):
             reported_as[found] = next((first[key] for key in keys[found] if key in first), found)
@@ -198,7 +198,7 @@ class Report:
         }
 
     def _finding_as_json(self, finding: Finding) -> dict[str, Any]:
-        internal = ("exit", "request", "stage")
+        internal = ("exit", "request", "cause", "stage")
         fields = {key: value for key, value in asdict(finding).items() if key not in internal}
         return fields | {
             "releases": self.versions_with(finding),

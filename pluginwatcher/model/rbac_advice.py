@@ -23,8 +23,25 @@ def advice(rights: Rights | None, access: Access, *, is_of_informer: bool = Fals
         f"a new {'Role' if access.namespace else 'ClusterRole'}, and bind that to the account"
     )
     addition = f"the rule {rule} to {roles[0] if roles else new_role}."
-    mistake = next(_mistakes(rights, access), None)
-    return f"{mistake}. Or add {addition}" if mistake else f"Add {addition}"
+    if mistake := mistake_behind(rights, access):
+        return f"{mistake}. Or add {addition}"
+    for binding, account in _likeliest(_holders(rights, access)):
+        return f"Add {addition} The account {account} has that right, by {binding}."
+    return f"Add {addition}"
+
+
+def mistake_behind(rights: Rights, access: Access) -> str:
+    """A mistake other than a missing rule, if there is one. It may be behind other denials too."""
+    return next(_mistakes(rights, access), "")
+
+
+def _holders(rights: Rights, access: Access) -> list[tuple[Binding, Account]]:
+    """The accounts of the input that have the right."""
+    return [
+        (each, each.subject)
+        for each in rights.bindings
+        if isinstance(each.subject, Account) and each.allows(access)
+    ]
 
 
 def _rule(access: Access, verbs: list[str]) -> str:
@@ -36,12 +53,7 @@ def _rule(access: Access, verbs: list[str]) -> str:
 
 def _mistakes(rights: Rights, access: Access) -> Iterator[str]:
     """The likeliest comes first."""
-    own = rights.account
-    others = [
-        (each, each.subject)
-        for each in rights.bindings
-        if isinstance(each.subject, Account) and each.allows(access)
-    ]
+    own, others = rights.account, _holders(rights, access)
     for binding, account in others:
         if account.name == own.name:
             yield (
@@ -60,8 +72,6 @@ def _mistakes(rights: Rights, access: Access) -> Iterator[str]:
     for role in () if rights.own_bindings else rights.roles:
         if role not in bound and role.allows(access) and role.namespace in ("", access.namespace):
             yield f"No binding names {role}, which has that right: bind it to {own}"
-    for binding, account in _likeliest(others):
-        yield f"Only {account} has that right, by {binding}: see whether the pod should have it too"
     if rights.unnamed_at:
         yield (
             f"The pod ({rights.unnamed_at}) has no serviceAccountName, so it runs as default: give "

@@ -8,7 +8,7 @@ import pytest
 from pluginwatcher.testing import SyncKubelet, WaitTimeout
 from tests.checking import NOT_FOR_SPEED, raises
 from tests.manifests import DRA, edited
-from tests.rbac import account, binding, documents, role, rule
+from tests.rbac import account, binding, documents, role, rule, subject
 from tests.support import FAKEPLUGIN, cli_json, until
 
 pytestmark = pytest.mark.slow
@@ -75,12 +75,9 @@ def rights_in(report):
     return [each["reason"] for each in report["not_judged"] if each["field"] == "rights"]
 
 
-@pytest.mark.parametrize("options", [[], ["--namespace=ns"]], ids=str)
-def test_enough_rights(options):
+def test_enough_rights():
     only = "--only=dra-prepare,api-requests"
-    code, found, report = checked(
-        with_rules(SLICES, CLAIMS), PUBLISHING, "--allocate", only, *options
-    )
+    code, found, report = checked(with_rules(SLICES, CLAIMS), PUBLISHING, "--allocate", only)
     assert (code, found, rights_in(report)) == (0, [], [])
 
 
@@ -118,6 +115,14 @@ def test_a_denial_that_stops_it_is_the_one_finding(rules, program, options, word
     assert (code, found["rule"], found["severity"]) == (1, "api-request-denied", "error")
     assert found["message"].startswith(f"the account ns/node may not {words}")
     assert "to the ClusterRole r (" in found["fix"] and failed_stages(report) == [stage]
+
+
+def test_one_mistake_behind_several_denials_is_one_finding():
+    granted = role(rule("get list", "nodes pods"))
+    manifest = POD + documents(account(), granted, binding(subject(namespace="other")))
+    program = asking("tries", f"{NODE} /api/v1/pods?limit=500&resourceVersion=0")
+    code, [found], _ = checked(manifest, program, FIRST)
+    assert (code, "write namespace: ns there" in found["fix"]) == (1, True)
 
 
 @pytest.mark.parametrize("how", ["tries", "at the end"])

@@ -153,7 +153,7 @@ RULE = '{apiGroups: [""], resources: ["nodes"], verbs: ["get"]}'
         ([READER, binding(namespace="ns")], "node", "only in ns: it needs a ClusterRoleBinding"),
         ([role(rule("get", "nodes", resourceNames=["m"])), binding()], "node", "resourceNames m"),
         ([account(), READER], "node", "No binding names the ClusterRole r (f:4)"),
-        ([*CONTROLLERS, account()], "node", "Only ns/controller has that right"),
+        ([*CONTROLLERS, account()], "node", "The account ns/controller has that right"),
         ([account(), role()], "node", "to a new ClusterRole"),
     ],
 )
