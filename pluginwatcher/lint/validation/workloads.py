@@ -109,7 +109,9 @@ def _stateful_pods(spec: Field) -> Invalids:
     claims = spec["volumeClaimTemplates"].items()
     for claim in claims:
         yield from DNS_LABEL.required(claim["metadata"]["name"])
-        yield from claim_spec(claim["spec"])
+        for each in claim_spec(claim["spec"]):
+            # A claim that is made from the template may only lose a bad data source.
+            yield from only_in(since("1.34"), [each]) if ".dataSource" in each.at.path else [each]
     yield from template(spec["template"], tuple(each["metadata"]["name"].text() for each in claims))
 
 

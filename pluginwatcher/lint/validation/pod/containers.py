@@ -7,6 +7,7 @@ from pluginwatcher.lint.validation.invalid import (
     at_most,
     before,
     forbidden,
+    given,
     is_empty,
     one_of,
     only_in,
@@ -63,9 +64,11 @@ def _sidecar(container: Field, pod: Pod) -> Invalids:
 
 
 def _plain_init(container: Field) -> Invalids:
+    otherwise = "make the container a sidecar with restartPolicy: Always"
     for key in _PROBES_AND_HOOKS:
-        otherwise = "make the container a sidecar with restartPolicy: Always"
-        yield from forbidden(container[key], "in a plain init container", otherwise)
+        # Its gate is off, so the server drops a stopSignal, and a lifecycle that has no more.
+        if list(given(container[key])) != ["stopSignal"]:
+            yield from forbidden(container[key], "in a plain init container", otherwise)
     for policy in container["resizePolicy"].items():
         if policy["restartPolicy"].text() == "RestartContainer":
             problem = "may not be RestartContainer in a plain init container"
