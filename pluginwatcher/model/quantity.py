@@ -2,6 +2,7 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _QUANTITY = re.compile(
     r"([-+]?)([0-9]{0,99})(?:\.([0-9]{0,99}))?(?:[eE]([-+]?[0-9]{1,18})|([A-Za-z]{0,2}))"
@@ -14,6 +15,7 @@ _MAX_EXPONENT = 200
 """A larger power of ten would be slow to work out, and is just as far out of any range."""
 
 
+@lru_cache(maxsize=256)
 def parse_quantity(text: str) -> Fraction | None:
     """The amount, or None if the API server would refuse the text. It takes no digits as 0."""
     match = _QUANTITY.fullmatch(text.strip(" "))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pluginwatcher.model.text import quote
-from pluginwatcher.model.validation import is_label_key, is_label_value, is_subdomain
+from pluginwatcher.model.validation import is_dns_label, is_label_key, is_label_value, is_subdomain
 
 Fields = Mapping[str, Any]
 
@@ -129,14 +129,14 @@ def _counter_sets(path: str, sets: Sequence[Fields], key: str, most: int) -> Ite
     yield from _names(path, sets, key)
     for n, each in enumerate(sets):
         counters = each.get("counters", {})
-        if not (0 < len(counters) <= 32 and all(map(_is_dns_label, counters))):
+        if not (0 < len(counters) <= 32 and all(map(is_dns_label, counters))):
             yield f"{path}[{n}].counters: Invalid value: must be 1 to 32, named by DNS labels"
 
 
 def _names(path: str, items: Sequence[Fields], key: str) -> Iterator[str]:
     seen = set()
     for n, name in enumerate(each.get(key, "") for each in items):
-        if not _is_dns_label(name):
+        if not is_dns_label(name):
             rule = "must be a DNS label: at most 63 lower case letters, digits and -"
             yield _invalid(f"{path}[{n}].{key}", name, rule)
         elif name in seen:
@@ -155,10 +155,6 @@ def _invalid(path: str, value: object, rule: str) -> str:
 
 def _is_advanced(device: Fields) -> bool:
     return bool(device.get("taints") or device.get("consumesCounters"))
-
-
-def _is_dns_label(name: str) -> bool:
-    return len(name) <= 63 and "." not in name and is_subdomain(name)
 
 
 def _is_driver(name: str) -> bool:

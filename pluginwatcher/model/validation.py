@@ -39,6 +39,10 @@ def is_subdomain(text: str) -> bool:
     return len(text) <= 253 and bool(_SUBDOMAIN.fullmatch(text))
 
 
+def is_dns_label(text: str) -> bool:
+    return len(text) <= 63 and "." not in text and is_subdomain(text)
+
+
 def is_label_key(text: str) -> bool:
     prefix, slash, name = text.rpartition("/")
     return bool(_NAME.fullmatch(name)) and (not slash or is_subdomain(prefix))

@@ -32,13 +32,12 @@ from pluginwatcher.lint.validation.names import (
     LABEL_VALUE,
     QUALIFIED_NAME,
     Form,
-    is_dns_label,
 )
 from pluginwatcher.lint.validation.pod.context import Pod
 from pluginwatcher.lint.validation.pod.spec import template
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
-from pluginwatcher.model.validation import is_subdomain
+from pluginwatcher.model.validation import is_dns_label, is_subdomain
 
 MAX_INDEXES = 100_000
 MAX_INDEXES_OF_HUGE_JOB = 10_000

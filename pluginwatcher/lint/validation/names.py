@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pluginwatcher.lint.validation.invalid import Invalid, Invalids, given, is_empty, required
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
-from pluginwatcher.model.validation import is_label_key, is_label_value, is_subdomain
+from pluginwatcher.model.validation import is_dns_label, is_label_key, is_label_value, is_subdomain
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,6 @@ class Form:
 
 def matching(pattern: str) -> Callable[[str], object]:
     return lambda text: re.fullmatch(pattern, text)
-
-
-def is_dns_label(text: str) -> bool:
-    return len(text) <= 63 and "." not in text and is_subdomain(text)
 
 
 _ENDS = "with a letter or digit at each end"

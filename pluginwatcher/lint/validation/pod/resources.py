@@ -61,7 +61,7 @@ def requirements(*lists: Field, defaulted: Iterable[str] = ()) -> Invalids:
 
 
 def _resource(name: str, field: Field) -> Invalids:
-    amount, shown = _millis(field), quote(field.scalar())
+    amount, written = _millis(field), field.scalar()
     if not QUALIFIED_NAME.fits(name):
         yield from QUALIFIED_NAME.part(field, name, "has the key")
     elif name.startswith(_HUGE_PAGES):
@@ -70,9 +70,9 @@ def _resource(name: str, field: Field) -> Invalids:
         fix = f"Write {nearest(name, _STANDARD) or 'a name with a domain, as in example.com/gpu'}."
         yield Invalid(field, "is neither a container's resource nor an extended one", fix)
     if amount < 0:
-        yield Invalid(field, f"is {shown}, which is negative", "Write 0 or more.")
+        yield Invalid(field, f"is {quote(written)}, which is negative", "Write 0 or more.")
     elif amount % 1000 and is_resource_name(name):
-        problem = f"is {shown}, but an extended resource comes in whole numbers"
+        problem = f"is {quote(written)}, but an extended resource comes in whole numbers"
         yield Invalid(field, problem, f"Write {amount // 1000 + 1}.")
 
 
@@ -86,13 +86,15 @@ def _huge_pages(page: str, field: Field) -> Invalids:
 
 
 def _request(request: Field, limit: Field) -> Invalids:
-    name, shown = str(request.key), quote(request.scalar())
-    fix = f"Set the limit to {shown} too."
+    name, written = str(request.key), request.scalar()
     if is_resource_name(name) or name.startswith(_HUGE_PAGES):
         if not limit or _millis(request) != _millis(limit):
-            yield Invalid(request, f"is {shown}, and this resource needs an equal limit", fix)
+            fix = f"Set the limit to {quote(written)} too."
+            yield Invalid(
+                request, f"is {quote(written)}, and this resource needs an equal limit", fix
+            )
     elif limit and _millis(request) > _millis(limit):
-        problem = f"is {shown}, which is more than the limit of {quote(limit.scalar())}"
+        problem = f"is {quote(written)}, which is more than the limit of {quote(limit.scalar())}"
         yield Invalid(
             request, problem, f"Request at most {quote(limit.scalar())}, or raise the limit."
         )
@@ -156,5 +158,6 @@ def _total(pod: Pod, *lists: str) -> Counter[str]:
 
 def _millis(field: Field) -> int:
     """In thousandths, to which the server rounds an amount away from zero."""
-    amount = field.quantity()
-    return ceil(abs(amount) * 1000) * (-1 if amount < 0 else 1)
+    numerator, denominator = field.quantity().as_integer_ratio()
+    whole, rest = divmod(numerator * 1000, denominator)
+    return whole + 1 if rest and numerator > 0 else whole

@@ -13,9 +13,10 @@ from pluginwatcher.lint.validation.invalid import (
     required,
     required_one_of,
 )
-from pluginwatcher.lint.validation.names import DNS_SUBDOMAIN, Form, is_dns_label
+from pluginwatcher.lint.validation.names import DNS_SUBDOMAIN, Form
 from pluginwatcher.lint.validation.pod.context import Pod, is_false
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.model.validation import is_dns_label
 
 _LINUX_ONLY = (
     *("appArmorProfile", "seLinuxOptions", "seccompProfile", "runAsUser", "runAsGroup"),
