@@ -18,6 +18,8 @@ from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.redaction import conceal
 
 _JSON = "application/json"
+_THROUGH_A_KUBELET = ("proxy", "log", "exec", "attach", "portforward")
+"""The subresources for which the server must reach a node or a pod, which it cannot here."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Forwarder:
         is_ours = (
             (ApiError(code, message).is_misconfigured and not is_denied)
             or (code == 404 and method != "DELETE" and place.may_exist_in_a_real_cluster)
+            or (code != 403 and place.subresource.partition("/")[0] in _THROUGH_A_KUBELET)
             or (self.excuse and self.excuse in message)
         )
         return (Unserved if is_ours else StatusError)(code, message, whole=status)

@@ -33,19 +33,20 @@ def with_verdict_of_server(
 
     A refusal that `lint` has foreseen is left to `lint`, which knows on which releases it holds.
     """
-    foreseen = {(f.rule, f.file, f.subject) for f in (*facts.findings, *on_own_release)}
-    found: dict[tuple[str, str, str], ManifestFinding] = {}
+    foreseen = _keys((*facts.findings, *on_own_release))
+    everywhere = set.intersection(*(_keys(facts.findings_on(each)) for each in releases))
+    found: dict[tuple[str, InputObject], ManifestFinding] = {}
     gaps = dict(applied.without_effect)
     for refusal in applied.refused:
-        each = _finding(refusal)
-        if (key := (each.rule, each.file, each.subject)) in foreseen:
-            gaps[refusal.object] = (
-                f"kube-apiserver {version} refuses it, and other releases may not"
-            )
-        elif is_stored(refusal.object.source) and not refusal.is_by_admission:
-            gaps[refusal.object] = "it comes from a cluster, and cannot be created anew as it is"
+        each, refused = _finding(refusal), refusal.object
+        if _keys([each]) <= everywhere:
+            continue
+        if _keys([each]) <= foreseen:
+            gaps[refused] = f"kube-apiserver {version} refuses it, and other releases may not"
+        elif is_stored(refused.source) and not refusal.is_by_admission:
+            gaps[refused] = "it comes from a cluster, and cannot be created anew as it is"
         else:
-            found.setdefault(key, each)
+            found.setdefault((each.rule, refused), each)
     findings = sorted((*facts.findings, *found.values()), key=lambda f: (f.file, f.line))
     facts = replace(facts, findings=tuple(findings))
     # The server has judged each object, but it does not know the classes of the user's cluster.
@@ -63,6 +64,10 @@ def release_note(version: str, releases: Sequence[Release]) -> tuple[str, ...]:
         "counts for them too, except where lint knows that they differ, and the plugin was served "
         f"the API of {minor_of(version)}.",
     )
+
+
+def _keys(findings: Iterable[ManifestFinding]) -> set[tuple[str, str]]:
+    return {(each.rule, each.subject) for each in findings if each.severity == "error"}
 
 
 def _finding(refusal: RefusedObject) -> ManifestFinding:

@@ -149,6 +149,7 @@ def _api_server_flags(port: int) -> dict[str, str]:
         "advertise-address": API_HOST,
         "endpoint-reconciler-type": "none",
         "egress-selector-config-file": "egress.json",
+        "kubelet-preferred-address-types": "InternalIP",  # it would look up a Node's name in DNS
         "anonymous-auth": "false",
         "token-auth-file": "tokens.csv",
         "authorization-mode": "RBAC",

@@ -62,6 +62,14 @@ def test_what_only_some_releases_refuse_is_left_to_lint(versions, own, count):
     assert [(e.subject, e.relevance) for e in facts.not_judged] == [("DaemonSet/gpu-dra", "apply")]
 
 
+def test_what_lint_refuses_everywhere_is_not_repeated():
+    facts = judged(NEW_FIELD, ("unknown field",), versions="1.33")
+    assert (["kube-apiserver" in each.message for each in facts.findings], facts.not_judged) == (
+        [False],
+        (),
+    )
+
+
 def test_an_object_from_a_cluster_has_been_taken_already():
     text = edited(DRA, "  name: gpu-dra", "  name: gpu-dra\n  uid: a\n  resourceVersion: '1'")
     facts = judged(text, ("is invalid: spec.selector",))

@@ -14,7 +14,7 @@ metadata: {name: gpu-node, labels: {part-of: gpu}}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: ["*"]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes, pods, pods/log], verbs: [get]}
   - {apiGroups: ["", gpu.example.com], resources: [configmaps, namespaces, boards], verbs: ["*"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

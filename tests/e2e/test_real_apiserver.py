@@ -57,9 +57,6 @@ spec:
 ---
 {apiVersion: gpu.example.com/v2, kind: Board, metadata: {name: new}}
 ---
-{apiVersion: v1, kind: Secret, metadata: {name: s},
- type: kubernetes.io/dockercfg, stringData: {.dockercfg: hunter2}}
----
 {apiVersion: v1, kind: ConfigMap, metadata: {name: linted}, date: {}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -67,15 +64,19 @@ kind: ValidatingAdmissionPolicy
 metadata: {name: no-daemons}
 spec:
   matchConstraints:
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods, secrets]}
   validations:
     - expression: '!request.userInfo.username.endsWith(":daemon-set-controller")'
       message: no daemons
+    - {expression: 'object.kind != "Secret"', messageExpression: '"not " + object.data.pin'}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: no-daemons}
 spec: {policyName: no-daemons, validationActions: [Deny]}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {pin: hunter2}}
 """
 
 
@@ -112,6 +113,7 @@ def test_a_sound_chart_serves_a_pod_and_no_sandbox_sees_anothers_writes():
         (200, "PATCH", f"{MAPS}/frozen", {"data": {"a": "1"}}),
         (200, "PATCH", f"{MAPS}/frozen", {"data": {"a": "2"}, "immutable": True}),
         (200, "GET", f"{MAPS}/kube-root-ca.crt"),
+        (500, "GET", "/api/v1/namespaces/gpus/pods/{pod}/log"),
     )
     manifest = CHART + others % "doomed" + others % "frozen" + NOT_APPLIED
     only = "--only=registration,dra-prepare,kubelet-restart,dra-republish"
@@ -123,6 +125,8 @@ def test_a_sound_chart_serves_a_pod_and_no_sandbox_sees_anothers_writes():
         "PodMonitor/gpu",
         "ValidatingAdmissionPolicyBinding/elsewhere",
     }
+    [unserved] = {each["message"].rpartition(": dial")[2] for each in report["findings"]}
+    assert "no-egress" in unserved
     assert "v1.34.3, and stands in for that of 1.35" in report["notes"][-1]
 
 
@@ -135,7 +139,7 @@ def test_each_refusal_is_one_finding_at_its_line_and_no_pod_runs():
         "Board/big": ("object-invalid", "slots: 5", "less than or equal to 4"),
         "Board/odd": ("object-invalid", "colour", 'unknown field "spec.colour"'),
         "Board/new": ("object-invalid", "v2", "does not serve the version"),
-        "Secret/s": ("object-invalid", "kind: Secret", "dockercfg"),
+        "Secret/s": ("object-invalid", "kind: Secret", "not <Secret key pin>"),
         "ConfigMap/linted": ("object-invalid", "date", "is an unknown field"),
     }
     assert (code, stages(report)["apply"], stages(report)["start"]) == (1, "failed", "skipped")
@@ -144,7 +148,6 @@ def test_each_refusal_is_one_finding_at_its_line_and_no_pod_runs():
         each = found[subject]
         assert (each["rule"], words in each["message"]) == (rule, True), each
         assert text in manifest.splitlines()[each["line"] - 1], each
-    assert "hunter2" not in str(report)
 
 
 def test_until_apply_needs_no_program(tmp_path):

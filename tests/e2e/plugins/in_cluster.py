@@ -20,6 +20,7 @@ def send(method, path, body=None):
         "Authorization": f"Bearer {(ACCOUNT / 'token').read_text()}",
         "Content-Type": f"application/{'merge-patch+json' if method == 'PATCH' else 'json'}",
     }
+    path = path.format(pod=os.environ["POD_NAME"])
     data = body and json.dumps(body).encode()
     request = urllib.request.Request(f"https://127.0.0.1{path}", data, headers, method=method)
     try:
