@@ -7,6 +7,7 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache
 
 from pluginwatcher.manifest.fields import Field, FieldError, Value, ValueType
 from pluginwatcher.manifest.kinds import is_custom, meant_kind, written
@@ -101,6 +102,7 @@ def decode(source: Field) -> Decoded:
     )
 
 
+@cache
 def shape_of(type_: str) -> ValueType | None:
     """Whether the type is a list or a mapping. None for a scalar."""
     if type_.startswith("[]"):
@@ -120,7 +122,8 @@ class _Walk:
         if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
             raise at.past_limit(f"is nested more than {MAX_DEPTH} deep")
         if isinstance(content, str):
-            if value.type == "null" or _is_scalar_of(type_, at):
+            is_plainly_right = value.type == "null" or (type_, value.type) == ("string", "a string")
+            if is_plainly_right or _is_scalar_of(type_, at):
                 return value
             self.mistyped.append(Mistyped(at, type_))
             return Value(content, value.line) if type_ == "string" else Value.null(value.line)
@@ -143,7 +146,7 @@ class _Walk:
         return len(self.mistyped) + self._dropped
 
     def _field(self, at: Field, structure: str, releases: frozenset[str], depth: int) -> Value:
-        if not at:
+        if at.value.type == "null":
             return at.value
         known = properties(structure).get(str(at.key))
         if known is None:

@@ -123,16 +123,23 @@ class Field:
         return self.value.type != "null"
 
     def __getitem__(self, key: str) -> "Field":
-        value = self._mapping().get(key) or Value("", self.value.line, "null")
+        content = self.value.content
+        if isinstance(content, dict):
+            value = content.get(key) or Value("", self.value.line, "null")
+        else:
+            value = self.value
+            if value.type != "null":
+                self._expect("a mapping")
         return Field(value, self.file, self, key)
 
     def entries(self) -> dict[str, "Field"]:
         return {key: self[key] for key in self._mapping()}
 
     def items(self) -> list["Field"]:
+        if isinstance(values := self.value.content, list):
+            return [Field(each, self.file, self, n) for n, each in enumerate(values)]
         self._expect("a list")
-        values = self.value.content if isinstance(self.value.content, list) else []
-        return [Field(each, self.file, self, n) for n, each in enumerate(values)]
+        return []
 
     def text(self, default: str = "") -> str:
         if self.value.type == "a string":

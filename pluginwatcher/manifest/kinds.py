@@ -5,7 +5,7 @@ Nothing here raises an error, since it is asked before the document's types have
 
 from collections import defaultdict
 from collections.abc import Mapping
-from difflib import SequenceMatcher, get_close_matches
+from difflib import get_close_matches
 from functools import cache, lru_cache
 
 from pluginwatcher.manifest.fields import Field
@@ -18,7 +18,6 @@ CUSTOM_WORKLOADS = {("apps.kruise.io", kind) for kind in ("DaemonSet", "Stateful
 _REMOVED_GROUPS = ("extensions", "settings.k8s.io", "auditregistration.k8s.io")
 _CONFIGURATION = (".config.k8s.io", "kubeadm.k8s.io", "kind.x-k8s.io", "audit.k8s.io", "k3d.io")
 _OUR_DOMAINS = (".k8s.io", ".kubernetes.io")
-_LONGEST_NAME = 80
 
 
 def written(document: Field, *path: str) -> str:
@@ -87,10 +86,9 @@ def versions_of(kind: BuiltInKind) -> list[BuiltInKind]:
     return [each for each in _by_name()[kind.kind.lower()] if each.group == kind.group]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=2**14)
 def _meant(group: str, kind: str) -> BuiltInKind | None:
-    name = kind[:_LONGEST_NAME].lower()
-    is_ours = group in _built_in_groups()
+    name, is_ours = kind.lower(), group in _built_in_groups()
     if is_ours and name not in _by_name():
         name = _nearest_name(name, group)
     kinds = _by_name().get(name, [])
@@ -101,7 +99,9 @@ def _meant(group: str, kind: str) -> BuiltInKind | None:
 
 def _nearest_name(name: str, group: str) -> str:
     """Only a kind of the same group is likely enough, unless the name is very close."""
-    own = [each for each, kinds in _by_name().items() if any(k.group == group for k in kinds)]
+    if len(name) > max(map(len, _by_name())) + 2:
+        return ""
+    own = {each.kind.lower() for each in built_in_kinds().values() if each.group == group}
     close = get_close_matches(name, own, 1, 0.8) or get_close_matches(name, _by_name(), 1, 0.88)
     return close[0] if close else ""
 
@@ -111,7 +111,6 @@ def _is_misspelling(group: str, right: str) -> bool:
 
     Kubernetes' subprojects use x-k8s.io and sigs.k8s.io.
     """
-    group = group[:_LONGEST_NAME]
     if "." not in group or right.startswith(group):
         return True
     if group.endswith((".x-k8s.io", ".sigs.k8s.io")):
@@ -119,7 +118,7 @@ def _is_misspelling(group: str, right: str) -> bool:
     first, _, domain = group.partition(".")
     if f".{domain}" in _OUR_DOMAINS and first == (right.partition(".")[0] or "core"):
         return True
-    return SequenceMatcher(None, group.lower(), right).ratio() >= 0.9
+    return bool(get_close_matches(right, [group.lower()], 1, 0.9))
 
 
 @cache
