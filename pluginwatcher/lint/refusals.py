@@ -73,7 +73,10 @@ def _no_such_kind(source: Field, meant: BuiltInKind | None, given: LintedInput) 
     if meant is None:
         if not (kind and api_version):
             key = "apiVersion" if kind else "kind"
-            return Invalid(source[key], "is missing", f"Add the object's {key}.")
+            fix = (
+                f"Add the {key}. If this is part of the object above, remove the --- between them."
+            )
+            return Invalid(source[key], "is missing", fix)
         fix = _REPLACED.get(kind, "Write a kind that `kubectl api-resources` lists, or remove it.")
         return Invalid(source["kind"], f"is {quote(kind)}, which {api_version} does not have", fix)
     if api_version != meant.api_version:

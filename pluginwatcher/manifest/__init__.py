@@ -122,6 +122,10 @@ class Manifests:
             names = f": {quote_all(map(str, self.workloads))}" if self.workloads else ""
             if others := [str(each) for each in self.all_workloads if not each.is_linux]:
                 names += f". These ask for nodes that do not run Linux: {quote_all(others)}"
+            if patches := [each.file for each in self.passed_over if each.reason == "patch"]:
+                names += (
+                    f". These hold partial patches, which are passed over: {quote_all(patches)}"
+                )
             if templates := sum(each.reason == "template" for each in self.passed_over):
                 names += (
                     f". Render its {plural(templates, 'template')} first, as with helm template"

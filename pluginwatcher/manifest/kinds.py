@@ -48,21 +48,26 @@ def is_object(document: Field) -> bool:
     """
     has_version, has_kind = bool(document["apiVersion"]), bool(document["kind"])
     has_name = any(written(document, "metadata", key) for key in ("name", "generateName"))
-    is_local = written(document, "metadata", "annotations", "config.kubernetes.io/local-config")
-    is_kustomize_plugin = written(document, "apiVersion") == "builtin"
-    if is_local == "true" or is_kustomize_plugin or group_of(document).endswith(_CONFIGURATION):
+    if _is_for_a_tool(document):
         return False
-    if has_version and has_kind:
-        if not document["metadata"]:
-            return (written(document, "apiVersion"), written(document, "kind")) in built_in_kinds()
-        return "." in group_of(document) or not is_custom(document)
-    return (has_name and (has_version or has_kind)) or has_pods(document)
+    if not (has_version and has_kind):
+        return (has_name and (has_version or has_kind)) or has_pods(document)
+    group, kind = group_of(document), written(document, "kind")
+    if not document["metadata"]:
+        return (written(document, "apiVersion"), kind) in built_in_kinds()
+    return "." in group or group in _built_in_groups() or bool(_meant(group, kind))
+
+
+def is_part_of_object(document: Field) -> bool:
+    """Whether this mapping, in a file of objects, is one too. A stray --- makes such a document."""
+    return bool(document["metadata"] or document["spec"]) and not _is_for_a_tool(document)
 
 
 def is_custom(document: Field) -> bool:
-    """Whether only a CustomResourceDefinition could make a server take it."""
+    """Whether a CustomResourceDefinition could make a server take it. Its group is a domain."""
     group, kind = group_of(document), written(document, "kind")
-    return bool(kind) and group not in _built_in_groups() and not _meant(group, kind)
+    is_own_group = "." in group and group not in _built_in_groups()
+    return bool(kind) and is_own_group and not _meant(group, kind)
 
 
 def meant_kind(document: Field) -> BuiltInKind | None:
@@ -86,10 +91,18 @@ def versions_of(kind: BuiltInKind) -> list[BuiltInKind]:
     return [each for each in _by_name()[kind.kind.lower()] if each.group == kind.group]
 
 
+def _is_for_a_tool(document: Field) -> bool:
+    return (
+        written(document, "metadata", "annotations", "config.kubernetes.io/local-config") == "true"
+        or written(document, "apiVersion") == "builtin"  # one of Kustomize's own plugins
+        or group_of(document).endswith(_CONFIGURATION)
+    )
+
+
 @lru_cache(maxsize=2**14)
 def _meant(group: str, kind: str) -> BuiltInKind | None:
     name, is_ours = kind.lower(), group in _built_in_groups()
-    if is_ours and name not in _by_name():
+    if (is_ours or "." not in group) and name not in _by_name():
         name = _nearest_name(name, group)
     kinds = _by_name().get(name, [])
     fitting = [each for each in kinds if each.group == group]

@@ -51,7 +51,7 @@ class Contents:
 
 def contents_of(documents: Iterable[Field], namespace: str | None = None) -> Contents:
     """From here on, every report masks the values of the Secrets in these documents."""
-    sources = [each for document in documents for each in objects_in(document)]
+    sources = objects_in(documents)
     conceal(secret_values(sources))
     objects, patches = [], []
     for source in sources:

@@ -1,33 +1,39 @@
 """Takes the objects out of documents and Lists, and puts them in a namespace, as kubectl does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from pluginwatcher.manifest.fields import Field, Value
-from pluginwatcher.manifest.kinds import is_object, meant_kind, written
+from pluginwatcher.manifest.kinds import is_object, is_part_of_object, meant_kind, written
 from pluginwatcher.manifest.tree import MAX_DEPTH
 
 
-def objects_in(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
+def objects_in(documents: Iterable[Field]) -> list[Field]:
+    """The objects of one file. It has none unless some document plainly is one."""
+    every = [(each, is_object(each)) for one in documents for each in _mappings(one)]
+    if not any(is_plain for _, is_plain in every):
+        return []
+    return [each for each, is_plain in every if is_plain or is_part_of_object(each)]
+
+
+def _mappings(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
     if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
         raise document.past_limit(f"is nested more than {MAX_DEPTH} deep")
     content = document.value.content
     if isinstance(content, list):
         for item in document.items():
-            yield from objects_in(item, depth=depth + 1)
+            yield from _mappings(item, depth=depth + 1)
     elif isinstance(content, dict):
         kind = written(document, "kind")
         if kind.endswith("List") and document["items"].type in ("a list", "null"):
             # The API server leaves these out of the items of a list such as a PodList.
             shared = {"kind": kind[:-4], "apiVersion": written(document, "apiVersion")}
             for item in document["items"].items():
-                yield from objects_in(item, shared if kind != "List" else {}, depth + 1)
+                yield from _mappings(item, shared if kind != "List" else {}, depth + 1)
             return
         added = {key: Value(text, document.line) for key, text in implied.items()}
         value = replace(document.value, content=added | content)
-        source = Field(value, document.file, helm_source=document.document.helm_source)
-        if is_object(source):
-            yield source
+        yield Field(value, document.file, helm_source=document.document.helm_source)
 
 
 def in_namespace(source: Field, namespace: str) -> Field:

@@ -154,6 +154,20 @@ def test_a_refusal_is_reported_where_no_plugin_pod_is_recognised(tmp_path):
     assert cli("lint", "-", "--skip=pod-invalid", input=hidden).returncode == 2
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("maxSurge: 0", "maxSurge: [1]"),
+        ("maxSurge: 0", "maxSurge: many"),
+        ("name: disk-node", "{name: disk-node, namespace: 5}"),
+        ("{name: disk.example.com}", "{name: [a]}"),
+    ],
+)
+def test_check_reports_a_mistyped_value_too(old, new):
+    code, report = cli_json("check", "-f", "-", input=edited(CSI, old, new))
+    assert (code, len(rules_in(report) & {"pod-invalid", "object-invalid"})) == (1, 1)
+
+
 def test_the_options_say_where_the_input_is_installed():
     beta = f"{DEVICE}---\n{ACCOUNT}"
     beta = edited(beta, "v1\nkind: ServiceAccount", "resource.k8s.io/v1beta1\nkind: DeviceClass")

@@ -82,6 +82,9 @@ OBJECTS = {
         group: (beside(f"{group}/v1", "ClusterRole"), group, "Write apiVersion: rbac.authorization.k8s.io/v1.")
         for group in ("rbac", "rbac.k8s.io", "rbac.authorization", "rbac.authorisation.k8s.io", "authorization.k8s.io")
     },
+    "a kind and its group": (beside("storage/v1", "CSIDrivr"), "CSIDrivr", "kind: CSIDriver and apiVersion: storage.k8s.io/v1"),
+    "a group that is no domain": (beside("gizmos/v1", "Gizmo"), "Gizmo", "gizmos/v1 does not have"),
+    "a stray separator": (beside("v1", "Namespace", "---\nspec: {finalizers: []}"), "finalizers", "remove the ---"),
     "not base64": (beside("v1", "ConfigMap", "binaryData: {a: aGk}"), "aGk", "Encode it in base64, or move it to data."),
     "a top field": (beside("v1", "ServiceAccount", "namespace: b"), "namespace", "Move it into metadata."),
     "a custom resource's label": (edited(beside("example.com/v1", "A"), "{name: a}", "{name: a, labels: {b: 1}}"), "b: 1", "in quotes"),
@@ -110,7 +113,6 @@ def test_a_mistake_is_one_finding(rule, text, on_line, said):
         "{kind: daemonset, replicas: 1}",
         "{apiVersion: v2, name: chart}",
         "{apiVersion: v1, kind: Config, clusters: []}",
-        "{apiVersion: skaffold/v4beta1, kind: Config, metadata: {name: a}}",
         "{apiVersion: example.com/v1, kind: Daemonset, metadata: {name: a}, spec: 5}",
         "{apiVersion: iam.example.com/v1, kind: RoleBinding, metadata: {name: a}, subjects: 5}",
         "{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: a}}",
@@ -161,6 +163,23 @@ def test_a_workload_that_does_not_decode_leaves_the_others_linted():
     assert findings[0].workloads == ("default/DaemonSet/widgets", "default/DaemonSet/gadgets")
     assert concerning(findings, manifests.plugins[0]) == findings[:1]
     assert [can_build(each, manifests) for each in manifests.plugins] == [False, True]
+
+
+def test_a_workload_that_is_only_invalid_keeps_its_other_findings():
+    text = edited(
+        in_container("imagePullPolicy: always"),
+        "sockets, mountPath",
+        "sockets, readOnly: true, mountPath",
+    )
+    assert [each.rule for each in linted(text)] == ["pod-invalid", "socket-read-only"]
+
+
+def test_a_whole_workload_without_its_selector_is_no_patch():
+    whole = edited(SECOND, "DaemonSet", "Deployment", "selector:", "#").partition(
+        "          volumeM"
+    )[0]
+    [found] = linted(f"{DEVICE}---\n{whole}")
+    assert (found.subject, found.field) == ("Deployment/gadgets", "spec.selector")
 
 
 def test_a_mistyped_config_map_is_the_one_finding_of_the_pod_that_needs_it():

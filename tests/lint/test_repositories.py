@@ -22,6 +22,7 @@ OTHER_FILES = {
     "chart/values.yaml": "kind: DaemonSet\nmetadata: {labels: {}}\n",
     "ci/workflow.yml": "on: push\njobs: {e2e: {steps: [{run: kind create cluster}]}}\n",
     "ci/kubeconfig.yaml": CONFIG.format("v1", "Config"),
+    "ci/skaffold.yaml": "{apiVersion: skaffold/v4beta1, kind: Config, metadata: {name: a}}",
     "ci/kind.yaml": CONFIG.format("kind.x-k8s.io/v1alpha4", "Cluster"),
     "ci/kubelet.yaml": CONFIG.format("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration"),
     "overlay/kustomization.yaml": "patches: [{path: job.yaml}]\npatchesStrategicMerge: [a/b.yaml]",
@@ -58,7 +59,7 @@ def rules_of(*paths):
 def test_what_is_no_manifest_is_passed_over_and_counted(write):
     write({"deploy/node.yaml": DEVICE, **OTHER_FILES, **TEMPLATES, **PATCHES})
     done = cli("lint", ".")
-    counts = "passed over 9 other files, 4 patches, 4 templates"
+    counts = "passed over 10 other files, 4 patches, 4 templates"
     assert (done.returncode, done.stdout) == (0, f"1 plugin pod: 0 errors, 0 warnings; {counts}\n")
     tables = {"other file": OTHER_FILES, "template": TEMPLATES, "patch": PATCHES}
     assert {(e["file"], e["reason"]) for e in cli_json("lint", ".")[1]["passed_over"]} == {
@@ -81,6 +82,18 @@ def test_a_manifest_that_cannot_be_read_is_not_passed_over(write, text):
     with pytest.raises(SetupError, match=r"account\.yaml:\d: .* --exclude"):
         Manifests.read(["."])
     assert Manifests.read(["."], exclude=["account.yaml"]).plugins
+
+
+def test_what_kustomize_adds_to_a_resource_is_not_missed(write):
+    write(
+        {
+            "node.yaml": edited(DEVICE, "selector:", "#"),
+            "kustomization.yaml": "resources: [node.yaml]",
+        }
+    )
+    assert rules_of(".") == ["error pod-invalid"]
+    write({"kustomization.yaml": "{resources: [node.yaml], commonLabels: {app: widgets}}"})
+    assert rules_of(".") == []
 
 
 def test_a_chart_alone_must_be_rendered(write):
