@@ -8,7 +8,7 @@ from pluginwatcher.apiserver.forwarding import Forwarder, Response
 from pluginwatcher.apiserver.request_path import RequestPath
 from pluginwatcher.apiserver.status import Unserved
 from pluginwatcher.apiserver.throwaway import supplied
-from pluginwatcher.apiserver.throwaway.objects import input_objects, stored_form
+from pluginwatcher.apiserver.throwaway.objects import in_phases, input_objects, stored_form
 from tests.manifests import DRA, edited, parsed
 
 ADMISSION = "admissionregistration.k8s.io/v1"
@@ -61,6 +61,21 @@ def test_what_is_not_stored(bodies, reason):
     every = objects(*bodies)
     body, why = stored_form(every[0], every)
     assert (body is None, bool(why), reason in why) == (bool(reason), bool(reason), True)
+
+
+def test_a_policy_governs_what_follows_it_but_not_what_it_needs():
+    before, after = (supplied.named("v1", "Secret", name) for name in ("before", "after"))
+    account, namespace = (
+        supplied.named("v1", kind, "n") for kind in ("ServiceAccount", "Namespace")
+    )
+    phases = in_phases(objects(before, POLICY, BINDING, after, MAP, account, namespace))
+    assert [[each.name for each in phase] for phase in phases] == [
+        ["n"],
+        ["before", "m", "n"],
+        ["p", "b"],
+        ["after"],
+        [],
+    ]
 
 
 def test_a_definition_is_stored_without_its_webhook():

@@ -9,27 +9,25 @@ from dataclasses import replace
 from pluginwatcher.apiserver.throwaway import effect, supplied
 from pluginwatcher.apiserver.throwaway.objects import (
     CRD,
-    POLICY,
+    POD,
     POLICY_BINDING,
     Applied,
     InputObject,
     RefusedObject,
     find,
     find_text,
-    parameters_of,
+    in_phases,
     policy_of,
     stored_form,
 )
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import CLUSTER_ROLES, NAMESPACES, PODS, Kind
-from pluginwatcher.model import rbac
 from pluginwatcher.model.objects import Object
 
 _AT_ONCE = 16
 """The server holds back a new CRD's objects for 2 s each, so several are sent together."""
 _STRICT = {"fieldValidation": "Strict"}
 _DRY_RUN = {"dryRun": "All"}
-_LOOKED_UP_BY_ADMISSION = ("ServiceAccount", "PriorityClass", "RuntimeClass", "LimitRange")
 
 
 class Installation:
@@ -42,81 +40,54 @@ class Installation:
 
     async def apply(self, plugin: InputObject, additions: Iterable[Object]) -> None:
         """Apply all but the plugin's own Pod. `additions` follow the input's roles."""
-        phases: list[list[InputObject]] = [[], [], [], [], []]
-        for each, phase in self._phases().items():
-            phases[phase] += [] if each is plugin and each.type == ("", "Pod") else [each]
-        foundations, plain, policies, governed, workloads = phases
-
+        sent = [each for each in self._objects if not (each is plugin and each.type == POD)]
+        phases = in_phases(sent)
         await self._discover()
-        await self._apply_all(foundations)
-        for each in foundations:
+        await self._apply_all(phases.foundations)
+        for each in phases.foundations:
             if each.type == CRD and each in self.stored:
                 await effect.until_defined(self._api, each.name)
         await self._discover()
-        used = (each.namespace for each in self._objects if self._kind(each.body, "a").namespace)
-        for name in dict.fromkeys([plugin.namespace, *used]):
+        used = (self._kind(each.body, each.namespace).namespace for each in self._objects)
+        for name in dict.fromkeys([plugin.namespace, *filter(None, used)]):
             await self._supply([supplied.named("v1", "Namespace", name)])
-        await self._apply_all(plain)
+        await self._apply_all(phases.plain)
 
         async for namespace in self._api.items(NAMESPACES, only_metadata=True):
             await self._supply(supplied.in_namespace(namespace["metadata"]["name"]))
-        for each in (plugin, *(each for each in workloads if each.type == ("", "Pod"))):
+        for each in (plugin, *(each for each in phases.workloads if each.type == POD)):
             pod = supplied.pod_of(each, None, self._node_name)
             await self._supply(supplied.for_pod(pod, each.namespace))
         await self._supply(additions)
-        await self._apply_policies(policies)
-        await self._apply_all(governed)
-        await self._apply_all(workloads)
+        await self._complete_roles()
+        await self._apply_policies(phases.policies)
+        await self._apply_all(phases.governed)
+        await self._apply_all(phases.workloads)
 
     async def try_pod(self, plugin: InputObject, pod: Object, creator: Writer) -> None:
         """A dry run passes through all of admission."""
+        params = _DRY_RUN | (_STRICT if plugin.type == POD else {})
         try:
-            pods = replace(PODS, namespace=plugin.namespace)
-            await creator.create(
-                pods, pod, **_DRY_RUN, **(_STRICT if plugin.type[1] == "Pod" else {})
-            )
+            await creator.create(replace(PODS, namespace=plugin.namespace), pod, **params)
         except ApiError as error:
             self._note(plugin, error, is_pod=True)
 
-    def _phases(self) -> dict[InputObject, int]:
-        """A policy governs the workloads, and the objects that come after it in the input."""
-        bindings = [each for each in self._objects if each.type == POLICY_BINDING]
-        parameters = {p for each in bindings for p in parameters_of(each, self._objects)}
-        phases, follows_policy = {}, False
-        for each in self._objects:
-            group, kind = each.type
-            follows_policy |= each.type == POLICY_BINDING
-            if each.type in (("", "Namespace"), CRD):
-                phases[each] = 0
-            elif each.type in (POLICY, POLICY_BINDING):
-                phases[each] = 2
-            elif each.is_workload:
-                phases[each] = 4
-            elif group == rbac.GROUP or kind in _LOOKED_UP_BY_ADMISSION or each in parameters:
-                phases[each] = 1
-            else:
-                phases[each] = 3 if follows_policy else 1
-        return phases
-
-    async def _apply_policies(self, policies: list[InputObject]) -> None:
+    async def _complete_roles(self) -> None:
         roles = [each async for each in self._api.items(CLUSTER_ROLES)]
         for role in supplied.aggregated(roles):
             await self._api.replace(CLUSTER_ROLES, role)
         await effect.until_roles_apply(self._api)
-        parameter_kinds = {}
-        for binding in (each for each in policies if each.type == POLICY_BINDING):
-            policy = policy_of(binding, self._objects)
-            kind = find(policy and policy.body, "spec", "paramKind")
+
+    async def _apply_policies(self, objects: list[InputObject]) -> None:
+        gaps = self.outcome.without_effect
+        policies = {b: policy_of(b, objects) for b in objects if b.type == POLICY_BINDING}
+        kinds = {b: find(p and p.body, "spec", "paramKind") for b, p in policies.items()}
+        for binding, kind in kinds.items():
             if kind and not self._kind(kind, "").plural:
-                self.outcome.without_effect[binding] = (
-                    "the server does not have the kind of its parameters"
-                )
-            parameter_kinds[binding] = kind
-        await self._apply_all(
-            [each for each in policies if each not in self.outcome.without_effect]
-        )
-        bound = (b for b in parameter_kinds if {b, policy_of(b, self._objects)} <= {*self.stored})
-        distinct = {json.dumps(parameter_kinds[b]): parameter_kinds[b] for b in bound}
+                gaps[binding] = "the server does not have the kind of its parameters"
+        await self._apply_all([each for each in objects if each not in gaps])
+        bound = (b for b, policy in policies.items() if b in self.stored and policy in self.stored)
+        distinct = {json.dumps(kinds[each]): kinds[each] for each in bound}
         await effect.until_policies_apply(self._api, distinct.values())
 
     async def _apply_all(self, objects: list[InputObject]) -> None:
@@ -151,20 +122,17 @@ class Installation:
         try:
             return await self._api.create(kind, body, **params)
         except ApiError as error:
-            live = error.code == 409 and await self._api.get(
-                kind, find_text(body, "metadata", "name")
-            )
-            if not live:
+            name = find_text(body, "metadata", "name")
+            if not (live := error.code == 409 and await self._api.get(kind, name)):
                 raise
         return await self._api.patch(kind, live, body, **params)
 
     async def _supply(self, objects: Iterable[Object]) -> None:
         """If the input holds the object, or gives a name that none can have, it is not made."""
         for each in objects:
+            kind = self._kind(each, find_text(each, "metadata", "namespace"))
             try:
-                await self._api.create(
-                    self._kind(each, find_text(each, "metadata", "namespace")), each
-                )
+                await self._api.create(kind, each)
             except ApiError as error:
                 if not _is_refusal(error):
                     raise

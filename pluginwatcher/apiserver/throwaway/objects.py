@@ -5,14 +5,16 @@ This is pure, and takes objects of any shape, since it is for the server to refu
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.objects import plain
+from pluginwatcher.model import rbac
 from pluginwatcher.model.objects import Object, merged
 
 ADMISSION = "admissionregistration.k8s.io"
+POD = ("", "Pod")
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 POLICY = (ADMISSION, "ValidatingAdmissionPolicy")
 POLICY_BINDING = (ADMISSION, "ValidatingAdmissionPolicyBinding")
@@ -25,6 +27,7 @@ _NOT_STORED = {
     (ADMISSION, "MutatingAdmissionPolicy"): "the pod runs as it is written, so it is not applied",
     ("", "ResourceQuota"): "what it refuses depends on what else runs in the namespace",
 }
+_LOOKED_UP_BY_ADMISSION = ("ServiceAccount", "PriorityClass", "RuntimeClass", "LimitRange")
 _SET_BY_A_SERVER = ("uid", "resourceVersion", "creationTimestamp", "managedFields", "selfLink")
 
 
@@ -94,8 +97,9 @@ def input_objects(manifests: Manifests, default_namespace: str) -> list[InputObj
     found: dict[object, InputObject] = {}
     for source in manifests.objects:
         each = input_object(source, manifests, default_namespace)
-        # Helm does not install a chart's tests.
-        if "test" not in find_text(each.body, "metadata", "annotations", "helm.sh/hook"):
+        is_test = "test" in find_text(each.body, "metadata", "annotations", "helm.sh/hook")
+        is_made_by_controller = (workload := manifests.workload_of(source)) and workload.controller
+        if not (is_test or is_made_by_controller):
             found[(each.type, each.namespace, each.name) if each.name else each] = each
     return list(found.values())
 
@@ -119,6 +123,36 @@ def _as_new(body: Object) -> Object:
     return body
 
 
+class Phases(NamedTuple):
+    """The objects of each phase must have taken effect before those of the next are sent."""
+
+    foundations: list[InputObject]
+    plain: list[InputObject]
+    policies: list[InputObject]
+    governed: list[InputObject]
+    """Those that come after a policy's binding in the input."""
+    workloads: list[InputObject]
+
+
+def in_phases(objects: Sequence[InputObject]) -> Phases:
+    bindings = (each for each in objects if each.type == POLICY_BINDING)
+    parameters = {each for binding in bindings for each in _parameters_of(binding, objects)}
+    phases, follows_policy = Phases([], [], [], [], []), False
+    for each in objects:
+        group, kind = each.type
+        follows_policy |= each.type == POLICY_BINDING
+        is_needed = group == rbac.GROUP or kind in _LOOKED_UP_BY_ADMISSION or each in parameters
+        if each.type in (("", "Namespace"), CRD):
+            phases.foundations.append(each)
+        elif each.type in (POLICY, POLICY_BINDING):
+            phases.policies.append(each)
+        elif each.is_workload:
+            phases.workloads.append(each)
+        else:
+            (phases.governed if follows_policy and not is_needed else phases.plain).append(each)
+    return phases
+
+
 def stored_form(each: InputObject, every: Sequence[InputObject]) -> tuple[Object | None, str]:
     """What the server is to store of an object, and why that is not all of it."""
     if each.type == CRD and find(each.body, "spec", "conversion", "strategy") == "Webhook":
@@ -134,7 +168,7 @@ def policy_of(binding: InputObject, every: Sequence[InputObject]) -> InputObject
     return next((each for each in every if (each.type, each.name) == (POLICY, name)), None)
 
 
-def parameters_of(binding: InputObject, every: Sequence[InputObject]) -> list[InputObject]:
+def _parameters_of(binding: InputObject, every: Sequence[InputObject]) -> list[InputObject]:
     """The objects that may be the parameters of the binding's policy."""
     policy = policy_of(binding, every)
     kind = find(policy and policy.body, "spec", "paramKind")
@@ -148,5 +182,5 @@ def _why_unbound(binding: InputObject, every: Sequence[InputObject]) -> str:
     if not (policy := policy_of(binding, every)):
         return "the input does not hold its policy"
     if find(policy.body, "spec", "paramKind") and find(binding.body, "spec", "paramRef"):
-        return "" if parameters_of(binding, every) else "the input does not hold its parameters"
+        return "" if _parameters_of(binding, every) else "the input does not hold its parameters"
     return ""
