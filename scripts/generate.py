@@ -1,4 +1,4 @@
-"""Make the generated files again: descriptors and stubs from proto/, and three pages of docs.
+"""Make the generated files again: descriptors and stubs from proto/, and some pages of docs.
 
 With --check, change nothing, and fail if a committed one is stale.
 """
@@ -94,6 +94,41 @@ def releases_page() -> list[str]:
     ]
 
 
+def fields_page() -> list[str]:
+    from pluginwatcher.lint.coverage.fields import FIELDS
+    from pluginwatcher.lint.coverage.kinds import KINDS
+    from pluginwatcher.lint.coverage.rows import Applied, CannotMatter, Rows
+
+    when = {"failure": ", and named if the plugin fails", "serve": ", and named if `serve` passes"}
+
+    def table(title: str, tables: dict[str, Rows]) -> list[str]:
+        names: dict[str, list[str]] = {}
+        for prefix, rows in tables.items():
+            for name, row in rows.items():
+                if isinstance(row, CannotMatter):
+                    said = f"Cannot matter: {row.reason}"
+                elif not isinstance(row, Applied):
+                    said = f"Not judged{when.get(row.relevance, '')}: {row.reason}"
+                elif prefix:
+                    continue
+                else:
+                    said = "Applied"
+                names.setdefault(said, []).append(f"`{prefix}{name}`")
+        lines = [f"| {', '.join(each)} | {said} |" for said, each in sorted(names.items())]
+        return ["", f"## {title}", "", f"| {title} | What `check` does |", "|---|---|", *lines]
+
+    return [
+        "# What is applied, and what is not judged",
+        "",
+        "`check -f` applies each field of the plugin's workload and of a CSIDriver that is not",
+        "listed here. [The report](apply.md#what-is-not-judged) names a field that is not judged,",
+        "unless its value asks for what the sandbox does anyway, as `runAsUser: 0` does.",
+        "`make docs` writes this page from `pluginwatcher/lint/coverage/`.",
+        *table("Fields", {f"{structure}.": rows for structure, rows in FIELDS.items()}),
+        *table("Kinds", {"": KINDS}),
+    ]
+
+
 def write_stale(files: dict[Path, bytes]) -> list[Path]:
     """With --check, return the stale files and write nothing."""
     stale = [path for path, data in files.items() if not path.exists() or path.read_bytes() != data]
@@ -107,7 +142,7 @@ def write_stale(files: dict[Path, bytes]) -> list[Path]:
 if __name__ == "__main__":
     left = write_stale(proto_files())  # first, since the pages import what this writes
     pages = {"docs/rules.md": rules_page(), "docs/faults.md": faults_page()}
-    pages["docs/releases.md"] = releases_page()
+    pages |= {"docs/releases.md": releases_page(), "docs/fields.md": fields_page()}
     left += write_stale(
         {Path(name): "\n".join([*lines, ""]).encode() for name, lines in pages.items()}
     )

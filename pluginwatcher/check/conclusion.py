@@ -10,13 +10,14 @@ from pluginwatcher.model.rules import RULES, Stage
 from pluginwatcher.model.versions import in_short
 
 _FAILURES = {
-    "apply": "It would not work on kubelet {}: the cluster would not create its pod.",
+    "apply": "It would not work on kubelet {}: the cluster would refuse it.",
     "start": "It did not start, or did not stay up, on kubelet {}.",
     "register": "It would not work on kubelet {}: it does not register.",
     "recover": "It would not work on kubelet {}: it registers, but does not recover.",
     "serve": "It would not work on kubelet {}: it registers, but cannot serve a pod.",
 }
 _ACTIVITIES = {
+    "apply": "applying it",
     "register": "registering",
     "recover": "recovering",
     "serve": "serving a pod",
@@ -44,17 +45,16 @@ def conclusion(report: Report) -> str:
 
 def _claim(stages: Iterable[StageResult]) -> str:
     """What has passed on every release, and why nothing more can be said."""
-    _, start, register, recover, serve = stages
+    apply, start, register, recover, serve = stages
     if register.status != "passed":
-        lead = "It started" if start.status == "passed" else "No stage has passed"
-        return f"{lead}; {_gap(register)}."
-    if serve.status == "passed":
-        return "It would serve a pod" + (
-            "." if recover.status == "passed" else f"; {_gap(recover)}."
-        )
-    if recover.status == "passed" or recover.reason == serve.reason:
-        return f"It would register; {_gap(serve)}."
-    return f"It would register; {_gap(serve)}; {_gap(recover)}."
+        lead = "The cluster would take it" if apply.status == "passed" else "No stage has passed"
+        lead = "It started" if start.status == "passed" else lead
+        gaps = [register]
+    else:
+        lead = "It would serve a pod" if serve.status == "passed" else "It would register"
+        gaps = [serve] if recover.reason == serve.reason else [serve, recover]
+    gaps += [apply] if apply.status == "not-judged" else []
+    return "; ".join([lead, *(_gap(each) for each in gaps if each.status != "passed")]) + "."
 
 
 def _gap(stage: StageResult) -> str:

@@ -20,6 +20,7 @@ from pluginwatcher.model.rules import RULES, Finding
 from pluginwatcher.model.text import printable
 from pluginwatcher.model.versions import in_short
 from pluginwatcher.report.findings import describe, tally
+from pluginwatcher.report.not_judged import in_brief
 from pluginwatcher.report.terminal import STYLES, styled, table
 
 
@@ -64,6 +65,7 @@ class TextReport:
             out.print("", _releases(report), sep="\n")
         if modelled := [v.version for v in report.releases if v.release.evidence == "source alone"]:
             out.print(f"\nKubelet {in_short(modelled)} is modelled from source alone.")
+        _section(out, "Not judged:", in_brief(report.not_judged))
         stages = [[each.id, each.status, each.reason] for each in report.stages]
         out.print("", table(["STAGE", "RESULT", "WHY"], stages), "", _counts(report), sep="\n")
         out.print(conclusion(report), style=STYLES["passed" if report.ok else "failed"])

@@ -17,6 +17,7 @@ from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.report import junit
 from pluginwatcher.report.findings import by_severity, exit_code
+from pluginwatcher.report.not_judged import in_brief
 
 _WORST_FIRST = ("failed", "warned", "passed", "skipped")
 
@@ -220,6 +221,7 @@ class Report:
             cases.append(junit.Case("not-judged", "error", reason=self.error, classname=classname))
         properties: dict[str, str] = {f"stage.{each.id}": each.status for each in verdict.stages}
         properties |= {f"stage.{s.id}.reason": s.reason for s in verdict.stages if s.reason}
+        properties |= {f"not_judged.{n}": line for n, line in enumerate(in_brief(self.not_judged))}
         name = f"pluginwatcher check (kubelet {verdict.release.patch})"
         return junit.Suite(name, cases, verdict.output, properties)
 

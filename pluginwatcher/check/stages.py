@@ -11,14 +11,12 @@ from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
+from pluginwatcher.model.text import some_of
 
 StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
 
 _NEEDED_BY_THE_REST = ("apply", "start", "register")
-_APPLY_GAP = (
-    "lint knows only some of what an API server refuses; try kubectl apply --dry-run=server"
-)
 _START_GAP = "the containers ran, but without their users, capabilities and resource limits"
 _NO_VOLUME = "check mounts no volume"
 
@@ -101,7 +99,7 @@ def _without_errors(
     plan: Plan, stage: Stage, own: Sequence[Outcome], types: Collection[str]
 ) -> _Judgement:
     if stage == "apply":
-        return "not-judged", _APPLY_GAP
+        return _if_nothing_is_refused(plan)
     if stage == "start":
         return ("not-judged", _START_GAP) if plan.subject.manifest else ("passed", "")
     if stage == "register":
@@ -119,6 +117,14 @@ def _without_errors(
         each.id for each in own if not each.is_selected or each.skip not in (None, "needless")
     ]
     return "passed", f"without {', '.join(unmade)}" if unmade else ""
+
+
+def _if_nothing_is_refused(plan: Plan) -> _Judgement:
+    assert plan.subject.manifest
+    unapplied = plan.subject.manifest.not_judged
+    if doubts := list(dict.fromkeys(e.subject for e in unapplied if e.relevance == "apply")):
+        return "not-judged", f"no mistake was found, but that does not cover {some_of(doubts, 1)}"
+    return "passed", ""
 
 
 def _why_no_pod(types: Collection[str]) -> str:

@@ -11,6 +11,7 @@ from pluginwatcher.check.plan import ManifestFacts, Subject
 from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import explain_missing, knock
+from pluginwatcher.lint.coverage import not_judged
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
@@ -97,7 +98,10 @@ def manifest(
         has_surge=workload.strategy == "surge",
     )
     title, why = str(workload), "the manifest says what runs"
-    if not runs or all(map(facts.is_refused_by, releases)):
+    if all(map(facts.is_refused_by, releases)):
+        return Subject(title=title, manifest=facts, why_no_stand_in=why)
+    facts = replace(facts, not_judged=tuple(not_judged(workload, manifests)))
+    if not (runs and lint.can_build(workload, manifests)):
         return Subject(title=title, manifest=facts, why_no_stand_in=why)
     root = lint.root_of(workload, manifests, kubelet_root)
     template = replace(template, kubelet_root=root)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pluginwatcher.lint import (
+    admission,
     csi,
     devices,
     lifecycle,
@@ -31,7 +32,10 @@ from pluginwatcher.model.text import printable
 
 REFUSALS = refusals.IDS
 
-_MODULES = (refusals, sidecars, csi, devices, ports, lifecycle, placement, neighbours, unfollowed)
+_MODULES = (
+    *(refusals, admission, sidecars, csi, devices, ports, lifecycle, placement, neighbours),
+    unfollowed,
+)
 LINT_RULES = [
     each for module in _MODULES for each in vars(module).values() if isinstance(each, LintRule)
 ]

@@ -55,6 +55,10 @@ class Manifests:
         """The objects of a built-in kind. A custom resource of the same name is not one."""
         return self._by_kind.get(kind, [])
 
+    def named(self, kind: str, name: str) -> list[Field]:
+        """The objects of this kind and name, in any namespace."""
+        return self._by_name.get((kind, name), [])
+
     def require_types(self, source: Field) -> None:
         """Raise FieldError if one of these objects was written with a mistyped value."""
         for each in self.decoded[source].mistyped:
@@ -85,7 +89,7 @@ class Manifests:
         """The object that a workload refers to. The last of those nearest to it is preferred."""
         found = [
             each
-            for each in self._by_name.get((kind, name), [])
+            for each in self.named(kind, name)
             if not user.namespace
             or each["metadata"]["namespace"].text(user.namespace) == user.namespace
         ]

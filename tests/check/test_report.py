@@ -14,6 +14,7 @@ from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.suite import SUITE
 from pluginwatcher.check.verdict import verdict_of
 from pluginwatcher.lint import RULE_IDS
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.plugin import CSI, DEVICE
 from pluginwatcher.model.release import RELEASES
 from pluginwatcher.model.rules import RULES, finding
@@ -43,7 +44,8 @@ def verdict(made, found, type_=CSI, version="1.34", error=""):
 
 def report_of(made, *verdicts, error=""):
     ids = tuple(dict.fromkeys(each.id for each in SUITE.checks))
-    return Report(verdicts, ids, made.strict, made.node, error=error)
+    unapplied = made.subject.manifest.not_judged if made.subject.manifest else ()
+    return Report(verdicts, ids, made.strict, made.node, error=error, unapplied=unapplied)
 
 
 # The plan, what was found, the type of the plugin that works, the five stages, and the last line.
@@ -59,14 +61,14 @@ CASES = {
         MANIFEST,
         {},
         DEVICE,
-        "not-judged not-judged passed passed not-judged",
+        "passed not-judged passed passed not-judged",
         "It would register; serving a pod was not judged: --allocate was not given.",
     ),
     "a manifest on a real server": (
         MANIFEST | {"kubeconfig": Path("k")},
         {},
         CSI,
-        "not-judged not-judged passed passed skipped",
+        "passed not-judged passed passed skipped",
         "It would register;",
     ),
     "a running plugin": (
@@ -116,7 +118,7 @@ CASES = {
         {"lint": "pod-invalid"},
         None,
         "failed skipped skipped skipped skipped",
-        "It would not work on kubelet 1.34: the cluster would not create its pod.",
+        "It would not work on kubelet 1.34: the cluster would refuse it.",
     ),
     "an exit": (
         {},
@@ -136,7 +138,7 @@ CASES = {
         MANIFEST,
         {"lint": "wrong-root"},
         CSI,
-        "not-judged not-judged failed skipped skipped",
+        "passed not-judged failed skipped skipped",
         "It would not work",
     ),
     "lost": (
@@ -164,8 +166,8 @@ CASES = {
         MANIFEST | {"until": "apply"},
         {},
         None,
-        "not-judged skipped skipped skipped skipped",
-        "No stage has passed; registering was not judged: --until apply stops before it.",
+        "passed skipped skipped skipped skipped",
+        "The cluster would take it; registering was not judged: --until apply stops before it.",
     ),
     "--then": (
         {"options": frozenset({"--then"})},
@@ -193,7 +195,8 @@ def test_how_far_it_got(settings, found, type_, stages, line):
     assert conclusion(report).startswith(line)
     assert all(each.reason for each in report.stages if each.status != "passed")
     properties = ElementTree.fromstring(report.to_junit()).iter("property")
-    assert [p.get("value") for p in properties if "reason" not in p.get("name")] == stages.split()
+    values = {each.get("name"): each.get("value") for each in properties}
+    assert [values[f"stage.{each.id}"] for each in report.stages] == stages.split()
 
 
 def test_a_pass_names_the_checks_that_it_does_not_cover():
@@ -202,6 +205,36 @@ def test_a_pass_names_the_checks_that_it_does_not_cover():
     assert report["not_judged"] == [
         {"subject": "a.example.com", "field": "upgrade", "reason": "we cannot"}
     ]
+
+
+def with_unapplied(*relevances, **settings):
+    unapplied = tuple(NotJudged(f"Kind/{each}", "", "why", each) for each in relevances)
+    facts = replace(plan("manifest").subject.manifest, not_judged=unapplied)
+    return plan(subject={"manifest": facts}, **MANIFEST | settings)
+
+
+def test_apply_does_not_pass_if_only_a_real_server_could_tell():
+    report = report_of(made := with_unapplied("always", "apply"), verdict(made, {}))
+    assert (report.stages[0].status, report.exit_code) == ("not-judged", 0)
+    assert conclusion(report).endswith(
+        "; applying it was not judged: no mistake was found, but that does not cover Kind/apply."
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "found", "named"),
+    [
+        ({}, {}, "always"),
+        ({}, {"sigkill": "lost-after-restart"}, "always failure"),
+        ({}, {"lint": "pod-invalid"}, "always"),
+        ({"allocate": True, "options": frozenset({"-f", "--allocate"})}, {}, "always serve"),
+    ],
+)
+def test_a_part_of_the_input_is_named_when_it_bears_on_the_verdict(settings, found, named):
+    made = with_unapplied("always", "failure", "serve", **settings)
+    report = report_of(made, verdict(made, found, DEVICE))
+    assert " ".join(each.subject.removeprefix("Kind/") for each in report.not_judged) == named
+    assert b"Kind/always" in report.to_junit()
 
 
 def test_a_run_that_ends_early_claims_nothing():

@@ -26,7 +26,7 @@ def stages(report):
 
 def test_until_apply_runs_nothing_and_needs_no_program():
     code, report = cli_json("check", "--until=apply", "-f", "-", input=CSI)
-    assert (code, stages(report)) == (0, "not-judged skipped skipped skipped skipped")
+    assert (code, stages(report)) == (0, "passed skipped skipped skipped skipped")
     invalid = edited(CSI, "name: pods, mount", "name: other, mount")
     code, report = cli_json("check", "--until=apply", "-f", "-", input=invalid)
     assert (code, stages(report)) == (1, "failed skipped skipped skipped skipped")
