@@ -65,9 +65,9 @@ def rights(*objects, runs_as="node", namespace="ns"):
 
 
 @asynccontextmanager
-async def client_with(given):
+async def client_with(given, release=DEFAULT):
     """A client of a new embedded server, which has these rights there."""
-    server = EmbeddedServer(DEFAULT, "node-1", lambda _: None)
+    server = EmbeddedServer(release, "node-1", lambda _: None)
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/secret"
     async with (

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.rbac import Access, Rights
+from pluginwatcher.model.release import Release
 
 _VERBS = {
     "GET": "get",
@@ -82,3 +84,26 @@ class Caller:
             f'{what} is forbidden: {cannot} resource "{access.resource}" in API group '
             f'"{access.group}" {scope if access.namespace else "at the cluster scope"}',
         )
+
+
+def require_driver_rights(
+    caller: Caller, request: Access, old: Object, new: Object, release: Release
+) -> None:
+    """From 1.36, to change a claim's status.devices takes a right for each device's driver.
+
+    The claims here are all for the pod's own node, so either form of the verb will do.
+    """
+    before, after = (list(at(each, "status", "devices")) for each in (old, new))
+    changed = [each for each in (*before, *after) if each not in before or each not in after]
+    for driver in sorted({each["driver"] for each in changed}):
+        access = replace(request, resource="resourceclaims/driver", name=driver)
+        own, anywhere = (
+            replace(access, verb=f"{node}-node:{request.verb}")
+            for node in ("associated", "arbitrary")
+        )
+        has_right = not caller.rights or any(map(caller.rights.allows, (own, anywhere)))
+        if not has_right and release.authorizes_device_status:
+            try:
+                caller.require(own)
+            except StatusError as denial:
+                raise StatusError(422, f"status.devices: Forbidden: {denial}") from None

@@ -20,7 +20,9 @@ from pluginwatcher.model.release import Release
 MAX_DENIALS = 50
 """How many different denials are kept."""
 
-_BY_RBAC = re.compile(r'forbidden: User "(?P<user>[^"]*)" cannot (?P<verb>\w+) (resource|path) ')
+_BY_RBAC = re.compile(
+    r'forbidden: User "(?P<user>[^"]*)" cannot (?P<verb>\S+) (resource "(?P<resource>[^"]*)"|path)'
+)
 _BY_POLICY = re.compile(
     r"ValidatingAdmissionPolicy '.*' .*denied request|admission webhook \".*\" denied the request"
 )
@@ -139,9 +141,9 @@ class Denials:
         access, address, message = access_of(exchange), RequestPath.of(exchange.path), str(failure)
         if isinstance(failure, Unserved):
             return None
-        if failure.code == 403 and (said := _BY_RBAC.search(message)):
-            # An update or a patch that makes its object is denied as a create.
-            access = replace(access, verb=said["verb"])
+        if failure.code in (403, 422) and (said := _BY_RBAC.search(message)):
+            # A request may need a further right, as an update that makes its object needs create.
+            access = replace(access, verb=said["verb"], resource=said["resource"] or "")
             return Denial(by="rbac", access=access, user=said["user"], message=message)
         if _BY_POLICY.search(message):
             return Denial(by="policy", access=access, message=message)

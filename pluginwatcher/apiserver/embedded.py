@@ -8,10 +8,11 @@ from pluginwatcher.apiserver import resources
 from pluginwatcher.apiserver.authorization import Caller
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, NAMESPACE, POD, SLICE, ApiResource
-from pluginwatcher.apiserver.routes import MALFORMED, Routes, normalised
+from pluginwatcher.apiserver.routes import MALFORMED, Routes
 from pluginwatcher.apiserver.selectors import selector
 from pluginwatcher.apiserver.status import StatusError
 from pluginwatcher.apiserver.store import ObjectStore
+from pluginwatcher.apiserver.verbs import normalised
 from pluginwatcher.kube.kinds import Kind
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release

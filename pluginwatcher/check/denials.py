@@ -77,12 +77,15 @@ def standing(
     """
     denials, name = seen.denials, seen.name
     stopper = _last(filter(stops_slices, denials)) if awaits_slices else None
+    informers = [each.access for each in denials if each.is_of_informer]
     findings = []
     for each in denials:
         if each == stopper or each.is_of_informer:
             effect = "its informer never syncs" if each.is_of_informer else ""
             effect = "it has published no ResourceSlice" if each == stopper else effect
             findings.append(_finding(each, name, f"So {effect}", must_serve, stage="serve"))
+        elif each.access.verb == "watch" and replace(each.access, verb="list") in informers:
+            continue  # the rule that lets the informer list has this verb too
         elif each.by != "version":  # to look for an optional API is no fault
             effect = "No check has shown what it loses by that"
             findings.append(_finding(each, name, effect, is_fatal=False))

@@ -23,11 +23,6 @@ _LABELS_OF_BUILT_IN_ROLES = (
 )
 
 
-def why_rights_are_unjudged(workload: Workload, manifests: Manifests) -> str:
-    """Empty if the input shows all that the pod's account may do."""
-    return rights_of(workload, manifests).why_unjudged
-
-
 def rights_of(workload: Workload, manifests: Manifests) -> Rights:
     account = Account(namespace_of(workload, manifests), workload.service_account)
     roles = _roles(_by_key(manifests, "Role", account.namespace))

@@ -76,6 +76,9 @@ class Release:
     keeps_newer_slice_fields: bool = _trait(
         "Its API server keeps a slice's taints, counters and other fields that were gated off"
     )
+    authorizes_device_status: bool = _trait(
+        "A change to a claim's `status.devices` needs a right to `resourceclaims/driver`"
+    )
     skips_incomplete_pools: bool = _trait("Its scheduler leaves out a pool that lacks a slice")
     dra_health: Literal["never", "always", "if listed"] = _trait(
         "Opens a DRA driver's health stream, with `ResourceHealthStatus` on"
@@ -164,6 +167,7 @@ V1_31 = Release(
     optional_resource_versions=(),
     selects_slices_by_pool=False,
     keeps_newer_slice_fields=False,
+    authorizes_device_status=False,
     skips_incomplete_pools=False,
     dra_health="never",
 )
@@ -218,6 +222,7 @@ V1_36 = _after(
     retries_register=True,
     undoes_failed_notify=True,
     keeps_newer_slice_fields=True,
+    authorizes_device_status=True,
     skips_incomplete_pools=True,
 )
 V1_37 = _after(

@@ -2,6 +2,8 @@
 
 import pytest
 
+from pluginwatcher.model.release import RELEASES
+from tests.api_requests import MERGE
 from tests.apiserver.protobuf import protobuf, wire
 from tests.rbac import account, binding, client_with, named, rights, role, rule, subject
 
@@ -58,4 +60,25 @@ async def test_of_another_account_only_what_the_input_grants_is_known(verb, code
     spec = {"user": "system:serviceaccount:ns:other", "resourceAttributes": attributes}
     async with client_with(rights(asker, binding(subject(), subject("other")))) as http:
         reply = await http.post(f"{REVIEWS}/subjectaccessreviews", json={"spec": spec})
+    assert reply.status_code == code
+
+
+@pytest.mark.parametrize(
+    ("release", "verb", "driver", "code"),
+    [
+        ("1.35", "patch", "a.io", 200),
+        ("1.36", "patch", "a.io", 422),
+        ("1.36", "associated-node:patch", "a.io", 200),
+        ("1.36", "arbitrary-node:patch", "a.io", 200),
+        ("1.36", "associated-node:patch", "b.io", 422),
+    ],
+)
+async def test_the_status_of_a_device_takes_a_right_for_its_driver(release, verb, driver, code):
+    group, claims = "resource.k8s.io", "/apis/resource.k8s.io/v1/namespaces/ns/resourceclaims"
+    of_driver = rule(verb, "resourceclaims/driver", group, resourceNames=[driver])
+    granted = role(rule("create patch", "resourceclaims resourceclaims/status", group), of_driver)
+    patch = {"status": {"devices": [{"driver": "a.io", "pool": "p", "device": "d"}]}}
+    async with client_with(rights(granted, binding()), RELEASES[release]) as http:
+        await http.post(claims, json={"metadata": {"name": "c"}})
+        reply = await http.patch(f"{claims}/c/status", json=patch, headers={"Content-Type": MERGE})
     assert reply.status_code == code

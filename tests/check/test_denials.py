@@ -102,3 +102,8 @@ def test_nothing_is_guessed_if_a_lack_of_ours_may_be_the_cause():
 def test_a_denial_that_has_failed_no_check(denied, awaits_slices, must_serve, expected):
     found = standing(seen(denials=(denied,)), must_serve=must_serve, awaits_slices=awaits_slices)
     assert [(each.rule, each.severity) for each in found] == expected
+
+
+def test_an_informers_watch_is_no_second_finding():
+    [found] = standing(seen(denials=(denial("watch", "pods"), INFORMER)), must_serve=True)
+    assert 'verbs: ["list", "watch"]' in found.fix
