@@ -137,9 +137,11 @@ def lint(
     options.collect_garbage_rarely()
     from pluginwatcher import lint as rules
     from pluginwatcher.lint import formats
+    from pluginwatcher.lint.coverage import objects_not_judged
     from pluginwatcher.manifest import Manifests
     from pluginwatcher.model.versions import DEFAULT_RELEASES, parse_releases, with_runtime_config
     from pluginwatcher.report.findings import describe, exit_code
+    from pluginwatcher.report.not_judged import in_brief
 
     for id_ in (*only, *skip):
         if id_ not in RULES:
@@ -168,6 +170,7 @@ def lint(
         inputs[0].require_plugins()
     for each in passed_over if pre_commit else ():
         print_error(f"Passed over: {each.file} ({each.reason})")
+    gaps = [gap for each in inputs for gap in objects_not_judged(each) if gap.relevance == "apply"]
     # Write the file first, since printing may block. If writing fails, still show the findings.
     try:
         if junit:
@@ -178,9 +181,11 @@ def lint(
         if output_format == "text":
             for finding in findings:
                 print_spans([*describe(finding), *_ending(finding)])
+            for line in in_brief(gaps):
+                print_spans([("Not judged: ", "dim"), (line, "")])
             print(_last_line(len(plugins), findings, [] if pre_commit else passed_over))
         elif output_format == "json":
-            print_json(formats.to_json(findings, passed_over))
+            print_json(formats.to_json(findings, passed_over, gaps))
         else:
             print_json(formats.to_sarif(findings))
     raise SystemExit(exit_code(findings, strict=strict))
@@ -197,14 +202,24 @@ def _ending(finding: "ManifestFinding") -> list[Span]:
 def _each_alone(
     paths: Iterable[str], namespace: str | None, exclude: Sequence[str]
 ) -> Iterator["Manifests"]:
-    """pre-commit passes any YAML files in any batches, and many are templates or alternatives."""
+    """pre-commit passes any YAML files in any batches, and many are templates or alternatives.
+
+    Others have nothing to do with a plugin, so only those with its pod or its objects are linted.
+    """
     from pluginwatcher.manifest import Manifests
     from pluginwatcher.manifest.directories import files_in
     from pluginwatcher.manifest.reading import Reader
+    from pluginwatcher.manifest.tree import NoManifest
 
     reader = Reader(namespace)
     for file in (file for path in paths for file in files_in(path, exclude)):
-        yield Manifests.joining([reader.found(file)])
+        try:
+            manifests = Manifests.joining([reader.found(file)])
+            own = manifests.plugins or manifests.csi_drivers or manifests.of_kind("DeviceClass")
+        except NoManifest as error:
+            print_error(f"Passed over: {error}")
+        else:
+            yield manifests if own else Manifests({}, manifests.passed_over)
 
 
 def _last_line(

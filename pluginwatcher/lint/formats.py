@@ -12,6 +12,7 @@ from pluginwatcher.manifest.files import STDIN
 from pluginwatcher.manifest.reading import PassedOver
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rules import RULES, pointer
 from pluginwatcher.model.text import escaped
 from pluginwatcher.report.findings import exit_code
@@ -20,11 +21,14 @@ _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
 
 
 def to_json(
-    findings: Sequence[ManifestFinding], passed_over: Sequence[PassedOver]
+    findings: Sequence[ManifestFinding],
+    passed_over: Sequence[PassedOver],
+    not_judged: Sequence[NotJudged],
 ) -> dict[str, Any]:
     return {
         "schema": 1,
         "findings": [vars(each) for each in findings],
+        "not_judged": [each.to_json() for each in not_judged],
         "passed_over": [
             {"file": escaped(each.file), "reason": each.reason} for each in passed_over
         ],

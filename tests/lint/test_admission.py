@@ -5,6 +5,7 @@ import pytest
 from pluginwatcher.lint import lint
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.files import parse_documents
+from pluginwatcher.manifest.reading import contents_of
 from pluginwatcher.model.release import DEFAULT
 from tests.lint.admissions import ADMISSIONS, CONTROLLER, PLUGIN, in_namespace, with_line
 from tests.manifests import DEVICE, edited
@@ -12,7 +13,7 @@ from tests.manifests import DEVICE, edited
 
 def found(*files, namespace=None):
     documents = (d for n, text in enumerate(files) for d in parse_documents(text, f"{n}.yaml"))
-    return lint(Manifests.of(documents, namespace), releases=[DEFAULT])
+    return lint(Manifests.joining([contents_of(documents, namespace)]), releases=[DEFAULT])
 
 
 @pytest.mark.parametrize(("text", "words"), ADMISSIONS.values(), ids=ADMISSIONS)

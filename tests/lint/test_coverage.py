@@ -136,6 +136,6 @@ def test_the_list_is_brief():
     )
     text += "".join(beside("example.com/v1", "Widget", name=f"w{n}") for n in range(100))
     limits, widgets = in_brief(listed(text))
-    assert limits == "limits: no resource limit is applied"
+    assert limits == "resources.limits: no resource limit is applied"
     assert widgets.startswith("Widget/w0, ")
     assert " and 95 more: " in widgets

@@ -123,10 +123,23 @@ def test_exclude_matches_no_more_than_it_says(write, tmp_path):
 
 
 def test_the_hook_has_the_options_and_the_refusals(write):
-    write({"node.yaml": DEVICE, "account.yaml": f"{ACCOUNT}secret: []", **OTHER_FILES, **PATCHES})
-    words = ["lint", "--pre-commit", "node.yaml", "account.yaml", *OTHER_FILES, *PATCHES]
+    files = {
+        "node.yaml": DEVICE,
+        "driver.yaml": CSI.partition("---\n")[2] + "spec: {fsGroupPolicy: none}",
+        "unrelated.yaml": f"{ACCOUNT}secret: []",
+        "malformed.yaml": f"{ACCOUNT}secrets: [",
+    }
+    write(files | OTHER_FILES | PATCHES)
+    words = ["lint", "--pre-commit", *files, *OTHER_FILES, *PATCHES]
     assert [each["rule"] for each in cli_json(*words)[1]["findings"]] == ["object-invalid"]
-    assert cli(*words, "--exclude=acc*").returncode == 0
+    assert cli(*words, "--exclude=dri*").returncode == 0
+
+
+def test_lint_names_what_only_a_real_server_could_refuse():
+    text = DEVICE + "---\n{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}}"
+    code, report = cli_json("lint", "-", input=text)
+    assert (code, [each["subject"] for each in report["not_judged"]]) == (0, ["Widget/a"])
+    assert cli("lint", "-", input=text).stdout.startswith("Not judged: Widget/a: only a real")
 
 
 @pytest.mark.parametrize(
