@@ -42,7 +42,10 @@ _DROPS_GATED_FIELDS = frozenset({"1.35"})
 
 
 def _is_attribute(text: str) -> bool:
+    """The server does not look into a name that has more than one slash."""
     domain, _, name = text.partition("/")
+    if "/" in name:
+        return True
     return bool(CSI_DRIVER_NAME.fits(domain) and re.fullmatch(r"[A-Za-z_]\w{0,31}", name, re.A))
 
 

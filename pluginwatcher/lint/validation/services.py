@@ -70,8 +70,6 @@ def _ports(spec: Field, type_: str) -> Invalids:
             yield from in_range(target, 1, 65535)
         if port["nodePort"].integer() and type_ == "ClusterIP":
             yield from forbidden(port["nodePort"], "with the type ClusterIP", "write NodePort")
-        elif port["nodePort"].integer() and type_ != "ExternalName":
-            yield from in_range(port["nodePort"], 1, 65535)
     yield from _distinct(ports, "port")
     yield from _distinct(ports, "nodePort")
 

@@ -216,6 +216,7 @@ resource.k8s.io/v1 ResourceClaim:
   - [{spec: {devices: {requests: [{name: a, exactly: {deviceClassName: a, tolerations: [{operator: In}]}}]}}}, "spec.devices.requests[0].exactly.tolerations[0].operator", {except: "1.35"}]
   - [{spec: {devices: {requests: [{name: a, firstAvailable: [{name: b, deviceClassName: a}]}]}}}, "spec.devices.requests[0].firstAvailable", {before: "1.34"}]
   - [{spec: {devices: {constraints: [{matchAttribute: numa}]}}}, "spec.devices.constraints[0].matchAttribute"]
+  - [{spec: {devices: {constraints: [{matchAttribute: a/b/c}]}}}]
   - [{spec: {devices: {constraints: [{distinctAttribute: a/b}]}}}, "spec.devices.constraints[0].distinctAttribute", {only: "1.35"}]
   - [{spec: {devices: {constraints: [{requests: [b], matchAttribute: a/b}]}}}, "spec.devices.constraints[0].requests[0]"]
   - [{spec: {devices: {requests: [{name: a, exactly: {deviceClassName: a, count: 0}}]}}}]
