@@ -14,7 +14,7 @@ def test_the_server_agrees_with_the_table(cluster, release, tmp_path):
         for row, file in zip(ROWS, files, strict=True)
         if not re.search("unknown field|no matches for kind", refused.get(file, ""))
     ]
-    assert len(judged) > len(ROWS) - 10, "only a few rows may be newer than the server"
+    assert len(judged) > 0.9 * len(ROWS), "only a few rows may be newer than the server"
     wrong = [
         f"{row.name}: {why or 'taken'}"
         for row, why in judged
