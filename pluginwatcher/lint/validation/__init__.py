@@ -18,6 +18,7 @@ from pluginwatcher.lint.validation.metadata import object_meta, standard_finaliz
 from pluginwatcher.lint.validation.names import DNS_LABEL, DNS_SUBDOMAIN, PATH_SEGMENT, Form
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.schema import DRA, BuiltInKind
+from pluginwatcher.model.rbac import GROUP as _RBAC
 
 _ADMISSION = "admissionregistration.k8s.io"
 _STORAGE = "storage.k8s.io"
@@ -37,10 +38,10 @@ VALIDATORS: dict[tuple[str, str], Validator] = {
     ("networking.k8s.io", "NetworkPolicy"): network_policies.network_policy,
     ("node.k8s.io", "RuntimeClass"): pod_policies.runtime_class,
     ("policy", "PodDisruptionBudget"): pod_policies.pod_disruption_budget,
-    (rbac.GROUP, "ClusterRole"): rbac.cluster_role,
-    (rbac.GROUP, "ClusterRoleBinding"): rbac.cluster_role_binding,
-    (rbac.GROUP, "Role"): rbac.role,
-    (rbac.GROUP, "RoleBinding"): rbac.role_binding,
+    (_RBAC, "ClusterRole"): rbac.cluster_role,
+    (_RBAC, "ClusterRoleBinding"): rbac.cluster_role_binding,
+    (_RBAC, "Role"): rbac.role,
+    (_RBAC, "RoleBinding"): rbac.role_binding,
     (DRA, "DeviceClass"): dra.device_class,
     (DRA, "ResourceClaim"): dra.resource_claim,
     (DRA, "ResourceClaimTemplate"): dra.resource_claim_template,
@@ -66,7 +67,7 @@ _NAMES: dict[str, Form] = {
 
 _GROUPS_WITH_STANDARD_FINALIZERS = (
     *("", "apps", "autoscaling", "batch", "discovery.k8s.io", "networking.k8s.io"),
-    *("scheduling.k8s.io", rbac.GROUP, DRA, _STORAGE),
+    *("scheduling.k8s.io", _RBAC, DRA, _STORAGE),
 )
 
 

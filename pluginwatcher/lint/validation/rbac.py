@@ -12,8 +12,7 @@ from pluginwatcher.lint.validation.invalid import (
 from pluginwatcher.lint.validation.metadata import label_selector
 from pluginwatcher.lint.validation.names import DNS_SUBDOMAIN, PATH_SEGMENT
 from pluginwatcher.manifest.fields import Field
-
-GROUP = "rbac.authorization.k8s.io"
+from pluginwatcher.model.rbac import GROUP
 
 
 def role(source: Field) -> Invalids:

@@ -1,6 +1,7 @@
 """`lint` and `kubectl apply --dry-run=server` judge the same mutants of sound manifests.
 
-MUTANTS_SEED and MUTANTS_COUNT choose the mutants, and KUBE_APISERVER names the server's program.
+MUTANTS_SEEDS lists seeds, with commas, and MUTANTS_COUNT is the number of mutants for each. Past
+about 5,000, some sorts of change run out, so add seeds. KUBE_APISERVER names the server's program.
 """
 
 import os
@@ -20,7 +21,7 @@ from tests.e2e.dry_run import in_version_of, refusals, written
 from tests.e2e.mutants.changes import Mutant, Mutator
 from tests.e2e.mutants.openapi import OpenAPI
 
-SEED = os.environ.get("MUTANTS_SEED", "1")
+SEEDS = os.environ.get("MUTANTS_SEEDS", "1").split(",")
 COUNT = int(os.environ.get("MUTANTS_COUNT", "2000"))
 SOUND = sorted(Path(__file__).with_name("sound").glob("*.yaml"))
 
@@ -98,7 +99,8 @@ def table(title, trials, key):
 
 
 @pytest.mark.timeout(180 + COUNT // 5)
-def test_lint_refuses_what_the_server_refuses(cluster, release, tmp_path, capsys):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lint_refuses_what_the_server_refuses(cluster, release, seed, tmp_path, capsys):
     installations = [
         [in_version_of(release, each) for each in yaml.safe_load_all(file.read_text())]
         for file in SOUND
@@ -119,7 +121,7 @@ def test_lint_refuses_what_the_server_refuses(cluster, release, tmp_path, capsys
     for each, file in zip(objects, sound, strict=True):
         assert linted(file, beside[id(each)], release) == ("", "")
 
-    mutants = Mutator(OpenAPI(cluster.http), objects, SEED).mutants(COUNT)
+    mutants = Mutator(OpenAPI(cluster.http), objects, seed).mutants(COUNT)
     files = dict(zip(written([m.changed for m in mutants], tmp_path / "all"), mutants, strict=True))
     with ThreadPoolExecutor() as pool:
         asking = pool.submit(refusals, cluster, list(files))
@@ -135,9 +137,11 @@ def test_lint_refuses_what_the_server_refuses(cluster, release, tmp_path, capsys
     trials = [Trial(m, refused.get(file, ""), *ours[file]) for file, m in files.items()]
 
     disagreements = sorted(str(each) for each in trials if not each.agrees)
+    uncompiled = sum("compilation failed" in each.server and not each.lint for each in trials)
     with capsys.disabled():
-        print("", *disagreements, f"\nKubernetes {release.version}, seed {SEED}", sep="\n")
+        print("", *disagreements, f"\nKubernetes {release.version}, seed {seed}", sep="\n")
         print(f"{len(in_pods)} that lint refuses were taken as workloads, but refused as pods")
+        print(f"{uncompiled} were missed because lint compiles no CEL")
         print("", *table("kind", trials, lambda mutant: mutant.original["kind"]), sep="\n")
         print("", *table("change", trials, lambda mutant: mutant.sort), sep="\n")
     assert len(trials) > 0.9 * COUNT
