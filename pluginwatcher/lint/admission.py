@@ -1,4 +1,4 @@
-"""The rules for why an API server takes a workload, but then refuses the pods that it makes.
+"""The rules for what an API server refuses because of another object, such as a Namespace.
 
 They judge only what the input shows. A cluster may well have what the input leaves out.
 """
@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from pluginwatcher.lint import pod_security
 from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.rule import Findings, rule_on_input
+from pluginwatcher.lint.validation.invalid import since
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.namespaces import namespace_of
@@ -16,6 +17,7 @@ from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.text import quote, some_of
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
+_ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
 _SYSTEM_CLASSES = ("system-node-critical", "system-cluster-critical")
 
 
@@ -56,6 +58,24 @@ def priority_class(given: LintedInput) -> Findings:
             [meant] = get_close_matches(name[:63], _SYSTEM_CLASSES, 1, 0)
             fix = f"Write priorityClassName: {meant}."
             yield given.finding("pod-not-admitted", field, message, fix)
+
+
+@rule_on_input("object-invalid")
+def admin_access(given: LintedInput) -> Findings:
+    """Before 1.34, the server drops the field."""
+    manifests, releases = given.manifests, since("1.34")
+    claims = [(each, each["spec"]) for each in manifests.of_kind("ResourceClaim")]
+    claims += [(each, each["spec"]["spec"]) for each in manifests.of_kind("ResourceClaimTemplate")]
+    for claim, spec in claims if given.asked_among(releases) else ():
+        name = claim["metadata"]["namespace"].text()
+        labels = [each["metadata"]["labels"] for each in manifests.named("Namespace", name)]
+        if not labels or any(each[_ADMIN_ACCESS].text() == "true" for each in labels):
+            continue
+        for request in spec["devices"]["requests"].items():
+            if (field := (request["exactly"] or request)["adminAccess"]).boolean():
+                message = f"{field.path} is true, but the Namespace {name} does not allow that"
+                fix = f'Label the Namespace {_ADMIN_ACCESS}: "true".'
+                yield given.finding("object-invalid", field, message, fix, releases)
 
 
 @rule_on_input("service-account-missing")

@@ -126,8 +126,12 @@ def _below(directory: str, contents: Contents) -> Contents:
 
 
 def _is_patch(decoded: Decoded) -> bool:
+    """What Helm has rendered, or what comes on standard input, is about to be applied as it is."""
+    source = decoded.source
+    if source.helm_source or source.file == STDIN:
+        return False
     has_directive = any(each.at.key in ("$patch", "$retainKeys") for each in decoded.unknown)
-    return has_directive or (is_workload(decoded.source) and Workload(decoded.source).is_patch)
+    return has_directive or (is_workload(source) and Workload(source).is_patch)
 
 
 def _is_configuration(document: Field) -> bool:

@@ -144,6 +144,9 @@ class Workload:
         if self.kind in ("Pod", "Job", "ReplicationController") or spec["selector"]:
             return False
         mounted = {m["name"].text() for c in self.containers for m in c["volumeMounts"].items()}
+        mounted -= {
+            each["metadata"]["name"].text() for each in spec["volumeClaimTemplates"].items()
+        }
         can_run = all(each["image"] for each in self.containers) and mounted <= self.volumes.keys()
         is_meant_whole = self.template["metadata"]["labels"] or (self.volumes and self.is_plugin)
         changes_spec = any(key in properties(f"apps.v1.{self.kind}Spec") for key in spec.entries())

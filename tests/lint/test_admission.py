@@ -38,6 +38,24 @@ def test_a_misspelt_system_class_gets_the_nearest():
     assert found(edited(DEVICE, *with_line("priorityClassName: our-own"))) == []
 
 
+@pytest.mark.parametrize(
+    ("namespace", "label", "is_refused"),
+    [("storage", "true", False), ("storage", "false", True), ("another", "false", False)],
+)
+def test_admin_access_needs_the_label_of_the_claims_namespace(namespace, label, is_refused):
+    text = f"""{DEVICE}---
+apiVersion: v1
+kind: Namespace
+metadata: {{name: storage, labels: {{resource.kubernetes.io/admin-access: "{label}"}}}}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {{name: a, namespace: {namespace}}}
+spec: {{devices: {{requests: [{{name: a, exactly: {{deviceClassName: a, adminAccess: true}}}}]}}}}
+"""
+    assert [each.rule for each in found(text)] == ["object-invalid"] * is_refused
+
+
 def account(name, namespace=""):
     metadata = f"{{name: {name}, namespace: '{namespace}'}}"
     return f"---\n{{apiVersion: v1, kind: ServiceAccount, metadata: {metadata}}}\n"

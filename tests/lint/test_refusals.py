@@ -182,6 +182,22 @@ def test_a_whole_workload_without_its_selector_is_no_patch():
     assert (found.subject, found.field) == ("Deployment/gadgets", "spec.selector")
 
 
+def test_a_claim_template_is_a_volume_of_a_stateful_set_without_its_selector():
+    claim = "{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"
+    pod = "{metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: a, volumeMounts: [{name: data, mountPath: /a}]}]}}"
+    text = beside(
+        "apps/v1", "StatefulSet", f"spec: {{template: {pod}, volumeClaimTemplates: [{claim}]}}"
+    )
+    assert [each.field for each in linted(text)] == ["spec.selector"]
+
+
+def test_what_helm_has_rendered_is_never_a_patch():
+    text = beside("apps/v1", "Deployment", "spec: {replicas: 2}")
+    assert linted(text) == []
+    rendered = edited(text, "---\n", "---\n# Source: chart/templates/controller.yaml\n")
+    assert "spec.selector" in [each.field for each in linted(rendered)]
+
+
 def test_a_mistyped_config_map_is_the_one_finding_of_the_pod_that_needs_it():
     user = in_container("env: [{name: A, valueFrom: {configMapKeyRef: {name: a, key: b}}}]")
     [found] = linted(edited(beside("v1", "ConfigMap", "data: [b]"), DEVICE, user))
