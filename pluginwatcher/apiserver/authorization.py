@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.status import StatusError, Unserved
 from pluginwatcher.model.objects import Object, at
-from pluginwatcher.model.rbac import Access, Rights
+from pluginwatcher.model.rbac import Access, Account, Rights
 from pluginwatcher.model.release import Release
 
 _VERBS = {
@@ -57,17 +57,21 @@ class Caller:
     """Who has sent a request. Without `rights` it is a command or a test, which may do anything."""
 
     rights: Rights | None = None
-    on_unjudged: Callable[[Rights], object] = lambda _: None
-    """Is told when an access is allowed only because the rights are not judged."""
+    on_unjudged: Callable[[Account, str], object] = lambda _account, _reason: None
+    """Is told why, when an access is allowed only because that right is not judged."""
     on_lack: Callable[[Unserved], object] = lambda _: None
     """Is told if the request succeeds, but with less than a cluster would have answered."""
 
     def may(self, access: Access) -> bool:
+        return not self.rights or self.rights.allows(access) or self.is_spared(access)
+
+    def is_spared(self, access: Access) -> bool:
+        """Whether it is let through only because that right is not judged, which is reported."""
         if not self.rights or self.rights.allows(access):
-            return True
-        if self.rights.why_unjudged:
-            self.on_unjudged(self.rights)
-        return bool(self.rights.why_unjudged)
+            return False
+        if reason := self.rights.why_unjudged(access):
+            self.on_unjudged(self.rights.account, reason)
+        return bool(reason)
 
     def require(self, access: Access) -> None:
         """Raises the 403 of a real server, since clients and their users go by its words."""

@@ -11,11 +11,13 @@ from typing import Literal
 from pluginwatcher.apiserver.authorization import access_of
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.request_path import RequestPath
-from pluginwatcher.apiserver.resources import BUILT_IN, DRA, alternatives, lacks_version
+from pluginwatcher.apiserver.resources import BUILT_IN, alternatives, lacks_version
 from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.model.not_judged import API_VERSION, RIGHTS, NotJudged
 from pluginwatcher.model.rbac import Access, Account, Rights
 from pluginwatcher.model.rbac_advice import advice, mistake_behind
 from pluginwatcher.model.release import Release
+from pluginwatcher.model.text import printable
 
 MAX_DENIALS = 50
 """How many different denials are kept."""
@@ -79,8 +81,7 @@ class Denial:
                 f"{speak}, or choose the version by discovery. This release lacks {self.version}."
             )
         setting = f"--runtime-config={group}/{self.version}=true"
-        ours = " Give check that flag too." if group == DRA and "beta" in self.version else ""
-        return f"{speak}, or have each cluster's kube-apiserver run with {setting}.{ours}"
+        return f"{speak}, or give {setting} to each cluster's kube-apiserver, and to check."
 
     def __str__(self) -> str:
         if self.by == "rbac":
@@ -97,11 +98,11 @@ class Denial:
 
 
 class Denials:
-    """One sandbox's record of denials, and of the accounts that were spared one."""
+    """One sandbox's record of denials, and of the requests that a cluster might have denied."""
 
     def __init__(self, release: Release) -> None:
-        self.unjudged: dict[str, str] = {}
-        """The name of each such account, with the reason why its rights are not judged."""
+        self.not_judged: dict[str, NotJudged] = {}
+        """Why such requests were served, by the account or the API version that they concern."""
         self._release = release
         self._denials: dict[str, Denial] = {}
         self._served: set[tuple[str, str]] = set()
@@ -116,8 +117,18 @@ class Denials:
             if each.by != "version" or _subject(each.access) not in self._served
         )
 
-    def add_unjudged(self, rights: Rights) -> None:
-        self.unjudged[rights.account.name] = rights.why_unjudged
+    def add_unjudged(self, account: Account, reason: str) -> None:
+        subject = printable(f"ServiceAccount/{account.name}")
+        reason = printable(f"{reason}, so the plugin's API requests were allowed")
+        self.not_judged.setdefault(subject, NotJudged(subject, RIGHTS, reason))
+
+    def add_success(self, exchange: Exchange) -> None:
+        """A real server may serve a version that the sandbox's release does not."""
+        address = RequestPath.of(exchange.path)
+        if address.plural and lacks_version(address, self._release):
+            version = printable(address.api_version)
+            reason = f"this API server serves {version}, but not each release does by default"
+            self.not_judged[version] = NotJudged(version, API_VERSION, reason)
 
     def add_request(self, exchange: Exchange) -> None:
         address = RequestPath.of(exchange.path)

@@ -13,11 +13,9 @@ from pluginwatcher.apiserver.selectors import selector
 from pluginwatcher.apiserver.status import StatusError
 from pluginwatcher.apiserver.store import ObjectStore
 from pluginwatcher.apiserver.verbs import normalised
-from pluginwatcher.kube.kinds import Kind
+from pluginwatcher.kube.kinds import SYSTEM_NAMESPACES, Kind
 from pluginwatcher.model.objects import Object, at
 from pluginwatcher.model.release import Release
-
-_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
 
 
 class EmbeddedServer:
@@ -26,7 +24,7 @@ class EmbeddedServer:
         self._resources = list(BUILT_IN.values())
         self._store = ObjectStore(release, on_change)
         self._routes = Routes(self._store, self._resources, release)
-        self.store_input(_namespace(name) for name in _NAMESPACES)
+        self.store_input(_namespace(name) for name in SYSTEM_NAMESPACES)
 
     @property
     def slices(self) -> list[Object]:

@@ -35,6 +35,8 @@ class ApiResource:
     """The versions of a custom resource."""
     built_in: tuple[BuiltInKind, ...] = field(default=(), compare=False)
     """A built-in kind in each version that some release has."""
+    is_guessed: bool = False
+    """The input has such an object but not its definition, so it may have the other scope."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}".removesuffix(".")
@@ -146,7 +148,9 @@ def implied_by(example: Object) -> ApiResource:
     """Guess the resource of an object whose CustomResourceDefinition is not in the input."""
     group, _, version = example["apiVersion"].rpartition("/")
     kind, is_namespaced = example["kind"], "namespace" in example["metadata"]
-    return ApiResource(group, kind, plural_of(kind), is_namespaced, True, (version,))
+    return ApiResource(
+        group, kind, plural_of(kind), is_namespaced, True, (version,), is_guessed=True
+    )
 
 
 def discovery(path: list[str], resources: Iterable[ApiResource], release: Release) -> Object | None:

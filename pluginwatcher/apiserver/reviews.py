@@ -54,7 +54,7 @@ def _rules(spec: Object, caller: Caller) -> Object:
         raise StatusError(400, "no namespace on request")
     rules = list(caller.rights.rules_in(namespace) if caller.rights else ())
     # Where rights are not judged, everything is served, and the answer must agree with that.
-    if caller.may(Access(verb="*", group="*", resource="*")):
+    if caller.may(Access(verb="*", group="*", resource="*", namespace=namespace)):
         rules += CLUSTER_ADMIN.rules
     return {
         "resourceRules": [_as_json(each) for each in rules if each.resources],

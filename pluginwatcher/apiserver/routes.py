@@ -79,6 +79,8 @@ class Routes:
             ):
                 is_scoped = bool(address.namespace)
                 if is_scoped != each.is_namespaced and (is_scoped or address.name):
+                    if each.is_guessed:
+                        raise Unserved(404, f"the input does not say if {each} have a namespace")
                     raise StatusError(404, _NO_RESOURCE)
                 return each
         if address.group == DRA:

@@ -39,7 +39,7 @@ def unserved_findings(seen: Observation, reported: Collection[Refused]) -> list[
 
 
 def unserved_cause(
-    findings: Sequence[Finding], requests: Sequence[Refused], *, has_real_server: bool
+    findings: Sequence[Finding], requests: Sequence[Refused], *, has_kubeconfig: bool
 ) -> str | None:
     """Why there is no verdict, if an error may have come of a request that we could not serve."""
     errors = [each for each in findings if each.severity == "error"]
@@ -47,8 +47,8 @@ def unserved_cause(
         return None
     remedy = (
         "Provide that on the server of --kubeconfig"
-        if has_real_server
-        else "Add what it needs to the input of -f, or use a real server with --kubeconfig"
+        if has_kubeconfig
+        else "Add it, or its definition, to the input of -f, or give a cluster with --kubeconfig"
     )
     return (
         f"cannot judge the plugin, which failed after a request that we could not serve "

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.stages import StageResult
 from pluginwatcher.check.verdict import Verdict
+from pluginwatcher.model.not_judged import API_VERSION, RIGHTS
 from pluginwatcher.model.rules import RULES, Stage
 from pluginwatcher.model.versions import in_short
 
@@ -22,6 +23,7 @@ _ACTIVITIES = {
     "recover": "recovering",
     "serve": "serving a pod",
 }
+_OF_REQUESTS = {RIGHTS: "rights", API_VERSION: "API versions"}
 
 
 def conclusion(report: Report) -> str:
@@ -35,6 +37,9 @@ def conclusion(report: Report) -> str:
             sentences.append(f"It would register on {_versions(others)}.")
         return " ".join(sentences)
     sentence = _claim(report.stages)
+    fields = {each.field for each in report.not_judged}
+    if unjudged := [words for field, words in _OF_REQUESTS.items() if field in fields]:
+        sentence += f" Its {' and '.join(unjudged)} were not judged."
     errors = (each for each in report.findings if each.severity == "error")
     if any(RULES[each.rule].blames == "then" for each in errors):
         return f"{sentence} But the command of --then failed."
@@ -46,6 +51,8 @@ def conclusion(report: Report) -> str:
 def _claim(stages: Iterable[StageResult]) -> str:
     """What has passed on every release, and why nothing more can be said."""
     apply, start, register, recover, serve = stages
+    if register.status == start.status == "skipped" and apply.status == "not-judged":
+        return f"{apply.reason[0].upper()}{apply.reason[1:]}; {_gap(register)}."
     if register.status != "passed":
         lead = "The cluster would take it" if apply.status == "passed" else "No stage has passed"
         lead = "It started" if start.status == "passed" else lead

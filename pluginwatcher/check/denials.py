@@ -12,7 +12,6 @@ from pluginwatcher.check.crashes import CRASHED
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import DenialFinding, ExitFinding
 from pluginwatcher.kube.kinds import NODES, SLICES
-from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rbac import Access
 from pluginwatcher.model.rules import RULES, Finding, Severity, Stage, finding
 from pluginwatcher.model.text import printable
@@ -32,6 +31,12 @@ _WORDS_FOR = {
     "version": r"could not find the requested resource|\b404\b|no matches for kind",
 }
 """How clients put each sort of denial, when they do not quote the server."""
+_REQUESTING = r"\b(?:get|read|fetch|retriev|load|find|look|list|watch|creat|updat|patch|publish)"
+_LOCAL_CAUSE = re.compile(
+    r"not found in \$?PATH|not installed|no such (?:file|device)|address already in use",
+    re.IGNORECASE,
+)
+"""A last line with such a cause outweighs a denial that was logged before it."""
 _GAVE_UP_WAITING = re.compile(r"DEADLINE_EXCEEDED|cache.{0,30}sync|sync.{0,30}cache", re.IGNORECASE)
 
 
@@ -92,18 +97,6 @@ def standing(
     return findings
 
 
-def unjudged_rights(seen: Observation) -> tuple[NotJudged, ...]:
-    """Nothing if the plugin has asked for nothing that needs a right that the input lacks."""
-    return tuple(
-        NotJudged(
-            printable(f"ServiceAccount/{account}"),
-            "rights",
-            printable(f"{reason}, so the plugin's API requests were allowed"),
-        )
-        for account, reason in seen.unjudged_accounts.items()
-    )
-
-
 def stops_slices(denial: Denial) -> bool:
     """Whether a driver that is meant to publish slices may need this request to do so."""
     is_meant_to = denial.rights and denial.rights.allows(_PUBLISHING)
@@ -129,6 +122,8 @@ def _named_by(found: Finding, denials: Sequence[Denial], fresh: Sequence[Denial]
     text = found.message.replace("\\", "")
     if _is_silent(found):  # the output that it quotes may be of any denial that was survived
         return _last(each for each in fresh if _is_quoted(each, text) and not _is_optional(each))
+    if _LOCAL_CAUSE.search(last_line := text.rpartition(" | ")[2]):
+        return _last(each for each in denials if _is_quoted(each, last_line))
     quoted = [each for each in denials if _is_quoted(each, text)]
     words = found.exit.last_words if isinstance(found, ExitFinding) else text
     return _last(quoted) or _last(
@@ -150,8 +145,10 @@ def _is_quoted(denial: Denial, text: str) -> bool:
 
 
 def _names_resource(denial: Denial, words: str) -> bool:
+    """As what it wanted to get or write. "On this node" is in many an unrelated message."""
     plural = denial.access.resource.partition("/")[0]
-    pattern = rf"\b{re.escape(plural.removesuffix('s'))}s?(?![\w-])"
+    noun = re.escape(plural.removesuffix("s"))
+    pattern = rf"{_REQUESTING}(?:(?!\bon\b).){{0,30}}\b{noun}s?(?![\w-])"
     return bool(plural and re.search(pattern, words, re.IGNORECASE))
 
 

@@ -12,6 +12,7 @@ from pluginwatcher.apiserver.status import Refused
 from pluginwatcher.model.events import Call, State
 from pluginwatcher.model.instance import Failure
 from pluginwatcher.model.node import Driver
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import Finding
@@ -114,8 +115,8 @@ class Observation:
     """The plugin's requests that a real cluster might have served, and our API server did not."""
     denials: tuple[Denial, ...] = ()
     """The plugin's requests that a cluster would deny, in the order in which they first came."""
-    unjudged_accounts: Mapping[str, str] = field(default_factory=dict)
-    """Each account that was allowed a request because its rights are not judged, with why."""
+    not_judged: tuple[NotJudged, ...] = ()
+    """Why requests were served that a cluster might have denied."""
 
     @property
     def pod(self) -> ObservedPod | None:

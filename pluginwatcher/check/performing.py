@@ -54,7 +54,7 @@ class Performer:
                 outcome,
                 findings=(*outcome.findings, *late),
                 output=output,
-                not_judged=denials.unjudged_rights(seen),
+                not_judged=seen.not_judged,
             )
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
@@ -86,7 +86,7 @@ class Performer:
             seconds=seconds,
             output=(*session.last_output(), *session.notebook.output),
             allocations=tuple(session.notebook.allocations),
-            not_judged=denials.unjudged_rights(seen),
+            not_judged=seen.not_judged,
         )
 
     def _with_denials(
@@ -107,7 +107,7 @@ class Performer:
         judged = denials.with_causes(others, causes, self._survived, may_guess=not seen.unserved)
         self._reported_denials |= {f.request for f in judged if isinstance(f, DenialFinding)}
         if is_last:
-            own += denials.standing(seen, must_serve=self._session.plan.reaches("serve"))
+            own += denials.standing(seen, must_serve=self._session.has_yet_to_serve)
         new = [each for each in own if each.request not in self._reported_denials]
         self._reported_denials |= {each.request for each in new}
         return [*judged, *new, *(f for f in findings if f not in own and f not in others)]
@@ -135,7 +135,7 @@ class Performer:
         reason = blame.unserved_cause(
             [each for each in findings if not selection.waives(check, each.rule)],
             [each for each in seen.unserved if each not in survived],
-            has_real_server=bool(session.plan.kubeconfig),
+            has_kubeconfig=bool(session.plan.kubeconfig),
         )
         if reason and not selection.waives(check, blame.UNSERVED):
             raise SetupError(reason)

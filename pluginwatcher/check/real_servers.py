@@ -14,7 +14,7 @@ from pluginwatcher.check.server_verdict import release_note, with_verdict_of_ser
 from pluginwatcher.kube.client import ApiError, Reader, connect
 from pluginwatcher.kube.kinds import SLICES
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.not_judged import RIGHTS, NotJudged
 from pluginwatcher.model.objects import merged
 from pluginwatcher.model.text import printable
 from pluginwatcher.model.versions import nearest_release
@@ -34,7 +34,7 @@ async def on_server_of_kubeconfig(plan: Plan, progress: Progress, run: Run) -> R
     gaps = (
         NotJudged(
             printable(plan.subject.title),
-            "rights",
+            RIGHTS,
             f"the pod got no token of its own, and kept the rights of --kubeconfig: {reason}",
         )
         for reason in cluster.token_failures[:1]

@@ -55,7 +55,7 @@ class Recorder:
             problems=tuple(sandbox.kubelet.problems),
             unserved=tuple(sandbox.api.unserved),
             denials=sandbox.api.denials.standing,
-            unjudged_accounts=dict(sandbox.api.denials.unjudged),
+            not_judged=tuple(sandbox.api.denials.not_judged.values()),
         )
 
     def add_call(self, call: Call) -> None:

@@ -112,6 +112,11 @@ class Session:
         return self._notebook
 
     @property
+    def has_yet_to_serve(self) -> bool:
+        """Whether the verdict covers serving a pod, and no pod has been given anything here."""
+        return self._plan.reaches("serve") and not self._notebook.allocations
+
+    @property
     def cleanups(self) -> AsyncExitStack:
         """What is pushed here runs at the end of the session, while the plugin is still there."""
         return self._cleanups

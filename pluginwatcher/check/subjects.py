@@ -12,10 +12,12 @@ from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import explain_missing, knock
 from pluginwatcher.lint.coverage import not_judged
+from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
 from pluginwatcher.model.release import Release
+from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.command import Command, words_of
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
@@ -109,6 +111,9 @@ def manifest(
     notes = notes_on(programs)
     if not kubelet_root and root != DEFAULT_ROOT:
         notes = (f"The kubelet's root is {root}, as the manifest has it.", *notes)
+    if not workload.namespace and (guess := namespace_of(workload, manifests)) != "default":
+        guessed = f"The pod is in {printable(guess)}, where the input expects its account"
+        notes = (f"{guessed}. If you install it elsewhere, give --namespace.", *notes)
     played = [name for name, each in programs.stand_ins.items() if each.is_registrar]
     unprobed = sum(c.name in played and not c.liveness_probe for c in programs.pod.containers)
     # A program of --exec inherits the registrar's flags, so only its name can show what it is.

@@ -65,7 +65,7 @@ runtime_config = click.option(
     "--runtime-config",
     multiple=True,
     metavar="VERSION=true",
-    help="Turn on a beta of resource.k8s.io, as this flag of kube-apiserver does.",
+    help="Turn on an alpha or beta API, as this flag of kube-apiserver does.",
 )
 
 
@@ -152,6 +152,7 @@ def lint(
         raise SetupError("--skip leaves out every rule that was asked for, so nothing is judged")
     paths = tuple(map(os.path.expanduser, paths))
     versions = kubelet_version or DEFAULT_RELEASES
+    exclude = tuple(glob for given in exclude for glob in given.split(","))
     releases = [with_runtime_config(each, runtime_config) for each in parse_releases(versions)]
     if pre_commit:
         inputs = list(_each_alone(paths, namespace, exclude))
@@ -231,9 +232,6 @@ def _last_line(
     if unfollowed := sum(each.rule == "pod-not-followed" for each in findings):
         parts.append(f"{plural(unfollowed, 'pod')} not followed")
     if counts := Counter(each.reason for each in passed_over):
-        kinds = (
-            plural(count, reason).replace("patchs", "patches")
-            for reason, count in sorted(counts.items())
-        )
+        kinds = (plural(count, reason) for reason, count in sorted(counts.items()))
         parts.append(f"passed over {', '.join(kinds)}")
     return "; ".join(parts)

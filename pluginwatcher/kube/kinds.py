@@ -26,6 +26,8 @@ CSINODES = Kind("storage.k8s.io", "csinodes")
 CSIDRIVERS = Kind("storage.k8s.io", "csidrivers")
 SLICES = Kind("resource.k8s.io", "resourceslices")
 RESOURCE_CLAIMS = Kind("resource.k8s.io", "resourceclaims", "default")
+SYSTEM_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
+"""The namespaces that an API server makes by itself."""
 LEASES = Kind("coordination.k8s.io", "leases", "kube-node-lease")
 CLAIMS = Kind("", "persistentvolumeclaims")
 VOLUMES = Kind("", "persistentvolumes")

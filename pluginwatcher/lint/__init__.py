@@ -1,7 +1,6 @@
 """Finds mistakes in manifests alone. Nothing here runs a program.
 
-A rule is a function under one of the decorators of `rule.py`, in
- one of the modules named below.
+A rule is a function under one of the decorators of `rule.py`, in one of the modules named below.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from pluginwatcher.lint import (
     neighbours,
     placement,
     ports,
+    references,
     refusals,
     sidecars,
     unfollowed,
@@ -34,7 +34,7 @@ REFUSALS = refusals.IDS
 
 _MODULES = (
     *(refusals, admission, sidecars, csi, devices, ports, lifecycle, placement, neighbours),
-    unfollowed,
+    *(references, unfollowed),
 )
 LINT_RULES = [
     each for module in _MODULES for each in vars(module).values() if isinstance(each, LintRule)

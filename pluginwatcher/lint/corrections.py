@@ -67,9 +67,15 @@ def for_unknown(at: Field, object_type: str) -> str:
     names = {name.lower(): name for name in properties(structure)}
     name = re.sub("[-_ ]", "", str(at.key)[:_LONGEST_NAME].lower())
     close = get_close_matches(name, names, 1, 0.85)
+    inside = at.value.content if isinstance(at.value.content, dict) else {}
+    if not close and (belonging := [key for key in inside if key in properties(structure)]):
+        return f"Move {some_of(belonging)} out of it, one level up."
     if not close and (places := sorted(_places(at, holders))):
         return f"Move it {places[0][-1]}."
-    if close := close or get_close_matches(name, names, 1, 0.6):
+    if not close and structure.endswith(".LabelSelector") and at.type == "a string":
+        return "Move it into matchLabels."
+    longer = [each for each in names if each.endswith(name)]
+    if close := close or get_close_matches(name, names, 1, 0.6) or longer:
         meant = names[close[0]]
         return f"Merge it into {meant}, or remove it." if holder[meant] else f"Write {meant}."
     known = f" The fields here are {some_of([*names.values()], 12)}." if names else ""
@@ -102,6 +108,10 @@ def _places(at: Field, holders: list[tuple[Field, str]]) -> Iterator[tuple[int, 
     for up, (holder, structure) in enumerate(holders[: _FARTHEST + 1]):
         for *steps, (_, type_) in _fields_below(structure).get(str(at.key), ()):
             if at and shape_of(type_) != shape:
+                continue
+            # An inner name or namespace is that of another object, and a full place has no room.
+            is_inner = at.key in ("name", "namespace") and holders[0][0].key != "spec"
+            if up and (is_inner or (not steps and holder[str(at.key)] and shape is None)):
                 continue
             absent = _count_absent(holder, [name for name, _ in steps])
             names = (f"{name}[*]" if each.startswith("[]") else name for name, each in steps)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pluginwatcher.lint.pod import LintedPod, located
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.kinds import written
+from pluginwatcher.manifest.kinds import title_of
 from pluginwatcher.manifest.schema import EVERY_RELEASE
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.manifest_finding import ManifestFinding
@@ -54,7 +54,7 @@ class LintedInput:
         releases, workload = self.asked_among(on), self.manifests.workload_of(at)
         if len(releases) < len(self.releases):
             message = f"on {in_short(releases)}, {message}"
-        found = finding(rule, str(workload) if workload else _name_of(at.document), message)
+        found = finding(rule, str(workload) if workload else title_of(at.document), message)
         own = (printable(workload.key),) if workload else ()
         keys = tuple(dict.fromkeys(own + self._plugin_keys))
         return replace(located(found, at, fix), line=at.start, workloads=keys, releases=releases)
@@ -62,11 +62,6 @@ class LintedInput:
     @cached_property
     def _plugin_keys(self) -> tuple[str, ...]:
         return tuple(printable(each.key) for each in self.manifests.plugins)
-
-
-def _name_of(source: Field) -> str:
-    name = written(source, "metadata", "name") or written(source, "metadata", "generateName")
-    return "/".join(filter(None, (written(source, "kind"), name))) or "an object"
 
 
 def _touches_node(workload: Workload) -> bool:

@@ -14,12 +14,23 @@ from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.image_names import is_image_placeholder, is_image_reference
 from pluginwatcher.manifest.paths import is_within, mount_of, place_of
 from pluginwatcher.model.podspec import Absent
 from pluginwatcher.model.rules import Severity
 from pluginwatcher.model.sidecars import program_of
+from pluginwatcher.model.text import quote
 
 _MAX_SCRIPT = 10_000
+
+
+@rule("container-not-created")
+def image_names(pod: LintedPod) -> Findings:
+    for image in (each["image"] for each in pod.workload.containers):
+        if (text := image.text()) and not (is_image_reference(text) or is_image_placeholder(text)):
+            message = f"the image is {quote(text)}, which a kubelet refuses with InvalidImageName"
+            fix = "Write REGISTRY/NAME:TAG, with the name in lower case, and exactly one tag."
+            yield pod.finding("container-not-created", image, message, fix)
 
 
 @rule("container-not-created")

@@ -1,7 +1,7 @@
 """What Pod Security's levels forbid in a pod. This is pure.
 
-Every plugin has a hostPath, which both levels forbid. The other controls here are those that a
-controller beside it is likely to break. The rest of them, such as sysctls, are not checked.
+Every plugin has a hostPath, which both levels forbid. The other controls matter to a controller
+beside it. Those on procMount and on a probe's host differ between releases, and are not checked.
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,20 @@ Breach = tuple[Field, str]
 _DEFAULT_CAPABILITIES = {
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD"),
     *("NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+}
+_SAFE_SYSCTLS = {
+    "kernel.shm_rmid_forced",
+    *(f"net.ipv4.{each}" for each in ("ping_group_range", "ip_unprivileged_port_start")),
+    *(f"net.ipv4.ip_local_{each}" for each in ("port_range", "reserved_ports")),
+    *(f"net.ipv4.tcp_{each}" for each in ("syncookies", "fin_timeout", "rmem", "wmem")),
+    *(f"net.ipv4.tcp_{each}" for each in ("slow_start_after_idle", "notsent_lowat")),
+    *(f"net.ipv4.tcp_keepalive_{each}" for each in ("time", "intvl", "probes")),
+}
+_SELINUX_TYPES = ("", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
+_APP_ARMOR = "container.apparmor.security.beta.kubernetes.io/"
+_RESTRICTED_VOLUME_KEYS = {
+    *("name", "configMap", "csi", "downwardAPI", "emptyDir", "ephemeral", "image"),
+    *("persistentVolumeClaim", "projected", "secret"),
 }
 
 
@@ -31,10 +45,34 @@ def baseline(workload: Workload) -> Iterator[Breach]:
                 yield added, f"adds the capability {added.text()}"
         ports = (each["hostPort"] for each in container["ports"].items())
         yield from ((port, "has a hostPort") for port in ports if port.integer())
+    for holder in (workload.pod, *workload.containers):
+        yield from _confinement(holder["securityContext"])
+    for key, profile in workload.template["metadata"]["annotations"].entries().items():
+        if key.startswith(_APP_ARMOR) and profile.text() == "unconfined":
+            yield profile, "has no AppArmor profile"
+    for sysctl in workload.pod["securityContext"]["sysctls"].items():
+        if (name := sysctl["name"].text()) not in _SAFE_SYSCTLS:
+            yield sysctl, f"sets the sysctl {name}"
+
+
+def _confinement(context: Field) -> Iterator[Breach]:
+    for key in ("seccompProfile", "appArmorProfile"):
+        if context[key]["type"].text() == "Unconfined":
+            yield context[key], f"has the {key} Unconfined"
+    options = context["seLinuxOptions"]
+    is_own_identity = options["user"].text() or options["role"].text()
+    if is_own_identity or options["type"].text() not in _SELINUX_TYPES:
+        yield options, "chooses its SELinux user, role or type"
+    if (host_process := context["windowsOptions"]["hostProcess"]).boolean():
+        yield host_process, "is a host process"
 
 
 def restricted(workload: Workload) -> Iterator[Breach]:
     """What this level asks of a Linux pod beyond the baseline, as it has since 1.23."""
+    for volume in workload.volumes.values():
+        for key, source in volume.entries().items():
+            if source and key not in (*_RESTRICTED_VOLUME_KEYS, "hostPath"):
+                yield source, f"has a volume of the type {key}"
     of_pod = workload.pod["securityContext"]
     # From 1.35, a pod with a user namespace of its own may run as root.
     may_be_root = workload.pod["hostUsers"] and not workload.pod["hostUsers"].boolean()

@@ -104,6 +104,8 @@ def _not_served(source: Field, kind: BuiltInKind, given: LintedInput) -> Iterato
         ways.append(f"start the API server with --runtime-config={kind.api_version}=true")
     better = _best_version(kind, [each for each in given.releases if each.version in refusing])
     change = f"Write apiVersion: {better.api_version}" if better else "Remove the object"
+    if better and not refusing <= (serving := _serving(better, given.releases)):
+        change += f" (only {in_short(serving)} has that)"
     fix = f"{change}, or {' and '.join(ways)}."
     yield Invalid(source["apiVersion"], f"is {kind.api_version}, which {state}", fix, refusing)
 

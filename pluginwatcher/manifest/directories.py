@@ -17,7 +17,10 @@ _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
 def files_in(path: str, exclude: Sequence[str] = ()) -> list[str]:
-    """The path itself or, for a directory, the YAML and JSON files below it that are not hidden."""
+    """The path itself or, for a directory, the YAML and JSON files below it.
+
+    Hidden files are left out, and so is the directory in which Go keeps other projects' sources.
+    """
     if path == "-":
         return [path]
 
@@ -32,6 +35,8 @@ def files_in(path: str, exclude: Sequence[str] = ()) -> list[str]:
     found: list[str] = []
     for folder, folders, names in os.walk(path, onerror=refuse):
         folders[:] = [n for n in folders if n[0] != "." and is_wanted(os.path.join(folder, n))]
+        if os.path.isfile(os.path.join(folder, "vendor", "modules.txt")) and "vendor" in folders:
+            folders.remove("vendor")
         names = [n for n in names if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
         found += filter(os.path.isfile, (os.path.join(folder, name) for name in names))
     return sorted(filter(is_wanted, found))

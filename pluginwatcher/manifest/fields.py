@@ -108,7 +108,8 @@ class Field:
     def described(self) -> str:
         """Its type, and its value if that is a scalar that may be shown."""
         if isinstance(self.value.content, str) and not self.is_in_secret:
-            return f"{self.type} ({quote(self.value.content)})"
+            text = self.value.content
+            return f"{self.type} ({quote(text) if self.type == 'a string' else text[:80]})"
         return self.type
 
     @property

@@ -81,25 +81,26 @@ def read_documents(
 
 
 def parse_documents(text: str, file: str, *, is_shallow: bool = False) -> list[Field]:
-    """Text that holds no object, such as what Helm prints around the manifests, is passed over."""
+    """What Helm prints around the manifests, and any text before them, is passed over."""
     # Files that were joined with cat each bring their byte order mark.
     text = re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").removeprefix("\ufeff")
     builder, line, helm = TreeBuilder(file, is_shallow=is_shallow), 1, Printout()
-    passed_over = None
+    passed_over = has_object = None
     documents: list[Field] = []
     parts = _SEPARATOR.split(text, maxsplit=MAX_DOCUMENTS + 1)
     if len(parts) > MAX_DOCUMENTS + 1:
         raise NoManifest(f"{file} has over {MAX_DOCUMENTS:,} documents")
     for part in parts:
         body = helm.manifest_in(part).replace("---#", "--- #", part.startswith("---#"))
+        source, has_object = source_of_document(body), has_object or _OBJECT_KEY.search(body)
         try:
             if _AFTER_SEPARATOR.match(body):
                 raise Malformed(f"{file}:{line}: kubectl takes only a comment on a line after ---")
             values = builder.build(_json_tokens(body, file, line) or _yaml_tokens(body, file, line))
-            source = source_of_document(body)
             documents += filter(None, (Field(each, file, helm_source=source) for each in values))
         except Malformed as error:
-            if _OBJECT_KEY.search(body):
+            if has_object:
+                error.args = (f"{error} (rendered from {source})",) if source else error.args
                 raise
             passed_over = passed_over or error
         line += part.count("\n")

@@ -30,6 +30,12 @@ def written(document: Field, *path: str) -> str:
     return value.content if isinstance(value.content, str) and value.type != "null" else ""
 
 
+def title_of(document: Field) -> str:
+    """Such as DaemonSet/node."""
+    name = written(document, "metadata", "name") or written(document, "metadata", "generateName")
+    return "/".join(filter(None, (written(document, "kind"), name))) or "an object"
+
+
 def group_of(document: Field) -> str:
     return written(document, "apiVersion").rpartition("/")[0]
 
@@ -48,7 +54,7 @@ def is_object(document: Field) -> bool:
     """
     has_version, has_kind = bool(document["apiVersion"]), bool(document["kind"])
     has_name = any(written(document, "metadata", key) for key in ("name", "generateName"))
-    if _is_for_a_tool(document):
+    if is_for_a_tool(document):
         return False
     if not (has_version and has_kind):
         return (has_name and (has_version or has_kind)) or has_pods(document)
@@ -60,7 +66,7 @@ def is_object(document: Field) -> bool:
 
 def is_part_of_object(document: Field) -> bool:
     """Whether this mapping, in a file of objects, is one too. A stray --- makes such a document."""
-    return bool(document["metadata"] or document["spec"]) and not _is_for_a_tool(document)
+    return bool(document["metadata"] or document["spec"]) and not is_for_a_tool(document)
 
 
 def is_custom(document: Field) -> bool:
@@ -91,7 +97,7 @@ def versions_of(kind: BuiltInKind) -> list[BuiltInKind]:
     return [each for each in _by_name()[kind.kind.lower()] if each.group == kind.group]
 
 
-def _is_for_a_tool(document: Field) -> bool:
+def is_for_a_tool(document: Field) -> bool:
     return (
         written(document, "metadata", "annotations", "config.kubernetes.io/local-config") == "true"
         or written(document, "apiVersion") == "builtin"  # one of Kustomize's own plugins

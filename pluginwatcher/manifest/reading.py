@@ -53,14 +53,12 @@ def contents_of(documents: Iterable[Field], namespace: str | None = None) -> Con
     """From here on, every report masks the values of the Secrets in these documents."""
     sources = objects_in(documents)
     conceal(secret_values(sources))
-    objects, patches = [], []
-    for source in sources:
-        decoded = decode(in_namespace(source, namespace) if namespace else source)
-        if _is_patch(decoded):
-            patches.append(PassedOver(source.file, "patch"))
-        else:
-            objects.append(decoded)
-    return Contents(objects, patches, bool(sources))
+    every = [decode(in_namespace(each, namespace) if namespace else each) for each in sources]
+    patches = dict.fromkeys(filter(_looks_like_a_patch, every))
+    objects = [each for each in every if each not in patches]
+    if any(is_workload(each.source) for each in objects):  # a file has patches or whole workloads
+        return Contents(every, (), True)
+    return Contents(objects, [PassedOver(e.source.file, "patch") for e in patches], bool(sources))
 
 
 def read_paths(
@@ -125,13 +123,14 @@ def _below(directory: str, contents: Contents) -> Contents:
     return replace(contents, objects=[replace(e, found_in=directory) for e in contents.objects])
 
 
-def _is_patch(decoded: Decoded) -> bool:
+def _looks_like_a_patch(decoded: Decoded) -> bool:
     """What Helm has rendered, or what comes on standard input, is about to be applied as it is."""
     source = decoded.source
     if source.helm_source or source.file == STDIN:
         return False
     has_directive = any(each.at.key in ("$patch", "$retainKeys") for each in decoded.unknown)
-    return has_directive or (is_workload(source) and Workload(source).is_patch)
+    is_partial = decoded.is_understood and is_workload(source) and Workload(source).is_patch
+    return has_directive or is_partial
 
 
 def _is_configuration(document: Field) -> bool:

@@ -36,14 +36,11 @@ def rights_of(workload: Workload, manifests: Manifests) -> Rights:
         unnamed_at="" if is_named else _place(workload.pod),
     )
     if not (roles or sources):
-        return replace(rights, why_unjudged="the input has no roles or bindings")
-    return replace(rights, why_unjudged=_what_is_elsewhere(rights, manifests))
+        return replace(rights, elsewhere="the input has no roles or bindings")
+    return replace(rights, elsewhere=_what_is_elsewhere(rights, manifests))
 
 
 def _what_is_elsewhere(rights: Rights, manifests: Manifests) -> str:
-    for binding in rights.own_bindings:
-        if not binding.role.is_known:
-            return f"{binding} names {binding.role}, whose rules the input does not hold"
     # An input may hold only the controller's RBAC, and leave the node's to another file. But no
     # other file is needed to make the account `default`, so nothing suggests that there is one.
     names = {each["metadata"]["name"].text() for each in manifests.of_kind("ServiceAccount")}

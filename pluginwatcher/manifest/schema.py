@@ -53,11 +53,12 @@ class BuiltInKind:
         return self.api_version.rpartition("/")[2]
 
     def is_served_by(self, release: Release) -> bool:
-        """Whether it is on by default. Before 1.34, DRA is taken to have been turned on."""
+        """Whether it is on. Before 1.34, DRA is taken to have been turned on."""
         if self.group == DRA:
             is_on = self.version in release.resource_versions
         else:
             is_on = self.version[1:].isdigit() or self.api_version in _BETAS_THAT_ARE_ON
+        is_on |= self.api_version in release.added_versions
         return is_on and release.version in self.releases
 
 

@@ -4,19 +4,31 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from pluginwatcher.manifest.fields import Field, Value
-from pluginwatcher.manifest.kinds import is_object, is_part_of_object, meant_kind, written
+from pluginwatcher.manifest.kinds import (
+    is_for_a_tool,
+    is_object,
+    is_part_of_object,
+    meant_kind,
+    written,
+)
 from pluginwatcher.manifest.tree import MAX_DEPTH
 
 
 def objects_in(documents: Iterable[Field]) -> list[Field]:
-    """The objects of one file. It has none unless some document plainly is one."""
-    every = [(each, is_object(each)) for one in documents for each in _mappings(one)]
-    if not any(is_plain for _, is_plain in every):
+    """The objects of one file. It has none unless some document plainly is one.
+
+    What a tool has printed may come before the first. After that, kubectl wants only objects.
+    """
+    every = [each for one in documents for each in _mappings(one)]
+    start = next((index for index, each in enumerate(every) if is_object(each)), None)
+    if start is None:
         return []
-    return [each for each, is_plain in every if is_plain or is_part_of_object(each)]
+    later = (each for each in every[start:] if not is_for_a_tool(each))
+    return [*filter(is_part_of_object, every[:start]), *later]
 
 
 def _mappings(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
+    """The document or, if it is a list or a List, what is in that. A scalar counts as {}."""
     if depth > MAX_DEPTH:  # only YAML aliases can nest this deep
         raise document.past_limit(f"is nested more than {MAX_DEPTH} deep")
     content = document.value.content
@@ -34,6 +46,8 @@ def _mappings(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) 
         added = {key: Value(text, document.line) for key, text in implied.items()}
         value = replace(document.value, content=added | content)
         yield Field(value, document.file, helm_source=document.document.helm_source)
+    elif document:
+        yield Field(Value({}, document.line, "a mapping"), document.file)
 
 
 def in_namespace(source: Field, namespace: str) -> Field:

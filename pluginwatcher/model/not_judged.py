@@ -13,6 +13,9 @@ Relevance = Literal[
     "serve",
 ]
 
+RIGHTS, API_VERSION = "rights", "apiVersion"
+"""The fields of the entries for requests that were served, and that a cluster might deny."""
+
 
 @dataclass(frozen=True)
 class NotJudged:

@@ -164,8 +164,8 @@ class Rights:
     account: Account
     roles: tuple[Role, ...] = ()
     bindings: tuple[Binding, ...] = ()
-    why_unjudged: str = ""
-    """Why the account may have rights that the input does not show."""
+    elsewhere: str = ""
+    """Why the account may have bindings that the input does not show."""
     unnamed_at: str = ""
     """The file and line of the pod's spec, if that has no serviceAccountName."""
 
@@ -176,6 +176,28 @@ class Rights:
     def allows(self, access: Access) -> bool:
         """Whether the roles that we know allow it."""
         return not needs_a_right(access) or any(each.allows(access) for each in self.own_bindings)
+
+    def why_unjudged(self, access: Access) -> str:
+        """Why a cluster may allow it although no role that we know does, if there is a reason."""
+        for binding in self.own_bindings:
+            if not binding.role.is_known and binding.reaches(access):
+                reason = f"{binding} names {binding.role}, whose rules the input does not hold"
+                for role in self.unbound_roles_for(access)[:1]:
+                    reason += f" (it may mean {role}, which no binding names)"
+                return reason
+        return self.elsewhere
+
+    def unbound_roles_for(self, access: Access) -> list[Role]:
+        """The roles that would allow it, but that no binding names."""
+        bound = {each.role for each in self.bindings}
+        near = (each for each in self.roles if each.namespace in ("", access.namespace))
+        return [each for each in near if each not in bound and each.allows(access)]
+
+    @property
+    def unjudged_scopes(self) -> set[str]:
+        """The namespaces in which it may have unknown rights. "" stands for the whole cluster."""
+        unknown = {each.namespace for each in self.own_bindings if not each.role.is_known}
+        return {""} if self.elsewhere else unknown
 
     def rules_in(self, namespace: str) -> Iterator[PolicyRule]:
         yield from RULES_OF_EVERY_ACCOUNT

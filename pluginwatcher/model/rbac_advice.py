@@ -12,6 +12,8 @@ def advice(rights: Rights | None, access: Access, *, is_of_informer: bool = Fals
     rule = _rule(access, ["list", "watch"] if is_of_informer else [access.verb])
     if not rights:
         return f"Add the rule {rule} to a role that is bound to that account."
+    if rights.allows(access):
+        return "The input grants this right, but the cluster does not: apply the input's RBAC."
     roles = [
         each.role
         for each in rights.own_bindings
@@ -55,7 +57,7 @@ def _mistakes(rights: Rights, access: Access) -> Iterator[str]:
     """The likeliest comes first."""
     own, others = rights.account, _holders(rights, access)
     for binding, account in others:
-        if account.name == own.name:
+        if account.name == own.name and account != own:
             yield (
                 f"That right goes to {account} by {binding}, but the pod is in {own.namespace}: "
                 f"write namespace: {own.namespace} there"
@@ -63,15 +65,16 @@ def _mistakes(rights: Rights, access: Access) -> Iterator[str]:
     for binding in rights.own_bindings:
         yield from _too_narrow(binding, access)
     if rights.unnamed_at and others:
-        names = " or ".join(dict.fromkeys(account.name for _, account in _likeliest(others)))
+        accounts = [account for _, account in _likeliest(others)]
+        names = " or ".join(dict.fromkeys(each.name for each in accounts))
+        is_apart = all(each.namespace != own.namespace for each in accounts)
+        there = f" in {accounts[0].namespace}, and put the pod there" if is_apart else ""
         yield (
             f"The pod ({rights.unnamed_at}) has no serviceAccountName, so it runs as default. "
-            f"Write serviceAccountName: {names}, which has that right"
+            f"Write serviceAccountName: {names}, which has that right{there}"
         )
-    bound = {each.role for each in rights.bindings}
-    for role in () if rights.own_bindings else rights.roles:
-        if role not in bound and role.allows(access) and role.namespace in ("", access.namespace):
-            yield f"No binding names {role}, which has that right: bind it to {own}"
+    for role in () if rights.own_bindings else rights.unbound_roles_for(access):
+        yield f"No binding names {role}, which has that right: bind it to {own}"
     if rights.unnamed_at:
         yield (
             f"The pod ({rights.unnamed_at}) has no serviceAccountName, so it runs as default: give "

@@ -46,6 +46,8 @@ class Release:
     """The gates that earlier releases had locked on, and that this one no longer knows."""
     needed_dra_gate: bool = False
     """DRA is not on by default, and has been turned on so that a DRA driver can be judged."""
+    added_versions: frozenset[str] = frozenset()
+    """The API versions that --runtime-config has turned on, such as storage.k8s.io/v1beta1."""
 
     retries_register: bool = _trait("Tries again after a handler's register step has failed")
     undoes_failed_notify: bool = _trait("Drops and retries a plugin whose notification fails")

@@ -45,7 +45,8 @@ def quote_all(texts: Iterable[str]) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    ending = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count} {noun}{ending}"
 
 
 def some_of(names: Sequence[str], most: int = 5, total: int = 0) -> str:

@@ -18,6 +18,7 @@ DEFAULT_RELEASES = "1.34+"
 _VERSION = r"v?(\d+\.\d+)(?:\.(?:\d+|x|\*))?(?:(?:\+|-(?!v?\d+\.))[\w.+-]*\w)?"
 _ONE = re.compile(rf"(?:kubernetes )?{_VERSION}", re.IGNORECASE | re.ASCII)
 _SPAN = re.compile(rf"{_VERSION} *(?:(\+)|(?:-|\u2013|\.\.) *{_VERSION})", re.IGNORECASE | re.ASCII)
+_RUNTIME_SETTING = re.compile(r"[a-z0-9.]+/v[0-9](alpha|beta)[0-9]=true")
 _ORDER = list(RELEASES)
 
 
@@ -99,13 +100,17 @@ def with_runtime_config(release: Release, settings: Iterable[str] | str) -> Rele
 
     Each setting is like resource.k8s.io/v1beta1=true. A release that lacks the version ignores it.
     """
-    known = {f"resource.k8s.io/{each}=true": each for each in DEFAULT.optional_resource_versions}
     texts = [settings] if isinstance(settings, str) else settings
     items = [item.strip() for text in texts for item in str(text).split(",")]
-    for item in (each for each in items if each not in known):
-        raise SetupError(f"the runtime config {quote(item)} is unknown: we have {', '.join(known)}")
-    added = [each for each in release.optional_resource_versions if each in map(known.get, items)]
-    return replace(release, resource_versions=(*release.resource_versions, *added))
+    for item in (each for each in items if not _RUNTIME_SETTING.fullmatch(each)):
+        raise SetupError(
+            f"the runtime config {quote(item)} is unknown: name an alpha or a beta, as in "
+            "resource.k8s.io/v1beta1=true"
+        )
+    added = frozenset(each.removesuffix("=true") for each in items)
+    of_dra = [v for v in release.optional_resource_versions if f"resource.k8s.io/{v}" in added]
+    versions = (*release.resource_versions, *of_dra)
+    return replace(release, added_versions=added, resource_versions=versions)
 
 
 def with_dra(release: Release) -> Release:

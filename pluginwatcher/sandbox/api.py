@@ -218,9 +218,10 @@ class Api:
                 await server.serve(exchange, caller)
             else:
                 if self._cluster and self._cluster.is_throwaway:
-                    # It too allows everything if rights are not judged, which must be noted.
-                    caller.may(access_of(exchange))
+                    # It too grants the rights that are not judged, and this reports their use.
+                    caller.is_spared(access_of(exchange))
                 await server.serve(exchange)
+                self.denials.add_success(exchange)
         except StatusError as failure:
             if self.denials.add_failure(exchange, failure, rights):
                 self._wake()

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from pluginwatcher.host.layout import private_root
 from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.kube.client import ApiError, Reader, connect
-from pluginwatcher.kube.kinds import NAMESPACES
+from pluginwatcher.kube.kinds import NAMESPACES, SYSTEM_NAMESPACES
 from pluginwatcher.kube.transport.connection import Request
 from pluginwatcher.manifest.schema import DRA
 from pluginwatcher.model import timings
@@ -54,7 +54,6 @@ _ETCD_FLAGS = {
     "heartbeat-interval": "10",
     "election-timeout": "100",
 }
-_SYSTEM_NAMESPACES = {"default", "kube-node-lease", "kube-public", "kube-system"}
 
 
 @dataclass(frozen=True)
@@ -222,7 +221,7 @@ async def _is_ready(kubeconfig: Path) -> bool:
         async with connect(kubeconfig) as connection:
             await connection.read(Request("GET", "readyz"))
             made = {each["metadata"]["name"] async for each in Reader(connection).items(NAMESPACES)}
-            return made >= _SYSTEM_NAMESPACES
+            return made.issuperset(SYSTEM_NAMESPACES)
     return False
 
 

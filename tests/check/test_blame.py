@@ -37,7 +37,7 @@ def test_a_limit_of_ours(observed, words):
     ],
 )
 def test_a_failure_after_a_request_that_we_could_not_serve(rule, requests, is_ours):
-    reason = unserved_cause([finding(rule, "a", "b")], requests, has_real_server=False)
+    reason = unserved_cause([finding(rule, "a", "b")], requests, has_kubeconfig=False)
     assert bool(reason) is is_ours
 
 

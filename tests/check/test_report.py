@@ -213,11 +213,23 @@ def with_unapplied(*relevances, **settings):
     return plan(subject={"manifest": facts}, **MANIFEST | settings)
 
 
+def test_the_last_line_says_if_requests_were_served_that_a_cluster_might_deny():
+    report = report_of(made := plan(**MANIFEST), verdict(made, {}))
+    gaps = tuple(NotJudged("a", field, "why") for field in ("rights", "apiVersion"))
+    assert conclusion(replace(report, unapplied=gaps)) == (
+        f"{conclusion(report)} Its rights and API versions were not judged."
+    )
+
+
 def test_apply_does_not_pass_if_only_a_real_server_could_tell():
     report = report_of(made := with_unapplied("always", "apply"), verdict(made, {}))
     assert (report.stages[0].status, report.exit_code) == ("not-judged", 0)
     assert conclusion(report).endswith(
         "; applying it was not judged: no mistake was found, but that does not cover Kind/apply."
+    )
+    report = report_of(made := with_unapplied("apply", until="apply"), verdict(made, {}, None))
+    assert conclusion(report).startswith(
+        "No mistake was found, but that does not cover Kind/apply;"
     )
 
 

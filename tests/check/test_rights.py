@@ -8,7 +8,7 @@ import pytest
 from pluginwatcher.testing import SyncKubelet, WaitTimeout
 from tests.checking import NOT_FOR_SPEED, raises
 from tests.manifests import DRA, edited
-from tests.rbac import account, binding, documents, role, rule, subject
+from tests.rbac import account, binding, documents, named, role, rule, subject
 from tests.support import FAKEPLUGIN, cli_json, until
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,7 @@ if how == "at the end":
     signal.signal(signal.SIGTERM, lambda *_: (ask(), child.terminate()))
     sys.exit(child.wait())
 ask()
-os.execv(plugin[0], plugin)
+os.execvp(plugin[0], plugin)
 """
 NODE = "/api/v1/nodes/node-1"
 BETA_SLICES = f"/apis/{GROUP}/v1beta1/resourceslices"
@@ -129,6 +129,32 @@ def test_one_mistake_behind_several_denials_is_one_finding():
 def test_a_denial_that_it_survives_is_one_warning(how):
     code, [found], _ = checked(with_rules(), asking(how, NODE), "--only=api-requests,sigterm")
     assert (code, found["rule"], found["severity"]) == (0, "api-request-denied", "warning")
+
+
+def test_an_informer_that_it_serves_a_pod_without_is_a_warning():
+    program = asking("tries", "/api/v1/pods?limit=500&resourceVersion=0", PUBLISHING)
+    only = "--only=dra-prepare,dra-cdi,api-requests"
+    code, [found], _ = checked(with_rules(SLICES, CLAIMS), program, "--allocate", only)
+    assert (code, found["rule"], found["severity"]) == (0, "api-request-denied", "warning")
+
+
+def test_an_unknown_role_of_one_namespace_leaves_the_other_rights_judged():
+    manifest = with_rules() + documents(binding(to="Role/theirs", namespace="other", name="c"))
+    program = asking("needs", f"/api/v1/namespaces/other/configmaps {NODE}")
+    code, [found], report = checked(manifest, program, FIRST)
+    assert (code, "may not get nodes" in found["message"], len(rights_in(report))) == (1, True, 1)
+
+
+def test_a_guessed_namespace_is_noted():
+    _, _, report = checked(with_rules(), FAKE, FIRST)
+    assert any(note.startswith("The pod is in ns, ") for note in report["notes"])
+
+
+def test_the_scope_of_a_custom_resource_without_its_definition_is_our_lack():
+    manifest = POD + documents(named("Board", "b", api_version="example.com/v1"))
+    program = asking("tries", "/apis/example.com/v1/namespaces/default/boards/b", ["false"])
+    code, _, report = checked(manifest, program, FIRST)
+    assert (code, "if boards.example.com have a namespace" in report["error"]) == (2, True)
 
 
 @pytest.mark.parametrize(("path", "count"), [(NODE, 1), ("/version", 0)])

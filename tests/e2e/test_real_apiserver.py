@@ -16,6 +16,7 @@ from pluginwatcher.testing import check_plugin
 from tests.checking import NOT_FOR_SPEED, fake_command, noticed, raises, statuses
 from tests.e2e.rig import SLICES, require_jail
 from tests.manifests import edited
+from tests.rbac import binding, documents, subject
 from tests.support import FAKEPLUGIN, PLUGINWATCHER, cli_json, until
 
 HERE = Path(__file__).parent
@@ -130,6 +131,27 @@ def test_a_sound_chart_serves_a_pod_and_no_sandbox_sees_anothers_writes():
     assert "v1.34.3, and stands in for that of 1.35" in report["notes"][-1]
 
 
+def test_an_unknown_role_and_a_version_that_the_release_lacks_are_not_judged():
+    theirs = binding(
+        subject("gpu", "gpus"), to="Role/theirs", namespace="kube-system", name="theirs"
+    )
+    program = after(
+        (200, "GET", "/api/v1/namespaces/kube-system/secrets"),
+        (403, "GET", "/api/v1/secrets"),
+    )
+    words = ("--apiserver=real", "--kubelet-version=1.34", "--only=registration,api-requests")
+    code, report = check(CHART + documents(theirs), *words, program=program)
+    assert (code, noticed(report, "error", "warning")) == (0, {"api-request-denied"}), report
+    assert "rights" in [each["field"] for each in report["not_judged"]]
+
+    slices = f"{shlex.join(FAKEPLUGIN)} dra --root-dir={{root}} --kubeconfig={{kubeconfig}}"
+    words = ("--apiserver=real", "--kubelet-version=1.33", "--until=register")
+    _, report = cli_json("check", *words, "--", *shlex.split(slices), "--version=v1beta1.DRAPlugin")
+    assert [(each["subject"], each["field"]) for each in report["not_judged"]] == [
+        ("resource.k8s.io/v1", "apiVersion")
+    ]
+
+
 def test_each_refusal_is_one_finding_at_its_line_and_no_pod_runs():
     manifest = CHART + REFUSED
     code, report = check(manifest, "--apiserver=real")
@@ -144,8 +166,8 @@ def test_each_refusal_is_one_finding_at_its_line_and_no_pod_runs():
     }
     assert (code, stages(report)["apply"], stages(report)["start"]) == (1, "failed", "skipped")
     assert (found.keys(), len(errors(report))) == (expected.keys(), len(expected))
-    for subject, (rule, text, words) in expected.items():
-        each = found[subject]
+    for name, (rule, text, words) in expected.items():
+        each = found[name]
         assert (each["rule"], words in each["message"]) == (rule, True), each
         assert text in manifest.splitlines()[each["line"] - 1], each
 

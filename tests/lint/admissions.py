@@ -67,6 +67,13 @@ ADMISSIONS = {
     "perhaps root": (restricted("runAsNonRoot: true, ", ""), "lacks runAsNonRoot"),
     "root": (restricted("{allow", "{runAsUser: 0, allow"), "runAsUser: 0"),
     "a container that overrides": (restricted("{allow", "{runAsNonRoot: false, allow"), "NonRoot"),
+    "unconfined": (baseline("RuntimeDefault", "Unconfined"), "seccompProfile Unconfined"),
+    "no AppArmor": (baseline("{allow", "{appArmorProfile: {type: Unconfined}, allow"), "appArmor"),
+    "an SELinux type": (baseline("{allow", "{seLinuxOptions: {type: spc_t}, allow"), "SELinux"),
+    "an SELinux level": (baseline("{allow", "{seLinuxOptions: {level: s0}, allow"), None),
+    "a sysctl": (baseline("{run", "{sysctls: [{name: kernel.msgmax, value: a}], run"), "msgmax"),
+    "a safe one": (baseline("{run", "{sysctls: [{name: net.ipv4.tcp_rmem, value: a}], run"), None),
+    "NFS": (restricted(*with_line("volumes: [{name: a, nfs: {server: a, path: /a}}]")), "type nfs"),
     "a system class": (
         in_namespace(PLUGIN, *with_line("priorityClassName: system-node-critical")),
         None,

@@ -225,7 +225,7 @@ def test_the_hook_takes_any_yaml_and_each_file_alone(tmp_path):
         "values": "kind: {a: b}\nimage: x\n",
         "playbook": "- hosts: all\n  vars: !vault x\n",
         "deep": "[" * 200 + "]" * 200,
-        "patch": BROKEN.partition("      volumes:")[0].replace("selector", "unused"),
+        "patch": BROKEN.partition("      volumes:")[0].replace("selector:", "#"),
         "one": CSI,
         "alternative": edited(CSI, "disk-node", "other"),
     }

@@ -6,7 +6,8 @@ import pytest
 
 from pluginwatcher.lint import can_build, choose, concerning, lint
 from pluginwatcher.lint.refusals import MAX_REFUSALS
-from pluginwatcher.model.versions import parse_releases
+from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.versions import parse_releases, with_runtime_config
 from tests.manifests import DEVICE, RELEASES, edited, parsed
 
 IMAGE = "image: example.com/widget-device-plugin:1.0"
@@ -53,6 +54,9 @@ WORKLOADS = {
     "a sibling's field": (in_pod("securityContext: {privileged: true}"), "privileged", "containers[*].securityContext."),
     "a mount's field": (edited(DEVICE, "{path:", "{readOnly: true, path:"), "readOnly", "containers[*].volumeMounts[*]."),
     "the workload's field": (in_pod("updateStrategy: {type: OnDelete}"), "updateStrategy", "Move it into spec."),
+    "a Secret's name": (edited(DEVICE, "      volumes:", "      volumes:\n        - {name: s, secret: {name: a}}"), "secret", "Write secretName."),
+    "a flat selector": (edited(DEVICE, "selector:", "selector: {app: widgets}  #"), "selector", "into matchLabels"),
+    "a label's path": (in_container("env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.labels.app}}}]"), "env", "metadata.labels['app']"),
     "no such field": (in_container("lifecycle: {zzz: 1}"), "zzz", "The fields here are postStart, preStop"),
     "a quoted boolean": (in_container('securityContext: {privileged: "true"}'), "privileged", "Write true, without quotes."),
     "a quoted number": (in_container('ports: [{containerPort: "80"}]'), "ports", "Write 80, without quotes."),
@@ -85,6 +89,11 @@ OBJECTS = {
     "a kind and its group": (beside("storage/v1", "CSIDrivr"), "CSIDrivr", "kind: CSIDriver and apiVersion: storage.k8s.io/v1"),
     "a group that is no domain": (beside("gizmos/v1", "Gizmo"), "Gizmo", "gizmos/v1 does not have"),
     "a stray separator": (beside("v1", "Namespace", "---\nspec: {finalizers: []}"), "finalizers", "remove the ---"),
+    "stray subjects": (beside("v1", "Namespace", "---\nsubjects: []"), "subjects", "remove the ---"),
+    "a stray item": (beside("v1", "Namespace", "---\n- an item"), "an item", "remove the ---"),
+    "keys in capitals": (f"{DEVICE}---\n{{ApiVersion: v1, Kind: Namespace}}", "Kind:", "kind is missing"),
+    "rules under a spec": (beside("rbac.authorization.k8s.io/v1", "Role", "spec: {rules: []}"), "rules", "Move rules out of it"),
+    "a quoted port": (beside("v1", "Service", "spec: {ports: [{port: 1, targetPort: '80'}]}"), "targetPort", "80 without quotes"),
     "not base64": (beside("v1", "ConfigMap", "binaryData: {a: aGk}"), "aGk", "Encode it in base64, or move it to data."),
     "a top field": (beside("v1", "ServiceAccount", "namespace: b"), "namespace", "Move it into metadata."),
     "a custom resource's label": (edited(beside("example.com/v1", "A"), "{name: a}", "{name: a, labels: {b: 1}}"), "b: 1", "in quotes"),
@@ -110,9 +119,7 @@ def test_a_mistake_is_one_finding(rule, text, on_line, said):
 @pytest.mark.parametrize(
     "other",
     [
-        "{kind: daemonset, replicas: 1}",
-        "{apiVersion: v2, name: chart}",
-        "{apiVersion: v1, kind: Config, clusters: []}",
+        "{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}",
         "{apiVersion: example.com/v1, kind: Daemonset, metadata: {name: a}, spec: 5}",
         "{apiVersion: iam.example.com/v1, kind: RoleBinding, metadata: {name: a}, subjects: 5}",
         "{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: a}}",
@@ -145,6 +152,18 @@ def test_a_version_that_a_release_lacks_or_has_off_names_both_ways_out():
     )
     assert "storage.k8s.io/v1, or" in off.fix
     assert "--runtime-config=storage.k8s.io/v1beta1=true" in off.fix
+
+
+def test_any_version_can_be_turned_on():
+    text = beside(
+        "storage.k8s.io/v1beta1", "VolumeAttributesClass", "driverName: a\nparameters: {a: b}"
+    )
+    [release] = parse_releases("1.33")
+    assert [each.rule for each in lint(parsed(text), None, [release])] == ["object-invalid"]
+    assert (
+        lint(parsed(text), None, [with_runtime_config(release, "storage.k8s.io/v1beta1=true")])
+        == []
+    )
 
 
 def test_objects_that_a_server_has_taken_are_not_refused():
@@ -191,11 +210,22 @@ def test_a_claim_template_is_a_volume_of_a_stateful_set_without_its_selector():
     assert [each.field for each in linted(text)] == ["spec.selector"]
 
 
-def test_what_helm_has_rendered_is_never_a_patch():
-    text = beside("apps/v1", "Deployment", "spec: {replicas: 2}")
-    assert linted(text) == []
-    rendered = edited(text, "---\n", "---\n# Source: chart/templates/controller.yaml\n")
-    assert "spec.selector" in [each.field for each in linted(rendered)]
+def test_a_patch_is_understood_not_rendered_and_beside_no_whole_workload():
+    patch = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, spec: {replicas: 2}}"
+    assert linted(patch) == []
+    for text in (
+        f"# Source: chart/templates/controller.yaml\n{patch}",
+        f"{DEVICE}---\n{patch}",
+        edited(patch, "apps/v1", "extensions/v1beta1"),
+        edited(patch, "replicas", "selectors: {}, replicas"),
+    ):
+        assert {each.rule for each in linted(text)} == {"pod-invalid"}, text
+
+
+def test_text_that_is_no_yaml_is_passed_over_only_before_the_objects():
+    assert linted(f"Pulled: [a\n---\n{DEVICE}") == []
+    with pytest.raises(SetupError, match=r"rendered from chart/templates/role\.yaml"):
+        linted(f"{DEVICE}---\n# Source: chart/templates/role.yaml\nrules: [a\n")
 
 
 def test_a_mistyped_config_map_is_the_one_finding_of_the_pod_that_needs_it():

@@ -96,6 +96,20 @@ def test_what_kustomize_adds_to_a_resource_is_not_missed(write):
     assert rules_of(".") == []
 
 
+def test_gos_vendor_directory_is_left_out_and_exclude_takes_commas(write):
+    bad = f"{ACCOUNT}secret: []"
+    write({"node.yaml": DEVICE, "vendor/modules.txt": "", "vendor/a.yaml": bad})
+    write({"a/vendor/a.yaml": bad, "b.yaml": bad})
+    assert len(rules_of(".")) == 2
+    assert cli("lint", ".", "--exclude=a,b.yaml").returncode == 0
+
+
+def test_check_names_the_patches_and_templates_that_it_passes_over(write):
+    write({"node.yaml": DEVICE, **OTHER_FILES, **TEMPLATES, **PATCHES})
+    report = cli_json("check", "-f.", "--until=apply")[1]
+    assert {e["subject"] for e in report["not_judged"]} == {f"./{n}" for n in TEMPLATES | PATCHES}
+
+
 def test_a_chart_alone_must_be_rendered(write):
     write(OTHER_FILES | TEMPLATES)
     with pytest.raises(SetupError, match="render its 2 templates first"):
@@ -139,7 +153,7 @@ def test_lint_names_what_only_a_real_server_could_refuse():
     text = DEVICE + "---\n{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}}"
     code, report = cli_json("lint", "-", input=text)
     assert (code, [each["subject"] for each in report["not_judged"]]) == (0, ["Widget/a"])
-    assert cli("lint", "-", input=text).stdout.startswith("Not judged: Widget/a: only a real")
+    assert cli("lint", "-", input=text).stdout.startswith("Not judged: Widget/a: only check")
 
 
 @pytest.mark.parametrize(

@@ -288,7 +288,12 @@ def test_a_rule_cites_only_the_ids_that_it_declares():
 
 def test_the_mistakes_cover_exactly_the_rules_of_lint():
     cited = {verdict.split()[1] for _, verdict, _, _ in MISTAKES.values()}
-    with_own_tables = {*REFUSALS, "pod-not-admitted", "service-account-missing"}
+    with_own_tables = {
+        *REFUSALS,
+        "pod-not-admitted",
+        "service-account-missing",
+        "reference-misspelt",
+    }
     assert cited - with_own_tables == {*RULE_IDS} - with_own_tables
 
 

@@ -80,10 +80,8 @@ def test_a_rule(given, access, is_allowed):
 )
 def test_a_binding(objects, allowed):
     found = rights(account(), *objects)
-    assert ([a for a in (GET_NODE, GET_MAP) if found.allows(a)], found.why_unjudged) == (
-        allowed,
-        "",
-    )
+    assert [each for each in (GET_NODE, GET_MAP) if found.allows(each)] == allowed
+    assert found.unjudged_scopes == set()
 
 
 CONTROLLERS = [account("controller"), READER, binding(subject("controller"))]
@@ -95,7 +93,9 @@ CONTROLLERS = [account("controller"), READER, binding(subject("controller"))]
         ([account()], "node", "no roles or bindings"),
         ([named("Role", "r", api_version="iam.example.com/v1")], "", "no roles or bindings"),
         ([account(), binding(to="ClusterRole/view")], "node", "names the ClusterRole view"),
-        ([account(), role(namespace="a"), binding(to="Role/r", namespace="b")], "node", "Role r"),
+        ([account(), role(namespace="a"), binding(to="Role/r", namespace="ns")], "node", "Role r"),
+        ([account(), binding(to="Role/r", namespace="kube-system")], "node", ""),
+        ([READER, binding(to="ClusterRole/rr")], "node", "may mean the ClusterRole r (f:2)"),
         ([aggregated({}), role(name="s"), binding()], "node", "ClusterRole r"),
         ([aggregated({"matchLabels": {"a": "1"}}), binding()], "node", "ClusterRole r"),
         (CONTROLLERS, "node", "neither makes nor binds the account node"),
@@ -106,7 +106,7 @@ CONTROLLERS = [account("controller"), READER, binding(subject("controller"))]
     ],
 )
 def test_whether_rights_are_judged(objects, runs_as, words):
-    reason = rights(*objects, runs_as=runs_as).why_unjudged
+    reason = rights(*objects, runs_as=runs_as).why_unjudged(GET_MAP)
     assert words in reason if words else not reason
 
 
@@ -160,3 +160,7 @@ RULE = '{apiGroups: [""], resources: ["nodes"], verbs: ["get"]}'
 def test_the_advice(objects, runs_as, words):
     given = advice(rights(*objects, runs_as=runs_as), GET_NODE)
     assert words in given and RULE in given
+
+
+def test_the_advice_if_a_cluster_denies_what_the_input_grants():
+    assert "apply the input's RBAC" in advice(rights(READER, binding()), GET_NODE)

@@ -60,7 +60,7 @@ class ThrowawayCluster(Cluster):
             Installation(api, objects, self.node_name),
             supplied.controller_of(plugin),
         )
-        additions = [supplied.every_right(rights.account)] if rights.why_unjudged else []
+        additions = list(supplied.unjudged_rights(rights))
         if controller:
             additions += [
                 supplied.named("v1", "ServiceAccount", controller, _CONTROLLERS_NAMESPACE)

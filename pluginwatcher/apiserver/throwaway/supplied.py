@@ -57,8 +57,12 @@ def account_of(pod: Object) -> str:
     return next(filter(None, names), "default")
 
 
-def every_right(account: rbac.Account) -> Object:
-    return binding("ClusterRole", "cluster-admin", account, "pluginwatcher:unjudged")
+def unjudged_rights(rights: rbac.Rights) -> Iterator[Object]:
+    """Bindings that grant everything wherever the account's rights are not judged."""
+    whole = binding("ClusterRole", "cluster-admin", rights.account, "pluginwatcher:unjudged")
+    for namespace in sorted(rights.unjudged_scopes):
+        narrowing = {"kind": "RoleBinding", "metadata": {"namespace": namespace}}
+        yield merged(whole, narrowing) if namespace else whole
 
 
 def binding(role_kind: str, role: str, account: rbac.Account, name: str) -> Object:

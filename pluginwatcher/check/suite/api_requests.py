@@ -35,5 +35,5 @@ async def api_requests(session: Session) -> list[Finding]:
 
     # It may yet publish without that request, or with another version of the API.
     await session.until(lambda: not awaits_slices(), min(timings.LEEWAY, session.plan.patience))
-    seen, must_serve = session.observe(), session.plan.reaches("serve")
+    seen, must_serve = session.observe(), session.has_yet_to_serve
     return [*denials.standing(seen, must_serve=must_serve, awaits_slices=awaits_slices())]

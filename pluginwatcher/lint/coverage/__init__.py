@@ -14,14 +14,15 @@ from pluginwatcher.lint.validation import VALIDATORS
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.decoding import Decoded
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.kinds import title_of
 from pluginwatcher.manifest.schema import DRA, is_structure, properties
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.text import printable, some_of
 
-CUSTOM = Unjudged("only a real API server checks a custom resource against its schema", "apply")
+CUSTOM = Unjudged("only check --apiserver real holds a custom resource to its schema", "apply")
 PARTLY_VALIDATED = Unjudged("only its metadata, field names and types are checked", "apply")
-NOT_COMPILED = Unjudged("only a real API server compiles its CEL selector", "apply")
+NOT_COMPILED = Unjudged("only check --apiserver real compiles its CEL selector", "apply")
 
 _SELECTS_A_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*("[\w.-]+"|'[\w.-]+')\s*""", re.ASCII)
 """The one selector that most DeviceClasses have. It is known to compile."""
@@ -31,12 +32,17 @@ def not_judged(workload: Workload, manifests: Manifests) -> list[NotJudged]:
     """For a run of this workload's pod."""
     objects = (workload.source, *manifests.of_kind("CSIDriver"))
     fields = (
-        NotJudged(printable(_name(source)), field.path, row.reason, row.relevance)
+        NotJudged(printable(title_of(source)), field.path, row.reason, row.relevance)
         for source in objects
         if (kind := manifests.decoded[source].kind)
         for field, row in _unjudged_fields(source, kind.type)
     )
-    return [*fields, *objects_not_judged(manifests, workload)]
+    files = (
+        NotJudged(printable(each.file), "", f"it is passed over as a {each.reason}")
+        for each in dict.fromkeys(manifests.passed_over)
+        if each.reason != "other file"
+    )
+    return [*fields, *objects_not_judged(manifests, workload), *files]
 
 
 def objects_not_judged(manifests: Manifests, running: Workload | None = None) -> list[NotJudged]:
@@ -45,7 +51,7 @@ def objects_not_judged(manifests: Manifests, running: Workload | None = None) ->
     for source, decoded in manifests.decoded.items():
         if decoded.is_custom or not running or source is not running.source:
             for row in _unjudged_as_a_whole(decoded):
-                names[source["kind"].text(), row][_name(source)] = None
+                names[source["kind"].text(), row][title_of(source)] = None
     return [
         NotJudged(printable(some_of(list(each))), "", row.reason, row.relevance)
         for (_, row), each in names.items()
@@ -94,8 +100,3 @@ def _cel(field: Field, type_: str) -> Iterator[str]:
     elif is_structure(type_):
         for name in field.entries().keys() & properties(type_).keys():
             yield from _cel(field[name], properties(type_)[name].type)
-
-
-def _name(source: Field) -> str:
-    metadata = source["metadata"]
-    return f"{source['kind'].text()}/{metadata['name'].text() or metadata['generateName'].text()}"

@@ -14,6 +14,7 @@ from pluginwatcher.lint.coverage.rows import (
     unjudged,
 )
 from pluginwatcher.manifest.fields import Field
+from pluginwatcher.manifest.image_names import is_image_placeholder
 from pluginwatcher.manifest.node_selection import OS_LABELS
 from pluginwatcher.model.podspec import LOCALHOST
 
@@ -199,8 +200,13 @@ _POD: dict[str, Rows] = {
 _CONTAINER: dict[str, Rows] = {
     "Container": {
         **applied(
-            "args command env envFrom image lifecycle livenessProbe name ports resources "
+            "args command env envFrom lifecycle livenessProbe name ports resources "
             "securityContext startupProbe volumeMounts workingDir"
+        ),
+        **unjudged(
+            "image",
+            "a placeholder is taken to be filled in",
+            unless=lambda field: not is_image_placeholder(field.text()),
         ),
         **unjudged(
             "imagePullPolicy",

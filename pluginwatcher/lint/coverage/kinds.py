@@ -15,7 +15,7 @@ KINDS: Rows = {
     **unjudged(
         "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding ValidatingAdmissionPolicy "
         "ValidatingAdmissionPolicyBinding",
-        "only a real API server evaluates an admission policy",
+        "only check --apiserver real evaluates an admission policy",
         "apply",
     ),
     **unjudged(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pluginwatcher.lint.validation.invalid import Invalid, Invalids, given, is_empty, required
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.model.text import quote
+from pluginwatcher.model.text import printable, quote
 from pluginwatcher.model.validation import is_dns_label, is_label_key, is_label_value, is_subdomain
 
 
@@ -118,3 +118,12 @@ CSI_DRIVER_NAME = Form(
     lambda text: len(text) <= 63 and is_subdomain(text.lower()),
     63,
 )
+
+
+def named_port(port: Field) -> Invalids:
+    """For a field that takes a port's number too."""
+    if (text := port.text()).isdecimal():
+        problem = f"is the string {quote(text)}, which is taken for a port's name"
+        yield Invalid(port, problem, f"Write {printable(text, 20)} without quotes.")
+    else:
+        yield from PORT_NAME(port)

@@ -12,7 +12,7 @@ from pluginwatcher.lint.validation.invalid import (
     required_one_of,
 )
 from pluginwatcher.lint.validation.metadata import label_selector
-from pluginwatcher.lint.validation.names import PORT_NAME
+from pluginwatcher.lint.validation.names import named_port
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
 
@@ -37,7 +37,7 @@ def _port(port: Field) -> Invalids:
         yield from in_range(port["port"], 1, 65535)
         yield from in_range(port["endPort"], port["port"].integer(), 65535)
     else:
-        yield from PORT_NAME(port["port"])
+        yield from named_port(port["port"])
         yield from forbidden(port["endPort"], "unless port is a number")
 
 

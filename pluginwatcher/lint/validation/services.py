@@ -22,8 +22,8 @@ from pluginwatcher.lint.validation.names import (
     DNS_1035_LABEL,
     DNS_LABEL,
     DNS_SUBDOMAIN,
-    PORT_NAME,
     QUALIFIED_NAME,
+    named_port,
 )
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
@@ -65,7 +65,7 @@ def _ports(spec: Field, type_: str) -> Invalids:
         yield from one_of(port["protocol"], "TCP", "UDP", "SCTP", "")
         yield from QUALIFIED_NAME(port["appProtocol"])
         if (target := port["targetPort"]).type == "a string":
-            yield from PORT_NAME.optional(target)
+            yield from named_port(target) if target.text() else ()
         elif target.integer():
             yield from in_range(target, 1, 65535)
         if port["nodePort"].integer() and type_ == "ClusterIP":

@@ -11,11 +11,10 @@ from pluginwatcher.lint.validation.invalid import (
     required,
     required_in_range,
 )
-from pluginwatcher.lint.validation.names import PORT_NAME, Form, matching
+from pluginwatcher.lint.validation.names import Form, matching, named_port
 from pluginwatcher.lint.validation.pod.context import Pod
 from pluginwatcher.lint.validation.pod.network import MAX_PORT
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.model.text import printable, quote
 
 DEFAULT_GRACE_PERIOD = 30
 
@@ -68,11 +67,8 @@ def _handler(handler: Field, other_action: str) -> Invalids:
 def _port(port: Field) -> Invalids:
     if port.type != "a string":
         yield from required_in_range(port, 1, MAX_PORT)
-    elif (text := port.text()).isdecimal():
-        problem = f"is the string {quote(text)}, which is taken for a port's name"
-        yield Invalid(port, problem, f"Write {printable(text, 20)} without quotes.")
     else:
-        yield from PORT_NAME(port)
+        yield from named_port(port)
 
 
 def _sleep(seconds: Field, pod: Pod) -> Invalids:

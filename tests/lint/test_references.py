@@ -1,0 +1,68 @@
+"""Names that narrowly miss an object of the input, and the names of images."""
+
+import pytest
+
+from pluginwatcher.lint import lint
+from pluginwatcher.lint.coverage import not_judged
+from tests.lint.admissions import with_line
+from tests.manifests import DEVICE, RELEASES, edited, parsed
+from tests.rbac import account, binding, documents, named, role, rule, subject
+
+RULE = rule("get", "nodes")
+ROLE, ACCOUNT = role(RULE, name="disk-node"), account("disk-node")
+SUBJECT = subject("disk-node")
+CLASS = named("PriorityClass", "disk-critical", api_version="scheduling.k8s.io/v1", value=1)
+
+
+def bound(to, **fields):
+    return binding(SUBJECT, to=to, **fields)
+
+
+@pytest.mark.parametrize(
+    ("line", "objects", "fix"),
+    [
+        ("", [ROLE, ACCOUNT, bound("ClusterRole/disk-node")], None),
+        ("", [ROLE, bound("ClusterRole/disk-nodes")], "Write name: disk-node."),
+        ("", [ROLE, bound("ClusterRole/monitoring")], None),
+        (
+            "",
+            [ROLE, bound("ClusterRole/disk-node2"), bound("ClusterRole/disk-node", name="c")],
+            None,
+        ),
+        ("", [role(RULE, name="views"), bound("ClusterRole/view")], None),
+        ("", [ROLE, bound("Role/disk-node", namespace="ns")], "Write kind: ClusterRole and"),
+        (
+            "",
+            [role(RULE, name="disk-node", namespace="ns"), bound("ClusterRole/disk-node")],
+            "Make disk-node a ClusterRole",
+        ),
+        ("", [ACCOUNT, binding(subject("disk-nod"))], "Write name: disk-node."),
+        ("priorityClassName: disk-critcal", [CLASS], "Write priorityClassName: disk-critical."),
+        ("priorityClassName: high", [CLASS], None),
+    ],
+)
+def test_a_near_miss(line, objects, fix):
+    text = edited(DEVICE, *with_line(line)) + documents(*objects)
+    found = [
+        (e.rule, e.severity, e.fix.startswith(fix)) for e in lint(parsed(text), None, RELEASES)
+    ]
+    assert found == [("reference-misspelt", "warning", True)] * bool(fix)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "images"),
+    [
+        ("taken", "a a/b__c-d:V1_x Example.com:5000/a/b [::1]:5000/a REGISTRY/a:TAG"),
+        ("taken", f"a@sha256:{'0' * 64} a:1@sha256:{'f' * 64}"),
+        ("refused", "example.com/a: a:1:1 example.com/Disk:1 /a example.com//a :1 a:1+b a-"),
+        ("refused", f"https://example.com/a a@sha256:abc a:sha256:{'0' * 64} {'a.' * 5000}"),
+        ("not judged", "${IMAGE} IMAGE example.com/a:$TAG <image> ko://example.com/a"),
+    ],
+)
+def test_the_name_of_an_image(verdict, images):
+    for image in images.split():
+        manifests = parsed(edited(DEVICE, "example.com/widget-device-plugin:1.0", f"'{image}'"))
+        rules = [each.rule for each in lint(manifests, None, RELEASES)]
+        gaps = [each.field for each in not_judged(manifests.choose(), manifests)]
+        assert rules == ["container-not-created"] * (verdict == "refused"), image
+        assert gaps == ["spec.template.spec.containers[0].image"] * (verdict == "not judged"), image
