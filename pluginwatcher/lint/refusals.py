@@ -9,7 +9,7 @@ from pluginwatcher.lint.corrections import for_mistyped, for_unknown
 from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.rule import Findings, rule_on_input
 from pluginwatcher.lint.validation import validate
-from pluginwatcher.lint.validation.invalid import Invalid
+from pluginwatcher.lint.validation.invalid import Invalid, required
 from pluginwatcher.manifest.decoding import Decoded
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.kinds import versions_of, written
@@ -51,6 +51,8 @@ def _reasons(decoded: Decoded, given: LintedInput) -> Iterator[Invalid]:
     for mistyped in decoded.mistyped:
         yield Invalid(mistyped.at, mistyped.problem, for_mistyped(mistyped))
     if kind is None:
+        if not (source["metadata"]["name"] or source["metadata"]["generateName"]):
+            yield from required(source["metadata"]["name"])
         return
     serving = _serving(kind, given.releases)
     if not decoded.is_custom:
