@@ -73,9 +73,10 @@ def test_pytests_traceback_has_no_secret(pytester):
         def test_apply(kubelet):
             kubelet.apply(open("m.yaml").read(), exec={"driver": "true"})
         def test_check(check_plugin):
-            check_plugin(manifest="m.yaml", exec={"driver": "true"})
+            report = check_plugin(manifest="m.yaml", exec={"driver": "true"})
+            assert report.ok, report
     """)
-    result = pytester.runpytest_subprocess("--tb=long", "--showlocals", "-Wignore")
+    result = pytester.runpytest_subprocess("-vv", "--tb=long", "--showlocals", "-Wignore")
     result.assert_outcomes(failed=2)
     assert "stringData.PIN" in result.stdout.str() and "84736251" not in result.stdout.str()
 
