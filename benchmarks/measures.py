@@ -117,6 +117,7 @@ def tools() -> Figures:
                 plugin = CSI.replace("disk", f"disk{n}")
                 other = plugin.replace("regist", "other").replace("DaemonSet", "Deployment")
                 other = other.replace("kubelet/plugins/", "controller/")
+                other = other.replace("updateStrategy", "strategy")
                 documents = yaml.safe_load_all("---\n".join([plugin, other, other, other]))
                 Path(folder, f"{n}.yaml").write_text(yaml.safe_dump_all(documents))
             return median(command("lint", folder) for _ in range(5))
