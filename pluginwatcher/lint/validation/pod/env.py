@@ -125,7 +125,7 @@ def _field_ref(reference: Field, *paths: str) -> Invalids:
     ) and whole not in paths:
         problem = f"is {whole}, but only a volume can have all of them"
         yield Invalid(path, problem, f"Name one, as in {whole}['KEY'].")
-    elif near := re.fullmatch(r"""metadata\.(labels|annotations)[.\["]+([\w./-]+)["\]]*""", whole):
+    elif near := re.fullmatch(r"""metadata\.(labels|annotations)[.\["]++([\w./-]+)["\]]*""", whole):
         problem = f"is {quote(whole)}, but a key must be in brackets and single quotes"
         yield Invalid(path, problem, f"Write metadata.{near[1]}['{near[2][:317]}'].")
     else:
