@@ -11,7 +11,6 @@ from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
-from pluginwatcher.model.text import some_of
 
 StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
@@ -123,7 +122,9 @@ def _if_nothing_is_refused(plan: Plan) -> _Judgement:
     assert plan.subject.manifest
     unapplied = plan.subject.manifest.not_judged
     if doubts := list(dict.fromkeys(e.subject for e in unapplied if e.relevance == "apply")):
-        return "not-judged", f"no mistake was found, but that does not cover {some_of(doubts, 1)}"
+        first, others, _ = ", ".join(doubts).partition(", ")  # a subject may be a list itself
+        objects = f"{first} and others" if others else first
+        return "not-judged", f"no mistake was found, but that does not cover {objects}"
     return "passed", ""
 
 

@@ -221,6 +221,13 @@ def test_the_last_line_says_if_requests_were_served_that_a_cluster_might_deny():
     )
 
 
+def test_the_reason_of_apply_names_only_one_object():
+    made = with_unapplied("apply")
+    gap = replace(made.subject.manifest.not_judged[0], subject="Kind/a, Kind/b")
+    made = plan(subject={"manifest": replace(made.subject.manifest, not_judged=(gap,))}, **MANIFEST)
+    assert report_of(made, verdict(made, {})).stages[0].reason.endswith("cover Kind/a and others")
+
+
 def test_apply_does_not_pass_if_only_a_real_server_could_tell():
     report = report_of(made := with_unapplied("always", "apply"), verdict(made, {}))
     assert (report.stages[0].status, report.exit_code) == ("not-judged", 0)
