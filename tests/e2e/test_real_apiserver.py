@@ -176,7 +176,8 @@ def test_until_apply_needs_no_program(tmp_path):
     (tmp_path / "chart.yaml").write_text(CHART)
     options = {"apiserver": "real", "until": "apply", "kubelet_version": "1.34"}
     report = check_plugin(manifest=tmp_path / "chart.yaml", log_dir=tmp_path, **options)
-    assert (report.stages[0].status, report.notes[1:]) == ("passed", ())
+    assert (report.ok, report.not_judged, report.notes[1:]) == (True, (), ())
+    assert report.stages[0].status == "passed"
     assert "Serving securely" in (tmp_path / "run-1/kube-apiserver.log").read_text()
 
 

@@ -137,6 +137,19 @@ def test_what_is_not_refused(other):
     assert linted(f"{DEVICE}---\n{other}\n") == []
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        "{kind: daemonset, replicas: 1}",
+        "{apiVersion: v2, name: chart}",
+        "{apiVersion: v1, kind: Config, clusters: []}",
+    ],
+)
+def test_what_is_no_object_is_refused_only_after_one(other):
+    assert linted(f"{other}\n---\n{DEVICE}") == []
+    assert [each.field for each in linted(f"{DEVICE}---\n{other}\n")] == ["kind"]
+
+
 def test_a_newer_field_is_refused_by_the_older_releases():
     text = in_pod("hostnameOverride: a")
     [found] = linted(text, "all")

@@ -14,7 +14,8 @@ def test_the_server_agrees_with_the_table(cluster, release, tmp_path):
         for row, file in zip(ROWS, files, strict=True)
         if not re.search("unknown field|no matches for kind", refused.get(file, ""))
     ]
-    assert len(judged) > 0.9 * len(ROWS), "only a few rows may be newer than the server"
+    fewest = 0.9 * len(ROWS) if release.version < "1.34" else len(ROWS) - 10
+    assert len(judged) > fewest, "only a few rows may be newer than the server"
     wrong = [
         f"{row.name}: {why or 'taken'}"
         for row, why in judged
