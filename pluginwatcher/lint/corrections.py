@@ -66,19 +66,20 @@ def for_unknown(at: Field, object_type: str) -> str:
     holder, structure = holders[0]
     names = {name.lower(): name for name in properties(structure)}
     name = re.sub("[-_ ]", "", str(at.key)[:_LONGEST_NAME].lower())
-    close = get_close_matches(name, names, 1, 0.85)
-    if not close and (places := sorted(_places(at, holders))):
+    if close := get_close_matches(name, names, 1, 0.85):
+        meant = names[close[0]]
+        return f"Merge it into {meant}, or remove it." if holder[meant] else f"Write {meant}."
+    if places := sorted(_places(at, holders)):
         return f"Move it {places[0][-1]}."
     inside = at.value.content if isinstance(at.value.content, dict) else {}
-    if not close and (belonging := [key for key in inside if key in properties(structure)]):
+    if belonging := [key for key in inside if key in properties(structure)]:
         return f"Move {some_of(belonging)} out of it, one level up."
-    if not close and structure.endswith(".LabelSelector") and at.type == "a string":
+    if structure.endswith(".LabelSelector") and at.type == "a string":
         return "Move it into matchLabels."
     unused = [each for each in names if not holder[names[each]]]
     longer = [each for each in unused if each.endswith(name)]
-    if close := close or get_close_matches(name, unused, 1, 0.6) or longer:
-        meant = names[close[0]]
-        return f"Merge it into {meant}, or remove it." if holder[meant] else f"Write {meant}."
+    if close := get_close_matches(name, unused, 1, 0.6) or longer:
+        return f"Write {names[close[0]]}."
     known = f" The fields here are {some_of([*names.values()], 12)}." if names else ""
     return f"Remove it.{known}"
 

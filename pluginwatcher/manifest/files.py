@@ -85,14 +85,15 @@ def parse_documents(text: str, file: str, *, is_shallow: bool = False) -> list[F
     # Files that were joined with cat each bring their byte order mark.
     text = re.sub(r"\r\n?", "\n", text).replace("\n\ufeff", "\n").removeprefix("\ufeff")
     builder, line, helm = TreeBuilder(file, is_shallow=is_shallow), 1, Printout()
-    passed_over = has_object = None
+    passed_over, has_object = None, False
     documents: list[Field] = []
     parts = _SEPARATOR.split(text, maxsplit=MAX_DOCUMENTS + 1)
     if len(parts) > MAX_DOCUMENTS + 1:
         raise NoManifest(f"{file} has over {MAX_DOCUMENTS:,} documents")
     for part in parts:
         body = helm.manifest_in(part).replace("---#", "--- #", part.startswith("---#"))
-        source, has_object = source_of_document(body), has_object or _OBJECT_KEY.search(body)
+        source = source_of_document(body)
+        has_object = has_object or bool(_OBJECT_KEY.search(body))
         try:
             if _AFTER_SEPARATOR.match(body):
                 raise Malformed(f"{file}:{line}: kubectl takes only a comment on a line after ---")

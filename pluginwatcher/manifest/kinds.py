@@ -50,12 +50,10 @@ def has_pods(document: Field) -> bool:
 def is_object(document: Field) -> bool:
     """Whether this mapping is meant for an API server, even if it lacks a kind or an apiVersion.
 
-    A chart's values may have a key "kind", and a tool's configuration has an apiVersion too.
+    A chart's values may have a key "kind". The caller has left out what `is_for_a_tool`.
     """
     has_version, has_kind = bool(document["apiVersion"]), bool(document["kind"])
     has_name = any(written(document, "metadata", key) for key in ("name", "generateName"))
-    if is_for_a_tool(document):
-        return False
     if not (has_version and has_kind):
         return (has_name and (has_version or has_kind)) or has_pods(document)
     group, kind = group_of(document), written(document, "kind")
@@ -66,7 +64,7 @@ def is_object(document: Field) -> bool:
 
 def is_part_of_object(document: Field) -> bool:
     """Whether this mapping, in a file of objects, is one too. A stray --- makes such a document."""
-    return bool(document["metadata"] or document["spec"]) and not is_for_a_tool(document)
+    return bool(document["metadata"] or document["spec"])
 
 
 def is_custom(document: Field) -> bool:

@@ -19,12 +19,11 @@ def objects_in(documents: Iterable[Field]) -> list[Field]:
 
     What a tool has printed may come before the first. After that, kubectl wants only objects.
     """
-    every = [each for one in documents for each in _mappings(one)]
+    every = [each for one in documents for each in _mappings(one) if not is_for_a_tool(each)]
     start = next((index for index, each in enumerate(every) if is_object(each)), None)
     if start is None:
         return []
-    later = (each for each in every[start:] if not is_for_a_tool(each))
-    return [*filter(is_part_of_object, every[:start]), *later]
+    return [*filter(is_part_of_object, every[:start]), *every[start:]]
 
 
 def _mappings(document: Field, implied: Mapping[str, str] = {}, depth: int = 0) -> Iterator[Field]:
