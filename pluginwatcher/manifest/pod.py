@@ -1,5 +1,6 @@
 """Turns a workload into the PodSpec that a kubelet would hand to its container runtime."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Literal
 
@@ -82,6 +83,8 @@ def _container(
         pre_stop=_action(source["lifecycle"]["preStop"], source, Field.text),
         liveness_probe=_probe(source["livenessProbe"], source, env),
         startup_probe=_probe(source["startupProbe"], source, env),
+        readiness_probe=_probe(source["readinessProbe"], source, env),
+        memory_limit=math.ceil(source["resources"]["limits"]["memory"].quantity()) or None,
         absent=tuple(dict.fromkeys(env.absent + [a for m in mounts for a in m.volume.absent])),
     )
 
@@ -113,6 +116,7 @@ def _probe(source: Field, container: Field, env: Environment) -> Probe | None:
         period=source["periodSeconds"].integer() or 10,
         timeout=source["timeoutSeconds"].integer() or 1,
         failure_threshold=source["failureThreshold"].integer() or 3,
+        success_threshold=source["successThreshold"].integer() or 1,
     )
 
 

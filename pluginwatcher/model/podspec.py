@@ -115,6 +115,7 @@ class Probe:
     period: float = 10
     timeout: float = 1
     failure_threshold: int = 3
+    success_threshold: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +134,11 @@ class Container:
     pre_stop: Action | None = None
     liveness_probe: Probe | None = None
     startup_probe: Probe | None = None
+    readiness_probe: Probe | None = None
+    stop_signal: str = ""
+    """The STOPSIGNAL of its image, as that has it."""
+    memory_limit: int | None = None
+    """In bytes."""
     absent: tuple[Absent, ...] = ()
     """The objects and keys that its variables and volumes need, and that the input lacks."""
     image_root: str | None = None

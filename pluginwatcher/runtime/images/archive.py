@@ -65,6 +65,7 @@ class Manifest:
     cmd: tuple[str, ...]
     env: tuple[str, ...]
     working_dir: str
+    stop_signal: str
 
 
 class Archive:
@@ -169,6 +170,7 @@ class Archive:
             cmd=_strings(config.get("Cmd")),
             env=_strings(config.get("Env")),
             working_dir=_strings([config.get("WorkingDir") or ""])[0],
+            stop_signal=_strings([config.get("StopSignal") or ""])[0],
         )
 
     def _json(self, file: str) -> tuple[Any, str]:

@@ -29,6 +29,7 @@ class Image:
     cmd: tuple[str, ...]
     env: Mapping[str, str]
     working_dir: str
+    stop_signal: str
 
     def has_program(self, program: str, search_path: str) -> bool:
         """Whether an absolute path, or a bare name, is in the image."""
@@ -68,6 +69,7 @@ def load_image(path: str | os.PathLike[str], name: str = "") -> Image:
             cmd=manifest.cmd,
             env={key: value for key, _, value in pairs if key},
             working_dir=manifest.working_dir,
+            stop_signal=manifest.stop_signal,
         )
     raise SetupError(f"cannot use the image {printable(os.fspath(path))}: {reason}")
 

@@ -66,6 +66,7 @@ def map_actions(container: Container, change: Callable[[Action, str], Action | N
         pre_stop=hook(container.pre_stop, "preStop hook"),
         liveness_probe=probe(container.liveness_probe, "liveness probe"),
         startup_probe=probe(container.startup_probe, "startup probe"),
+        readiness_probe=probe(container.readiness_probe, "readiness probe"),
     )
 
 
@@ -134,6 +135,7 @@ class Assignment:
             env={**image.env, **old.env},
             working_dir=old.working_dir or image.working_dir,
             image_root=str(image.root),
+            stop_signal=image.stop_signal,
         )
         if not words:
             if not line:
