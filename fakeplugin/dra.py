@@ -25,6 +25,7 @@ _HEALTH = {"Healthy": dra.DeviceHealth.HEALTHY, "Unhealthy": dra.DeviceHealth.UN
 _PUBLISH_PERIOD = 0.5
 
 Devices = Sequence[Sequence[str]]
+_CDI_VERSIONS = (("invalid-spec", "0.3.0"), ("new-cdi-version", "1.1.0"))
 
 
 class _ClaimFailed(Exception):
@@ -224,7 +225,7 @@ class DraDriver:
             for name in names
         ]
         spec = {
-            "cdiVersion": "0.3.0" if "invalid-spec" in self._faults else "0.5.0",
+            "cdiVersion": next((v for f, v in _CDI_VERSIONS if f in self._faults), "0.5.0"),
             "kind": kind,
             "devices": devices,
             "containerEdits": {"env": [f"FAKE_DEVICES={','.join(names)}"], "mounts": [mount]},

@@ -165,6 +165,7 @@ FAULTS = {
     "invalid-spec": Fault("Its CDI specs state too early a version"),
     "missing-device-node": Fault("Its CDI specs name a device node that the host lacks"),
     "missing-cdi-mount": Fault("Its CDI specs mount a path that the host lacks"),
+    "new-cdi-version": Fault("Its CDI specs have cdiVersion 1.1.0, which they do not need"),
     "prepare-once": Fault("Refuses to prepare a claim a second time"),
     "unstable-ids": Fault("Each prepare replaces the claim's CDI ids"),
     "trust-checkpoint": Fault("Writes no CDI spec for a claim that its checkpoint has"),

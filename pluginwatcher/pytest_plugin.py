@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     options = (
         "kubelet_version, feature_gates, runtime_config, node_name, node_labels, deadlines, "
-        "handlers, registrar"
+        "handlers, registrar, node_files"
     )
     config.addinivalue_line("markers", f"kubelet({options}): settings for the kubelet fixture")
 

@@ -38,15 +38,19 @@ def with_service_account(pod: PodSpec, token: str, ca: bytes) -> PodSpec:
     files = {"token": token.encode(), "ca.crt": ca, "namespace": pod.namespace.encode()}
     volume = Volume(name=f"kube-api-access-{pod.uid[:5]}", kind="projected", files=files)
     automatic = VolumeMount(volume=volume, path=_SERVICE_ACCOUNT, read_only=True)
+    # A kubelet gives a token to the user that all containers run as, whatever its volume's mode.
+    users = {each.security.run_as_user for each in pod.containers}
+    has_one_user = len(users) == 1 and users != {None}
 
     def filled(mount: VolumeMount) -> VolumeMount:
         provided = dict(
             ("ca.crt", ca) if each.kind == "ConfigMap" else (each.name, files["token"])
             for each in filter(is_provided, mount.volume.absent)
         )
-        return replace(
-            mount, volume=replace(mount.volume, files={**mount.volume.files, **provided})
-        )
+        modes = dict.fromkeys(provided.keys() - {"ca.crt"}, 0o644) if has_one_user else {}
+        old = mount.volume
+        new = replace(old, files={**old.files, **provided}, modes={**old.modes, **modes})
+        return replace(mount, volume=new)
 
     def admitted(container: Container) -> Container:
         mounts = tuple(map(filled, container.mounts))

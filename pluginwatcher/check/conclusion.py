@@ -19,6 +19,7 @@ _FAILURES = {
 }
 _ACTIVITIES = {
     "apply": "applying it",
+    "start": "starting",
     "register": "registering",
     "recover": "recovering",
     "serve": "serving a pod",
@@ -60,7 +61,11 @@ def _claim(stages: Iterable[StageResult]) -> str:
     else:
         lead = "It would serve a pod" if serve.status == "passed" else "It would register"
         gaps = [serve] if recover.reason == serve.reason else [serve, recover]
-    gaps += [apply] if apply.status == "not-judged" else []
+    gaps += [
+        each
+        for each in (start, apply)
+        if each.status == "not-judged" and each.reason != register.reason
+    ]
     return "; ".join([lead, *(_gap(each) for each in gaps if each.status != "passed")]) + "."
 
 

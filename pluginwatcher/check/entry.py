@@ -35,6 +35,7 @@ from pluginwatcher.model.versions import (
 )
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.command import Command, words_of
+from pluginwatcher.runtime.node_files import NodeFiles
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
 
 
@@ -62,6 +63,7 @@ def make_plan(
     kubeconfig: PathLike | None = None,
     node: PathLike | None = None,
     node_name: str | None = None,
+    node_files: PathLike | None = None,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
     until: Stage | None = None,
@@ -83,6 +85,8 @@ def make_plan(
         raise SetupError("--exec, --image, --without, --workload and --namespace need -f")
     if kubelet_root and not (manifest is not None or isolate):
         raise SetupError("--kubelet-root needs -f or --isolate")
+    if node_files is not None and not (manifest is not None or isolate):
+        raise SetupError("--node-files needs -f or --isolate")
     if apiserver not in (None, "embedded", "real"):
         raise SetupError(f"{quote(str(apiserver))} is no API server: give embedded or real")
     if apiserver and kubeconfig is not None:
@@ -135,6 +139,7 @@ def make_plan(
     return Plan(
         subject=subject,
         node=seed,
+        node_files=NodeFiles.read(node_files),
         releases=tuple(releases),
         then=() if then is None else tuple(words_of(then)),
         allocate=allocate,

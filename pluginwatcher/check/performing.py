@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pluginwatcher.check import blame, denials
+from pluginwatcher.check import blame, denials, node_limits
 from pluginwatcher.check.crashes import CRASHED, may_come_of_a_crash, with_crashes
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import DenialFinding, Outcome
@@ -54,7 +54,7 @@ class Performer:
                 outcome,
                 findings=(*outcome.findings, *late),
                 output=output,
-                not_judged=seen.not_judged,
+                not_judged=(*node_limits.assumptions(session), *seen.not_judged),
             )
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
@@ -77,6 +77,7 @@ class Performer:
         findings = self._with_denials(check, findings, seen, is_last=bool(session.baseline))
         findings = [self._shown(each, seen) for each in findings]
         self._refuse_to_blame(check, findings, seen)
+        findings = node_limits.with_restrictions(session, findings, seen)
         if not outcome.skip:
             findings += blame.unserved_findings(seen, self._reported_requests)
             self._reported_requests += seen.unserved
@@ -86,7 +87,7 @@ class Performer:
             seconds=seconds,
             output=(*session.last_output(), *session.notebook.output),
             allocations=tuple(session.notebook.allocations),
-            not_judged=seen.not_judged,
+            not_judged=(*node_limits.assumptions(session), *seen.not_judged),
         )
 
     def _with_denials(
@@ -132,12 +133,16 @@ class Performer:
         # To recover is only to start again, so what it could do without at first is no excuse.
         is_new_start = session.baseline and check.stage == "recover"
         survived = session.baseline.unserved if session.baseline and is_new_start else ()
+        kept = [each for each in findings if not selection.waives(check, each.rule)]
         reason = blame.unserved_cause(
-            [each for each in findings if not selection.waives(check, each.rule)],
+            kept,
             [each for each in seen.unserved if each not in survived],
             has_kubeconfig=bool(session.plan.kubeconfig),
         )
         if reason and not selection.waives(check, blame.UNSERVED):
+            raise SetupError(reason)
+        errors = [each for each in kept if each.severity == "error"]
+        if not is_new_start and (reason := node_limits.why_not_judged(session, errors, seen)):
             raise SetupError(reason)
 
 

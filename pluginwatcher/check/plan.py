@@ -1,7 +1,7 @@
 """What to check, for which releases, how far, and how long to wait for it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -14,6 +14,7 @@ from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import RULES, STAGES, Stage
 from pluginwatcher.model.text import printable
+from pluginwatcher.runtime.node_files import NodeFiles
 
 if TYPE_CHECKING:
     from pluginwatcher.apiserver.real import Cluster
@@ -46,10 +47,13 @@ class ManifestFacts:
     def findings_on(self, release: Release) -> list[ManifestFinding]:
         return [f for f in self.findings if not f.releases or release.version in f.releases]
 
+    def errors_on(self, release: Release) -> set[str]:
+        """Their rules, without those that are waived."""
+        return {f.rule for f in self.findings_on(release) if f.severity == "error"} - self.waived
+
     def is_refused_by(self, release: Release) -> bool:
         """Whether the installation fails on this release, so that there is no pod to run."""
-        errors = {each.rule for each in self.findings_on(release) if each.severity == "error"}
-        return any(RULES[rule].stage == "apply" for rule in errors - self.waived)
+        return any(RULES[rule].stage == "apply" for rule in self.errors_on(release))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +97,7 @@ class Plan:
     subject: Subject
     node: Object
     releases: tuple[Release, ...]
+    node_files: NodeFiles = field(default_factory=NodeFiles)
     then: tuple[str, ...] = ()
     allocate: bool = False
     """Whether to go on from registration, and give devices to pods."""

@@ -317,6 +317,7 @@ async def new_session(
                 node=plan.node,
                 cluster=plan.cluster,
                 log_dir=log_dir,
+                node_files=plan.node_files,
                 kubelet_version=release,
                 node_name=metadata["name"],
                 deadlines=_deadlines(plan),

@@ -3,6 +3,7 @@
 A stage passes only if the checks that could have failed it were made.
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -16,7 +17,6 @@ StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
 
 _NEEDED_BY_THE_REST = ("apply", "start", "register")
-_START_GAP = "the containers ran, but without their users, capabilities and resource limits"
 _NO_VOLUME = "check mounts no volume"
 
 
@@ -36,7 +36,6 @@ def stages_of(
     for stage in STAGES:
         errors = _rules_failing(stage, ((o, f) for o in outcomes for f in o.errors))
         waived = _rules_failing(stage, ((o, f) for o in outcomes for f in o.waived))
-        own = [each for each in outcomes if each.stage == stage]
         judgement: _Judgement
         if errors:
             judgement = "failed", errors
@@ -45,9 +44,9 @@ def stages_of(
         elif reason := _why_not_tried(plan, stage, types) or stopped_by:
             judgement = "skipped", reason
         elif error and not _has_ended(stage, outcomes):
-            judgement = "not-judged", error
+            judgement = "not-judged", _first_sentence(error)
         else:
-            judgement = _without_errors(plan, stage, own, types)
+            judgement = _without_errors(plan, stage, outcomes, types)
         results.append(StageResult(stage, *judgement))
         # An error that --skip waives stops the later stages only if the plugin does not work.
         if stage in _NEEDED_BY_THE_REST and (errors or (waived and not types)):
@@ -95,12 +94,13 @@ def _has_ended(stage: Stage, outcomes: Sequence[Outcome]) -> bool:
 
 
 def _without_errors(
-    plan: Plan, stage: Stage, own: Sequence[Outcome], types: Collection[str]
+    plan: Plan, stage: Stage, outcomes: Sequence[Outcome], types: Collection[str]
 ) -> _Judgement:
+    own = [each for each in outcomes if each.stage == stage]
     if stage == "apply":
         return _if_nothing_is_refused(plan)
     if stage == "start":
-        return ("not-judged", _START_GAP) if plan.subject.manifest else ("passed", "")
+        return _if_the_pod_ran(plan, own, outcomes) if plan.subject.manifest else ("passed", "")
     if stage == "register":
         return ("passed", "") if types else ("not-judged", "nothing was registered")
     if stage == "serve" and (not own or CSI in types):
@@ -126,6 +126,23 @@ def _if_nothing_is_refused(plan: Plan) -> _Judgement:
         objects = f"{first} and others" if others else first
         return "not-judged", f"no mistake was found, but that does not cover {objects}"
     return "passed", ""
+
+
+def _if_the_pod_ran(plan: Plan, own: Sequence[Outcome], outcomes: Sequence[Outcome]) -> _Judgement:
+    assert plan.subject.manifest
+    if any(not each.is_selected or each.skip == "waived" for each in own):
+        return "skipped", "--only or --skip leaves out pod"
+    if not own or any(each.skip for each in own):
+        return "not-judged", "its probes are judged only once it has registered"
+    gaps = (*plan.subject.manifest.not_judged, *(n for each in outcomes for n in each.not_judged))
+    if doubts := list(dict.fromkeys(each.reason for each in gaps if each.relevance == "start")):
+        return "not-judged", _first_sentence(doubts[0]) + (", and more" if doubts[1:] else "")
+    return "passed", ""
+
+
+def _first_sentence(text: str) -> str:
+    """The rest, which is the evidence and the way out, stands once elsewhere in the report."""
+    return re.split(r"\. (?=[A-Z])", text, maxsplit=1)[0]
 
 
 def _why_no_pod(types: Collection[str]) -> str:

@@ -99,6 +99,9 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
 @options.path("--kubeconfig", "FILE", "Use this API server, and not the embedded one.")
 @options.path("--node", "FILE|-", "Start from this Node: kubectl get node NAME -o json.")
 @click.option("--node-name", metavar="NAME", help="The Node's name.  [default: node-1]")
+@options.path(
+    "--node-files", "DIR", "Lay this over the node's files, such as a fake sys/ and dev/."
+)
 @click.option(
     "--until",
     type=click.Choice(["apply", "start", "register", "recover", "serve"]),
@@ -166,10 +169,15 @@ def check(
     from pluginwatcher.check.entry import make_plan, run_check
     from pluginwatcher.check.progress import ShownProgress
     from pluginwatcher.report.junit import write_report
+    from pluginwatcher.runtime.subordinate_ids import take_subordinate_ids
 
     plan = make_plan(
         command or None, manifest=manifest or None, registrar=not no_registrar, **given
     )
+    # In a user namespace, the command of --then could not use sudo.
+    uses_sudo = any("sudo" in word for word in plan.then)
+    if plan.subject.isolation == "containers" and plan.running_releases and not uses_sudo:
+        take_subordinate_ids()
     text = TextReport(console()) if output_format == "text" else None
     with (
         closing(ShownProgress(text)) as progress,

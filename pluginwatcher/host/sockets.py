@@ -5,7 +5,7 @@ import os
 import socket
 import stat
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -152,9 +152,14 @@ def explain_missing(path: str, locate: Callable[[str], str] = str) -> str:
     return f"{path} is not a socket"
 
 
-def sockets_under(directory: str | Path, locate: Callable[[str], str] = str) -> list[str]:
-    """Every socket at any depth, hidden ones included."""
-    paths = (os.path.join(top, name) for top, _, names in os.walk(directory) for name in names)
+def sockets_under(
+    directory: str | Path, locate: Callable[[str], str] = str, *, but: Collection[str] = ()
+) -> list[str]:
+    """Every socket at any depth, hidden ones included. The directories in `but` are not entered."""
+    paths = []
+    for top, directories, names in os.walk(directory):
+        directories[:] = [each for each in directories if os.path.join(top, each) not in but]
+        paths += [os.path.join(top, name) for name in names]
     return sorted(
         path for path in paths if identify(locate(path) if os.path.islink(path) else path)
     )

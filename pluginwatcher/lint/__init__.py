@@ -18,6 +18,7 @@ from pluginwatcher.lint import (
     refusals,
     sidecars,
     unfollowed,
+    users,
 )
 from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.pod import LintedPod
@@ -34,7 +35,7 @@ REFUSALS = refusals.IDS
 
 _MODULES = (
     *(refusals, admission, sidecars, csi, devices, ports, lifecycle, placement, neighbours),
-    *(references, unfollowed),
+    *(references, unfollowed, users),
 )
 LINT_RULES = [
     each for module in _MODULES for each in vars(module).values() if isinstance(each, LintRule)

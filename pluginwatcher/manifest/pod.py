@@ -9,6 +9,7 @@ from pluginwatcher.manifest.env import Environment
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.outline import UNDECLARED
 from pluginwatcher.manifest.references import References
+from pluginwatcher.manifest.security import optional_id, security_context
 from pluginwatcher.manifest.volumes import PROJECTED_KINDS, resolve_volume
 from pluginwatcher.manifest.workloads import Workload
 from pluginwatcher.model.podspec import (
@@ -33,7 +34,7 @@ def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> 
     host_network = pod["hostNetwork"].boolean()
     return PodSpec(
         containers=tuple(
-            _container(source, references, volumes, is_init=n < first_main)
+            _container(source, pod, references, volumes, is_init=n < first_main)
             for n, source in enumerate(workload.containers)
         ),
         volumes=tuple(volumes.values()),
@@ -45,6 +46,7 @@ def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> 
         host_network=host_network,
         host_pid=pod["hostPID"].boolean(),
         share_process_namespace=pod["shareProcessNamespace"].boolean(),
+        fs_group=optional_id(pod["securityContext"]["fsGroup"]),
         grace_period=pod["terminationGracePeriodSeconds"].integer(30),
     )
 
@@ -60,7 +62,12 @@ def port_number(port: Field, container: Field) -> int | None:
 
 
 def _container(
-    source: Field, references: References, volumes: Mapping[str, Volume], *, is_init: bool
+    source: Field,
+    pod: Field,
+    references: References,
+    volumes: Mapping[str, Volume],
+    *,
+    is_init: bool,
 ) -> Container:
     if not (name := source["name"].text()):
         raise source["name"].error("is missing")
@@ -85,6 +92,7 @@ def _container(
         startup_probe=_probe(source["startupProbe"], source, env),
         readiness_probe=_probe(source["readinessProbe"], source, env),
         memory_limit=math.ceil(source["resources"]["limits"]["memory"].quantity()) or None,
+        security=security_context(source, pod),
         absent=tuple(dict.fromkeys(env.absent + [a for m in mounts for a in m.volume.absent])),
     )
 
@@ -103,6 +111,7 @@ def _mount(source: Field, volumes: Mapping[str, Volume], env: Environment) -> Vo
         path=path if path.startswith("/") else f"/{path}",
         sub_path=sub_path,
         read_only=source["readOnly"].boolean() or volume.kind in PROJECTED_KINDS,
+        propagation=source["mountPropagation"].text() or "None",
     )
 
 

@@ -91,6 +91,9 @@ class CdiSpec:
     """By the device's full id, vendor/class=name."""
     common: Edits
     """The edits that apply once if any of the spec's devices is used."""
+    version: str
+    least_version: str
+    """The lowest cdiVersion that has all that the spec uses."""
 
 
 def merged(edits: Iterable[Edits]) -> Edits:
@@ -130,7 +133,9 @@ def parse_spec(document: object) -> CdiSpec:
     for least, feature in _features(spec):
         is_enough = VERSIONS.index(version.removeprefix("v")) >= VERSIONS.index(least)
         _require(is_enough, f"cdiVersion is {version}, but {feature} needs {least}")
-    return CdiSpec(devices, _edits(spec.get("containerEdits", {}), "containerEdits"))
+    common = _edits(spec.get("containerEdits", {}), "containerEdits")
+    needed = max((least for least, _ in _features(spec)), key=VERSIONS.index, default=VERSIONS[0])
+    return CdiSpec(devices, common, version.removeprefix("v"), needed)
 
 
 def _require(condition: object, complaint: str) -> None:

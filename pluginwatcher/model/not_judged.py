@@ -7,6 +7,8 @@ Relevance = Literal[
     "always",
     # The API server might refuse the input or the pod for it. Only a real one can tell.
     "apply",
+    # On a real node it might keep a container from starting, so that stage cannot pass.
+    "start",
     # It could only help the plugin, so it is worth naming only if the plugin has failed without it.
     "failure",
     # It is about serving a pod, so it is worth naming only if that stage has passed without it.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pluginwatcher.model.rbac import Rights
+from pluginwatcher.model.security import SecurityContext, User
 
 Isolation = Literal["none", "kubelet root", "containers"]
 """How far a pod is kept from this machine: not at all; by a private kubelet root; or by its own
@@ -90,6 +91,7 @@ class VolumeMount:
     path: str
     sub_path: str = ""
     read_only: bool = False
+    propagation: str = "None"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,8 +143,15 @@ class Container:
     """In bytes."""
     absent: tuple[Absent, ...] = ()
     """The objects and keys that its variables and volumes need, and that the input lacks."""
+    security: SecurityContext = field(default_factory=SecurityContext)
+    user: User = field(default_factory=User)
+    """Who it runs as. That is known only once it has been given its image, or a program."""
+    refusal: str = ""
+    """Why a node would not create it with that image."""
     image_root: str | None = None
     """The directory of its unpacked image. Without one, it sees this machine's files."""
+    image_owners: str | None = None
+    """The file that lists the owners and modes that the unpacked image could not keep."""
     host_files: tuple[str, ...] = ()
     """Files of this machine that it sees in its image too, read-only and at the same paths."""
     user_words: tuple[str, ...] = ()
@@ -166,6 +175,7 @@ class PodSpec:
     host_network: bool = False
     host_pid: bool = False
     share_process_namespace: bool = False
+    fs_group: int | None = None
     grace_period: float = 30
     api: Literal["none", "kubeconfig", "in-cluster"] = "none"
     """How the pod learns the API server's address and credentials."""

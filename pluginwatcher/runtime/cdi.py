@@ -20,6 +20,7 @@ from pluginwatcher.model.text import quote, quote_all
 
 LARGEST_SPEC = 4 * 2**20
 
+_TOO_NEW = "1.1.0"
 _DEVICE_TYPES = {stat.S_IFBLK: "b", stat.S_IFCHR: "cu", stat.S_IFIFO: "p"}
 
 
@@ -57,7 +58,10 @@ def resolve(
             why = _why_unresolved(id_, specs, directories)
             problems.append(Problem("cdi-unresolved", f"the CDI id {quote(id_)} {why}"))
             continue
-        [spec] = files.values()
+        [(file, spec)] = files.items()
+        if spec not in used and spec.least_version != spec.version == _TOO_NEW:
+            message = f"{file} has cdiVersion {_TOO_NEW}, but {spec.least_version} would do"
+            problems.append(Problem("cdi-version-too-new", message))
         parts += [spec.devices[id_]] if spec in used else [spec.common, spec.devices[id_]]
         used.add(spec)
     edits = merged(parts)

@@ -48,6 +48,13 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
     return sorted(map(str, hidden))
 
 
+def ways_to(user_words: Iterable[str]) -> list[str]:
+    """The directories that a container must enter to reach what it needs in order to run."""
+    needed = {each for path in _needed(user_words, _homes()) for each in _along_links(path)}
+    ways = {each for path in needed for each in (path, *path.parents)}
+    return sorted(str(each) for each in ways if os.path.isdir(each))
+
+
 def named_dot_files(text: str, user_words: Iterable[str]) -> list[str]:
     """The hidden dot files that a text, such as an error message, has a path to or into."""
     paths = {each for path in _paths_in(text) for each in (path, *path.parents)}

@@ -12,13 +12,14 @@ from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import API_NAMES, POD_IP, Container, PodSpec
 from pluginwatcher.runtime.command import bare_launch, directories_to_hide
-from pluginwatcher.runtime.dot_files import dot_files_to_hide
+from pluginwatcher.runtime.credentials import credentials_of, is_almighty
+from pluginwatcher.runtime.dot_files import dot_files_to_hide, ways_to
+from pluginwatcher.runtime.node import PURPOSE, Node, make_directory
 from pluginwatcher.runtime.process import Process
-from pluginwatcher.runtime.shim.launch import Bind, ForkedCall, Launch, Root
+from pluginwatcher.runtime.shim.launch import PAUSE, Bind, ForkedCall, Launch, Root
 from pluginwatcher.runtime.volumes import Volumes
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_PURPOSE = "a container"
 _NOT_FOR_CONTAINERS = (
     *KNOWN_ROOTS.values(),
     *(f"/var/lib/{name}" for name in ("containerd", "containers", "docker", "rancher")),
@@ -60,12 +61,12 @@ class ContainerRuntime(Runtime):
     """Runs a pod with a network of its own, whose containers have their own mounts and PID 1."""
 
     def __init__(
-        self, spec: PodSpec, layout: Layout, as_call: Callable[[tuple[str, ...]], ForkedCall | None]
+        self, spec: PodSpec, node: Node, as_call: Callable[[tuple[str, ...]], ForkedCall | None]
     ) -> None:
         """`as_call` recognises a command that is a program of ours, which can start sooner."""
-        super().__init__(spec, layout)
-        self._as_call = as_call
-        self._volumes = Volumes(spec, layout)
+        super().__init__(spec, node.layout)
+        self._node, self._as_call = node, as_call
+        self._volumes = Volumes(spec, node)
         self._hostname = (spec.hostname or spec.name)[:63]
         self._shared = ["net", "uts", "ipc"]
         # With hostPID the containers see each other's processes, but never this machine's.
@@ -79,9 +80,12 @@ class ContainerRuntime(Runtime):
         self._hidden = [os.path.realpath(path) for path in _NOT_FOR_CONTAINERS]
         self._hidden += directories_to_hide(self._layout)
         ours, theirs = socket.socketpair()
-        launch = Launch(
-            (), {}, purpose=_PURPOSE, unshare=self._shared, is_root=True, hostname=self._hostname
-        )
+        launch = Launch((), {}, purpose=PURPOSE, join=self._of_node, hostname=self._hostname)
+        launch = launch._replace(unshare=self._shared)
+        if "pid" in self._shared:
+            make_directory(empty := str(self._volumes.own("pause")))
+            root = Bind(self._node.directory if self._spec.host_pid else empty, empty)
+            launch = launch._replace(unshare=[*self._shared, "mnt"], pause_root=root)
         try:
             self._pause = Process(launch, pause_socket=theirs.fileno())
         except SetupError:
@@ -104,30 +108,44 @@ class ContainerRuntime(Runtime):
 
     def spawn(self, container: Container, log: Path | None, log_heading: str) -> Process:
         assert self._pause
+        command = (*container.command, *container.args)
+        launch = self._base_launch(container, command)
+        assert launch.credentials
+        is_imitated = launch.credentials.uid and not launch.credentials.is_real
+        binds = self._volumes.binds(container, container.user if is_imitated else None)
         # Volumes under /proc are left out, since no mount point can be made there.
-        binds = self._volumes.binds(container)
         volumes = [bind for bind in binds if not Path(bind.target).is_relative_to("/proc")]
         stage = self._volumes.own("containers")
         stage.mkdir(parents=True, exist_ok=True)
-        host_files = (
-            container.host_files if container.image_root else _programs_hidden_by_volumes(container)
+        root = Root(
+            str(stage),
+            self._node.directory,
+            container.image_root,
+            container.image_owners,
+            container.host_files,
+            read_only=container.security.read_only_root,
+            has_node_devices=container.security.privileged or self._spec.is_bare_command,
         )
-        devices = self._volumes.device_directories(volumes)
-        removed = [] if container.image_root else dot_files_to_hide(container.user_words)
-        command = (*container.command, *container.args)
-        launch = self._base_launch(container, command)._replace(
+        if not container.image_root:
+            root = root._replace(
+                host_files=_programs_hidden_by_volumes(container),
+                removed=dot_files_to_hide(container.user_words),
+                opened=[] if is_almighty(launch.credentials) else ways_to(container.user_words),
+            )
+        launch = launch._replace(
             call=self._as_call(command),
-            join=["user", *self._shared],
+            join=[*self._of_node, *((name, PAUSE) for name in self._shared)],
             unshare=["mnt"] if "pid" in self._shared else ["mnt", "pid"],
             hidden=self._hidden,
-            binds=[*self._pod_files(), *volumes],
-            root=Root(str(stage), container.image_root, host_files, devices, removed),
+            binds=[*self._pod_files(container), *volumes],
+            root=root,
         )
         return Process(launch, log, log_heading=log_heading, pause=self._pause)
 
     def launch_in(self, container: Container, pid: int, command: Sequence[str]) -> Launch:
-        namespaces = ["user", "net", "uts", "ipc", "pid", "mnt"]
-        return self._base_launch(container, command)._replace(join=namespaces, join_pid=pid)
+        its_own = ((name, pid) for name in ("net", "uts", "ipc", "pid", "mnt"))
+        join = [("user", self._node.pid), *its_own]
+        return self._base_launch(container, command)._replace(join=join)
 
     async def tcp_socket(self) -> socket.socket:
         loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
@@ -144,17 +162,22 @@ class ContainerRuntime(Runtime):
                 return socket.socket(fileno=fd)
         raise SetupError("cannot make a socket in the pod's network")
 
+    @property
+    def _of_node(self) -> list[tuple[str, int]]:
+        return [("user", self._node.pid), ("mnt", self._node.pid)]
+
     def _base_launch(self, container: Container, command: Sequence[str]) -> Launch:
         if not command:
             raise SetupError(f"the container {container.name} has no command")
-        env = {"PATH": DEFAULT_PATH, "HOSTNAME": self._hostname, "HOME": "/root", **container.env}
+        env = {"PATH": DEFAULT_PATH, "HOSTNAME": self._hostname, "HOME": container.user.home}
         cwd = os.path.join("/", container.working_dir)
-        return Launch(command, env, cwd, _PURPOSE, is_confined=True)
+        credentials = credentials_of(container, self._node)
+        return Launch(command, env | dict(container.env), cwd, PURPOSE, credentials=credentials)
 
-    def _pod_files(self) -> Iterator[Bind]:
+    def _pod_files(self, container: Container) -> Iterator[Bind]:
         """What a runtime gives to every container. A volume may cover any of it."""
-        self._volumes.own("shm").mkdir(exist_ok=True)
-        yield Bind(str(self._volumes.own("shm")), "/dev/shm")
+        make_directory(shm := str(self._volumes.own("shm")), 0o1777)
+        yield Bind(shm, "/dev/shm")
         names = " ".join(("localhost", *API_NAMES))
         for name, text in {
             "hosts": f"127.0.0.1\t{names}\n::1\tlocalhost\n{POD_IP}\t{self._hostname}\n",
@@ -163,7 +186,10 @@ class ContainerRuntime(Runtime):
         }.items():
             if not (file := self._volumes.own(f"etc-{name}")).exists():
                 file.write_text(text, encoding="utf-8")
-            yield Bind(str(file), f"/etc/{name}")
+                file.chmod(0o644)
+            yield Bind(
+                str(file), f"/etc/{name}", container.security.read_only_root and name != "hosts"
+            )
 
 
 def _programs_hidden_by_volumes(container: Container) -> list[str]:

@@ -26,7 +26,7 @@ from pluginwatcher.model.text import printable, quote
 from pluginwatcher.runtime import forks
 from pluginwatcher.runtime.home import without_kube_directory
 from pluginwatcher.runtime.log_file import LogFile
-from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Launch
+from pluginwatcher.runtime.shim.launch import PAUSE, PROGRAM_FAULT, Launch
 
 T = TypeVar("T")
 
@@ -222,7 +222,10 @@ class Process:
             self._pid.set_exception(error)
             self.kill()
             return None
-        return launch._replace(join_pid=self._pause._pid.result())
+        pause = self._pause._pid.result()
+        return launch._replace(
+            join=[(name, pid if pid != PAUSE else pause) for name, pid in launch.join]
+        )
 
     def _read_output(self) -> None:
         """Read until the reaper ends. The pipe may have been passed on, and so stay open."""

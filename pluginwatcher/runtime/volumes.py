@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
 
-from pluginwatcher.host.layout import Layout
 from pluginwatcher.model.podspec import Container, PodSpec, Volume, VolumeMount
-from pluginwatcher.runtime.command import kubelet_directories
+from pluginwatcher.model.security import READ, WRITE, User
+from pluginwatcher.runtime.node import Node, is_hardware, make_directory
 from pluginwatcher.runtime.shim.launch import Bind
+from pluginwatcher.runtime.shim.mounts import is_within
 
 _TYPES: dict[str, tuple[Callable[[int], bool], str]] = {
     "Directory": (stat.S_ISDIR, "directory"),
@@ -20,7 +21,6 @@ _TYPES: dict[str, tuple[Callable[[int], bool], str]] = {
     "CharDevice": (stat.S_ISREG, "character device"),
     "BlockDevice": (stat.S_ISREG, "block device"),
 }
-_KUBELET_DIRECTORIES = ("plugins", "plugins_registry", "pods", "pod-resources")
 _KUBELET_FILES = (
     *("checkpoints", "pki", "config.yaml", "kubeconfig", "kubeadm-flags.env"),
     *("cpu_manager_state", "memory_manager_state", "dra_manager_state"),
@@ -28,7 +28,6 @@ _KUBELET_FILES = (
 )
 """The other files in a real kubelet's root. Each is made when a pod mounts it."""
 _READ_ONLY_KINDS = ("configMap", "secret", "downwardAPI", "projected")
-_NODE_DIRECTORIES = ("/dev", "/etc", "/proc", "/run/udev", "/sys", "/tmp", "/var/lib", "/var/log")
 
 
 class FailedMount(Exception):
@@ -36,11 +35,9 @@ class FailedMount(Exception):
 
 
 class Volumes:
-    def __init__(self, spec: PodSpec, layout: Layout) -> None:
-        # Without these two, locate() would answer with this machine's own paths.
-        assert layout.pod_root and layout.other_host_paths
-        self._spec, self._layout = spec, layout
-        self._root = layout.pod_root
+    def __init__(self, spec: PodSpec, node: Node) -> None:
+        self._spec, self._node, self._layout = spec, node, node.layout
+        self._root = node.kubelet_root
         self._home = f"{self._root}/pods/{spec.uid or spec.name}"
         self._filled: set[str] = set()
 
@@ -50,7 +47,8 @@ class Volumes:
 
     def set_up(self) -> None:
         """Make what is missing, or raise FailedMount."""
-        self._make_node_directories()
+        self._node.make_directories()
+        make_directory(str(self.own("")), 0o700)
         mounts = [mount for container in self._spec.containers for mount in container.mounts]
         volumes = {mount.volume.name: mount.volume for mount in mounts}.values()
         # A kubelet retries, so one volume may rely on a directory that another creates.
@@ -63,19 +61,17 @@ class Volumes:
                     f'MountVolume.SetUp failed for volume "{volume.name}" : {reason}'
                 ) from None
 
-    def binds(self, container: Container) -> list[Bind]:
-        """A container's mounts, outermost first. This makes what a runtime would make."""
-        binds = [bind for mount in container.mounts for bind in self._binds(mount)]
-        return sorted(binds, key=lambda bind: len(PurePath(bind.target).parts))
+    def binds(self, container: Container, imitated: User | None) -> list[Bind]:
+        """A container's mounts, outermost first. This makes what a runtime would make.
 
-    def device_directories(self, binds: list[Bind]) -> list[str]:
-        """The paths in a container at which these mounts show the node's /dev."""
-        dev = PurePath(self._locate("/dev"))
-        return [
-            os.path.join(target, dev.relative_to(source))
-            for source, target, _ in binds
-            if dev.is_relative_to(source)
-        ]
+        An `imitated` user owns every file here. So what it could not write to on a node is mounted
+        read-only, and a file that it could not read or dial is covered.
+        """
+        paths = (self._path(mount.volume) for mount in container.mounts)
+        if container.user.uid and not imitated and is_within(self._root, paths):
+            self._layout.root.chmod(0o755)
+        binds = [bind for mount in container.mounts for bind in self._binds(mount, imitated)]
+        return sorted(binds, key=lambda bind: len(PurePath(bind.target).parts))
 
     def _locate(self, path: str) -> str:
         # Layout.locate returns a path unchanged if it has a null byte or starts with @. It would
@@ -86,26 +82,13 @@ class Volumes:
             raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
         return ours
 
-    def _on_node(self, ours: str) -> PurePath:
-        return PurePath(self._layout.on_node(f"{PurePath(ours)}/"))
+    def _on_node(self, path: str) -> PurePath:
+        """The path with its links resolved."""
+        return PurePath(self._layout.on_node(f"{PurePath(self._locate(path))}/"))
 
-    def _make_node_directories(self) -> None:
-        ours = (f"{self._root}/{name}" for name in _KUBELET_DIRECTORIES)
-        for path in (*_NODE_DIRECTORIES, *ours):
-            with suppress(OSError):  # a pod has put something else there
-                os.makedirs(self._locate(path), exist_ok=True)
-        with suppress(OSError):
-            os.symlink("../run", f"{self._locate('/var')}/run")
-        for _, path, _ in self._directories():
-            with suppress(OSError):
-                os.makedirs(self._locate(os.path.dirname(path)), exist_ok=True)
-
-    def _directories(self) -> list[Bind]:
-        """The node's directories that are kept apart here, and so need mounts of their own."""
-        directories = kubelet_directories(self._layout)
-        if unused := self._layout.false_device_plugins:
-            directories.append(Bind(self._locate(unused), unused))
-        return directories
+    def _ours(self, path: PurePath) -> str:
+        is_in_sys = path.is_relative_to("/sys")
+        return self._node.stands_for(str(path)) if is_in_sys else self._locate(str(path))
 
     def _path(self, volume: Volume) -> str:
         """Where a volume is on the node."""
@@ -119,30 +102,35 @@ class Volumes:
         if volume.name in self._filled:
             return
         directory = self._path(volume)
-        os.makedirs(self._locate(directory), exist_ok=True)
-        os.chmod(self._locate(directory), 0o777)
+        make_directory(ours := self._locate(directory), 0o777)
+        if (group := self._spec.fs_group) is not None and self._node.has_ids(gids=[group]):
+            os.chown(ours, -1, group)
+            os.chmod(ours, 0o2777)  # so that its files get that group
         for name, content in volume.files.items():
             file = Path(self._locate(f"{directory}/{name}"))
-            file.parent.mkdir(parents=True, exist_ok=True)
+            make_directory(str(file.parent), os.stat(ours).st_mode & 0o2755)
             file.write_bytes(content)
-            file.chmod(volume.modes.get(name, volume.mode) & 0o777)
+            file.chmod(self._file_mode(volume, name))
         self._filled.add(volume.name)
 
     def _check(self, volume: Volume) -> None:
         path, type_ = self._path(volume), volume.host_path_type.removesuffix("OrCreate")
         if type_ not in _TYPES:
             return
-        ours = self._locate(path)
-        if not os.path.lexists(ours):
-            if self._is_on_any_node(path) or volume.host_path_type == "DirectoryOrCreate":
+        if not os.path.lexists(ours := self._ours(on_node := self._on_node(path))):
+            if volume.host_path_type == "DirectoryOrCreate":
                 _make(ours, type_)
+            elif self._may_be_on_a_node(path):
+                _make(ours, type_)
+                if type_ == volume.host_path_type:
+                    self._node.assumed[str(on_node)] = type_
             elif volume.host_path_type == "FileOrCreate":
                 Path(ours).touch(0o644)  # a kubelet does not make its directory
         is_right, noun = _TYPES[type_]
         if not (os.path.exists(ours) and is_right(os.stat(ours).st_mode)):
             raise FailedMount(f"hostPath type check failed: {path} is not a {noun}")
 
-    def _is_on_any_node(self, path: str) -> bool:
+    def _may_be_on_a_node(self, path: str) -> bool:
         """Assume that a node has any hostPath, except in a kubelet's root, whose files we know."""
         path = os.path.normpath(path)
         if path.endswith(tuple(f"/{name}" for name in _KUBELET_FILES)):
@@ -154,7 +142,7 @@ class Volumes:
         # These are the kubelet's settings and its FlexVolume drivers, which lie outside its root.
         return not is_a_kubelets or path.startswith(("/etc/", "/usr/"))
 
-    def _binds(self, mount: VolumeMount) -> Iterator[Bind]:
+    def _binds(self, mount: VolumeMount, imitated: User | None) -> Iterator[Bind]:
         volume, target = mount.volume, os.path.normpath(f"/{mount.path.lstrip('/')}")
         path = self._path(volume)
         try:
@@ -162,22 +150,67 @@ class Volumes:
                 raise ValueError("its mountPath has a null byte")
             if target == "/":
                 raise ValueError("a runtime refuses the mountPath /")
-            source = self._locate(f"{path}/{mount.sub_path}")
-            on_node = self._on_node(source)
-            if not on_node.is_relative_to(self._on_node(self._locate(path))):
+            on_node = self._on_node(f"{path}/{mount.sub_path}")
+            if not on_node.is_relative_to(self._on_node(path)):
                 raise ValueError("its subPath leads out of the volume")
-            if not os.path.lexists(source):
-                _make(source, _likely_type(str(on_node)))
+            if not os.path.lexists(ours := self._ours(on_node)):
+                _make(ours, _likely_type(str(on_node)), like=self._ours(self._on_node(path)))
         except (OSError, ValueError) as error:
             reason = self._layout.on_node(str(error))
             raise FailedMount(f'failed to prepare volumeMount "{volume.name}": {reason}') from None
+        if is_hardware(str(on_node)) and not self._node.has(str(on_node)):
+            self._node.watch_for_listing(str(on_node), ours)
+        source = self._node.mounted(str(on_node))
+        if on_node.is_relative_to("/sys") and not ours.startswith("/proc/"):
+            source = ours  # nothing can be made in the node's /sys
         is_read_only = mount.read_only or bool(volume.files) or volume.kind in _READ_ONLY_KINDS
-        yield Bind(source, target, is_read_only)
-        for ours, place, _ in self._directories():
-            if on_node in PurePath(place).parents:
-                with suppress(OSError):
-                    os.makedirs(ours, exist_ok=True)
-                yield Bind(ours, f"{target}/{PurePath(place).relative_to(on_node)}", is_read_only)
+        is_closed = is_read_only or bool(imitated and not _may(imitated, WRITE, ours))
+        yield Bind(source, target, is_closed, mount.propagation)
+        # On a real node these are no mounts of their own, so they are read-only too.
+        for each in self._node.kubelet_directories() if is_closed else ():
+            if on_node in (place := PurePath(each.target)).parents:
+                inside = f"{target}/{place.relative_to(on_node)}"
+                yield Bind(self._node.mounted(each.target), inside, True, mount.propagation)
+        if imitated and is_closed and not is_read_only:
+            for name in _writable_below(ours, imitated):
+                yield Bind(f"{source}/{name}", f"{target}/{name}", False, mount.propagation)
+        for file in self._closed_files(volume, imitated) if imitated else ():
+            if file.is_relative_to(on_node):
+                yield Bind(self._unreadable(), str(target / file.relative_to(on_node)), True)
+
+    def _closed_files(self, volume: Volume, user: User) -> Iterator[PurePath]:
+        """The projected files that the user may not read, and the sockets that it may not dial."""
+        for name in volume.files:
+            if not user.access(0, self._spec.fs_group or 0, self._file_mode(volume, name)) & READ:
+                yield PurePath(self._path(volume), name)
+        for socket in map(str, (self._layout.kubelet_socket, self._layout.pod_resources_socket)):
+            if os.path.exists(socket) and not _may(user, WRITE, socket):
+                yield PurePath(self._layout.on_node(socket))
+
+    def _file_mode(self, volume: Volume, name: str) -> int:
+        mode = volume.modes.get(name, volume.mode) & 0o777
+        return mode if self._spec.fs_group is None else mode | 0o440
+
+    def _unreadable(self) -> str:
+        if not (file := self.own("unreadable")).exists():
+            file.touch(0)
+        return str(file)
+
+
+def _may(user: User, wanted: int, path: str) -> bool:
+    """On a node with one id, whatever a volume holds is taken to be root's."""
+    return bool(user.access(0, 0, os.lstat(path).st_mode) & wanted)
+
+
+def _writable_below(directory: str, user: User) -> Iterator[str]:
+    """The outermost files and directories in it that the user may write to."""
+    for top, directories, files in os.walk(directory):
+        for name in [*directories, *files]:
+            with suppress(OSError):
+                if not os.path.islink(path := f"{top}/{name}") and _may(user, WRITE, path):
+                    directories[:] = [each for each in directories if each != name]
+                    if os.path.isdir(path) or os.path.isfile(path):
+                        yield os.path.relpath(path, directory)
 
 
 def _likely_type(path: str) -> str:
@@ -186,7 +219,11 @@ def _likely_type(path: str) -> str:
     return "File" if is_file and path.startswith(("/etc/", "/dev/", "/usr/")) else "Directory"
 
 
-def _make(path: str, type_: str) -> None:
-    os.makedirs(path if type_ == "Directory" else os.path.dirname(path), exist_ok=True)
-    if type_ != "Directory":
-        os.mknod(path, 0o644 | (stat.S_IFSOCK if type_ == "Socket" else stat.S_IFREG))
+def _make(path: str, type_: str, like: str = "") -> None:
+    """A directory for a subPath gets the mode of its volume, which is `like`."""
+    if type_ == "Directory":
+        make_directory(path, os.stat(like).st_mode & 0o7777 if os.path.isdir(like) else 0o755)
+    else:
+        make_directory(os.path.dirname(path))
+        os.mknod(path, stat.S_IFSOCK if type_ == "Socket" else stat.S_IFREG)
+        os.chmod(path, 0o644)

@@ -59,7 +59,7 @@ def _isolated(container: Container, layout: Layout) -> Container:
     except FileNotFoundError:
         raise SetupError(f"cannot run {quote(program)}: the working directory is gone") from None
     found = os.path.abspath(shutil.which(program) or program)
-    paths = [*(path for _, path, _ in kubelet_directories(layout)), *CDI_DIRECTORIES]
+    paths = [*(each.target for each in kubelet_directories(layout)), *CDI_DIRECTORIES]
     mounts = (VolumeMount(volume=Volume(name=path, host_path=path), path=path) for path in paths)
     return replace(
         container,

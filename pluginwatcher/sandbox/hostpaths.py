@@ -1,7 +1,8 @@
 """Finds what a plugin's reply names on "the host", as a container runtime would look for it.
 
-A sandbox's node has only the files that its pods have made. For anything else, such as hardware,
-drivers and installed CDI specs, we look on this machine. Nothing here writes.
+A sandbox's node has only the files that its pods have made or the user has supplied. For anything
+else, such as hardware, drivers and installed CDI specs, we look on this machine. Nothing here
+writes.
 """
 
 import os
@@ -17,7 +18,8 @@ def host_path(sandbox: Sandbox, path: str) -> str:
     """Where a path of the host is on this machine, or else a path that does not exist."""
     if not os.path.isabs(path):
         return ""
-    places = [sandbox.layout.locate(path), path]
+    node = sandbox.node
+    places = [node.seen(path) if node and node.pid else sandbox.layout.locate(path), path]
     # A bare command has no manifest to say which of its directories are the host's, so any may be.
     isolated = (pod for pod in sandbox.pods if pod.spec.isolation == "containers")
     for pod in (each for each in isolated if each.spec.is_bare_command):

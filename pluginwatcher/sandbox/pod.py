@@ -15,6 +15,7 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.text import printable
+from pluginwatcher.runtime.node import Node
 from pluginwatcher.runtime.pod_runtime import ContainerRuntime, Runtime
 from pluginwatcher.runtime.process import Process, ProgramError
 from pluginwatcher.runtime.shim.mounts import is_within
@@ -38,11 +39,13 @@ class Pod:
         on_change: Callable[[], None],
         listen: Listen | None = None,
         *,
+        node: Node | None = None,
         log_dir: Path | None = None,
         restarts: bool = True,
     ) -> None:
         """`listen` serves the API on a socket of the pod's network, for as long as the pod runs.
 
+        A pod of containers needs a `node` that has started.
         With `log_dir`, each container's whole output goes to CONTAINER.log in that directory.
         Without `restarts`, a container that exits stays down.
         """
@@ -57,10 +60,10 @@ class Pod:
         self.failure: SetupError | None = None
         """Why pluginwatcher itself could not keep the pod running. Nothing restarts after it."""
         self._on_change = on_change
-        has_containers = spec.isolation == "containers"
+        assert node or spec.isolation != "containers"
         self._runtime = (
-            ContainerRuntime(spec, layout, stock.as_call)
-            if has_containers
+            ContainerRuntime(spec, node, stock.as_call)
+            if node and spec.isolation == "containers"
             else Runtime(spec, layout)
         )
         self._runners = [
@@ -203,7 +206,8 @@ class Pod:
     async def _spawn(self, runners: list[ContainerRunner]) -> None:
         """Start these side by side. If a node could not create one, the pod waits for ever."""
         for container in (runner.container for runner in runners):
-            if refusal := next((each.refusal for each in container.absent if each.refusal), ""):
+            refusals = (*(each.refusal for each in container.absent), container.refusal)
+            if refusal := next(filter(None, refusals), ""):
                 await self._stay_pending(container, refusal)
         # The stand-ins start last. They wait for the driver anyway, and would slow its start.
         runners = sorted(runners, key=lambda each: each.container.is_stand_in)

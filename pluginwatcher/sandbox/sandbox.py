@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS, Layout, private_root
+from pluginwatcher.host.layout import CDI_DIRECTORIES, DEFAULT_ROOT, Layout, private_root
 from pluginwatcher.host.sockets import sockets_under
 from pluginwatcher.host.tasks import uninterrupted
 from pluginwatcher.manager.kubelet import Kubelet
@@ -23,6 +23,8 @@ from pluginwatcher.model.events import Event
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.podspec import Isolation, PodSpec
 from pluginwatcher.model.rules import Finding
+from pluginwatcher.runtime.node import Node
+from pluginwatcher.runtime.node_files import NodeFiles
 from pluginwatcher.sandbox.api import Api
 from pluginwatcher.sandbox.pod import Pod
 
@@ -37,20 +39,24 @@ class Sandbox:
         node: Object | None = None,
         cluster: "Cluster | None" = None,
         log_dir: Path | None = None,
+        node_files: NodeFiles | None = None,
         **settings: Any,
     ) -> None:
         """`settings` are passed to the Kubelet, and `node` and `cluster` to the Api.
 
         With `log_dir`, each container's whole output goes to pod-N/CONTAINER.log in it.
         """
-        self._node, self._cluster, self._log_dir = node, cluster, log_dir
+        self._node_object, self._cluster, self._log_dir = node, cluster, log_dir
+        self._node_files = node_files or NodeFiles()
+        self.node: Node | None = None
+        """What its pods of containers share, once it has been isolated for them."""
         self._pod_numbers = itertools.count(1)
         self.events: list[Event] = []
         """Every event of the plugin manager, across its restarts."""
         self.pods: list[Pod] = []
         self._settings = settings
         self._failure: BaseException | None = None
-        self._is_kubelet_running = False
+        self._is_kubelet_running = self._has_given_cdi = False
         self._changed = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -60,7 +66,7 @@ class Sandbox:
             self.kubelet.subscribe(self._on_event)
             self._directories = stack.enter_context(ExitStack())
             self.layout.cdi.mkdir()
-            self.api = Api(self.kubelet, self.wake, self.fail, self._node, self._cluster)
+            self.api = Api(self.kubelet, self.wake, self.fail, self._node_object, self._cluster)
             stack.push_async_callback(self.api.close)
             stack.push_async_callback(self.stop_kubelet)
             stack.push_async_callback(self._close_pods)
@@ -83,13 +89,15 @@ class Sandbox:
     def cdi_dirs(self) -> list[Path]:
         """Where CDI specs are read, in a runtime's order: the later wins. Some may not exist."""
         layout = self.layout
-        # On the node, /var/run is a link to /run, which is made with the first pod.
-        on_node = ("/etc/cdi", "/run/cdi") if layout.other_host_paths else ()
-        return [layout.cdi, *(Path(layout.locate(each)) for each in on_node)]
+        on_node = [Path(layout.locate(each)) for each in CDI_DIRECTORIES if self.node]
+        # What runs outside a container is told of a directory under the root. No runtime reads it.
+        is_given = self._has_given_cdi or any(p.spec.isolation != "containers" for p in self.pods)
+        return [layout.cdi, *on_node] if is_given or not self.node else on_node
 
     @property
     def cdi_dir(self) -> Path:
         """Where {cdi} is on this machine. On a node, a reboot empties that directory."""
+        self._has_given_cdi |= not self.node
         return self.cdi_dirs[-1]
 
     async def kubeconfig(self) -> Path:
@@ -109,11 +117,9 @@ class Sandbox:
             layout = replace(layout, pod_root=kubelet_root)
         if isolation == "containers" and not layout.other_host_paths:
             directory = Path(self._directories.enter_context(private_root()))
-            layout = replace(layout, other_host_paths=directory)
-            if kubelet_root == KNOWN_ROOTS["MicroK8s"]:  # whose nodes have this link
-                link = directory / DEFAULT_ROOT.lstrip("/")
-                link.parent.mkdir(parents=True)
-                link.symlink_to(kubelet_root)
+            layout = replace(layout, other_host_paths=directory / "node")
+            self.node = Node(layout, self._node_files)
+            self.node.make_directories()
         self.kubelet.set_layout(layout)
 
     async def start_kubelet(self) -> None:
@@ -128,11 +134,15 @@ class Sandbox:
 
     async def run(self, spec: PodSpec, *, restarts: bool = True) -> Pod:
         """Start a pod. If that raises SetupError, the sandbox goes on without the pod."""
+        if self.node and spec.isolation == "containers":
+            await self.node.start()
         spec = await self.api.admit(spec)
         needs_listener = spec.api != "none" and spec.isolation == "containers"
         listen = partial(self.api.listening, spec) if needs_listener else None
         log_dir = self._log_dir / f"pod-{next(self._pod_numbers)}" if self._log_dir else None
-        pod = Pod(spec, self.layout, self.wake, listen, log_dir=log_dir, restarts=restarts)
+        pod = Pod(
+            spec, self.layout, self.wake, listen, node=self.node, log_dir=log_dir, restarts=restarts
+        )
         self.pods.append(pod)
         try:
             await pod.start()
@@ -144,9 +154,11 @@ class Sandbox:
 
     def sockets(self) -> list[str]:
         """Every socket on the node but the kubelet's own."""
-        places = filter(None, (self.layout.root, self.layout.other_host_paths))
-        found = (path for place in places for path in sockets_under(place, self.layout.locate))
-        ours = (str(self.layout.kubelet_socket), str(self.layout.pod_resources_socket))
+        layout = self.layout
+        found = sockets_under(layout.root, layout.locate) + (
+            self.node.sockets() if self.node else []
+        )
+        ours = (str(layout.kubelet_socket), str(layout.pod_resources_socket))
         return [path for path in found if path not in ours]
 
     def wake(self) -> None:
@@ -187,4 +199,8 @@ class Sandbox:
         self.wake()
 
     async def _close_pods(self) -> None:
-        await asyncio.gather(*(pod.close() for pod in self.pods))
+        try:
+            await asyncio.gather(*(pod.close() for pod in self.pods))
+        finally:
+            if self.node:
+                await self.node.stop()

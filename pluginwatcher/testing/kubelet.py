@@ -20,6 +20,7 @@ from pluginwatcher.model.text import plural, printable
 from pluginwatcher.model.timings import WAIT, Deadlines
 from pluginwatcher.model.versions import parse_release, with_dra, with_gates, with_runtime_config
 from pluginwatcher.runtime.command import Command
+from pluginwatcher.runtime.node_files import NodeFiles
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
 from pluginwatcher.sandbox.sandbox import Sandbox
@@ -53,6 +54,7 @@ class SyncKubelet:
         kubelet_version: str | None = None,
         feature_gates: Mapping[str, bool] | None = None,
         runtime_config: str | Iterable[str] = (),
+        node_files: str | os.PathLike[str] | None = None,
     ) -> None:
         """With `registrar`, node-driver-registrar is played for a driver at csi_socket.
 
@@ -69,6 +71,7 @@ class SyncKubelet:
             "node_labels": node_labels,
             "deadlines": Deadlines(**deadlines) if isinstance(deadlines, Mapping) else deadlines,
             "kubelet_version": release,
+            "node_files": NodeFiles.read(node_files),
         }
         self._has_registrar = registrar
         self._dra_fakes: list[FakePlugin] = []

@@ -43,6 +43,7 @@ FAULTY = [
     ("malformed-id", FIRST, {"cdi-unresolved": "error"}, "vendor/class=name"),
     ("invalid-spec", FIRST, {"cdi-unresolved": "error"}, "needs 0.5.0"),
     ("missing-device-node", FIRST, {"cdi-device-missing": "error"}, "/dev/absent"),
+    ("new-cdi-version", FIRST, {"cdi-version-too-new": "warning"}, "but 0.5.0 would do"),
     ("missing-cdi-mount", FIRST, {"cdi-mount-missing": "warning"}, "/absent"),
     ("prepare-once", FIRST, {"dra-prepare-not-repeatable": "error"}, "already prepared"),
     ("prepare-once", "dra-restart", {"dra-prepare-not-repeatable": "error"}, "was restarted"),

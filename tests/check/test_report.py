@@ -61,14 +61,14 @@ CASES = {
         MANIFEST,
         {},
         DEVICE,
-        "passed not-judged passed passed not-judged",
+        "passed passed passed passed not-judged",
         "It would register; serving a pod was not judged: --allocate was not given.",
     ),
     "a manifest on a real server": (
         MANIFEST | {"kubeconfig": Path("k")},
         {},
         CSI,
-        "passed not-judged passed passed skipped",
+        "passed passed passed passed skipped",
         "It would register;",
     ),
     "a running plugin": (
@@ -138,7 +138,7 @@ CASES = {
         MANIFEST,
         {"lint": "wrong-root"},
         CSI,
-        "passed not-judged failed skipped skipped",
+        "passed passed failed skipped skipped",
         "It would not work",
     ),
     "lost": (

@@ -32,7 +32,9 @@ def test_every_kind_of_every_release_has_a_row_and_every_row_a_kind():
 def listed(text, *relevances):
     manifests = parsed(text)
     entries = not_judged(manifests.choose(), manifests)
-    return [each for each in entries if each.relevance in (relevances or ("always", "apply"))]
+    return [
+        each for each in entries if each.relevance in (relevances or ("always", "apply", "start"))
+    ]
 
 
 def in_pod(line):
@@ -65,7 +67,7 @@ PLAIN = {
     "DRA": device_class("device.driver == 'gpu.example.com'"),
     "an account": DEVICE + beside("v1", "ServiceAccount") + beside(RBAC, "ClusterRole"),
     "a volume": CSI + beside("storage.k8s.io/v1", "StorageClass", "provisioner: a.example.com"),
-    "root": in_pod("securityContext: {runAsUser: 0, runAsNonRoot: false}"),
+    "a user": in_pod("securityContext: {runAsUser: 1000, fsGroup: 9, runAsNonRoot: true}"),
     "what a chart leaves empty": in_container("resources: {}\n          readinessProbe: null"),
     "small requests": in_container("resources: {requests: {cpu: 10m, memory: 40Mi}}"),
     "a label that no node needs": required_affinity("{key: a, operator: NotIn, values: [b]}"),
@@ -81,7 +83,6 @@ def test_a_plain_manifest_lists_nothing(text):
 @pytest.mark.parametrize(
     ("text", "field"),
     [
-        (in_pod("securityContext: {runAsUser: 1000}"), "securityContext.runAsUser"),
         (in_pod("securityContext: {sysctls: [{name: a.b, value: c}]}"), "securityContext.sysctls"),
         (in_pod("hostUsers: false"), "hostUsers"),
         (in_pod("runtimeClassName: nvidia"), "runtimeClassName"),
@@ -91,8 +92,8 @@ def test_a_plain_manifest_lists_nothing(text):
         (in_container("resources: {requests: {memory: 64Gi}}"), "containers[0].resources.requests"),
         (in_container("imagePullPolicy: Never"), "containers[0].imagePullPolicy"),
         (
-            in_container("securityContext: {capabilities: {drop: [ALL]}}"),
-            "containers[0].securityContext.capabilities.drop",
+            in_container("securityContext: {seccompProfile: {type: RuntimeDefault}}"),
+            "containers[0].securityContext.seccompProfile",
         ),
         (DEVICE + "        - {name: b, nfs: {server: a, path: /}}\n", "volumes[1].nfs"),
     ],

@@ -22,6 +22,7 @@ ENDPOINT = "- --http-endpoint=:9809"
 PROBE = "livenessProbe: {httpGet: {path: /healthz, port: 9809}}"
 NEXT = "\n            - "
 FIELD = "\n          "
+NON_ROOT = f"{FIELD}securityContext: {{runAsUser: 1000}}"
 IMAGE = "image: example.com/disk:1.0"
 ON_HOST = edited(CSI, "hostNetwork: false", "hostNetwork: true")
 SECOND = edited(CSI, "disk", "tape")
@@ -79,6 +80,13 @@ def requiring(*terms):
 # A manifest, its one finding, a text on the finding's line, and a text in the fix or the message.
 # fmt: off
 MISTAKES = {
+    "a device plugin is not root": (edited(DEVICE, ":1.0", f":1.0{NON_ROOT}"), "error non-root-denied", "runAsUser", "cannot make its socket in /var/lib/kubelet/device-plugins"),
+    "a DRA driver is not root": (edited(DRA, "      containers:", "      securityContext: {runAsUser: 7, fsGroup: 7}\n      containers:"), "error non-root-denied", "runAsUser", "runs as user 7"),
+    "the registrar is not root": (edited(CSI, ":v2.17.0", f":v2.17.0{NON_ROOT}"), "error non-root-denied", "runAsUser", "/var/lib/kubelet/plugins_registry"),
+    "the driver is not root": (edited(CSI, "{privileged: true}", "{privileged: true, runAsUser: 1000}"), "error non-root-denied", "runAsUser", DIRECTORY),
+    "livenessprobe is not root": (edited(CSI, ":v2.19.0", f":v2.19.0{NON_ROOT}"), "warning non-root-denied", "runAsUser", "only if the driver changes its mode"),
+    "a stock sidecar may not be root": (edited(CSI, ":v2.19.0", f":v2.19.0{FIELD}securityContext: {{runAsNonRoot: true}}"), "error container-not-created", "runAsNonRoot", "its image will run as root"),
+    "root is both asked for and forbidden": (edited(DEVICE, ":1.0", f":1.0{FIELD}securityContext: {{runAsNonRoot: true, runAsUser: 0}}"), "error container-not-created", "runAsNonRoot", "runAsUser is 0"),
     "another directory is advertised": (edited(CSI, ADVERTISED, "path=/var/lib/kubelet/plugins/x/csi.sock"), "error endpoint-missing", "plugins/x", SOCKET),
     "the container's path is advertised": (edited(CSI, ADVERTISED, "path=/plugin/csi.sock"), "error endpoint-missing", "path=/plugin/", SOCKET),
     "a relative path is advertised": (edited(CSI, ADVERTISED, "path=csi.sock"), "error endpoint-missing", "path=csi.sock", SOCKET),
@@ -183,6 +191,8 @@ MISTAKES = {
 }
 
 WORKING = {
+    "root opens the directory first": edited(DEVICE, ":1.0", f":1.0{NON_ROOT}", "      containers:", "      initContainers: [{name: chown, image: example.com/tools:1, volumeMounts: [{name: sockets, mountPath: /s}]}]\n      containers:"),
+    "only the image can say who runs": edited(DEVICE, ":1.0", f":1.0{FIELD}securityContext: {{runAsNonRoot: true}}"),
     "csi": CSI,
     "device": DEVICE,
     "dra": DRA,

@@ -14,7 +14,7 @@ ENV = {"env": ["A=1"]}
 
 def spec(edits=ENV, name="a", **top):
     devices = [{"name": name, "containerEdits": edits}]
-    return {"cdiVersion": "1.1.0", "kind": "example.com/gpu", "devices": devices} | top
+    return {"cdiVersion": "1.0.0", "kind": "example.com/gpu", "devices": devices} | top
 
 
 def resolved(directory, document, file="a.json", id_=ID):
@@ -39,6 +39,17 @@ def test_a_valid_spec_resolves_beside_an_invalid_one(tmp_path, text, file):
 
 
 @pytest.mark.parametrize(
+    ("edits", "enough"),
+    [(ENV, ["0.3.0"]), ({"additionalGids": [1]}, ["0.7.0"]), ({"intelRdt": {"schemata": []}}, [])],
+)
+def test_the_newest_version_is_a_problem_unless_it_is_needed(tmp_path, edits, enough):
+    problems = resolved(tmp_path, spec(edits, cdiVersion="1.1.0")).problems
+    assert [(each.rule, each.message.split()[-3]) for each in problems] == [
+        ("cdi-version-too-new", each) for each in enough
+    ]
+
+
+@pytest.mark.parametrize(
     ("document", "words"),
     [
         (spec(extra=1), '"extra" is unknown'),
@@ -60,7 +71,7 @@ def test_a_valid_spec_resolves_beside_an_invalid_one(tmp_path, text, file):
         (spec({"deviceNodes": [{"path": "/dev/null", "permissions": "x"}]}), "r, w and m"),
         (spec({"mounts": [{"hostPath": "/"}]}), "has no containerPath"),
         (spec({"hooks": [{"hookName": "later", "path": "/x"}]}), "hookName is not one of"),
-        (spec(containerEdits={"netDevices": [{"name": "a"}]}), "has no hostInterfaceName"),
+        (spec(containerEdits={"netDevices": [{"name": "a"}]}, cdiVersion="1.1.0"), "has no hostInterfaceName"),
         (yaml.safe_dump(spec()) + "kind: example.com/gpu\n", '"kind" is repeated'),
         ("", "the document has the wrong type"),
         pytest.param("[" * 100_000, "is invalid", id="deep"),

@@ -287,7 +287,7 @@ def test_the_cache_goes_by_digest_not_by_file(saved, cache):
     layer = tar(file("a", "1"))
     path = saved(oci(layer))
     root = load_image(path).root
-    assert root == cache / f"sha256-{images.sha256(images.configuration([layer]))}"
+    assert root.parent == cache / f"sha256-{images.sha256(images.configuration([layer]))}"
     inode = (root / "a").stat().st_ino
     assert (load_image(saved(images.old_docker(layer))).root / "a").stat().st_ino == inode
     path.write_bytes(oci(tar(file("a", "2"))))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pluginwatcher.host.layout import DEFAULT_ROOT, Layout, private_root
 from pluginwatcher.model.podspec import Container, PodSpec, Volume, VolumeMount
+from pluginwatcher.runtime.node import Node
+from pluginwatcher.runtime.node_files import NodeFiles
 from pluginwatcher.sandbox.pod import Pod
 
 # The child prints the word. By then it has dropped the shell's handler, so SIGTERM ends both.
@@ -30,12 +32,12 @@ def isolated(*containers, **fields):
     return PodSpec(containers=containers, uid="uid", isolation="containers", **fields)
 
 
-class Node:
-    def __init__(self, layout, stack):
-        self.layout, self._stack = layout, stack
+class RunningNode:
+    def __init__(self, node, stack):
+        self.node, self.layout, self._stack = node, node.layout, stack
 
     async def start(self, spec):
-        pod = Pod(spec, self.layout, lambda: None)
+        pod = Pod(spec, self.layout, lambda: None, node=self.node)
         self._stack.push_async_callback(pod.close)
         await pod.start()
         return pod
@@ -52,11 +54,15 @@ class Node:
 
 
 @asynccontextmanager
-async def new_node(pod_root=DEFAULT_ROOT):
+async def new_node(pod_root=DEFAULT_ROOT, files=None):
     async with AsyncExitStack() as stack:
         root, others = (Path(stack.enter_context(private_root())) for _ in range(2))
         os.mkdir(root / "device-plugins")
-        yield Node(Layout(root, root / "device-plugins", pod_root, others), stack)
+        layout = Layout(root, root / "device-plugins", pod_root, others / "node")
+        node = Node(layout, NodeFiles.read(files))
+        stack.push_async_callback(node.stop)
+        await node.start()
+        yield RunningNode(node, stack)
 
 
 async def eventually(pod, condition):

@@ -1,11 +1,10 @@
 """What a container has of its own, and what it cannot do to the machine."""
 
 import os
-import shutil
 import socket
-import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -29,17 +28,6 @@ def connecting(*addresses, **fields):
 
 def tree(directory):
     return {p: p.is_file() and p.read_bytes() for p in directory.rglob("*") if not p.is_symlink()}
-
-
-@pytest.fixture
-def image(tmp_path):
-    """This machine's shell and the libraries that it needs, and nothing else."""
-    root = tmp_path / "image"
-    libraries = subprocess.check_output(["ldd", "/bin/sh"], text=True).split()
-    for path in ["/bin/sh", *filter(os.path.isabs, libraries)]:
-        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, root / path[1:])
-    return root
 
 
 async def test_its_environment_is_a_runtimes_and_the_manifests(node, monkeypatch):
@@ -165,8 +153,14 @@ async def test_system_paths_exist_as_on_a_node(node):
         host("/run", "/host-run"),
         host("/dev/fuse", "/dev/fuse", "CharDevice"),
     ]
-    script = "head -c 3 /dev/zero | wc -c; stat -c %F /a.conf /host-run/runtime.sock; ls /sys"
+    script = "head -c 3 /dev/zero | wc -c; stat -c %F /a.conf /host-run/runtime.sock"
     assert await node.output(sh(script, *mounts)) == ["3", "regular empty file", "socket"]
+
+
+async def test_a_mount_of_sys_shows_the_machines_read_only(node):
+    script = "cat /h/devices/system/cpu/online; grep -c '^sysfs /h sysfs ro' /proc/mounts"
+    online = Path("/sys/devices/system/cpu/online").read_text().strip()
+    assert await node.output(sh(script, host("/sys", "/h"))) == [online, "1"]
 
 
 @pytest.mark.parametrize(
@@ -256,6 +250,7 @@ async def test_a_volume_does_not_hide_the_program(node, tmp_path):
 
 
 async def test_an_image_is_the_root_and_is_never_changed(node, image, tmp_path):
+    image = image()
     (tmp_path / "extra").write_text("from the machine\n")
     (tmp_path / "outside").mkdir()
     (image / "link").symlink_to(tmp_path / "outside")

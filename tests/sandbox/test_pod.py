@@ -49,7 +49,7 @@ async def test_an_exit_is_told_and_the_container_restarted(node, isolation):
         ["sh", "-c", IDLE], node.layout, sidecars=["sh -c 'echo bye; exit 3'"], isolation=isolation
     )
     changed = asyncio.Event()
-    pod = Pod(spec, node.layout, changed.set)
+    pod = Pod(spec, node.layout, changed.set, node=node.node)
     try:
         await pod.start()
         while len(pod.exits) < 2:
@@ -152,7 +152,7 @@ async def test_a_start_that_is_cancelled_at_any_moment_leaves_nothing(node, isol
     command = ["sh", "-c", IDLE, str(node.layout.root)]
     spec = bare_pod(command, node.layout, sidecars=[command], isolation=isolation)
     for delay in (0, 0.001, 0.02, 0.06, 0.12, 0.25):
-        pod = Pod(spec, node.layout, lambda: None)
+        pod = Pod(spec, node.layout, lambda: None, node=node.node)
         with suppress(TimeoutError):
             await asyncio.wait_for(pod.start(), delay)
         await pod.close()

@@ -14,15 +14,18 @@ from tests.support import CHECKOUT
 ONE_POD = """
 import asyncio
 from pluginwatcher import SetupError
+from pluginwatcher.model.security import SecurityContext
 from tests.sandbox.pods import new_node, sh
+SCRIPT = "echo I am $$; mount -t tmpfs none /tmp 2>&- && echo and can mount"
 async def main():
-    async with new_node() as node:
-        try:
-            print(*await node.output(sh("echo I am $$")))
-        except SetupError as error:
-            print(error)
+    try:
+        async with new_node() as node:
+            print(*await node.output(sh(SCRIPT, security=SecurityContext(privileged=True))))
+    except SetupError as error:
+        print(error)
 asyncio.run(main())
 """
+FILES = ("containers", "mounts", "users", "lifecycle", "pod")
 NO_USER_NAMESPACES = "echo 0 > /proc/sys/user/max_user_namespaces && exec"
 
 
@@ -51,10 +54,11 @@ def as_nobody():
 
 @pytest.mark.slow
 def test_everything_holds_with_the_other_privileges_too():
-    """Root makes no user namespace, and everybody else does."""
+    """Root has real ids, and an ordinary user only one."""
     prefix = as_nobody() if os.getuid() == 0 else ["unshare", "--map-root-user"]
-    tests = [f"tests/sandbox/test_{name}.py" for name in ("containers", "lifecycle", "pod")]
-    chosen = "test_containers or order or hook_runs or HTTPS or placeholders or relative or var_lib"
+    tests = [f"tests/sandbox/test_{name}.py" for name in FILES]
+    chosen = "test_containers or test_mounts or test_users or order or hook_runs"
+    chosen += " or HTTPS or placeholders or relative or var_lib"
     done = subprocess.run(
         [*prefix, sys.executable, "-m", "pytest", "-pno:cacheprovider", "-k", chosen, *tests],
         capture_output=True,
@@ -65,7 +69,13 @@ def test_everything_holds_with_the_other_privileges_too():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_root_needs_no_user_namespace():
+def test_root_makes_a_user_namespace_even_if_its_proc_is_partly_covered():
+    script = 'mount --bind -o ro /proc/sys /proc/sys && exec "$@"'
+    jail = ["unshare", "-Urmpf", "--mount-proc", "sh", "-c", script, "sh"]
+    assert one_pod(*jail) == "I am 1 and can mount\n"
+
+
+def test_root_needs_no_user_namespace_but_then_grants_no_privilege():
     assert one_pod("unshare", "-Ur", "sh", "-c", f'{NO_USER_NAMESPACES} "$@"', "sh") == "I am 1\n"
 
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from pluginwatcher.testing import AllocationError, SyncKubelet, WaitTimeout
+from tests.manifests import DEVICE
 from tests.support import FAKEPLUGIN, until
 
 CSI, RESOURCE = "fake.csi.example.com", "example.com/fake"
@@ -291,3 +292,11 @@ def test_a_process_and_its_root_end_with_the_kubelet():
 def test_a_bad_fake_lists_the_choices(fake_plugin, settings, text):
     with pytest.raises(ValueError, match=text):
         fake_plugin("csi", **settings)
+
+
+def test_node_files_reach_the_pods_of_apply(tmp_path):
+    (tmp_path / "sys/class/widget").mkdir(parents=True)
+    (tmp_path / "sys/class/widget/count").write_text("3 widgets\n")
+    with SyncKubelet(node_files=tmp_path) as kubelet:
+        pod = kubelet.apply(DEVICE, exec={"main": "cat /sys/class/widget/count"})
+        until(lambda: "3 widgets" in pod.output)

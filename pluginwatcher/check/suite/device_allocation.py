@@ -44,7 +44,8 @@ async def device_reuse(session: Session) -> list[Finding]:
 @_step(
     "device-paths",
     "A runtime finds what Allocate names",
-    "device-path-missing mount-source-missing cdi-unresolved cdi-device-missing cdi-mount-missing",
+    "device-path-missing mount-source-missing cdi-unresolved cdi-device-missing cdi-mount-missing "
+    "cdi-version-too-new",
 )
 async def device_paths(session: Session) -> list[Finding]:
     return await _of_step(session, device_paths, lambda trial: trial.has_allocated)

@@ -74,7 +74,7 @@ async def prepare(session: Session, driver: str) -> list[Finding]:
 @driver_check(
     "dra-cdi",
     "The claim's CDI ids resolve",
-    "cdi-unresolved cdi-device-missing cdi-mount-missing dra-no-cdi-ids",
+    "cdi-unresolved cdi-device-missing cdi-mount-missing cdi-version-too-new dra-no-cdi-ids",
 )
 async def cdi(session: Session, driver: str) -> list[Finding]:
     claim = await prepared_claim(session, driver)

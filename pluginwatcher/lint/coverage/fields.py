@@ -49,7 +49,6 @@ def _is_unconfined(profile: Field) -> bool:
     return profile["type"].text() == "Unconfined"
 
 
-_USERS = "containers run as root here"
 _CONFINEMENT = "no SELinux, AppArmor or seccomp profile is applied"
 _LABELS = "a node is taken to have the labels that the pod asks for"
 _SCHEDULING = "no scheduler runs, and the node has no other pods"
@@ -69,8 +68,7 @@ _REPLICATED = {
     **unjudged("replicas", "one pod is run, whatever the count", unless=is_one_of("1")),
 }
 _SECURITY = {
-    **unjudged("runAsUser runAsGroup", _USERS, unless=is_zero),
-    **unjudged("runAsNonRoot", _USERS, unless=is_false),
+    **applied("runAsGroup runAsNonRoot runAsUser"),
     **unjudged("appArmorProfile seccompProfile", _CONFINEMENT, unless=_is_unconfined),
     **unjudged("seLinuxOptions", _CONFINEMENT),
     **cannot_matter("windowsOptions", "only Linux pods are judged"),
@@ -173,9 +171,11 @@ _POD: dict[str, Rows] = {
         **unjudged("hostnameOverride subdomain", "the pod has its usual host name"),
         **unjudged("setHostnameAsFQDN", "the pod has its usual host name", unless=is_false),
         **unjudged("hostIPC", "no program of a node runs here", "failure", unless=is_false),
-        **unjudged("hostUsers", "the pod gets no user namespace of its own", unless=Field.boolean),
+        **unjudged(
+            "hostUsers", "the pod gets no user namespace of its own", "start", unless=Field.boolean
+        ),
         **unjudged("imagePullSecrets", "no image is pulled"),
-        **unjudged("runtimeClassName", "every pod has the same runtime here"),
+        **unjudged("runtimeClassName", "every pod has the same runtime here", "start"),
         **unjudged("resourceClaims", "the plugin's own pod gets no device"),
     },
     "PodOS": applied("name"),
@@ -189,11 +189,15 @@ _POD: dict[str, Rows] = {
     "PodAffinity PodAntiAffinity": _POD_AFFINITY,
     "PodSecurityContext": {
         **_SECURITY,
-        **unjudged("fsGroup", _OWNERS, unless=is_zero),
+        **applied("fsGroup supplementalGroups"),
         **cannot_matter("fsGroupChangePolicy", "it only makes fsGroup quicker"),
-        **unjudged("supplementalGroups supplementalGroupsPolicy", _USERS),
+        **unjudged(
+            "supplementalGroupsPolicy",
+            "the node's runtime is taken to support Strict, as containerd does from 2.0",
+            unless=is_one_of("Merge"),
+        ),
         **unjudged("seLinuxChangePolicy", _CONFINEMENT),
-        **unjudged("sysctls", "no sysctl is set, and a kubelet refuses the unsafe ones"),
+        **unjudged("sysctls", "no sysctl is set, and a kubelet refuses the unsafe ones", "start"),
     },
 }
 
@@ -231,18 +235,10 @@ _CONTAINER: dict[str, Rows] = {
     },
     "SecurityContext": {
         **_SECURITY,
-        **applied("capabilities"),
-        **unjudged("privileged", "no privilege is granted here", "failure", unless=is_false),
+        **applied("allowPrivilegeEscalation capabilities privileged readOnlyRootFilesystem"),
         **unjudged("procMount", "/proc is the usual one", "failure", unless=is_one_of("Default")),
-        **unjudged("readOnlyRootFilesystem", "the image's files can be written", unless=is_false),
-        **unjudged(
-            "allowPrivilegeEscalation", "set-user-ID programs are not judged", unless=Field.boolean
-        ),
     },
-    "Capabilities": {
-        **unjudged("add", "no privilege is granted here", "failure"),
-        **unjudged("drop", "a container keeps the default capabilities"),
-    },
+    "Capabilities": applied("add drop"),
     "ContainerPort": applied("containerPort hostIP hostPort name protocol"),
     "EnvVar": applied("name value valueFrom"),
     "EnvVarSource": {
@@ -284,8 +280,7 @@ _CONTAINER: dict[str, Rows] = {
         **unjudged("mode", "a gRPC probe never uses TLS"),
     },
     "VolumeMount": {
-        **applied("mountPath name readOnly subPath subPathExpr"),
-        **unjudged("mountPropagation", "no mount propagates", "serve", unless=is_one_of("None")),
+        **applied("mountPath mountPropagation name readOnly subPath subPathExpr"),
         **unjudged("bindMountOptions", "a mount has no options but readOnly"),
         **unjudged(
             "recursiveReadOnly", "a mount has no options but readOnly", unless=is_one_of("Disabled")
@@ -301,6 +296,7 @@ _VOLUMES: dict[str, Rows] = {
             "flocker gcePersistentDisk gitRepo glusterfs image iscsi nfs persistentVolumeClaim "
             "photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume",
             "the volume is an empty directory here",
+            "start",
         ),
     },
     "HostPathVolumeSource": applied("path type"),

@@ -66,6 +66,7 @@ class Manifest:
     env: tuple[str, ...]
     working_dir: str
     stop_signal: str
+    user: str
 
 
 class Archive:
@@ -170,6 +171,7 @@ class Archive:
             cmd=_strings(config.get("Cmd")),
             env=_strings(config.get("Env")),
             working_dir=_strings([config.get("WorkingDir") or ""])[0],
+            user=_strings([config.get("User") or ""])[0],
             stop_signal=_strings([config.get("StopSignal") or ""])[0],
         )
 

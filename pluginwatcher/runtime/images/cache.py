@@ -5,6 +5,7 @@ that is killed, or two that race, leave nothing that a later run would take for 
 """
 
 import fcntl
+import json
 import os
 import shutil
 from collections.abc import Mapping
@@ -13,18 +14,23 @@ from pathlib import Path
 
 from pluginwatcher.host import links
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.security import Accounts
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.images.archive import DAMAGE, Archive, Manifest, open_archive
 from pluginwatcher.runtime.images.layers import ImageError, Tree
 
-CACHE_FORMAT = "v1"
+CACHE_FORMAT = "v2"
 """Raise it whenever the same archive would unpack differently."""
+_LONGEST_ACCOUNTS = 2**22
 
 
 @dataclass(frozen=True, kw_only=True)
 class Image:
     root: Path
     """Its files, which other runs share: nobody may write there."""
+    owners: Path
+    """The list of the owners and modes that the files themselves do not have."""
+    accounts: Accounts
     entrypoint: tuple[str, ...]
     cmd: tuple[str, ...]
     env: Mapping[str, str]
@@ -52,9 +58,9 @@ def load_image(path: str | os.PathLike[str], name: str = "") -> Image:
             cache = _cache()
             with open_archive(file, cache) as archive:
                 manifest = archive.choose(name)
-                root = cache / f"sha256-{manifest.digest}"
-                if not root.is_dir():
-                    _unpack(archive, manifest, root)
+                folder = cache / f"sha256-{manifest.digest}"
+                if not folder.is_dir():
+                    _unpack(archive, manifest, folder)
     except ImageError as error:
         reason = str(error)
     except DAMAGE as error:
@@ -64,7 +70,9 @@ def load_image(path: str | os.PathLike[str], name: str = "") -> Image:
     else:
         pairs = (variable.partition("=") for variable in manifest.env)
         return Image(
-            root=root,
+            root=(root := folder / "root"),
+            owners=folder / "owners.json",
+            accounts=Accounts(manifest.user, _read(root, "/etc/passwd"), _read(root, "/etc/group")),
             entrypoint=manifest.entrypoint,
             cmd=manifest.cmd,
             env={key: value for key, _, value in pairs if key},
@@ -72,6 +80,14 @@ def load_image(path: str | os.PathLike[str], name: str = "") -> Image:
             stop_signal=manifest.stop_signal,
         )
     raise SetupError(f"cannot use the image {printable(os.fspath(path))}: {reason}")
+
+
+def _read(root: Path, path: str) -> str:
+    try:
+        with open(links.resolve_under(str(root), path), encoding="utf-8", errors="replace") as file:
+            return file.read(_LONGEST_ACCOUNTS)
+    except OSError:
+        return ""
 
 
 def _existing(path: str) -> str:
@@ -97,14 +113,18 @@ def _cache() -> Path:
             f"cannot make the cache {cache}: {error.strerror}. "
             "Set XDG_CACHE_HOME to a directory that you can write to"
         ) from None
+    if (
+        cache.stat().st_uid != os.geteuid()
+    ):  # under `sudo -E`; a container's root must own its files
+        (cache := cache / f"user-{os.geteuid()}").mkdir(0o700, exist_ok=True)
     return cache
 
 
-def _unpack(archive: Archive, manifest: Manifest, root: Path) -> None:
-    partial = root.with_name("partial")
-    with root.with_name("lock").open("a") as lock:
+def _unpack(archive: Archive, manifest: Manifest, folder: Path) -> None:
+    partial = folder.with_name("partial")
+    with folder.with_name("lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if root.is_dir():
+        if folder.is_dir():
             return
         # Only the lock's holder works here, so anything that we find is from a killed run.
         shutil.rmtree(partial, ignore_errors=True)
@@ -114,7 +134,9 @@ def _unpack(archive: Archive, manifest: Manifest, root: Path) -> None:
             for file, digest in manifest.layers:
                 with archive.layer(file) as layer:
                     tree.apply(layer, digest)
-            tree.write(partial / "root")
-            (partial / "root").rename(root)
+            (whole := partial / "image").mkdir()
+            tree.write(whole / "root")
+            (whole / "owners.json").write_text(json.dumps(tree.owners()), encoding="ascii")
+            whole.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)

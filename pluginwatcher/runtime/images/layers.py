@@ -10,6 +10,7 @@ import os
 import posixpath
 import shutil
 import tarfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
@@ -22,6 +23,8 @@ MAX_ENTRIES = 500_000
 MAX_DEPTH = 200
 MAX_HEADER_BYTES = 4 * 2**20
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_CAPABILITIES = "SCHILY.xattr.security.capability"
+_PLAIN_MODES = (0o755, 0o644, 0o555, 0o444)
 
 
 class ImageError(Exception):
@@ -45,6 +48,9 @@ class _TreeEntry:
     layer: int
     """The last layer that wrote it or, for a directory, anything under it."""
     mode: int = 0o755
+    uid: int = 0
+    gid: int = 0
+    capabilities: bytes = b""
     children: dict[str, "_TreeEntry"] = field(default_factory=dict)
     content: Path | None = None
     link: str | None = None
@@ -104,7 +110,16 @@ class Tree:
             raise ImageError(f"it is damaged: layer {self._layer} does not match its digest")
 
     def write(self, path: Path) -> None:
+        """Every file is ours and readable, so that the cache is safe to keep and easy to delete."""
         _write(self._root, path)
+
+    def owners(self) -> list[tuple[str, int, int, int, str]]:
+        """The files that not everybody may just read, or that are not root's, parents first."""
+        return [
+            (path, each.uid, each.gid, each.mode, each.capabilities.hex())
+            for path, each in _walk(self._root)
+            if each.uid or each.gid or each.capabilities or each.mode not in _PLAIN_MODES
+        ]
 
     def _count(self) -> None:
         self._entries += 1
@@ -118,8 +133,7 @@ class Tree:
             for hidden in [*parent.children] if name == _OPAQUE else [name.removeprefix(_WHITEOUT)]:
                 self._hide(parent, hidden)
         elif member.isdir():
-            # A container's root may enter any directory, and the cache must be easy to delete.
-            self._directory(parent, name).mode = member.mode & 0o1777 | 0o700
+            _take_owner(self._directory(parent, name), member)
         elif member.issym():
             parent.children[name] = _TreeEntry(self._layer, link=member.linkname)
         elif member.islnk():
@@ -135,7 +149,7 @@ class Tree:
             content.chmod(member.mode & 0o777 | 0o400)
             # Python trusts a compiled module only if its source has the time that it remembers.
             os.utime(content, (member.mtime, member.mtime))
-            parent.children[name] = _TreeEntry(self._layer, content=content)
+            parent.children[name] = _take_owner(_TreeEntry(self._layer, content=content), member)
         else:
             # Only root can make a device node, and a container gets its own /dev in any case.
             parent.children.pop(name, None)
@@ -187,6 +201,20 @@ class Tree:
                     self._hide(entry, child)
 
 
+def _take_owner(entry: _TreeEntry, member: tarfile.TarInfo) -> _TreeEntry:
+    if not all(0 <= each < 2**32 - 1 for each in (member.uid, member.gid)):
+        raise ImageError(f"{quote(member.name)} has an owner that Linux cannot have")
+    entry.uid, entry.gid, entry.mode = member.uid, member.gid, member.mode & 0o7777
+    entry.capabilities = member.pax_headers.get(_CAPABILITIES, "").encode(errors="surrogateescape")
+    return entry
+
+
+def _walk(directory: _TreeEntry, path: str = "") -> Iterator[tuple[str, _TreeEntry]]:
+    for name, entry in directory.children.items():
+        yield f"{path}/{name}", entry
+        yield from _walk(entry, f"{path}/{name}")
+
+
 def _write(entry: _TreeEntry, path: Path) -> None:
     # Each of these calls fails if the path exists, so none follows a link.
     if entry.link is not None:
@@ -195,6 +223,6 @@ def _write(entry: _TreeEntry, path: Path) -> None:
         os.link(entry.content, path)
     else:
         path.mkdir()
-        path.chmod(entry.mode)
+        path.chmod(entry.mode & 0o1777 | 0o700)
         for name, child in entry.children.items():
             _write(child, path / name)

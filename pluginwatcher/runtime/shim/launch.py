@@ -9,12 +9,41 @@ from typing import NamedTuple
 
 PROGRAM_FAULT = "program: "
 """Starts the reaper's reply if the program itself is missing or cannot be executed."""
+PAUSE = 0
+"""Stands for the ID of the pod's pause process, which is not known until that has started."""
 
 
 class Bind(NamedTuple):
     source: str
     target: str
     read_only: bool = False
+    propagation: str = "None"
+
+
+class Credentials(NamedTuple):
+    """Who a container's process is, and what it may do."""
+
+    uid: int
+    gid: int
+    groups: Sequence[int]
+    capabilities: int
+    """A bit for each."""
+    allows_escalation: bool
+    is_real: bool
+    """Whether the node has these ids. If not, the process is the node's root under another name."""
+
+    def has(self, capability: int) -> bool:
+        return bool(self.capabilities >> capability & 1)
+
+
+class NodeMounts(NamedTuple):
+    """What is mounted in a node's directory, besides its /dev and /sys."""
+
+    directory: str
+    binds: Sequence[Bind]
+    """The kubelet's directories."""
+    machine_files: Sequence[Bind]
+    """Devices and sockets of this machine, which are shown read-only."""
 
 
 class Root(NamedTuple):
@@ -22,14 +51,20 @@ class Root(NamedTuple):
 
     stage: str
     """An empty directory in which the root directory is assembled."""
+    node: str
+    """The node's directory."""
     image: str | None
     """Its unpacked image, or None for this machine's files."""
+    owners: str | None = None
+    """The file that lists the owners and modes that the unpacked image could not keep."""
     host_files: Sequence[str] = ()
     """Paths of this machine to show read-only, over the image and the volumes."""
-    device_directories: Sequence[str] = ()
-    """Where, besides /dev, the container expects to find null, zero and the like."""
     removed: Sequence[str] = ()
     """Files and directories of this machine that are hidden from the container."""
+    opened: Sequence[str] = ()
+    """Directories of this machine that lead to its program, so that any user must enter them."""
+    read_only: bool = False
+    has_node_devices: bool = False
 
 
 class ForkedCall(NamedTuple):
@@ -47,21 +82,22 @@ class Launch(NamedTuple):
     cwd: str | None = None
     purpose: str = ""
     """What the namespaces are for. The error names this if they are forbidden on this machine."""
-    join: Sequence[str] = ()
-    """Namespaces to enter, by their names in /proc."""
-    join_pid: int = 0
-    """The process whose namespaces are entered."""
+    join: Sequence[tuple[str, int]] = ()
+    """Namespaces to enter: the name of each in /proc, and a process that is in it."""
     unshare: Sequence[str] = ()
     """Namespaces to make."""
     is_root: bool = False
     """Whether the command is root in a user namespace, if one has to be made."""
-    is_confined: bool = False
-    """Whether it loses the capabilities with which it could change its mounts or the machine."""
+    credentials: Credentials | None = None
     hidden: Sequence[str] = ()
     """Directories that appear empty."""
     binds: Sequence[Bind] = ()
     root: Root | None = None
+    node: NodeMounts | None = None
+    """With this there is no command: the process only holds a node's namespaces."""
     hostname: str = ""
+    pause_root: Bind | None = None
+    """The root directory of a pause process that its pod can see, and where to put it together."""
     call: ForkedCall | None = None
     """If the command is a program of ours, this is called in its place."""
     hides_kube_directory: bool = False
@@ -73,6 +109,15 @@ class Launch(NamedTuple):
     @classmethod
     def decode(cls, line: bytes) -> "Launch":
         plain = cls(*json.loads(line))
-        binds = [Bind(*bind) for bind in plain.binds]
-        root, call = plain.root and Root(*plain.root), plain.call and ForkedCall(*plain.call)
-        return plain._replace(binds=binds, root=root, call=call)
+        return plain._replace(
+            binds=_binds(plain.binds),
+            credentials=plain.credentials and Credentials(*plain.credentials),
+            root=plain.root and Root(*plain.root),
+            node=plain.node and NodeMounts(plain.node[0], *map(_binds, plain.node[1:])),
+            pause_root=plain.pause_root and Bind(*plain.pause_root),
+            call=plain.call and ForkedCall(*plain.call),
+        )
+
+
+def _binds(plain: Sequence[Bind]) -> list[Bind]:
+    return [Bind(*each) for each in plain]

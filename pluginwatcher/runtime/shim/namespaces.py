@@ -1,10 +1,12 @@
-"""Makes and enters namespaces, and gives up the capabilities that would undo them."""
+"""Makes and enters namespaces."""
 
 import ctypes
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.runtime.shim import id_maps
 from pluginwatcher.runtime.shim.launch import Launch
 
 _FLAGS = {
@@ -16,36 +18,23 @@ _FLAGS = {
     "net": 0x40000000,
 }
 _MS_REC, _MS_SLAVE = 0x4000, 0x80000
-_PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 24, 38
-_CAPABILITY_VERSION = 0x20080522
-# containerd's default capabilities, without MKNOD. Our containers have no device cgroup, so with
-# MKNOD they could make a node for one of the machine's disks.
-_KEPT_CAPABILITIES = {
-    0: "CHOWN",
-    1: "DAC_OVERRIDE",
-    3: "FOWNER",
-    4: "FSETID",
-    5: "KILL",
-    6: "SETGID",
-    7: "SETUID",
-    8: "SETPCAP",
-    10: "NET_BIND_SERVICE",
-    13: "NET_RAW",
-    18: "SYS_CHROOT",
-    29: "AUDIT_WRITE",
-    31: "SETFCAP",
-}
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
-def libc(function: str, *arguments: object) -> None:
+def libc(function: str, *arguments: object) -> int:
     words = (ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments)
-    if getattr(_LIBC, function)(*words) != 0:
+    result: int = getattr(_LIBC, function)(*words)
+    if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 def prctl(option: int, value: int) -> None:
     libc("prctl", option, value, 0, 0, 0)
+
+
+def unshare(*names: str) -> None:
+    libc("unshare", sum(_FLAGS[name] for name in names))
 
 
 def forbidden(purpose: str, error: OSError) -> SetupError:
@@ -60,27 +49,29 @@ def forbidden(purpose: str, error: OSError) -> SetupError:
 
 def enter(launch: Launch) -> None:
     """Join and create the launch's namespaces. A PID namespace applies only to our next child."""
-    _join(launch.join_pid, launch.join)
+    join(launch.join)
     if not launch.unshare:
         return
-    flags = sum(_FLAGS[name] for name in launch.unshare)
     try:
+        if launch.node:
+            _unshare_user_of_node()
         try:
-            libc("unshare", flags)  # root needs no user namespace, and has fewer rights in one
+            unshare(*launch.unshare)  # root needs no user namespace, and has fewer rights in one
         except PermissionError:
-            _unshare_user(launch.is_root)
-            libc("unshare", flags)
-        if "mnt" in launch.unshare:  # so that no mount of ours reaches the machine
+            unshare_user(*((0, 0) if launch.is_root else (os.geteuid(), os.getegid())))
+            unshare(*launch.unshare)
+        # No mount of ours may reach the machine. A node has seen to that for those who join it.
+        if "mnt" in launch.unshare and not launch.join:
             libc("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
     except OSError as error:
         raise forbidden(launch.purpose, error) from None
 
 
-def _join(pid: int, names: Sequence[str]) -> None:
+def join(namespaces: Sequence[tuple[str, int]]) -> None:
     # All are opened first, because another mount namespace has another /proc.
     others = [
         os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY)
-        for name in names
+        for name, pid in namespaces
         if not os.path.samefile(f"/proc/{pid}/ns/{name}", f"/proc/self/ns/{name}")
     ]
     for fd in others:
@@ -88,27 +79,56 @@ def _join(pid: int, names: Sequence[str]) -> None:
         os.close(fd)
 
 
-def _unshare_user(is_root: bool) -> None:
-    uid, gid = os.geteuid(), os.getegid()
-    libc("unshare", _FLAGS["user"])
-    for name, text in {
-        "setgroups": "deny",
-        "uid_map": f"{0 if is_root else uid} {uid} 1",
-        "gid_map": f"{0 if is_root else gid} {gid} 1",
-    }.items():
-        with open(f"/proc/self/{name}", "wb", buffering=0) as file:
-            file.write(text.encode())
+def unshare_user(uid: int, gid: int) -> None:
+    """Enter a new user namespace, whose only user and group are ours, with these ids."""
+    maps = {"uid_map": f"{uid} {os.geteuid()} 1", "gid_map": f"{gid} {os.getegid()} 1"}
+    unshare("user")
+    id_maps.write("self", setgroups="deny", **maps)
 
 
-def confine() -> None:
-    """Keep only a container's capabilities, and see to it that no program gains more."""
-    with open("/proc/sys/kernel/cap_last_cap", "rb") as last:
-        for capability in set(range(int(last.read()) + 1)) - set(_KEPT_CAPABILITIES):
-            prctl(_PR_CAPBSET_DROP, capability)
-    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
-    libc("capget", header, sets)
-    # The effective, permitted and inheritable sets of the first 32 capabilities, then of the rest.
-    kept = sum(1 << capability for capability in _KEPT_CAPABILITIES)
-    sets[:] = [sets[0] & kept, sets[1] & kept, 0, 0, 0, 0]
-    libc("capset", header, sets)
-    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+def _unshare_user_of_node() -> None:
+    """Root makes one too, so that a privileged container has no privilege over the machine.
+
+    Where none can be made, root goes on without, and its containers get no privilege.
+    """
+    # A user namespace can mount /proc only if it has one that no other mount partly covers.
+    with suppress(OSError):
+        unshare("mnt")
+        libc("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
+        libc("mount", b"proc", b"/proc", b"proc", 0, None)
+    uids, gids = id_maps.own_ranges("uid"), id_maps.own_ranges("gid")
+    with suppress(OSError):
+        if not uids:
+            unshare_user(0, 0)
+            return
+        # Only a process outside a namespace can give it more than one id.
+        with NewUserNamespace() as pid:
+            id_maps.write(pid, uid_map=id_maps.identity(uids), gid_map=id_maps.identity(gids))
+            join([("user", pid)])
+
+
+class NewUserNamespace:
+    """For the length of a `with`, a child that is in a new user namespace with no ids yet."""
+
+    def __enter__(self) -> int:
+        (reader, made), (release, self._release) = os.pipe(), os.pipe()
+        if (pid := os.fork()) == 0:
+            try:
+                os.close(self._release)
+                unshare("user")
+                os.write(made, b".")
+                os.read(release, 1)
+            finally:
+                os._exit(0)
+        self._pid = pid
+        os.close(made)
+        os.close(release)
+        with open(reader, "rb", buffering=0) as pipe:
+            if not pipe.read(1):
+                self.__exit__()
+                raise PermissionError("no user namespace can be made")
+        return pid
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._release)
+        os.waitpid(self._pid, 0)

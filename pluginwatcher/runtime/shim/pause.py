@@ -3,11 +3,14 @@
 We stay outside the pod's network, so this process also makes the sockets for our probes.
 """
 
+import array  # noqa: F401 (send_fds imports it, when Python's library may be out of reach)
 import fcntl
+import os
 import signal
 import socket
 import struct
 
+from pluginwatcher.runtime.shim import mounts
 from pluginwatcher.runtime.shim.launch import Launch
 from pluginwatcher.runtime.shim.namespaces import forbidden
 
@@ -21,11 +24,18 @@ def prepare(launch: Launch) -> None:
             fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     except PermissionError as error:
         raise forbidden(launch.purpose, error) from None
+    if root := launch.pause_root:  # a privileged container can follow /proc/1/root
+        mounts.bind(root.source, root.target, with_submounts=True)
+        mounts.set_propagation(root.target, "HostToContainer")
+        mounts.change_root(root.target)
 
 
 def serve(fd: int) -> None:
     """Answer each byte with a new TCP socket, until the other end is closed."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # as a shared PID 1, it must reap orphans
+    signal.set_wakeup_fd(-1)
+    os.closerange(3, fd)
+    os.closerange(fd + 1, os.sysconf("SC_OPEN_MAX"))
     with socket.socket(fileno=fd) as channel:
         while channel.recv(1):
             with socket.socket() as new:

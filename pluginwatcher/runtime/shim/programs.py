@@ -19,7 +19,8 @@ def fault_of(program: str, search_path: list[str], error: OSError) -> str | None
         return None
     if file is None:
         where = "" if "/" in program else " in any directory of PATH"
-        return None if error.errno == errno.EACCES else f"{error.strerror}{where}"
+        closed = ": its user may not enter the directory" if error.errno == errno.EACCES else where
+        return f"{error.strerror}{closed}"
     if fault := _not_executable(file):
         return f"{error.strerror}: it {fault}"
     needed = _interpreter_of(file)
@@ -35,7 +36,11 @@ def _not_executable(file: str) -> str | None:
     if os.path.isdir(file):
         return "is a directory"
     mode = os.stat(file).st_mode & 0o777
-    return None if mode & 0o111 else f"is not executable, as its mode is {mode:o}"
+    if not mode & 0o111:
+        return f"is not executable, as its mode is {mode:o}"
+    if not (os.access(file, os.X_OK, effective_ids=True) or os.statvfs(file).f_flag & os.ST_NOEXEC):
+        return "may be executed only by another user, and the container lacks DAC_OVERRIDE"
+    return None
 
 
 def _interpreter_of(file: str) -> str | None:

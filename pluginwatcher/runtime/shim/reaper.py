@@ -16,11 +16,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.runtime.shim import mounts, namespaces, pause, programs, rootfs
+from pluginwatcher.runtime.shim import (
+    credentials,
+    mounts,
+    namespaces,
+    node,
+    pause,
+    programs,
+    rootfs,
+)
 from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, ForkedCall, Launch
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _CONTROL = 0
+_USER_NAMESPACE = "/proc/self/ns/user"
+_MACHINES_USER_NAMESPACE = os.readlink(_USER_NAMESPACE)
 # These two are not in model/timings.py, which takes longer to import than all of this program.
 _GROUP_GRACE = 3
 """Seconds for which the rest of a signalled process group may run on after its leader ends."""
@@ -165,12 +175,18 @@ def _run_in_child(launch: Launch, pause_socket: int | None, errors: int) -> None
     namespaces.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
-    if launch.root:
+    if launch.credentials or launch.node:
         os.umask(0o022)
+    if launch.root:
         rootfs.enter(launch, launch.root)
     elif launch.hidden or launch.binds:
         mounts.rearrange(launch)
     os.dup2(os.open(os.devnull, os.O_RDONLY), _CONTROL)
+    if launch.node:
+        node.prepare(launch.node, locks=os.readlink(_USER_NAMESPACE) != _MACHINES_USER_NAMESPACE)
+        os.close(errors)
+        while True:
+            signal.pause()
     if pause_socket is not None:
         pause.prepare(launch)
         os.close(errors)
@@ -178,8 +194,9 @@ def _run_in_child(launch: Launch, pause_socket: int | None, errors: int) -> None
         return
     if launch.cwd:
         os.chdir(launch.cwd)
-    if launch.is_confined:
-        namespaces.confine()
+    if launch.credentials:
+        credentials.assume(launch.credentials, will_execute=not launch.call)
+        namespaces.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a change of user has cleared it
     if launch.call:
         _call(launch.call, launch.env)
     else:

@@ -13,39 +13,32 @@ from contextlib import suppress
 
 from pluginwatcher.host import O_PATH, links
 from pluginwatcher.model.errors import SetupError
-from pluginwatcher.runtime.shim import mounts
-from pluginwatcher.runtime.shim.launch import Launch, Root
+from pluginwatcher.runtime.shim import mounts, node, owners
+from pluginwatcher.runtime.shim.credentials import SYS_ADMIN
+from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Bind, Credentials, Launch, Root
 from pluginwatcher.runtime.shim.mounts import is_within
-from pluginwatcher.runtime.shim.namespaces import forbidden, libc
+from pluginwatcher.runtime.shim.namespaces import forbidden
 
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
-_DEVICE_LINKS = {
-    "fd": "/proc/self/fd",
-    "stdin": "/proc/self/fd/0",
-    "stdout": "/proc/self/fd/1",
-    "stderr": "/proc/self/fd/2",
-    "ptmx": "pts/ptmx",
-}
 _NEVER_SHOWN = ("/proc", "/sys", "/dev", "/run")
 _WRITABLE = ("/tmp", "/var", "/etc", "/root")
 """Where programs expect to write in their image. The rest of the machine is read-only."""
 _USUAL_DIRECTORIES = ("/var/cache", "/var/lib", "/var/log", "/var/tmp")
-_KERNEL_SETTINGS = ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi")
+_KERNEL_SETTINGS = (
+    *("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi", "asound", "driver"),
+    "dynamic_debug",
+)
 _NO_SUID_OR_DEVICES = mounts.NO_SUID | mounts.NO_DEVICES
-_MNT_DETACH = 2
 
 
 def enter(launch: Launch, root: Root) -> None:
-    builder = _RootBuilder(launch, root)
+    assert launch.credentials
+    builder = _RootBuilder(launch, root, launch.credentials)
     try:
         builder.build()
     except OSError as error:
         path = str(error.filename).removeprefix(builder.top) or "/"
         raise SetupError(f"cannot mount {path} in the container: {error.strerror}") from None
-    os.chdir(builder.top)
-    libc("pivot_root", b".", b".")
-    libc("umount2", b".", _MNT_DETACH)
-    os.chdir("/")
+    mounts.change_root(builder.top)
 
 
 def _mount_points() -> dict[str, str]:
@@ -55,13 +48,24 @@ def _mount_points() -> dict[str, str]:
     return {re.sub(r"\\([0-7]{3})", lambda n: chr(int(n[1], 8)), row[1]): row[2] for row in rows}
 
 
+def _mount_empty(directory: str) -> None:
+    mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
+
+
+def _show_read_only(source: str, target: str) -> None:
+    mounts.bind(source, target)
+    mounts.make_read_only(target)
+
+
 class _RootBuilder:
-    def __init__(self, launch: Launch, root: Root) -> None:
-        self.top = f"{os.path.realpath(root.stage)}/root"
-        self._launch, self._root = launch, root
-        self._mount_points = _mount_points()
+    def __init__(self, launch: Launch, root: Root, user: Credentials) -> None:
+        self._stage = os.path.realpath(root.stage)
+        self.top = f"{self._stage}/root"
+        self._launch, self._root, self._user = launch, root, user
+        of_node = [os.path.realpath(root.node)]
+        self._mount_points = {p: t for p, t in _mount_points().items() if not is_within(p, of_node)}
         self._layers = 0
-        self._read_only: list[int] = []
+        self._read_only: list[str] = []
         # A user cannot add to a directory of root's, even in an overlay, unless the upper layer
         # has that directory too.
         parents = (os.path.dirname(bind.target) for bind in launch.binds)
@@ -71,31 +75,70 @@ class _RootBuilder:
         ]
 
     def build(self) -> None:
-        mounts.mount("tmpfs", self._root.stage)
+        self._stage_all_of_the_machine()
+        if self._user.has(SYS_ADMIN):
+            mounts.lock(self._stage)
+            mounts.bind(self.top, self.top, with_submounts=True)  # a locked mount cannot be a root
+        # Mounts are made read-only last, since we have to make mount points in them.
+        read_only = [os.open(path, O_PATH) for path in self._read_only]
+        for bind in self._launch.binds:
+            target = self._mount_volume(bind)
+            read_only += [os.open(target, O_PATH)] if bind.read_only else []
+        for number, path in enumerate(self._root.host_files):
+            if os.path.lexists(staged := f"{self._stage}/file-{number}"):
+                mounts.bind(staged, self._inside(path), with_submounts=True)
+        self._make_working_directory(self._launch.cwd or "/")
+        for fd in read_only:
+            mounts.make_read_only(f"/proc/self/fd/{fd}")
+            os.close(fd)
+
+    def _stage_all_of_the_machine(self) -> None:
+        """Mount whatever could lead to this machine, so that it can be locked before the rest."""
+        mounts.mount("tmpfs", self._stage)
         os.mkdir(self.top)
         if self._root.image:
-            self._overlay(self._root.image, self.top)
+            self._mount_image(self._root.image)
         else:
-            mounts.mount("tmpfs", self.top, "mode=755", _NO_SUID_OR_DEVICES)
-            self._show("/", self.top)
-            for directory in filter(os.path.isdir, map(self._inside, self._launch.hidden)):
-                mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
-            for path in ("/run/lock", "/root", "/tmp"):
-                self._directory(path)
+            self._mount_machine()
         self._mount_proc()
         self._mount_sys()
         self._mount_dev()
-        for source, target, is_read_only in self._launch.binds:
-            self._bind(source, self._inside(target), is_read_only)
-        for directory in self._root.device_directories:
-            self._add_devices(directory)
-        for path in self._root.host_files:
-            self._show(os.path.realpath(path), self._inside(path))
-        self._directory(self._launch.cwd or "/")
-        # Mounts are made read-only last, since we had to make mount points in them.
-        for fd in self._read_only:
-            mounts.make_read_only(f"/proc/self/fd/{fd}")
-            os.close(fd)
+        of_root, self._read_only = self._read_only, []
+        for number, path in enumerate(self._root.host_files):
+            self._show(os.path.realpath(path), staged := f"{self._stage}/file-{number}")
+            if os.path.ismount(staged):
+                mounts.make_read_only(staged)
+        self._read_only = of_root
+
+    def _mount_image(self, image: str) -> None:
+        root, user = self._root, self._user
+        self._overlay(image, self.top, flags=mounts.NO_DEVICES)
+        rows = owners.read(root.owners) if root.owners else []
+        if user.is_real:
+            owners.restore(self.top, rows)
+        else:
+            owners.imitate(self.top, rows, user, may_write=not root.read_only)
+        if root.read_only or (user.uid and not user.is_real):
+            self._read_only.append(self.top)
+
+    def _mount_machine(self) -> None:
+        _mount_empty(self.top)
+        self._read_only += [self.top] if self._root.read_only else []
+        self._show("/", self.top)
+        for directory in filter(os.path.isdir, map(self._inside, self._launch.hidden)):
+            _mount_empty(directory)
+            self._read_only = [p for p in self._read_only if not is_within(p, [directory])]
+        for path in ("/run/lock", "/root", "/tmp"):
+            os.makedirs(self._inside(path), exist_ok=True)
+        for directory in map(self._inside, self._root.opened):
+            with suppress(OSError):  # it is hidden, or its owner is not one of the node's users
+                if (mode := stat.S_IMODE(os.stat(directory).st_mode)) & 0o055 != 0o055:
+                    os.chmod(directory, mode | 0o055)
+        # We cannot know where its image lets it write, so it may wherever root could.
+        for path in ("/", "/run", "/run/lock", *_WRITABLE, *_USUAL_DIRECTORIES):
+            with suppress(OSError):
+                if self._user.uid and self._user.is_real:
+                    os.chown(self._inside(path), self._user.uid, -1)
 
     def _inside(self, path: str) -> str:
         """Where a path of the container is on this machine, before the root is changed."""
@@ -105,12 +148,17 @@ class _RootBuilder:
         os.makedirs(inside := self._inside(path), exist_ok=True)
         return inside
 
-    def _bind(self, source: str, target: str, is_read_only: bool = True) -> None:
-        mounts.bind(source, target)
-        if is_read_only and os.path.isdir(target):
-            self._read_only.append(os.open(target, O_PATH))
-        elif is_read_only:
-            mounts.make_read_only(target)
+    def _make_working_directory(self, path: str) -> None:
+        try:
+            self._directory(path)
+        except (FileExistsError, NotADirectoryError):
+            raise SetupError(f"{PROGRAM_FAULT}its working directory {path} is a file") from None
+
+    def _mount_volume(self, bind: Bind) -> str:
+        mounts.bind(bind.source, target := self._inside(bind.target), with_submounts=True)
+        if bind.propagation != "Bidirectional":  # the node's mounts are shared already
+            mounts.set_propagation(target, bind.propagation)
+        return target
 
     def _show(self, path: str, target: str) -> None:
         """Show a path of this machine, unless it is a socket, a pipe or a device."""
@@ -124,7 +172,7 @@ class _RootBuilder:
             os.symlink(os.readlink(path), target)
         elif stat.S_ISREG(mode):
             with suppress(FileNotFoundError):
-                self._bind(path, target)
+                _show_read_only(path, target)
         elif stat.S_ISDIR(mode):
             os.makedirs(target, exist_ok=True)
             is_left_empty = (
@@ -154,14 +202,19 @@ class _RootBuilder:
             if is_within(os.path.realpath("/usr/bin"), [path]):
                 raise
             return
-        if not is_within(path, _WRITABLE) or path in self._root.host_files:
-            self._read_only.append(os.open(target, O_PATH))
+        if self._root.read_only or not is_within(path, _WRITABLE):
+            self._read_only.append(target)
 
     def _overlay(
-        self, source: str, target: str, directories: Iterable[str] = (), removed: Iterable[str] = ()
+        self,
+        source: str,
+        target: str,
+        directories: Iterable[str] = (),
+        removed: Iterable[str] = (),
+        flags: int = _NO_SUID_OR_DEVICES,
     ) -> None:
         self._layers += 1
-        layer = f"{self._root.stage}/{self._layers}"
+        layer = f"{self._stage}/{self._layers}"
         for name in ("work", "upper", *(f"upper/{each}" for each in directories)):
             os.makedirs(f"{layer}/{name}", exist_ok=True)
         for path in (f"{layer}/upper/{name}" for name in removed):
@@ -174,7 +227,7 @@ class _RootBuilder:
         with mounts.pinned(source) as lower, mounts.pinned(layer) as ours:
             options = f"lowerdir={lower},upperdir={ours}/upper,workdir={ours}/work,userxattr"
             try:
-                mounts.mount("overlay", target, options, _NO_SUID_OR_DEVICES)
+                mounts.mount("overlay", target, options, flags)
             except OSError as error:
                 raise SetupError(
                     f"cannot mount an overlay of {source}: {error.strerror}. "
@@ -188,28 +241,31 @@ class _RootBuilder:
         except PermissionError as error:  # as in a container that masks parts of its own /proc
             raise forbidden(self._launch.purpose, error) from None
         for path in filter(os.path.exists, (f"{proc}/{name}" for name in _KERNEL_SETTINGS)):
-            self._bind(path, path)
+            _show_read_only(path, path)
 
     def _mount_sys(self) -> None:
-        """/sys is empty if it lacks a volume's mount point, or the machine's is partly masked."""
-        directory = self._directory("/sys")
-        targets = [bind.target for bind in self._launch.binds if is_within(bind.target, ["/sys"])]
-        with suppress(PermissionError):
-            mounts.mount(
-                "sysfs", directory, flags=_NO_SUID_OR_DEVICES | mounts.NO_EXEC | mounts.READ_ONLY
-            )
-            if not all(os.path.exists(self._inside(target)) for target in targets):
-                mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
+        """The node's, with a mount point for each volume at a path that this machine lacks."""
+        mounts.bind(
+            f"{self._root.node}/sys", directory := self._directory("/sys"), with_submounts=True
+        )
+        mounts.set_propagation(directory, "None")
+        mounts.make_read_only(directory)
+        missing = f"{self._stage}/sys"
+        for bind in (each for each in self._launch.binds if is_within(each.target, ["/sys"])):
+            if not os.path.exists(target := self._inside(bind.target)):
+                mounts.make_mount_point(missing + target.removeprefix(directory), like=bind.source)
+        if os.path.exists(missing):
+            mounts.lay_over(missing, directory)
 
     def _mount_dev(self) -> None:
-        mounts.mount("tmpfs", self._directory("/dev"), "mode=755", _NO_SUID_OR_DEVICES)
-        self._add_devices("/dev")
-
-    def _add_devices(self, directory: str) -> None:
-        for name in _DEVICES:
-            if os.path.exists(f"/dev/{name}"):
-                self._bind(f"/dev/{name}", self._inside(f"{directory}/{name}"))
-        for name, target in _DEVICE_LINKS.items():
-            with suppress(FileExistsError):
-                os.symlink(target, f"{self._inside(directory)}/{name}")
-        mounts.mount("devpts", self._directory(f"{directory}/pts"), "newinstance,ptmxmode=666")
+        _mount_empty(directory := self._directory("/dev"))
+        node.add_devices(directory)
+        with os.scandir(f"{self._root.node}/dev") as of_node:
+            for entry in of_node if self._root.has_node_devices else ():
+                if os.path.lexists(target := f"{directory}/{entry.name}"):
+                    continue
+                if entry.is_symlink():
+                    os.symlink(os.readlink(entry), target)
+                else:
+                    mounts.bind(entry.path, target, with_submounts=True)
+                    mounts.set_propagation(target, "None")

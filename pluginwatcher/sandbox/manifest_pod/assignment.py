@@ -135,14 +135,12 @@ class Assignment:
             env={**image.env, **old.env},
             working_dir=old.working_dir or image.working_dir,
             image_root=str(image.root),
+            image_owners=str(image.owners),
             stop_signal=image.stop_signal,
         )
         if not words:
-            if not line:
-                raise SetupError(
-                    f"the container {quote(old.name)} has no command, and neither has its image"
-                )
-            return container
+            refusal = "" if line else "it has no command, and neither has its image"
+            return replace(container, refusal=refusal)
         if not image.has_program(words[0], container.env.get("PATH", DEFAULT_PATH)):
             words = local_program.from_this_machine(words)
             # A later word that names one of the image's files means that file.

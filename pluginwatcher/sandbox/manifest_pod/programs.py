@@ -13,6 +13,14 @@ from pluginwatcher.manifest.command_lines import SidecarContainer
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, PodSpec
+from pluginwatcher.model.security import (
+    WITHOUT_IMAGE,
+    Accounts,
+    NoUser,
+    is_upstream_sidecar,
+    non_root_refusal,
+    user_of,
+)
 from pluginwatcher.model.text import printable, quote, quote_all
 from pluginwatcher.sandbox.manifest_pod import needed_containers
 from pluginwatcher.sandbox.manifest_pod.assignment import Assignment, map_actions
@@ -74,11 +82,13 @@ def assign_programs(
         probed = _without_unanswered_probes(roles, container, kept, left_out, notes)
         assignment = Assignment(probed, notes)
         if sidecar := stand_ins.get(container.name):
-            containers.append(assignment.stand_in(sidecar))
+            known = Accounts() if is_upstream_sidecar(container.image) else None
+            containers.append(_with_user(assignment.stand_in(sidecar), known))
         else:
             archive = images.get(container.name)
             image = None if archive is None else load(archive, container.image)
-            containers.append(assignment.given(exec.get(container.name), image))
+            given_program = assignment.given(exec.get(container.name), image)
+            containers.append(_with_user(given_program, image.accounts if image else None))
     return Programs(
         pod=replace(pod, containers=tuple(containers)),
         stand_ins=stand_ins,
@@ -86,6 +96,17 @@ def assign_programs(
         dialled_sockets=tuple(each for each in roles.csi_sockets if pod.uid not in each),
         notes=tuple(notes),
     )
+
+
+def _with_user(container: Container, accounts: Accounts | None) -> Container:
+    """`accounts` are those of its image, if they are known."""
+    security = container.security
+    refusal = container.refusal or non_root_refusal(security, accounts.user if accounts else None)
+    try:
+        user = user_of(security, accounts or WITHOUT_IMAGE)
+    except NoUser as error:
+        return replace(container, refusal=refusal or str(error))
+    return replace(container, user=user, refusal=refusal)
 
 
 def _require_known(pod: PodSpec, flags: Mapping[str, Iterable[str]]) -> None:

@@ -191,8 +191,8 @@ def test_this_machines_files_do_not_cover_the_images_own(saved, mine):
 
 
 def test_an_image_with_no_command_is_refused(saved):
-    with pytest.raises(SetupError, match="no command, and neither has its image"):
-        driver_of({}, None, images={"driver": saved(oci())})
+    driver, _ = driver_of({}, None, images={"driver": saved(oci())})
+    assert driver.refusal == "it has no command, and neither has its image"
 
 
 def test_stock_sidecars_are_played_and_others_left_out(mine):

@@ -1,0 +1,40 @@
+"""Finds the lines in which a failed pod says what went wrong. This is pure."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pluginwatcher.check.observation import ObservedPod
+from pluginwatcher.check.outcome import ExitFinding
+from pluginwatcher.model.podspec import Container
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
+
+_LAST_LINES = 5
+_QUOTES_A_REPLY = re.compile(r"\b[A-Z][A-Z_]{6,}: ")
+"""A gRPC status, such as INTERNAL, and the plugin's own words after it."""
+
+
+@dataclass(frozen=True)
+class Complaint:
+    container: Container
+    lines: tuple[str, ...]
+    """The last one is the likeliest to name the cause."""
+    is_final: bool = True
+    """False if the container ran on, so that it may have got over whatever it said."""
+
+
+def complaints(error: Finding, pod: ObservedPod, output: Sequence[str]) -> Iterator[Complaint]:
+    """`output` is the pod's last output. The driver comes first, as the others depend on it."""
+    is_waiting = error.has("silence")
+    for container in sorted(pod.containers, key=lambda each: each.name != pod.driver):
+        exits = [each for each in pod.exits if each.container == container.name]
+        prefix = f"[{printable(container.name)}] "
+        printed = [each.removeprefix(prefix) for each in output if each.startswith(prefix)]
+        if exits and exits[-1].cause in ("itself", "init"):
+            if isinstance(error, ExitFinding) or is_waiting:
+                yield Complaint(container, exits[-1].last_words)
+        elif is_waiting:
+            yield Complaint(container, tuple(printed[-_LAST_LINES:]), is_final=False)
+        if container.name == pod.driver and (status := _QUOTES_A_REPLY.search(error.message)):
+            yield Complaint(container, (error.message[status.end() :],))

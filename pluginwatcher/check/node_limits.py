@@ -1,0 +1,107 @@
+"""Reads from a session where its node falls short of a real one, and what that has caused."""
+
+from collections.abc import Iterator, Sequence
+
+from pluginwatcher.check.complaints import complaints
+from pluginwatcher.check.lacks import REAL_IDS, NodeFacts, lack
+from pluginwatcher.check.observation import Observation
+from pluginwatcher.check.restrictions import with_restriction
+from pluginwatcher.check.session import Session
+from pluginwatcher.manifest.kinds import title_of
+from pluginwatcher.manifest.paths import clean_path
+from pluginwatcher.manifest.plugin_pod import PluginPod
+from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.podspec import Container
+from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.text import printable
+from pluginwatcher.runtime.credentials import has_real_ids
+
+_OFFERS_NOTHING = ("devices-unavailable", "dra-slices-missing")
+_ON_EVERY_NODE = (
+    *("/lib/modules", "/usr/lib/modules", "/etc/os-release", "/etc/localtime", "/etc/machine-id"),
+    *("/etc/hosts", "/etc/resolv.conf", "/bin", "/sbin", "/lib", "/usr", "/usr/bin", "/usr/sbin"),
+    *("/usr/lib", "/opt", "/mnt", "/boot", "/sys/fs/cgroup"),
+)
+
+
+def with_restrictions(
+    session: Session, findings: Sequence[Finding], seen: Observation
+) -> list[Finding]:
+    """Each error that a container's securityContext has caused says so."""
+    if not (session.sandbox.node and seen.pod):
+        return list(findings)
+    imitated, output = [each.name for each in _imitated(session)], session.last_output()
+    return [
+        with_restriction(each, complaints(each, seen.pod, output), imitated)
+        if each.severity == "error"
+        else each
+        for each in findings
+    ]
+
+
+def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observation) -> str | None:
+    """Why there is no verdict, if each of the errors has come of something that our node lacks."""
+    node, manifest = session.sandbox.node, session.subject.manifest
+    # What lint has found fails the plugin on any node.
+    if not (node and seen.pod) or (manifest and manifest.errors_on(session.release)):
+        return None
+    roles, output = PluginPod(session.pod.spec), session.last_output()
+    facts = NodeFacts(
+        has=node.has,
+        assumed=node.assumed,
+        supplied=node.supplied,
+        listed=node.listed,
+        own_sockets=roles.csi_sockets,
+        has_one_id=not node.has_ids([1], [1]),
+    )
+    is_idle = not (seen.exits or session.sockets())
+    lacks = [
+        lack(
+            (c for c in complaints(error, seen.pod, output) if not roles.sidecar_of(c.container)),
+            facts,
+            made_nothing=(is_idle and error.has("silence")) or error.rule in _OFFERS_NOTHING,
+        )
+        for error in errors
+    ]
+    if not (lacks and (first := lacks[0]) and all(lacks)) or any(
+        e.has("intrinsic") for e in errors
+    ):
+        return None
+    return (
+        f"cannot judge {seen.name} for want of {first.what}. "
+        f"It fails with {errors[0].rule}, and {first.evidence}. {first.way_out}"
+    )
+
+
+def assumptions(session: Session) -> Iterator[NotJudged]:
+    """What the stage `start` has had to take for granted."""
+    node, template = session.sandbox.node, session.subject.template
+    if not (node and template and session.sandbox.pods):
+        return
+    workload, spec = template.workload, session.pod.spec
+    title = printable(title_of(workload.source))
+    for volume in spec.volumes:
+        path = clean_path(volume.host_path or "/")
+        if (type_ := node.assumed.get(path)) and path not in _ON_EVERY_NODE:
+            reason = f"the node is taken to have {printable(path)}, of type {type_}"
+            yield NotJudged(title, workload.volumes[volume.name]["hostPath"].path, reason, "start")
+    fields = {each["name"].text(): each["securityContext"].path for each in workload.containers}
+    for container in _imitated(session):
+        reason = f"its user and groups are only imitated. {REAL_IDS}"
+        yield NotJudged(title, fields[container.name], reason, "start")
+    for container in spec.containers:
+        if container.security.run_as_non_root and not (container.user.uid or container.refusal):
+            reason = "runAsNonRoot depends on the USER of an image that was not given"
+            yield NotJudged(title, fields[container.name], reason, "start")
+
+
+def _imitated(session: Session) -> list[Container]:
+    """Root needs no group, unless it has lost the capability to override a file's mode."""
+    node = session.sandbox.node
+    return [
+        each
+        for each in session.pod.spec.containers
+        if node and not has_real_ids(each, node)
+        if each.user.uid
+        or (each.user.groups != (0,) and "DAC_OVERRIDE" not in each.security.capabilities)
+    ]
