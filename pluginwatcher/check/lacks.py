@@ -38,6 +38,9 @@ _NO_PRIVILEGE = re.compile(
 _CHANGES_IDS = re.compile(
     r"(?i)chown|chgrp|ownership|\bset\w*(uid|gid|groups)|set (\w+ )?(groups|id)|switching to"
 )
+_INSPECTS_IDS = re.compile(
+    r"(?i)\bowned by\b|\b(wrong|bad|invalid) owner|not (a member of|in) (the )?group"
+)
 _ID_REFUSED = re.compile(r"(?i)invalid argument|not permitted|\bE(INVAL|PERM)\b")
 _ONLY_OVER_A_MACHINE = {
     *("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "SYS_TIME", "SYS_RESOURCE", "SYS_NICE", "SYSLOG"),
@@ -98,7 +101,8 @@ def lack(complaints: Iterable[Complaint], node: NodeFacts, *, made_nothing: bool
 def _lack_in(line: str, container: Container, node: NodeFacts) -> Lack | None:
     capabilities = container.security.capabilities if container.user.uid == 0 else frozenset()
     changes_ids = _CHANGES_IDS.search(line) and _ID_REFUSED.search(line)
-    if changes_ids and node.has_one_id and capabilities & {"CHOWN", "SETUID", "SETGID"}:
+    needs_ids = changes_ids and capabilities & {"CHOWN", "SETUID", "SETGID"}
+    if node.has_one_id and (needs_ids or _INSPECTS_IDS.search(line)):
         return Lack("a second user or group", REAL_IDS)
     makes_device = "MKNOD" in capabilities and "mknod" in line
     if (makes_device or capabilities & _ONLY_OVER_A_MACHINE) and _NO_PRIVILEGE.search(line):

@@ -120,6 +120,8 @@ def _without_errors(
 
 def _if_nothing_is_refused(plan: Plan) -> _Judgement:
     assert plan.subject.manifest
+    if any(each.rule == "service-account-missing" for each in plan.subject.manifest.findings):
+        return "not-judged", "there is no pod unless the cluster has its account already"
     unapplied = plan.subject.manifest.not_judged
     if doubts := list(dict.fromkeys(e.subject for e in unapplied if e.relevance == "apply")):
         first, others, _ = ", ".join(doubts).partition(", ")  # a subject may be a list itself

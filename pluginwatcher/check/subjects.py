@@ -105,6 +105,9 @@ def manifest(
     facts = replace(facts, not_judged=tuple(not_judged(workload, manifests)))
     if not (runs and lint.can_build(workload, manifests)):
         return Subject(title=title, manifest=facts, why_no_stand_in=why)
+    # Whether a sidecar may dial its driver depends on a mode that the run will show.
+    certain = (f for f in findings if (f.rule, f.severity) != ("non-root-denied", "warning"))
+    facts = replace(facts, findings=tuple(certain))
     root = lint.root_of(workload, manifests, kubelet_root)
     template = replace(template, kubelet_root=root)
     programs = template.programs()

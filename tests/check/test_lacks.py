@@ -61,6 +61,7 @@ NODE = NodeFacts(
         (PRIVILEGED, "mount: /x: unknown filesystem type 'xfs'", "Only a real node"),
         (PRIVILEGED, "open /proc/sys/vm/max_map_count: read-only file system", "Only a real node"),
         (PLAIN, "chown: /state: Invalid argument", "a second user"),
+        (NON_ROOT, "the key file must be owned by root", "a second user"),
         (PLAIN, "flag provided but not defined: -device=/host/dev/kfd", None),
         (PLAIN, "error: unrecognized arguments: --device /host/dev/kfd", None),
         (PLAIN, "open /host/dev/kfd: no such file; going on | --nodeid is required", None),

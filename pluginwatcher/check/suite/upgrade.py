@@ -53,6 +53,9 @@ async def _replace_while_running(session: Session) -> list[Finding]:
     assert session.baseline
     if ports := ", ".join(map(str, sorted(session.baseline.tcp_ports))):
         raise Skipped(f"two instances cannot share its TCP port {ports}; use --isolate")
+    of_lint = session.subject.manifest.findings if session.subject.manifest else ()
+    if any(each.rule == "port-conflict" and each.field.endswith("maxSurge") for each in of_lint):
+        raise Skipped("on a node, the new pod cannot have the old one's port")
     await steps.start_first_pod(session)
     old_pod, old, since = session.pod, {each.key for each in session.working}, now()
     overlap = await steps.start_new_pod(session)
