@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/.tools
-WITH_TOOLS := PATH="$(BIN):$(TOOLS)/kubernetes/bin:$(TOOLS)/prometheus/bin:$$PATH:/usr/sbin:/sbin"
+WITH_TOOLS := PATH="$(BIN):$(TOOLS)/kubernetes/bin:$(TOOLS)/runtime/bin:$(TOOLS)/prometheus/bin:$$PATH:/usr/sbin:/sbin"
 JAILED := $(WITH_TOOLS) scripts/jail.sh
 # The end-to-end tests mostly wait, so several run side by side, each worker in a jail of its own.
 JAILS ?= 3
 # The tests start Python thousands of times, and would compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs fields schemas kubernetes prometheus promtool
+.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs fields schemas kubernetes runtime prometheus promtool
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
@@ -54,6 +54,9 @@ fields: .venv/.installed kubernetes ## Make the embedded API server's table of p
 kubernetes:
 	@scripts/install-kubernetes.sh "$(TOOLS)"
 
+runtime:
+	@scripts/install-runtime.sh "$(TOOLS)"
+
 prometheus:
 	@PATH="$(TOOLS)/prometheus/bin:$$PATH" command -v prometheus >/dev/null || micromamba create --yes --quiet \
 		--prefix "$(TOOLS)/prometheus" --override-channels --channel conda-forge prometheus
@@ -75,7 +78,7 @@ $(TOOLS)/pydra/.installed:
 	"$(TOOLS)/pydra/bin/pip" install --quiet kubernetes-pydra==0.1.0
 	touch $@
 
-e2e: .venv/.installed kubernetes promtool $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
+e2e: .venv/.installed kubernetes runtime promtool $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
 	$(WITH_TOOLS) pytest -q --dist loadgroup --tx '$(JAILS)*popen//python=scripts/jail.sh python' tests/e2e $(ARGS)
 
 $(TOOLS)/python-%/bin/python:

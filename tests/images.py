@@ -17,19 +17,20 @@ COMPRESS = {"plain": bytes, "gzip": gzip.compress, "zstd": zstd.compress, "xz": 
 MTIME = 1_700_000_000
 
 
-def entry(name, type_=tarfile.REGTYPE, data=b"", mode=0o755, link=""):
+def entry(name, type_=tarfile.REGTYPE, data=b"", mode=0o755, link="", uid=0, gid=0):
     member = tarfile.TarInfo(name)
+    member.uid, member.gid = uid, gid
     member.type, member.mode, member.linkname = type_, mode, link
     member.size, member.mtime = len(data), MTIME
     return member, data
 
 
-def file(name, data="", mode=0o644):
-    return entry(name, data=data.encode() if isinstance(data, str) else data, mode=mode)
+def file(name, data="", mode=0o644, **owners):
+    return entry(name, data=data.encode() if isinstance(data, str) else data, mode=mode, **owners)
 
 
-def directory(name, mode=0o755):
-    return entry(name, tarfile.DIRTYPE, mode=mode)
+def directory(name, mode=0o755, **owners):
+    return entry(name, tarfile.DIRTYPE, mode=mode, **owners)
 
 
 def symlink(name, target):
@@ -48,10 +49,13 @@ def tar(*entries):
         return packed.getvalue()
 
 
+def libraries_of(*paths):
+    return set(re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *paths], text=True)))
+
+
 def program(path, name):
     """The entries for one of this machine's programs under another name, with its libraries."""
-    libraries = re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", path], text=True))
-    places = {name: path} | {library: library for library in libraries}
+    places = {name: path} | {library: library for library in sorted(libraries_of(path))}
     return [file(place, Path(source).read_bytes(), 0o755) for place, source in places.items()]
 
 
@@ -71,21 +75,26 @@ class Layout:
     def __init__(self):
         self.files = {"oci-layout": b'{"imageLayoutVersion": "1.0.0"}'}
 
-    def blob(self, data):
+    def blob(self, data, media_type=None):
         data = data if isinstance(data, bytes) else json.dumps(data).encode()
         self.files[f"blobs/sha256/{sha256(data)}"] = data
-        return {"digest": f"sha256:{sha256(data)}", "size": len(data)}
+        typed = {"mediaType": f"application/vnd.oci.image.{media_type}"} if media_type else {}
+        return {"digest": f"sha256:{sha256(data)}", "size": len(data)} | typed
 
     def image(self, *layers, compression="gzip", name=None, **config):
+        layer_type = "layer.v1.tar" + ("" if compression == "plain" else f"+{compression}")
         manifest = {
-            "config": self.blob(configuration(layers, **config)),
-            "layers": [self.blob(COMPRESS[compression](layer)) for layer in layers],
+            "schemaVersion": 2,
+            "config": self.blob(configuration(layers, **config), "config.v1+json"),
+            "layers": [self.blob(COMPRESS[compression](layer), layer_type) for layer in layers],
         }
         notes = {"annotations": {"io.containerd.image.name": name}} if name else {}
-        return self.blob(manifest) | notes
+        return self.blob(manifest, "manifest.v1+json") | notes
 
     def pack(self, *manifests, prefix=""):
-        files = {"index.json": json.dumps({"manifests": manifests})} | self.files
+        files = {
+            "index.json": json.dumps({"schemaVersion": 2, "manifests": manifests})
+        } | self.files
         return tar(*(file(prefix + name, data) for name, data in files.items()))
 
 

@@ -27,6 +27,21 @@ NODE_IDENTITIES = (
     *("real", "watcher", "restricted", "poller"),
     *(f"{kind}-{version}" for kind in ("real", "ours") for version in RELEASES),
 )
+KUBELET_SETTINGS = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "featureGates": {"KubeletInUserNamespace": True},
+    "cgroupsPerQOS": False,
+    "failSwapOn": False,
+    "makeIPTablesUtilChains": False,
+    "localStorageCapacityIsolation": False,
+    "enforceNodeAllocatable": [],
+    "address": "127.0.0.1",
+    "authentication": {"webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "nodeStatusUpdateFrequency": "1s",
+    "evictionHard": {"memory.available": "1Mi"},
+}
 
 
 def require_jail():
@@ -189,7 +204,7 @@ class Cluster:
         reply = self.http.delete(SLICES, params={"fieldSelector": f"spec.nodeName={name}"})
         assert reply.status_code in (200, 404), reply.text
 
-    def kubectl(self, *words, **options):
+    def kubectl(self, *words, may_fail=False, **options):
         command = [
             "kubectl",
             "--kubeconfig",
@@ -199,7 +214,7 @@ class Cluster:
             *words,
         ]
         done = subprocess.run(command, capture_output=True, text=True, **options)
-        assert done.returncode == 0, done.stderr
+        assert may_fail or done.returncode == 0, done.stderr
         return done
 
     @contextmanager
@@ -321,23 +336,8 @@ class RealKubelet:
         runtime.start()
         self._stack.callback(lambda: runtime.stop(0).wait())
         self._config = cluster.directory / f"{self.name}.json"
-        config = {
-            "apiVersion": "kubelet.config.k8s.io/v1beta1",
-            "kind": "KubeletConfiguration",
-            "featureGates": {"KubeletInUserNamespace": True},
-            "cgroupsPerQOS": False,
-            "failSwapOn": False,
-            "makeIPTablesUtilChains": False,
-            "localStorageCapacityIsolation": False,
-            "enforceNodeAllocatable": [],
-            "address": "127.0.0.1",
-            "authentication": {"webhook": {"enabled": False}},
-            "authorization": {"mode": "AlwaysAllow"},
-            "nodeStatusUpdateFrequency": "1s",
-            "evictionHard": {"memory.available": "1Mi"},
-            "containerRuntimeEndpoint": f"unix:///run/{self.name}.sock",
-        }
-        self._config.write_text(json.dumps(config))
+        endpoint = {"containerRuntimeEndpoint": f"unix:///run/{self.name}.sock"}
+        self._config.write_text(json.dumps(KUBELET_SETTINGS | endpoint))
         self.start()
 
     def start(self, *flags):
