@@ -30,9 +30,9 @@ def until(probe, timeout=30, expected=None):
         time.sleep(0.02)
 
 
-def cli(*words, timeout=120, **options):
+def cli(*words, timeout=120, prefix=(), **options):
     done = subprocess.run(
-        [*PLUGINWATCHER, *map(str, words)],
+        [*prefix, *PLUGINWATCHER, *map(str, words)],
         capture_output=True,
         text=True,
         timeout=timeout,

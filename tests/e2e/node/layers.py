@@ -16,7 +16,8 @@ PROGRAMS = Path(__file__).with_name("programs")
 PYTHON_PROGRAMS = ("driver", "registrar", "liveness", "device")
 _MODULES = "usr/lib/python"
 _LIST_MODULES = f"""
-import encodings.idna, json, sys, {", ".join(PYTHON_PROGRAMS)}
+import json, sys, {", ".join(PYTHON_PROGRAMS)}
+import encodings.idna, grpc._channel, grpc._server, grpc._utilities  # these load on first use
 specs = [getattr(each, "__spec__", None) for each in sys.modules.values()]
 print(json.dumps({{each.name: each.origin for each in specs if each and each.has_location}}))
 """

@@ -21,6 +21,8 @@ def serve_health(address, is_healthy):
 
 
 def _status(request, is_healthy):
+    if not request.startswith(b"GET "):
+        return 400
     path = request.split()[1].decode()
     notes = [line for line in request.decode().splitlines() if line.startswith("X-Note")]
     status = 404 if not path.startswith("/healthz") else 200 if is_healthy() else 500

@@ -1,0 +1,60 @@
+# The two sound workloads that rows change. A row's name takes the place of <row>, and two ports
+# of its own those of <port> and <port2>. Each container gets the image of its name.
+csi:
+  apiVersion: apps/v1
+  kind: DaemonSet
+  metadata: {name: plugin, namespace: <row>}
+  spec:
+    selector: {matchLabels: {app: plugin}}
+    template:
+      metadata: {labels: {app: plugin}}
+      spec:
+        hostNetwork: true
+        containers:
+          - name: driver
+            args:
+              - --endpoint=unix:///csi/csi.sock
+              - --drivername=<row>.example.com
+              - --state-dir=/data/state
+            securityContext: {privileged: true}
+            ports: [{name: health, containerPort: <port>}]
+            livenessProbe:
+              httpGet: {path: /healthz, port: health}
+              periodSeconds: 2
+              timeoutSeconds: 30
+              failureThreshold: 60
+            volumeMounts:
+              - {name: socket, mountPath: /csi}
+              - {name: data, mountPath: /data}
+              - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
+          - name: registrar
+            args:
+              - --csi-address=/csi/csi.sock
+              - --kubelet-registration-path=/var/lib/kubelet/plugins/<row>/csi.sock
+            securityContext: {privileged: true}
+            volumeMounts:
+              - {name: socket, mountPath: /csi}
+              - {name: registry, mountPath: /registration}
+          - name: liveness
+            args: [--csi-address=/csi/csi.sock, "--http-endpoint=:<port>"]
+            volumeMounts: [{name: socket, mountPath: /csi}]
+        volumes:
+          - {name: socket, hostPath: {path: /var/lib/kubelet/plugins/<row>, type: DirectoryOrCreate}}
+          - {name: data, hostPath: {path: /var/lib/<row>, type: DirectoryOrCreate}}
+          - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
+          - {name: pods, hostPath: {path: /var/lib/kubelet/pods, type: Directory}}
+
+device:
+  apiVersion: apps/v1
+  kind: DaemonSet
+  metadata: {name: plugin, namespace: <row>}
+  spec:
+    selector: {matchLabels: {app: plugin}}
+    template:
+      metadata: {labels: {app: plugin}}
+      spec:
+        containers:
+          - name: device
+            args: [--resource=example.com/<row>]
+            volumeMounts: [{name: sockets, mountPath: /var/lib/kubelet/device-plugins}]
+        volumes: [{name: sockets, hostPath: {path: /var/lib/kubelet/device-plugins}}]

@@ -1,0 +1,57 @@
+"""Each field that the sandbox is said to apply has a row that shows it, or a reason for none."""
+
+import pytest
+
+from pluginwatcher.lint.coverage.fields import FIELDS
+from pluginwatcher.lint.coverage.rows import Applied
+from pluginwatcher.manifest.schema import built_in_kinds, is_structure, properties
+from tests.e2e.node.table import ROWS
+
+WITHOUT_A_ROW = {
+    "the pod is the same as a DaemonSet's, and tests/e2e/test_workload_table.py has the kind": """
+        Deployment.* DeploymentSpec.* DeploymentStrategy.* RollingUpdateDeployment.* Job.*
+        JobSpec.* Pod.* ReplicaSet.* ReplicaSetSpec.* ReplicationController.*
+        ReplicationControllerSpec.* StatefulSet.* StatefulSetSpec.* StatefulSetUpdateStrategy.*
+    """,
+    "it acts only on volumes, which no row mounts": "CSIDriver.*",
+    "`kubectl apply` takes no object without a name": "ObjectMeta.generateName",
+    "it only holds fields that are not judged": "Affinity.podAffinity Affinity.podAntiAffinity",
+    "the node has no cgroups": "PodSpec.resources ResourceRequirements.limits",
+    "it is behind a feature gate that 1.34 has off": "Lifecycle.stopSignal",
+}
+
+
+def fields_in(value, type_):
+    """Each field that is set, as STRUCTURE.FIELD."""
+    if type_.startswith(("[]", "{}")):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from fields_in(item, type_[2:])
+    elif is_structure(type_):
+        for name in value.keys() & properties(type_).keys():
+            yield f"{type_.rpartition('.')[2]}.{name}"
+            yield from fields_in(value[name], properties(type_)[name].type)
+
+
+def covered_by(row):
+    workload = row.documents[-1]
+    type_ = built_in_kinds()[workload["apiVersion"], workload["kind"]].type
+    return {f for f in fields_in(workload, type_) if f.partition(".")[2] in row.covers.split()}
+
+
+def test_each_applied_field_has_a_row():
+    covered = set().union(*map(covered_by, ROWS.values()))
+    excused = " ".join(WITHOUT_A_ROW.values()).split()
+    applied = {
+        f"{structure}.{name}"
+        for structure, rows in FIELDS.items()
+        for name, row in rows.items()
+        if isinstance(row, Applied) and f"{structure}.*" not in excused
+    }
+    assert sorted(applied - covered - set(excused)) == []
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_row_sets_what_it_covers_and_has_evidence_of_its_failure(name):
+    row = ROWS[name]
+    assert {each.partition(".")[2] for each in covered_by(row)} == set(row.covers.split())
+    assert row.says or row.logs or not (row.fails or row.then)
