@@ -36,6 +36,10 @@ class Run:
         return {each["id"]: each["status"] for each in self.report["stages"]}
 
     @property
+    def checks(self):
+        return {each["id"]: each["status"] for each in self.report["checks"]}
+
+    @property
     def failed_stage(self):
         return next((stage for stage, status in self.stages.items() if status == "failed"), None)
 
@@ -93,6 +97,8 @@ def test_check_does_what_the_row_says(runs, name, way):
         assert row.rule in rules_in(run.report), str(run)
     elif not row.fails:
         assert not rules_in(run.report, "error", "warning"), str(run)
+    if row.then and not row.rule:
+        assert run.checks[row.then] == "passed", str(run)
     assert run.stages["serve"] != "passed"
 
 

@@ -8,10 +8,13 @@ from pluginwatcher.manifest.schema import built_in_kinds, is_structure, properti
 from tests.e2e.node.table import ROWS
 
 WITHOUT_A_ROW = {
-    "the pod is the same as a DaemonSet's, and tests/e2e/test_workload_table.py has the kind": """
-        Deployment.* DeploymentSpec.* DeploymentStrategy.* RollingUpdateDeployment.* Job.*
-        JobSpec.* Pod.* ReplicaSet.* ReplicaSetSpec.* ReplicationController.*
-        ReplicationControllerSpec.* StatefulSet.* StatefulSetSpec.* StatefulSetUpdateStrategy.*
+    "it makes the same pod as a DaemonSet or a Deployment does": """
+        Job.* JobSpec.* Pod.* ReplicaSet.* ReplicaSetSpec.* ReplicationController.*
+        ReplicationControllerSpec.* StatefulSet.* StatefulSetSpec.*
+    """,
+    "only a DaemonSet is upgraded here": """
+        DeploymentSpec.strategy DeploymentStrategy.* RollingUpdateDeployment.*
+        StatefulSetUpdateStrategy.*
     """,
     "it acts only on volumes, which no row mounts": "CSIDriver.*",
     "`kubectl apply` takes no object without a name": "ObjectMeta.generateName",

@@ -101,7 +101,6 @@
   containers: {device: {volumeMounts: [{name: sockets, readOnly: true}]}}
   fails: register
   says: ["bind: Read-only file system"]
-  rule: socket-read-only
 - name: state-on-read-only-root
   base: csi
   containers: {driver: {args: [--state-dir=/state], securityContext: {readOnlyRootFilesystem: true}}}

@@ -67,6 +67,7 @@
   fails: apply
   says: ['FailedCreate: .*serviceaccount "plugin-acount" not found']
   not_judged: apply
+  rule: service-account-missing
   covers: serviceAccountName
 - name: priority-class-misspelt
   base: csi

@@ -5,6 +5,9 @@
   covers: apiVersion kind metadata spec template containers name args volumes hostNetwork
 - name: device
   one_id: agrees
+- name: deployment
+  workload: {kind: Deployment}
+  covers: apiVersion kind metadata spec template
 - name: tolerations
   base: csi
   pod: {tolerations: [{operator: Exists}], priorityClassName: system-node-critical, os: {name: linux}}

@@ -238,7 +238,7 @@
             trap exit TERM
             until [ -e /scratch/asked ]; do sleep 0.1; done
             for way in both inward private; do
-              mkdir /$way/$way; mount -t tmpfs none /$way/$way; touch /$way/$way/file
+              mkdir -p /$way/$way; mount -t tmpfs none /$way/$way; touch /$way/$way/file
             done
             touch /scratch/done
             sleep 999 & wait
