@@ -197,7 +197,7 @@
   containers: {witness: {securityContext: {capabilities: {drop: [ALL], add: [NET_ADMIN]}}}}
   shows:
     *capabilities : 0000000000001000 0000000000001000
-    touch /file; chown 1 /file: "chown: /file: Operation not permitted"
+    chroot / true: "chroot: can't change root directory to '/': Operation not permitted"
   one_id: agrees
   covers: add drop
 # A name is upper-cased, and one with the prefix CAP_ is ignored.
