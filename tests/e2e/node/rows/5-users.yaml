@@ -136,7 +136,6 @@
     echo $HOME: /
     *capabilities : 0000000000000000 00000000a80425fb
     setuid-id -u: 0
-  one_id: agrees
   covers: runAsUser
 - name: user-by-name
   images: {witness: {config: {User: app}, files: *accounts}}
@@ -171,7 +170,6 @@
   images: {witness: {files: *accounts}}
   containers: {device: {securityContext: {runAsUser: 0}}}
   shows: {id: "uid=1000(app) gid=6 groups=6,7,8,9,3000(extra)"}
-  one_id: agrees
   covers: runAsGroup supplementalGroups supplementalGroupsPolicy
 - name: owners-in-the-image
   images:
@@ -186,7 +184,6 @@
     touch /own/file /tmp/file: ""
     touch /file: "touch: /file: Permission denied"
     cat /secret: "cat: can't open '/secret': Permission denied"
-  one_id: agrees
 - name: no-escalation
   containers: {witness: {securityContext: {runAsUser: 1000, allowPrivilegeEscalation: false}}}
   shows:
@@ -235,6 +232,7 @@
       - {name: file, hostPath: {path: /var/lib/<row>.conf, type: FileOrCreate}}
   containers:
     witness:
+      securityContext: {runAsUser: 1000}
       volumeMounts:
         - {name: root, mountPath: /kubelet, readOnly: true}
         - {name: made, mountPath: /made}
@@ -267,5 +265,4 @@
     *modes : "2777:0:9 440:0:9"
     *made : "1000:9"
     *read : ""
-  one_id: agrees
   covers: fsGroup
