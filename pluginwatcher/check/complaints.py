@@ -9,8 +9,9 @@ from pluginwatcher.check.outcome import ExitFinding
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
+from pluginwatcher.sandbox.pod import Exit
 
-_LAST_LINES = 5
+_LAST_LINES, _RECOGNISABLE = 5, 200
 _QUOTES_A_REPLY = re.compile(r"\b[A-Z][A-Z_]{6,}: ")
 """A gRPC status, such as INTERNAL, and the plugin's own words after it."""
 
@@ -24,6 +25,17 @@ class Complaint:
     """False if the container ran on, so that it may have got over whatever it said."""
 
 
+def _whole(ended: Exit) -> tuple[str, ...]:
+    """Its last words. They are cut short for the report, but a line's cause is often at its end."""
+    lines = [" ".join(each.split()) for each in reversed(ended.output)]
+    return tuple(
+        next((line for line in lines if line.startswith(words[:_RECOGNISABLE])), words)
+        if len(words) > _RECOGNISABLE
+        else words
+        for words in ended.last_words
+    )
+
+
 def complaints(error: Finding, pod: ObservedPod, output: Sequence[str]) -> Iterator[Complaint]:
     """`output` is the pod's last output. The driver comes first, as the others depend on it."""
     is_waiting = error.has("silence")
@@ -33,7 +45,7 @@ def complaints(error: Finding, pod: ObservedPod, output: Sequence[str]) -> Itera
         printed = [each.removeprefix(prefix) for each in output if each.startswith(prefix)]
         if exits and exits[-1].cause in ("itself", "init"):
             if isinstance(error, ExitFinding) or is_waiting:
-                yield Complaint(container, exits[-1].last_words)
+                yield Complaint(container, _whole(exits[-1]))
         elif is_waiting:
             yield Complaint(container, tuple(printed[-_LAST_LINES:]), is_final=False)
         if container.name == pod.driver and (status := _QUOTES_A_REPLY.search(error.message)):

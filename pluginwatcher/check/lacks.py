@@ -4,44 +4,23 @@ That takes evidence: the plugin must have complained of the thing, or have looke
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
+from pluginwatcher.check import wordings
 from pluginwatcher.check.complaints import Complaint
-from pluginwatcher.manifest.paths import clean_path, is_within, mount_of, place_of, source_of
+from pluginwatcher.manifest.paths import (
+    clean_path,
+    is_within,
+    mount_of,
+    paths_named_by,
+    place_of,
+    source_of,
+)
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.text import printable, quote
 from pluginwatcher.runtime.node import HARDWARE, is_hardware
 
-_PATH = re.compile(r"(?:(?<![\w./-])|(?<=unix://))/[\w@+.-][\w@+.:/-]*")
-_FAILURE = re.compile(
-    r"(?i)\b(no|not|cannot|unable|missing|empty|refused|ENOENT|waiting)\b|n't\b|fail|error"
-)
-_OWN_MISTAKE = re.compile(
-    r"(?i)flag provided|usage:|\b(unknown|unrecognized|invalid|unexpected|missing|required|no such)"
-    r" (shorthand )?(flag|option|argument|command|value)s?\b(?<!invalid argument)|is required"
-)
-_MAKES_A_SOCKET = re.compile(r"(?i)\b(bind|listen)\b")
-_DIALS = re.compile(r"(?i)dial|connect|\.sock")
-_HARDWARE = r"(\w+[ -]){0,3}(device|gpu|accelerator|card|nic|adapter|hardware)s?"
-_NO_HARDWARE = re.compile(
-    rf"(?i)\bno {_HARDWARE} (\w+ )?(found|detected|discovered|available|present)"
-    rf"|\b(found|detected|discovered) (no|0) {_HARDWARE}\b"
-    r"|\bNVML\b.*(not|fail)|(fail|not).*\bNVML\b"
-)
-_FINDS_NOTHING = re.compile(r"(?i)\b(no|none|nothing|empty|zero)\b|not (found|find)|n't find")
-_NO_PRIVILEGE = re.compile(
-    r"(?i)operation not permitted|\bEPERM\b|no such device\b(?! or)|unknown filesystem type"
-    r"|\b(mount|losetup)\b.*(permission denied|superuser)|/(sys|proc)/.*read-only file system"
-    r"|read-only file system.*/(sys|proc)/"
-)
-_CHANGES_IDS = re.compile(
-    r"(?i)chown|chgrp|ownership|\bset\w*(uid|gid|groups)|set (\w+ )?(groups|id)|switching to"
-)
-_INSPECTS_IDS = re.compile(
-    r"(?i)\bowned by\b|\b(wrong|bad|invalid) owner|not (a member of|in) (the )?group"
-)
-_ID_REFUSED = re.compile(r"(?i)invalid argument|not permitted|\bE(INVAL|PERM)\b")
 _ONLY_OVER_A_MACHINE = {
     *("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "SYS_TIME", "SYS_RESOURCE", "SYS_NICE", "SYSLOG"),
     *("BPF", "PERFMON", "IPC_LOCK"),
@@ -51,6 +30,7 @@ _OF_THE_SYSTEM = (
     *("/dev", "/sys", "/proc", "/run", "/etc", "/boot", "/opt", "/usr", "/bin", "/sbin", "/lib"),
     *("/lib64", "/var/lib/containerd", "/var/lib/docker"),
 )
+_NOT_PLAIN = ("Socket", "CharDevice", "BlockDevice")
 _SUPPLY = "Supply it with --node-files DIR, which is laid over the node's files"
 _REAL_NODE = "Only a real node can judge that"
 REAL_IDS = "Real users take root, or ranges in /etc/subuid and /etc/subgid with newuidmap"
@@ -60,8 +40,8 @@ REAL_IDS = "Real users take root, or ranges in /etc/subuid and /etc/subgid with 
 class NodeFacts:
     has: Callable[[str], bool]
     """Whether a path of the node has more than the empty directory or placeholder that we made."""
-    assumed: Collection[str] = ()
-    """The hostPaths that a real node must have already."""
+    assumed: Mapping[str, str] = field(default_factory=dict)
+    """The hostPaths that a real node must have already, with their types."""
     supplied: Collection[str] = ()
     """The paths of --node-files."""
     listed: Collection[str] = ()
@@ -82,41 +62,57 @@ def lack(complaints: Iterable[Complaint], node: NodeFacts, *, made_nothing: bool
     """A plugin that `made_nothing` runs, but offers nothing."""
     empty = printable(" and ".join(sorted(each for each in node.listed if not node.has(each))))
     look = Lack(f"hardware in {empty}", _SUPPLY, "it looked there") if empty else None
-    if made_nothing and look:
-        return look
     for complaint in (each for each in complaints if each.is_final or made_nothing):
         for line in reversed(complaint.lines):
             said = f"the container {printable(complaint.container.name)} said {quote(line.strip())}"
-            if _OWN_MISTAKE.search(line):
+            is_last = line is complaint.lines[-1]
+            if wordings.OWN_MISTAKE.search(line):
                 return None
+            if complaint.is_final and not is_last and wordings.SURVIVED.search(line):
+                continue
             if found := _lack_in(line, complaint.container, node):
-                return replace(found, evidence=said)
-            if complaint.is_final and _PATH.search(line) and _FAILURE.search(line):
+                return (made_nothing and look) or replace(found, evidence=said)
+            if wordings.PATH.search(line) and wordings.FAILURE.search(line):
                 return None  # a later complaint of another file outweighs an earlier one
-            if look and line is complaint.lines[-1] and _FINDS_NOTHING.search(line):
+            if look and is_last and wordings.FINDS_NOTHING.search(line):
                 return replace(look, evidence=f"it looked there, and {said}")
-    return None
+        if complaint.is_final:
+            return None  # the other containers may have ended only because this one did
+    return look if made_nothing else None
 
 
 def _lack_in(line: str, container: Container, node: NodeFacts) -> Lack | None:
     capabilities = container.security.capabilities if container.user.uid == 0 else frozenset()
-    changes_ids = _CHANGES_IDS.search(line) and _ID_REFUSED.search(line)
-    needs_ids = changes_ids and capabilities & {"CHOWN", "SETUID", "SETGID"}
-    if node.has_one_id and (needs_ids or _INSPECTS_IDS.search(line)):
+    needs_ids = capabilities & {"CHOWN", "SETUID", "SETGID"} and wordings.CHANGES_IDS.search(line)
+    if node.has_one_id and (needs_ids or wordings.INSPECTS_IDS.search(line)):
         return Lack("a second user or group", REAL_IDS)
-    makes_device = "MKNOD" in capabilities and "mknod" in line
-    if (makes_device or capabilities & _ONLY_OVER_A_MACHINE) and _NO_PRIVILEGE.search(line):
+    is_mighty = capabilities & _ONLY_OVER_A_MACHINE or ("MKNOD" in capabilities and "mknod" in line)
+    if is_mighty and wordings.NO_PRIVILEGE.search(line):
         return Lack("privileges over this machine's kernel", _REAL_NODE)
-    if _FAILURE.search(line) and not _MAKES_A_SOCKET.search(line):
-        for path in (each.rstrip(".:") for each in _PATH.findall(line)):
-            if (place := _of_a_real_node(path, line, container, node)) and not node.has(place):
-                way_out = _REAL_NODE if is_within(place, "/proc") else _SUPPLY
-                return Lack(f"the node's {printable(place)}", way_out)
-    if _NO_HARDWARE.search(line):
-        paths = sorted(filter(is_hardware, set(map(source_of, container.mounts)))) or HARDWARE
+    sources = set(map(source_of, container.mounts))
+    if wordings.RUNS_ON_THE_NODE.search(line) and ("/" in sources or "SYS_ADMIN" in capabilities):
+        return Lack("the node's own programs", _SUPPLY)
+    for path in _absent_paths(line, container, node):
+        if (place := _of_a_real_node(path, line, container, node)) and not node.has(place):
+            way_out = _REAL_NODE if is_within(place, "/proc") else _SUPPLY
+            return Lack(f"the node's {printable(place)}", way_out)
+    if wordings.NO_HARDWARE.search(line):
+        paths = sorted(filter(is_hardware, sources)) or HARDWARE
         if not any(is_within(each, path) for each in node.supplied for path in paths):
             return Lack(f"hardware in {printable(' or '.join(paths))}", _SUPPLY)
     return None
+
+
+def _absent_paths(line: str, container: Container, node: NodeFacts) -> list[str]:
+    """The paths that the line misses. If it names none, it may mean a socket or a device."""
+    if any(w.search(line) for w in (wordings.DENIED, wordings.READ_ONLY, wordings.MAKES_A_SOCKET)):
+        return []
+    if named := wordings.PATH.findall(line):
+        return [each.rstrip(".:") for each in named if wordings.ABSENT.search(line)]
+    if not wordings.NOT_REAL.search(line):
+        return []
+    files = (m.path for m in container.mounts if node.assumed.get(source_of(m)) in _NOT_PLAIN)
+    return [*files, *(each for each in paths_named_by(container) if each.endswith(".sock"))]
 
 
 def _of_a_real_node(path: str, line: str, container: Container, node: NodeFacts) -> str | None:
@@ -133,6 +129,6 @@ def _of_a_real_node(path: str, line: str, container: Container, node: NodeFacts)
         return place
     # A directory that is made for the pod starts empty on a real node too, but for a socket.
     is_made = mount.volume.host_path_type.endswith("OrCreate") or is_within(place, "/run/cdi")
-    if is_made and not (is_hardware(place) or _DIALS.search(line)):
+    if is_made and not (is_hardware(place) or wordings.DIALS.search(f"{line} {path}")):
         return None
     return place if any(is_within(place, each) for each in _OF_THE_SYSTEM) else None

@@ -54,7 +54,7 @@ def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observatio
         own_sockets=roles.csi_sockets,
         has_one_id=not node.has_ids([1], [1]),
     )
-    is_idle = not (seen.exits or session.sockets())
+    is_idle = not (session.sockets() or any(e.cause in ("itself", "init") for e in seen.exits))
     lacks = [
         lack(
             (c for c in complaints(error, seen.pod, output) if not roles.sidecar_of(c.container)),

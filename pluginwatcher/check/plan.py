@@ -41,6 +41,8 @@ class ManifestFacts:
     has_surge: bool
     dialled_sockets: tuple[str, ...] = ()
     """Where each registrar expects its driver."""
+    taken_for_root: tuple[str, ...] = ()
+    """The containers whose user only their image could tell, and that run without it."""
     unprobed_stand_ins: int = 0
     """How many of the registrars that we play have no liveness probe."""
 

@@ -5,15 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from pluginwatcher.check.complaints import Complaint
+from pluginwatcher.check.wordings import DENIED, PATH, READ_ONLY
 from pluginwatcher.manifest.paths import mount_of
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import RULES, Finding
 from pluginwatcher.model.security import DEFAULT_CAPABILITIES
 from pluginwatcher.model.text import printable
-
-_DENIED = re.compile(r"(?i)permission denied|not permitted|\bE(ACCES|PERM)\b")
-_READ_ONLY = re.compile(r"(?i)read-only file system|\bEROFS\b")
-_PATH = re.compile(r"(?<![\w.])/[\w.-][\w./-]*")
 
 
 def with_restriction(
@@ -34,8 +31,8 @@ def with_restriction(
 def _cause(line: str, container: Container, *, is_imitated: bool) -> tuple[str, str] | None:
     """What holds of the container, and the fix."""
     security, uid = container.security, container.user.uid
-    is_denied, is_read_only = _DENIED.search(line), _READ_ONLY.search(line)
-    mounts = [each for path in _PATH.findall(line) if (each := mount_of(container, path))]
+    is_denied, is_read_only = DENIED.search(line), READ_ONLY.search(line)
+    mounts = [each for path in PATH.findall(line) if (each := mount_of(container, path))]
     if is_read_only and any(each.read_only for each in mounts):
         return None
     if is_read_only and security.read_only_root and not mounts:

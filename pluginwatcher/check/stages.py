@@ -12,6 +12,7 @@ from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
+from pluginwatcher.model.text import printable
 
 StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
@@ -139,7 +140,8 @@ def _if_the_pod_ran(plan: Plan, own: Sequence[Outcome], outcomes: Sequence[Outco
     gaps = (*plan.subject.manifest.not_judged, *(n for each in outcomes for n in each.not_judged))
     if doubts := list(dict.fromkeys(each.reason for each in gaps if each.relevance == "start")):
         return "not-judged", _first_sentence(doubts[0]) + (", and more" if doubts[1:] else "")
-    return "passed", ""
+    names = printable(" and ".join(plan.subject.manifest.taken_for_root))
+    return "passed", f"as root, without the image of {names}" if names else ""
 
 
 def _first_sentence(text: str) -> str:

@@ -19,6 +19,7 @@ from pluginwatcher.model.podspec import Isolation
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.command import Command, words_of
+from pluginwatcher.runtime.credentials import program_gains_rights
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate, notes_on
 
@@ -105,12 +106,20 @@ def manifest(
     facts = replace(facts, not_judged=tuple(not_judged(workload, manifests)))
     if not (runs and lint.can_build(workload, manifests)):
         return Subject(title=title, manifest=facts, why_no_stand_in=why)
-    # Whether a sidecar may dial its driver depends on a mode that the run will show.
-    certain = (f for f in findings if (f.rule, f.severity) != ("non-root-denied", "warning"))
-    facts = replace(facts, findings=tuple(certain))
     root = lint.root_of(workload, manifests, kubelet_root)
     template = replace(template, kubelet_root=root)
     programs = template.programs()
+    # Where lint had to doubt a user's rights, or the image adds to them, the run decides.
+    containers = programs.pod.containers
+    has_more = any(each.user.uid and program_gains_rights(each) for each in containers)
+    overruled = ("warning", "error") if has_more else ("warning",)
+    kept = (f for f in findings if not (f.rule == "non-root-denied" and f.severity in overruled))
+    taken_for_root = (
+        each.name
+        for each in containers
+        if not (each.image_root or each.is_stand_in) and each.security.run_as_user is None
+    )
+    facts = replace(facts, findings=tuple(kept), taken_for_root=tuple(taken_for_root))
     notes = notes_on(programs)
     if not kubelet_root and root != DEFAULT_ROOT:
         notes = (f"The kubelet's root is {root}, as the manifest has it.", *notes)

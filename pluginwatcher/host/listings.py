@@ -7,7 +7,7 @@ from contextlib import suppress
 from watchdog.observers.inotify_c import InotifyConstants, inotify_add_watch, inotify_init
 
 _EVENT = struct.Struct("iIII")
-_MASK = InotifyConstants.IN_ACCESS | InotifyConstants.IN_ONLYDIR | InotifyConstants.IN_ONESHOT
+_MASK = InotifyConstants.IN_ACCESS | InotifyConstants.IN_ONLYDIR
 
 
 class Listings:
@@ -32,7 +32,7 @@ class Listings:
             while offset < len(data):
                 watch, mask, _, size = _EVENT.unpack_from(data, offset)
                 offset += _EVENT.size + size
-                if mask & InotifyConstants.IN_ACCESS:
+                if mask & InotifyConstants.IN_ACCESS and not size:  # with a name, it is a child's
                     self._listed.add(self._names[watch])
         return frozenset(self._listed)
 

@@ -17,7 +17,7 @@ def credentials_of(container: Container, node: Node) -> Credentials:
     if not node.has_user_namespace:  # with MKNOD, it could make a device for the machine's disk
         capabilities, allows_escalation = capabilities & DEFAULT_CAPABILITIES - {"MKNOD"}, False
     is_real = has_real_ids(container, node)
-    if not is_real and user.uid and allows_escalation and _program_gains_rights(container):
+    if not is_real and user.uid and program_gains_rights(container):
         user = User()  # only real ids could show how far it gains, so we deny it nothing
     bits = sum(1 << CAPABILITIES.index(name) for name in capabilities)
     return Credentials(user.uid, user.gid, user.groups, bits, allows_escalation, is_real)
@@ -32,10 +32,11 @@ def is_almighty(credentials: Credentials) -> bool:
     return credentials.uid == 0 and credentials.has(DAC_OVERRIDE)
 
 
-def _program_gains_rights(container: Container) -> bool:
+def program_gains_rights(container: Container) -> bool:
+    """Whether its image has made its program set-user-ID, or has given it capabilities."""
     rows = owners.read(container.image_owners) if container.image_owners else []
     names = set(map(posixpath.basename, (*container.command, *container.args[:1])))
-    return any(
+    return container.security.allows_escalation and any(
         posixpath.basename(path) in names and (mode & stat.S_ISUID or capabilities)
         for path, _, _, mode, capabilities in rows
     )

@@ -49,10 +49,10 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
 
 
 def ways_to(user_words: Iterable[str]) -> list[str]:
-    """The directories that a container must enter to reach what it needs in order to run."""
+    """What a container needs in order to run, and the directories that lead there."""
     needed = {each for path in _needed(user_words, _homes()) for each in _along_links(path)}
     ways = {each for path in needed for each in (path, *path.parents)}
-    return sorted(str(each) for each in ways if os.path.isdir(each))
+    return sorted(str(each) for each in ways if os.path.exists(each))
 
 
 def named_dot_files(text: str, user_words: Iterable[str]) -> list[str]:

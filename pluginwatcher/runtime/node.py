@@ -6,10 +6,12 @@ so we see the node's files, but not what is mounted on them.
 
 import asyncio
 import os
+import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from pluginwatcher.host import links
 from pluginwatcher.host.layout import DEFAULT_ROOT, DEVICE_PLUGINS, KNOWN_ROOTS, Layout
 from pluginwatcher.host.listings import Listings
 from pluginwatcher.host.sockets import sockets_under
@@ -23,16 +25,18 @@ from pluginwatcher.runtime.shim.mounts import is_within
 
 PURPOSE = "a container"
 HARDWARE = ("/dev", "/sys")
+_OWNER, _NAMED_USER, _GROUP, _MASK, _OTHERS = 1, 2, 4, 0x10, 0x20
+"""The tags of an access control list."""
 _FUSE = "/dev/fuse"
 """Nearly every node has it, and what is mounted through it stays in the node's namespace."""
 _DIRECTORIES = ("/dev", "/etc", "/proc", "/run/udev", "/sys", "/var/lib", "/var/log")
 _KUBELET_DIRECTORIES = ("plugins", "plugins_registry", "pods", "pod-resources")
 
 
-def make_directory(path: str, mode: int = 0o755) -> None:
+def make_directory(path: str, mode: int = 0o755, *, parents: int = 0o755) -> None:
     """Make what is missing of a path, with a node's modes, whatever our umask is."""
     if not os.path.isdir(path):
-        make_directory(os.path.dirname(path))
+        make_directory(os.path.dirname(path), parents, parents=parents)
         os.mkdir(path)
         os.chmod(path, mode)
 
@@ -55,6 +59,7 @@ class Node:
         """The hostPaths that a real node must have already, with their types. Ours are empty."""
         self.supplied: set[str] = set()
         """The paths that the user's files have added."""
+        self._guests: set[int] = set()
         self._listings = Listings()
         self._uids, self._gids = id_maps.own_ranges("uid"), id_maps.own_ranges("gid")
         self._holder: Process | None = None
@@ -66,7 +71,10 @@ class Node:
             if not self.pid:
                 await self.stop()
                 self._holder = Process(self._launch())
-                self.pid = await self._holder.started()
+                try:
+                    self.pid = await self._holder.started()
+                except SetupError as error:
+                    raise SetupError(self.layout.on_node(str(error))) from None
                 ours, its = (f"/proc/{pid}/ns/user" for pid in ("self", self.pid))
                 self.has_user_namespace = not os.path.samefile(ours, its)
 
@@ -85,26 +93,48 @@ class Node:
         """Where a path of the node is, for a process in its mount namespace."""
         return f"{self.directory}{path}".rstrip("/")
 
-    def seen(self, path: str) -> str:
-        """Where we can see a path of the node, with what is mounted on it."""
-        return f"/proc/{self.pid}/root{self.mounted(self._resolved(path))}"
+    def resolve(self, path: str) -> str:
+        """The path with no link left in it, as the running node has it. A loop raises OSError."""
+        return links.resolve(path, lambda step: links.read_link(self._view + step))
 
-    def stands_for(self, path: str) -> str:
-        """Where to look at a path in /sys, or to make it if this machine and the user lack it."""
-        real = self.seen(path)
-        return real if os.path.exists(real) else f"{os.path.dirname(self.directory)}{path}"
+    def seen(self, path: str) -> str:
+        """Where we can see a path of the running node, with what is mounted on it."""
+        return self._view + self.resolve(path)
+
+    def spare(self, path: str) -> str | None:
+        """Nothing can be made in /sys, so a path that it lacks is made here instead."""
+        is_missing = is_within(path, ["/sys"]) and not os.path.exists(self.seen(path))
+        return f"{os.path.dirname(self.directory)}{path}" if is_missing else None
 
     def has(self, path: str) -> bool:
         """Whether a path has more than the empty directory or placeholder that we have made."""
-        ours = self.stands_for(path) if is_within(path, ["/sys"]) else self.layout.locate(path)
         if any(is_within(each, [path]) for each in self.supplied):
             return True
-        if not os.path.isdir(ours):
-            return os.path.exists(ours) and path not in self.assumed
-        # We do not list the directories that stand for hardware, as that would count as a pod's.
-        if is_hardware(path) and not ours.startswith("/proc/"):
-            return False
-        return any(files for _, _, files in os.walk(ours))
+        with suppress(OSError):
+            if not os.path.isdir(ours := self.seen(path)):
+                return os.path.exists(ours) and path not in self.assumed
+            # We do not list /dev, as that would pass for a pod's listing of it.
+            return not is_within(path, ["/dev"]) and any(files for _, _, files in os.walk(ours))
+        return False
+
+    @property
+    def devices(self) -> list[str]:
+        """The names in its /dev that a privileged container gets too."""
+        paths = {_FUSE, *self.supplied}
+        return sorted(os.path.basename(each) for each in paths if os.path.dirname(each) == "/dev")
+
+    def let_in(self, uid: int) -> None:
+        """Any user can enter a kubelet's root. Ours is in /tmp, so only those who mount it can."""
+        self._guests.add(uid)
+        guests = ((_NAMED_USER, 5, each) for each in sorted(self._guests))
+        entries = [(_OWNER, 7, 0), *guests, (_GROUP, 0, 0), (_MASK, 5, 0), (_OTHERS, 0, 0)]
+        acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *each) for each in entries)
+        with suppress(OSError):  # its file system has no ACLs
+            os.setxattr(self.layout.root, "system.posix_acl_access", acl)
+
+    @property
+    def _view(self) -> str:
+        return f"/proc/{self.pid}/root{self.directory}"
 
     def sockets(self) -> list[str]:
         """Those that pods have made. A look in /dev would pass for a pod's listing of it."""
@@ -143,7 +173,7 @@ class Node:
         directories = kubelet_directories(self.layout)
         if unused := self.layout.false_device_plugins:
             directories.append(Bind(self.layout.locate(unused), unused))
-        return directories
+        return directories[:1] if self.kubelet_root == KNOWN_ROOTS["MicroK8s"] else directories
 
     def _launch(self) -> Launch:
         try:
@@ -151,24 +181,19 @@ class Node:
             self._give_kubelets_modes()
             of_machine = {_FUSE: _FUSE} if os.path.exists(_FUSE) else {}
             of_machine |= self._files.copy(self.layout.locate)
-            self.supplied = {self._resolved(path) for path, _ in self._files.entries}
+            self.supplied = {
+                self.layout.on_node(self.layout.locate(path)) for path, _ in self._files.entries
+            }
             for each in self.kubelet_directories():
                 make_directory(each.source, 0o750)
-                make_directory(self.mounted(each.target))
         except OSError as error:
             raise SetupError(f"cannot make the node's files: {error.strerror}") from None
-        binds = [
-            Bind(each.source, self.mounted(each.target)) for each in self.kubelet_directories()
-        ]
-        files = [Bind(ours, self.mounted(self._resolved(p))) for p, ours in of_machine.items()]
-        node = NodeMounts(self.directory, binds, files)
+        files = [Bind(ours, path) for path, ours in of_machine.items()]
+        node = NodeMounts(self.directory, self.kubelet_directories(), files)
         return Launch((), {}, purpose=PURPOSE, unshare=["mnt", "net"], is_root=True, node=node)
 
-    def _resolved(self, path: str) -> str:
-        return self.layout.on_node(self.layout.locate(path))
-
     def _give_kubelets_modes(self) -> None:
-        """The root itself stays private, until a container of another user mounts it."""
+        """The root itself stays private. See `let_in`."""
         modes = {f"{self.kubelet_root}/{each}": 0o750 for each in _KUBELET_DIRECTORIES}
         modes |= {DEVICE_PLUGINS: 0o755}
         for path, mode in modes.items():

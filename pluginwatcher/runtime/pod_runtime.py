@@ -117,6 +117,7 @@ class ContainerRuntime(Runtime):
         volumes = [bind for bind in binds if not Path(bind.target).is_relative_to("/proc")]
         stage = self._volumes.own("containers")
         stage.mkdir(parents=True, exist_ok=True)
+        has_devices = container.security.privileged or self._spec.is_bare_command
         root = Root(
             str(stage),
             self._node.directory,
@@ -124,7 +125,9 @@ class ContainerRuntime(Runtime):
             container.image_owners,
             container.host_files,
             read_only=container.security.read_only_root,
-            has_node_devices=container.security.privileged or self._spec.is_bare_command,
+            devices=self._node.devices if has_devices else (),
+            is_locked=self._node.has_user_namespace
+            and any("SYS_ADMIN" in each.security.capabilities for each in self._spec.containers),
         )
         if not container.image_root:
             root = root._replace(

@@ -17,9 +17,9 @@ _TYPES: dict[str, tuple[Callable[[int], bool], str]] = {
     "Directory": (stat.S_ISDIR, "directory"),
     "File": (stat.S_ISREG, "file"),
     "Socket": (stat.S_ISSOCK, "socket file"),
-    # Only root could make a device, so an empty file stands for one.
-    "CharDevice": (stat.S_ISREG, "character device"),
-    "BlockDevice": (stat.S_ISREG, "block device"),
+    # Only root could make a device, so an empty file or /dev/null stands for one.
+    "CharDevice": (lambda mode: stat.S_ISCHR(mode) or stat.S_ISREG(mode), "character device"),
+    "BlockDevice": (lambda mode: stat.S_ISCHR(mode) or stat.S_ISREG(mode), "block device"),
 }
 _KUBELET_FILES = (
     *("checkpoints", "pki", "config.yaml", "kubeconfig", "kubeadm-flags.env"),
@@ -56,7 +56,7 @@ class Volumes:
             try:
                 (self._fill if volume.host_path is None else self._check)(volume)
             except (OSError, ValueError, FailedMount) as error:
-                reason = self._layout.on_node(str(error))
+                reason = self._reason(error)
                 raise FailedMount(
                     f'MountVolume.SetUp failed for volume "{volume.name}" : {reason}'
                 ) from None
@@ -69,7 +69,7 @@ class Volumes:
         """
         paths = (self._path(mount.volume) for mount in container.mounts)
         if container.user.uid and not imitated and is_within(self._root, paths):
-            self._layout.root.chmod(0o755)
+            self._node.let_in(container.user.uid)
         binds = [bind for mount in container.mounts for bind in self._binds(mount, imitated)]
         return sorted(binds, key=lambda bind: len(PurePath(bind.target).parts))
 
@@ -84,11 +84,14 @@ class Volumes:
 
     def _on_node(self, path: str) -> PurePath:
         """The path with its links resolved."""
-        return PurePath(self._layout.on_node(f"{PurePath(self._locate(path))}/"))
+        self._locate(path)  # it refuses what is no path
+        return PurePath(self._node.resolve(path))
 
     def _ours(self, path: PurePath) -> str:
-        is_in_sys = path.is_relative_to("/sys")
-        return self._node.stands_for(str(path)) if is_in_sys else self._locate(str(path))
+        return self._node.spare(str(path)) or self._node.seen(str(path))
+
+    def _reason(self, error: Exception) -> str:
+        return self._layout.on_node(str(error).replace(self._node.seen("/").rstrip("/"), ""))
 
     def _path(self, volume: Volume) -> str:
         """Where a volume is on the node."""
@@ -156,13 +159,11 @@ class Volumes:
             if not os.path.lexists(ours := self._ours(on_node)):
                 _make(ours, _likely_type(str(on_node)), like=self._ours(self._on_node(path)))
         except (OSError, ValueError) as error:
-            reason = self._layout.on_node(str(error))
+            reason = self._reason(error)
             raise FailedMount(f'failed to prepare volumeMount "{volume.name}": {reason}') from None
         if is_hardware(str(on_node)) and not self._node.has(str(on_node)):
             self._node.watch_for_listing(str(on_node), ours)
-        source = self._node.mounted(str(on_node))
-        if on_node.is_relative_to("/sys") and not ours.startswith("/proc/"):
-            source = ours  # nothing can be made in the node's /sys
+        source = self._node.spare(str(on_node)) or self._node.mounted(str(on_node))
         is_read_only = mount.read_only or bool(volume.files) or volume.kind in _READ_ONLY_KINDS
         is_closed = is_read_only or bool(imitated and not _may(imitated, WRITE, ours))
         yield Bind(source, target, is_closed, mount.propagation)
@@ -182,10 +183,10 @@ class Volumes:
         """The projected files that the user may not read, and the sockets that it may not dial."""
         for name in volume.files:
             if not user.access(0, self._spec.fs_group or 0, self._file_mode(volume, name)) & READ:
-                yield PurePath(self._path(volume), name)
+                yield self._on_node(f"{self._path(volume)}/{name}")
         for socket in map(str, (self._layout.kubelet_socket, self._layout.pod_resources_socket)):
             if os.path.exists(socket) and not _may(user, WRITE, socket):
-                yield PurePath(self._layout.on_node(socket))
+                yield self._on_node(self._layout.on_node(socket))
 
     def _file_mode(self, volume: Volume, name: str) -> int:
         mode = volume.modes.get(name, volume.mode) & 0o777
@@ -222,7 +223,8 @@ def _likely_type(path: str) -> str:
 def _make(path: str, type_: str, like: str = "") -> None:
     """A directory for a subPath gets the mode of its volume, which is `like`."""
     if type_ == "Directory":
-        make_directory(path, os.stat(like).st_mode & 0o7777 if os.path.isdir(like) else 0o755)
+        mode = os.stat(like).st_mode & 0o7777 if os.path.isdir(like) else 0o755
+        make_directory(path, mode, parents=mode)
     else:
         make_directory(os.path.dirname(path))
         os.mknod(path, stat.S_IFSOCK if type_ == "Socket" else stat.S_IFREG)

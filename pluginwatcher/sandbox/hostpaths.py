@@ -6,6 +6,7 @@ writes.
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from pluginwatcher.host.layout import CDI_DIRECTORIES
@@ -18,8 +19,10 @@ def host_path(sandbox: Sandbox, path: str) -> str:
     """Where a path of the host is on this machine, or else a path that does not exist."""
     if not os.path.isabs(path):
         return ""
-    node = sandbox.node
-    places = [node.seen(path) if node and node.pid else sandbox.layout.locate(path), path]
+    places = [sandbox.layout.locate(path), path]
+    if (node := sandbox.node) and node.pid:
+        with suppress(OSError):  # a loop of links
+            places.insert(0, node.seen(sandbox.layout.on_node(path)))
     # A bare command has no manifest to say which of its directories are the host's, so any may be.
     isolated = (pod for pod in sandbox.pods if pod.spec.isolation == "containers")
     for pod in (each for each in isolated if each.spec.is_bare_command):

@@ -29,7 +29,7 @@ PRIVILEGED = replace(PLAIN, security=SecurityContext(privileged=True))
 NON_ROOT = replace(PRIVILEGED, user=User(1000))
 NODE = NodeFacts(
     has=lambda path: path in ("/dev/null", "/sys/kernel"),
-    assumed=["/srv/pool"],
+    assumed={"/srv/pool": "Directory"},
     own_sockets=["/run/csi/csi.sock"],
     has_one_id=True,
 )
@@ -62,6 +62,45 @@ NODE = NodeFacts(
         (PRIVILEGED, "open /proc/sys/vm/max_map_count: read-only file system", "Only a real node"),
         (PLAIN, "chown: /state: Invalid argument", "a second user"),
         (NON_ROOT, "the key file must be owned by root", "a second user"),
+        (
+            PLAIN,
+            "failed to listen for events: dial unix /nri/nri.sock: no such file",
+            "/run/nri/nri.sock",
+        ),
+        (
+            PLAIN,
+            "open /sys/bus/pci/drivers/vfio-pci/bind: no such file or directory",
+            "vfio-pci/bind",
+        ),
+        (PLAIN, "Error: /host/dev/kvm: Os { code: 2, kind: NotFound }", "/dev/kvm"),
+        (PLAIN, "/host/dev/kvm is required but does not exist", "/dev/kvm"),
+        (
+            PLAIN,
+            "E0101 open /host/dev/kfd: no such file | Error: failed to start the plugin",
+            "/dev/kfd",
+        ),
+        (PLAIN, 'error locating "libnvidia-ml.so.1"', "hardware"),
+        (PLAIN, "0 devices found", "hardware"),
+        (
+            replace(PLAIN, args=("--nri=/nri/nri.sock",)),
+            "FileNotFoundError: [Errno 2] No such file or directory",
+            "/run/nri/nri.sock",
+        ),
+        (PRIVILEGED, "modprobe: FATAL: Module nvme_tcp not found.", "Only a real node"),
+        (
+            PRIVILEGED,
+            "nsenter: failed to execute lvm: No such file or directory",
+            "the node's own programs",
+        ),
+        (PLAIN, "FileNotFoundError: [Errno 2] No such file or directory", None),
+        (PLAIN, "mkdir /pool/a: read-only file system", None),
+        (NON_ROOT, "cannot create /csi/a: Permission denied", None),
+        (PLAIN, "cannot create /proc/sys/vm/max_map_count: Read-only file system", None),
+        (PRIVILEGED, "mkdir /var/lib/sys/x: read-only file system", None),
+        (PRIVILEGED, 'Error: invalid --mode "x" for /dev/kfd', None),
+        (PLAIN, "W0101 /host/dev/kfd not found, using emulation | fatal: no node", None),
+        (PLAIN, "open /host/dev/kfd: no such file | KeyError: 'NODE_NAME'", None),
+        (PLAIN, "no device found for config key foo", None),
         (PLAIN, "flag provided but not defined: -device=/host/dev/kfd", None),
         (PLAIN, "error: unrecognized arguments: --device /host/dev/kfd", None),
         (PLAIN, "open /host/dev/kfd: no such file; going on | --nodeid is required", None),
@@ -92,6 +131,8 @@ def test_last_words(container, words, named):
         ("scanning", False, True, [], False),
         ("scanning", False, True, ["/sys/kernel"], False),
         ("no widgets", True, False, ["/dev/dri"], True),
+        ("no node id given", True, False, ["/dev/dri"], False),
+        ("cannot dial /var/lib/kubelet.sock", False, True, ["/dev/dri"], False),
         ("bad config", True, False, ["/dev/dri"], False),
         ("no such flag: -x", True, False, ["/dev/dri"], False),
         ("open /host/dev/kfd: no such file", False, True, [], True),
@@ -103,6 +144,11 @@ def test_a_look_counts_only_if_it_has_left_the_plugin_with_nothing(
 ):
     said = [Complaint(PLAIN, (words,), is_final)]
     assert bool(lack(said, replace(NODE, listed=listed), made_nothing=made_nothing)) == is_lack
+
+
+def test_another_containers_lack_does_not_excuse_the_driver():
+    said = [Complaint(PLAIN, ("bad config",)), Complaint(PLAIN, ("/host/dev/kfd: no such file",))]
+    assert lack(said, NODE, made_nothing=False) is None
 
 
 def test_hardware_that_was_supplied_is_no_lack():

@@ -98,6 +98,35 @@ async def test_a_file_of_the_machine_in_an_image_cannot_be_made_writable(node, i
     assert (lines, canary.read_text()) == (["locked", "done"], "ours")
 
 
+async def test_a_link_in_a_mount_of_the_node_does_not_lead_to_the_machine(node, tmp_path):
+    (tmp_path / "canary").touch()
+    script = f"mount -t tmpfs none /x; ln -s {tmp_path} /x/link"
+    await node.output(
+        sh(script, host("/x", "/x", propagation="Bidirectional"), security=PRIVILEGED)
+    )
+    mounts = host("/x/link", "/data"), host("/x/sub", "/sub", "DirectoryOrCreate")
+    assert await node.output(sh("ls /data /sub/; touch /data/new", *mounts)) == [
+        "/data:",
+        "",
+        "/sub/:",
+    ]
+    assert os.listdir(tmp_path) == ["canary"]
+    assert node.path(f"{tmp_path}/new").exists()
+
+
+async def test_a_neighbours_mounts_are_locked_too(node, image, tmp_path):
+    (canary := tmp_path / "canary").write_text("ours")
+    neighbour = sh("echo $$ > /v/pid; exec sleep 600", empty("/v"), name="neighbour")
+    root = str(image("/bin/mount", "/bin/sleep"))
+    neighbour = replace(neighbour, image_root=root, host_files=(str(canary),))
+    script = (
+        "until [ -s /v/pid ]; do sleep 0.01; done; nsenter -m -t $(cat /v/pid) /bin/sh -c "
+        f"'mount -o remount,bind,rw {canary} 2>&- || echo locked'"
+    )
+    container = sh(script, empty("/v"), security=PRIVILEGED)
+    assert await node.output(container, neighbour, share_process_namespace=True) == ["locked"]
+
+
 async def test_with_host_pid_the_first_process_has_the_nodes_files(node):
     script = "ls -d /proc/1/root/var/lib/kubelet/plugins_registry; ls /proc/1/root/usr 2>&-"
     lines = await node.output(sh(script, security=PRIVILEGED), host_pid=True)
@@ -171,6 +200,7 @@ def test_node_files_must_be_a_small_directory(files, monkeypatch):
 
 async def test_the_node_knows_which_empty_hardware_a_pod_has_listed(node):
     mounts = [host(path, path) for path in ("/dev/dri", "/sys/class/widget", "/dev/other")]
-    await node.output(sh("ls /dev/dri /sys/class/widget", *mounts))
+    script = "ls /dev/dri /sys/class/widget"
+    await node.output(sh(script, *mounts, host("/dev", "/h"), security=PRIVILEGED))
     assert node.node.sockets() == []
     assert node.node.listed == {"/dev/dri", "/sys/class/widget"}

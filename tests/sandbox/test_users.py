@@ -141,6 +141,10 @@ async def test_its_capabilities_are_the_manifests(run, own, effective, bounding,
     assert [int(each, 16) for each in lines] == [effective, bounding, no_new_privileges]
 
 
+async def test_any_user_can_leave_a_termination_message(run):
+    assert await run("echo bye > /dev/termination-log && echo left", user="1000") == ["left"]
+
+
 async def test_only_root_can_dial_the_kubelet(run, node, stack):
     stack.enter_context(
         socket.create_server(str(node.layout.kubelet_socket), family=socket.AF_UNIX)

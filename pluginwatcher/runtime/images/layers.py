@@ -24,7 +24,6 @@ MAX_DEPTH = 200
 MAX_HEADER_BYTES = 4 * 2**20
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _CAPABILITIES = "SCHILY.xattr.security.capability"
-_PLAIN_MODES = (0o755, 0o644, 0o555, 0o444)
 
 
 class ImageError(Exception):
@@ -118,7 +117,7 @@ class Tree:
         return [
             (path, each.uid, each.gid, each.mode, each.capabilities.hex())
             for path, each in _walk(self._root)
-            if each.uid or each.gid or each.capabilities or each.mode not in _PLAIN_MODES
+            if each.uid or each.gid or each.capabilities or each.mode not in _plain_modes(each)
         ]
 
     def _count(self) -> None:
@@ -207,6 +206,10 @@ def _take_owner(entry: _TreeEntry, member: tarfile.TarInfo) -> _TreeEntry:
     entry.uid, entry.gid, entry.mode = member.uid, member.gid, member.mode & 0o7777
     entry.capabilities = member.pax_headers.get(_CAPABILITIES, "").encode(errors="surrogateescape")
     return entry
+
+
+def _plain_modes(entry: _TreeEntry) -> tuple[int, ...]:
+    return (0o755,) if entry.is_directory else (0o755, 0o644, 0o555, 0o444)
 
 
 def _walk(directory: _TreeEntry, path: str = "") -> Iterator[tuple[str, _TreeEntry]]:

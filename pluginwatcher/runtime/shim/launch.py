@@ -37,7 +37,7 @@ class Credentials(NamedTuple):
 
 
 class NodeMounts(NamedTuple):
-    """What is mounted in a node's directory, besides its /dev and /sys."""
+    """What is mounted in a node's directory, besides /dev and /sys. Targets are node paths."""
 
     directory: str
     binds: Sequence[Bind]
@@ -62,9 +62,12 @@ class Root(NamedTuple):
     removed: Sequence[str] = ()
     """Files and directories of this machine that are hidden from the container."""
     opened: Sequence[str] = ()
-    """Directories of this machine that lead to its program, so that any user must enter them."""
+    """Its program and the directories that lead to it, which any user must be able to use."""
     read_only: bool = False
-    has_node_devices: bool = False
+    devices: Sequence[str] = ()
+    """The names in the node's /dev that its own has too."""
+    is_locked: bool = False
+    """Whether a container of its pod can mount, and so could undo a read-only mount."""
 
 
 class ForkedCall(NamedTuple):

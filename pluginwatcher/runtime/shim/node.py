@@ -7,6 +7,7 @@ the node and the other containers. Every other mount is a slave of the machine's
 import os
 from contextlib import ExitStack, suppress
 
+from pluginwatcher.host import links
 from pluginwatcher.runtime.shim import mounts
 from pluginwatcher.runtime.shim.launch import NodeMounts
 from pluginwatcher.runtime.shim.mounts import NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY
@@ -27,13 +28,13 @@ def prepare(node: NodeMounts, *, locks: bool) -> None:
     mounts.bind(top, top)
     with ExitStack() as stack:  # one directory may cover the source of the next
         for source, each in [(stack.enter_context(mounts.pinned(b.source)), b) for b in node.binds]:
-            mounts.bind(source, each.target)
+            mounts.bind(source, links.resolve_under(top, each.target))
     for each in node.machine_files:
-        mounts.bind(each.source, each.target)
-        mounts.make_read_only(each.target)
-    add_devices(f"{top}/dev")
+        mounts.bind(each.source, target := links.resolve_under(top, each.target))
+        mounts.make_read_only(target)
+    add_devices(links.resolve_under(top, "/dev"))
     with suppress(PermissionError):  # as in a container that masks parts of its own /sys
-        _mount_sys(f"{top}/sys")
+        _mount_sys(links.resolve_under(top, "/sys"))
     if locks:
         mounts.lock(top)
     mounts.set_propagation(top, "Bidirectional")
@@ -48,6 +49,9 @@ def add_devices(directory: str) -> None:
     for name, target in _DEVICE_LINKS.items():
         with suppress(FileExistsError):
             os.symlink(target, f"{directory}/{name}")
+    with suppress(FileExistsError):
+        os.mknod(f"{directory}/termination-log")
+        os.chmod(f"{directory}/termination-log", 0o666)
     os.makedirs(f"{directory}/pts", exist_ok=True)
     mounts.mount("devpts", f"{directory}/pts", "newinstance,ptmxmode=666")
 

@@ -14,7 +14,6 @@ from contextlib import suppress
 from pluginwatcher.host import O_PATH, links
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime.shim import mounts, node, owners
-from pluginwatcher.runtime.shim.credentials import SYS_ADMIN
 from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Bind, Credentials, Launch, Root
 from pluginwatcher.runtime.shim.mounts import is_within
 from pluginwatcher.runtime.shim.namespaces import forbidden
@@ -76,7 +75,7 @@ class _RootBuilder:
 
     def build(self) -> None:
         self._stage_all_of_the_machine()
-        if self._user.has(SYS_ADMIN):
+        if self._root.is_locked:
             mounts.lock(self._stage)
             mounts.bind(self.top, self.top, with_submounts=True)  # a locked mount cannot be a root
         # Mounts are made read-only last, since we have to make mount points in them.
@@ -130,10 +129,10 @@ class _RootBuilder:
             self._read_only = [p for p in self._read_only if not is_within(p, [directory])]
         for path in ("/run/lock", "/root", "/tmp"):
             os.makedirs(self._inside(path), exist_ok=True)
-        for directory in map(self._inside, self._root.opened):
+        for path in map(self._inside, self._root.opened):
             with suppress(OSError):  # it is hidden, or its owner is not one of the node's users
-                if (mode := stat.S_IMODE(os.stat(directory).st_mode)) & 0o055 != 0o055:
-                    os.chmod(directory, mode | 0o055)
+                if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o005 != mode >> 6 & 0o005:
+                    os.chmod(path, mode | (mode >> 6 & 0o005) * 0o011)
         # We cannot know where its image lets it write, so it may wherever root could.
         for path in ("/", "/run", "/run/lock", *_WRITABLE, *_USUAL_DIRECTORIES):
             with suppress(OSError):
@@ -143,6 +142,10 @@ class _RootBuilder:
     def _inside(self, path: str) -> str:
         """Where a path of the container is on this machine, before the root is changed."""
         return links.resolve_under(self.top, path)
+
+    def _on_node(self, path: str) -> str:
+        """A link that a container has put there must not lead to this machine's files."""
+        return links.resolve_under(self._root.node, path)
 
     def _directory(self, path: str) -> str:
         os.makedirs(inside := self._inside(path), exist_ok=True)
@@ -155,7 +158,10 @@ class _RootBuilder:
             raise SetupError(f"{PROGRAM_FAULT}its working directory {path} is a file") from None
 
     def _mount_volume(self, bind: Bind) -> str:
-        mounts.bind(bind.source, target := self._inside(bind.target), with_submounts=True)
+        source = bind.source
+        if is_within(source, [self._root.node]):
+            source = self._on_node(source.removeprefix(self._root.node))
+        mounts.bind(source, target := self._inside(bind.target), with_submounts=True)
         if bind.propagation != "Bidirectional":  # the node's mounts are shared already
             mounts.set_propagation(target, bind.propagation)
         return target
@@ -246,7 +252,7 @@ class _RootBuilder:
     def _mount_sys(self) -> None:
         """The node's, with a mount point for each volume at a path that this machine lacks."""
         mounts.bind(
-            f"{self._root.node}/sys", directory := self._directory("/sys"), with_submounts=True
+            self._on_node("/sys"), directory := self._directory("/sys"), with_submounts=True
         )
         mounts.set_propagation(directory, "None")
         mounts.make_read_only(directory)
@@ -260,12 +266,8 @@ class _RootBuilder:
     def _mount_dev(self) -> None:
         _mount_empty(directory := self._directory("/dev"))
         node.add_devices(directory)
-        with os.scandir(f"{self._root.node}/dev") as of_node:
-            for entry in of_node if self._root.has_node_devices else ():
-                if os.path.lexists(target := f"{directory}/{entry.name}"):
-                    continue
-                if entry.is_symlink():
-                    os.symlink(os.readlink(entry), target)
-                else:
-                    mounts.bind(entry.path, target, with_submounts=True)
-                    mounts.set_propagation(target, "None")
+        for name in self._root.devices:
+            source, target = self._on_node(f"/dev/{name}"), f"{directory}/{name}"
+            if os.path.exists(source) and not os.path.lexists(target):
+                mounts.bind(source, target, with_submounts=True)
+                mounts.set_propagation(target, "None")

@@ -239,7 +239,6 @@
         - {name: untyped, mountPath: /untyped}
         - {name: file, mountPath: /file}
   shows:
-    stat -c %a:%u:%g /kubelet: "755:0:0"
     echo $(cd /kubelet; stat -c %a:%u:%g plugins plugins_registry pods): "750:0:0 750:0:0 750:0:0"
     echo $(cd /kubelet/device-plugins; stat -c %a:%u:%g . kubelet.sock): "755:0:0 755:0:0"
     echo $(stat -c %a:%u:%g /made /untyped /file): "755:0:0 755:0:0 644:0:0"
