@@ -111,6 +111,7 @@ FAULTS = {
     "failing-stream": Fault("ListAndWatch fails", call="ListAndWatch=INTERNAL"),
     "silent-stream": Fault("ListAndWatch sends nothing", call="ListAndWatch=hang"),
     "ending-stream": Fault("ListAndWatch returns after one list"),
+    "empty-first-list": Fault("ListAndWatch sends an empty list, and the real one 0.1 s later"),
     "flooding-stream": Fault("ListAndWatch sends changing lists without a pause"),
     "duplicate-devices": Fault("Two devices share an ID", {"devices": [("a", "Healthy")] * 2}),
     "unknown-health": Fault(
@@ -182,6 +183,7 @@ FAULTS = {
     "crash": Fault("Exits at once (as a command)"),
     "ignore-sigterm": Fault("Ignores SIGTERM (as a command)"),
     "exit-when-refused": Fault("Exits inside a refusal, as node-driver-registrar does"),
+    "ignore-refusal": Fault("Keeps its socket after the refusal that `check` rehearses"),
     "hang-when-refused": Fault("Stops serving after a refusal, but does not exit"),
     "leave-socket": Fault("Leaves its socket behind when it stops"),
     "no-recreate": Fault("Never makes a deleted socket again, like node-driver-registrar"),

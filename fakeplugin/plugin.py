@@ -15,6 +15,9 @@ from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract, require_so
 from fakeplugin.services import Call, Services
 from pluginwatcher.rpc.messages.deviceplugin import RegisterRequest
 
+_REHEARSED_REFUSAL = "pluginwatcher check refuses this once"
+"""The fake recovers from this refusal. After others it waits, to show what a kubelet does alone."""
+
 
 class FakePlugin:
     """A plugin in this process, on threads of its own. Settings are the fields of Spec."""
@@ -35,6 +38,7 @@ class FakePlugin:
         self._maintainer = threading.Thread(target=self._maintain, name="fakeplugin", daemon=True)
         self._publisher = threading.Thread(target=self._publish, name="fakeplugin", daemon=True)
         self._is_dead = False
+        self._needs_new_socket = False
         self._answered = 0
 
         root = Path(root_dir).absolute()
@@ -159,13 +163,19 @@ class FakePlugin:
         with suppress(OSError, RuntimeError):  # its directory went while it was binding
             if self._spec.route == "kubelet.sock":
                 self._keep_registering()
-            elif "no-recreate" not in self._spec.faults:
-                while not self._stopping.wait(0.5):
-                    if not self._recreate_lost_sockets():
-                        self._replace_socket_of_lost_stream()
+            else:
+                self._keep_serving()
         self._stopping.wait()
         for listener in self._listeners.values() if self._is_dead else ():
             listener.close()
+
+    def _keep_serving(self) -> None:
+        while not self._stopping.wait(0.5):
+            if self._needs_new_socket:
+                self._needs_new_socket = False
+                self._listen(self.socket)
+            elif "no-recreate" not in self._spec.faults and not self._recreate_lost_sockets():
+                self._replace_socket_of_lost_stream()
 
     def _replace_socket_of_lost_stream(self) -> None:
         """Recreate the registration socket, which makes a kubelet reopen a closed ListAndWatch.
@@ -245,6 +255,8 @@ class FakePlugin:
             self.on_exit()
         elif not is_registered and "hang-when-refused" in self._spec.faults:
             self._die()
+        elif "ignore-refusal" not in self._spec.faults:
+            self._needs_new_socket = _REHEARSED_REFUSAL in error
 
     def _count_answer(self) -> None:
         with self._changed:

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -193,6 +194,9 @@ class Services:
             yield self._listing(self.devices)
             return
         context.add_callback(lambda: self._on_stream_closed(number))
+        if "empty-first-list" in self._spec.faults:
+            yield self._listing([])
+            time.sleep(0.1)
         while context.is_active():
             sent = self.devices
             yield self._listing(sent)

@@ -1,10 +1,12 @@
 """The deadline that a kubelet or a registrar gives each call, whatever --timeout has made of it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model import timings
 from pluginwatcher.model.events import Call
+from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR
 from pluginwatcher.model.timings import Deadlines
 
 _OF_REGISTRAR = {"GetInfo": Deadlines.get_info, "NotifyRegistrationStatus": Deadlines.notify}
@@ -14,13 +16,34 @@ _OF_SERVICE = {
     "GetPreferredAllocation": Deadlines.device_call,
     "Allocate": Deadlines.device_call,
     "PreStartContainer": Deadlines.device_call,
-    "GetPluginInfo": timings.GET_PLUGIN_INFO,
     "NodePrepareResources": timings.DRA_CALL,
     "NodeUnprepareResources": timings.DRA_CALL,
 }
 
 
-def with_deadlines(calls: Iterable[Call], *, has_stand_in: bool) -> tuple[Call, ...]:
+@dataclass(frozen=True)
+class SidecarDeadlines:
+    """The time that the pod's own sidecars give the driver."""
+
+    get_plugin_info: float = timings.GET_PLUGIN_INFO
+    probe: float = timings.CSI_PROBE
+
+    @classmethod
+    def of(cls, pod: PluginPod) -> "SidecarDeadlines":
+        def shortest(program: str, default: float) -> float:
+            own = (each for each in pod.sidecars if each.sidecar.program == program)
+            given = (each.sidecar.call_timeout(each.flags) for each in own)
+            return min((seconds for seconds in given if seconds > 0), default=default)
+
+        # If livenessprobe allows less, the pod's probe fails, and that is reported.
+        probe = max(shortest(LIVENESS_PROBE, cls.probe), cls.probe)
+        return cls(shortest(REGISTRAR, cls.get_plugin_info), probe)
+
+
+def with_deadlines(
+    calls: Iterable[Call], sidecars: SidecarDeadlines, *, has_stand_in: bool
+) -> tuple[Call, ...]:
     """A stand-in's own answers say nothing about the plugin, so those calls are left out."""
-    limits = _OF_SERVICE if has_stand_in else _OF_SERVICE | _OF_REGISTRAR
+    limits = _OF_SERVICE | {"GetPluginInfo": sidecars.get_plugin_info}
+    limits |= {} if has_stand_in else _OF_REGISTRAR
     return tuple(replace(c, deadline=limits[c.method]) for c in calls if c.method in limits)

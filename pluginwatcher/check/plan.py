@@ -1,10 +1,11 @@
 """What to check, for which releases, how far, and how long to wait for it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from pluginwatcher.check.calls import SidecarDeadlines
 from pluginwatcher.host.layout import DEFAULT_ROOT, Layout
 from pluginwatcher.model import timings
 from pluginwatcher.model.manifest_finding import ManifestFinding
@@ -72,6 +73,7 @@ class Subject:
     has_stock_registrar: bool = False
     plays_stock_registrar: bool = False
     """Our stand-in runs in place of the manifest's node-driver-registrar."""
+    sidecar_deadlines: SidecarDeadlines = field(default_factory=SidecarDeadlines)
     manifest: ManifestFacts | None = None
     template: "PodTemplate | None" = None
     """The input of -f, and the workload in it."""

@@ -20,10 +20,11 @@ from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import identify, knock
 from pluginwatcher.kube.objects import NODE_ID, node_ids
+from pluginwatcher.manager.dispatch import RegistrationFailed
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.errors import Refusal, SetupError
-from pluginwatcher.model.events import Call
+from pluginwatcher.model.events import Call, Step
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import DRA, Plugin
@@ -167,7 +168,8 @@ class Session:
 
     def timed_calls(self) -> tuple[Call, ...]:
         is_played = self._stand_in.is_playing or self.subject.plays_stock_registrar
-        return with_deadlines(self.observe().slowest_calls, has_stand_in=is_played)
+        calls, deadlines = self.observe().slowest_calls, self.subject.sidecar_deadlines
+        return with_deadlines(calls, deadlines, has_stand_in=is_played)
 
     def last_output(self) -> list[str]:
         return self.pod.last_output() if self._sandbox.pods else []
@@ -278,7 +280,11 @@ class Session:
             await asyncio.Future()
         if self._refuses_next:
             self._refuses_next = False
-            raise Refusal("pluginwatcher check refuses this once, on purpose, to see it recover")
+            message = "pluginwatcher check refuses this once, on purpose, to see it recover"
+            # On a node, what fails only once is a call to the plugin or to the API server. Those
+            # are made in the register step, which makes none for a DRA driver.
+            step: Step = "validate" if instance.info.type == DRA else "register"
+            raise RegistrationFailed(step, Refusal(message))
 
     def _start_stand_in(self) -> None:
         if self._baseline.needs_stand_in if self._baseline else not self.subject.why_no_stand_in:

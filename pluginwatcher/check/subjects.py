@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from pluginwatcher import lint
+from pluginwatcher.check.calls import SidecarDeadlines
 from pluginwatcher.check.plan import ManifestFacts, Subject
 from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.host.ownership import owner_above
@@ -72,6 +73,7 @@ def bare_command(
         why_no_stand_in=why_no_stand_in,
         placeholders=frozenset(name.lower() for name in _PLACEHOLDER.findall(text)),
         has_sidecars=bool(others),
+        sidecar_deadlines=SidecarDeadlines.of(roles),
         has_stock_registrar=any(
             each.is_sure or (each.is_stock and each.container in beside)
             for each in roles.registrars
@@ -129,6 +131,7 @@ def manifest(
         why_no_stand_in=why,
         has_stock_registrar=bool(played) or has_stock,
         plays_stock_registrar=bool(played),
+        sidecar_deadlines=SidecarDeadlines.of(PluginPod(programs.pod)),
         manifest=replace(
             facts, dialled_sockets=programs.dialled_sockets, unprobed_stand_ins=unprobed
         ),

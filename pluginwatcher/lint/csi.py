@@ -28,7 +28,8 @@ from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.lint.sidecars import flags_are_known, probed_ports, served_port
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
-from pluginwatcher.model.sidecars import LIVENESS_PROBE, socket_path
+from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE
+from pluginwatcher.model.sidecars import socket_path
 
 
 def registration_directory(pod: LintedPod, registrar: LintedContainer) -> MountChain:

@@ -1,16 +1,21 @@
 """The rules for the stock sidecars' flags, and for the probes that rely on them."""
 
 import difflib
+from pathlib import PurePosixPath
 
 from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.rule import Findings, rule
+from pluginwatcher.manifest.command_lines import REGISTRATION_PATH
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.paths import place_of
 from pluginwatcher.manifest.pod import port_number
+from pluginwatcher.model import sidecar_faults as faults
 from pluginwatcher.model.goflags import FlagError
 from pluginwatcher.model.podspec import LOCALHOST
 from pluginwatcher.model.rules import Severity
-from pluginwatcher.model.sidecars import NEWEST, Sidecar, recognise, socket_path
+from pluginwatcher.model.sidecar_flags import NEWEST
+from pluginwatcher.model.sidecars import Sidecar, recognise, socket_path
+from pluginwatcher.model.text import printable
 
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _PROBE_MODE = "kubelet-registration-probe"
@@ -48,6 +53,25 @@ def flags(pod: LintedPod) -> Findings:
                 yield from _fatal_combinations(pod, container, sidecar)
 
 
+@rule("sidecar-release-broken")
+def broken_releases(pod: LintedPod) -> Findings:
+    for registrar in pod.registrars:
+        if not (registrar.sidecar and (broken := faults.broken_release(registrar.sidecar))):
+            continue
+        failing = (
+            _healthz_probes(pod, registrar)
+            if broken.probe == "httpGet"
+            else _file_probes(registrar)
+        )
+        if probes := set(failing):
+            message = f"{registrar.sidecar.title} cannot pass its probe: {broken.fault}"
+            # A startup probe is asked only until it passes, which it may do in time.
+            may_pass = broken is faults.HEALTHZ_EXPIRES and probes == {"startupProbe"}
+            severity: Severity = "warning" if may_pass else "error"
+            at, fix = registrar.source["image"], f"Use {broken.mended_in} or later."
+            yield pod.finding("sidecar-release-broken", at, message, fix, severity=severity)
+
+
 @rule("probe-always-passes socket-not-recreated")
 def registrar_probe(pod: LintedPod) -> Findings:
     for registrar in pod.registrars:
@@ -58,6 +82,9 @@ def registrar_probe(pod: LintedPod) -> Findings:
         fix += (
             f"the port {port}." if port else "a free port, such as 9809 with --http-endpoint=:9809."
         )
+        broken = faults.broken_release(registrar.sidecar) if registrar.sidecar else None
+        if broken and broken.probe == "httpGet":
+            fix += f" That needs {broken.mended_in} or later."
         command = action.command if action else ()
         run = recognise(registrar.spec.image, command[:1], command[1:]) if command else None
         if run and (run.version or (0, 0)) >= (2, 9) and run.parse().text("mode") == _PROBE_MODE:
@@ -111,6 +138,34 @@ def probe_hosts(pod: LintedPod) -> Findings:
                 yield pod.finding("probe-port-unserved", at, message, fix, severity="error")
 
 
+def _healthz_probes(pod: LintedPod, registrar: LintedContainer) -> list[str]:
+    """The kinds of probe, of any container, that ask this registrar over HTTP."""
+    port = served_port(registrar)
+    return [
+        kind
+        for container in pod.running
+        for kind in _PROBES
+        if (handler := container.source[kind]["httpGet"])
+        if port and port_number(handler["port"], container.source) == port
+    ]
+
+
+def _file_probes(registrar: LintedContainer) -> list[str]:
+    """The kinds of probe that look for the registrar's file in a directory that no mount gives."""
+    advertised = registrar.flags.text(REGISTRATION_PATH)
+    directory = PurePosixPath(advertised).parent
+    paths = (PurePosixPath(each.path) for each in registrar.spec.mounts)
+    if registrar.is_unknown(advertised) or any(
+        directory.is_relative_to(path) or path.is_relative_to(directory) for path in paths
+    ):
+        return []
+    return [
+        kind
+        for kind in _PROBES
+        if any(_PROBE_MODE in w.text() for w in registrar.source[kind]["exec"]["command"].items())
+    ]
+
+
 def _may_serve(pod: LintedPod, port: int) -> bool:
     for container in pod.running:
         texts = [word for word, _ in container.words] + list(container.spec.env.values())
@@ -136,15 +191,14 @@ def _intended_flag(container: LintedContainer, error: FlagError) -> str:
 
 
 def _malformed_flags(pod: LintedPod, container: LintedContainer, sidecar: Sidecar) -> Findings:
-    version = "v{}.{}".format(*sidecar.version) if sidecar.version else ""
-    program = f"{sidecar.program} {version}".strip()
+    program = sidecar.title
     for error in container.flags.errors[:10]:
         word, source = container.argument(error.index)
         if container.is_unknown(word):
             continue
         message, meant = f"{program} exits 2: {error.message}", _intended_flag(container, error)
         severity: Severity = "error"
-        if error.unknown and sidecar.version and sidecar.version > NEWEST[sidecar.program]:
+        if error.unknown and sidecar.version and sidecar.version[:2] > NEWEST[sidecar.program]:
             message = f"{program} is newer than any that we know, and none has -{error.unknown}"
             severity = "warning"
         fix = (
@@ -168,14 +222,16 @@ def _fatal_combinations(pod: LintedPod, container: LintedContainer, sidecar: Sid
             message = f"with this --{name}, {sidecar.program} exits at once"
             at = container.flag(name).source
             yield pod.finding("sidecar-flags-invalid", at, message, f"Remove --{name}.")
-    if not (refusal := sidecar.refusal(parsed)) or container.is_unknown(parsed.text("health-port")):
-        return
-    path = container.flag("kubelet-registration-path")
-    if container.is_registrar and not path.value:
-        place = place_of(container.spec, socket_path(parsed.text("csi-address")))
-        at, fix = path.source, path.change_to(place if place.startswith("/") else "HOST_PATH")
-    else:
-        at, fix = container.flag("http-endpoint").source, "Keep only --http-endpoint"
-    yield pod.finding(
-        "sidecar-flags-invalid", at, f"{sidecar.program} exits 1: {refusal}", f"{fix}."
-    )
+    for fatal in (
+        *faults.fatal_at_start(sidecar, parsed),
+        *faults.fatal_before_dialling(sidecar, parsed),
+        *faults.fatal_after_dialling(sidecar, parsed),
+    ):
+        setting, fix = container.flag(fatal.name), fatal.fix
+        if any(map(container.is_unknown, (setting.value, parsed.text("health-port")))):
+            continue
+        if fatal.name == REGISTRATION_PATH:
+            place = place_of(container.spec, socket_path(parsed.text("csi-address")))
+            fix = f"{setting.change_to(place if place.startswith('/') else 'HOST_PATH')}."
+        message = f"{sidecar.program} exits {fatal.status}: {fatal.message}"
+        yield pod.finding("sidecar-flags-invalid", setting.source, message, printable(fix))

@@ -19,6 +19,7 @@ MAX_DEVICES = 300_000
 """More healthy devices than this do not fit in a kubelet's 4 MiB either."""
 LISTS_PER_SECOND = 20
 _BYTES_THAT_COUNT_AS_A_LIST = 256 * 1024
+_NONE_HEALTHY = "no-healthy-device"
 
 
 async def read_lists(
@@ -28,11 +29,24 @@ async def read_lists(
     on_list: Callable[[Resource], None],
 ) -> None:
     """Call `on_list` with each list. When the stream ends, even cleanly, raise Refusal."""
-    loop = asyncio.get_running_loop()
+    loop, has_told = asyncio.get_running_loop(), False
 
     def report_once(problem: Refusal) -> None:
         if problem.rule not in instance.remarks:
             context.report(instance, "problem", finding_about(problem, instance))
+
+    def judge_health(resource: Resource) -> None:
+        """The remark is about the latest list, as many plugins begin with an empty one."""
+        nonlocal has_told
+        if resource.healthy:
+            instance.remarks.pop(_NONE_HEALTHY, None)
+            return
+        message = f"the list has {plural(len(resource.unhealthy), 'device')} and none is healthy"
+        found = finding_about(Refusal(message, rule=_NONE_HEALTHY), instance)
+        instance.remarks[_NONE_HEALTHY] = found
+        if not has_told:
+            has_told = True
+            context.report(instance, "problem", found)
 
     def count(size: int) -> None:
         if instance.lists.begins("", loop.time(), 1 + size // _BYTES_THAT_COUNT_AS_A_LIST):
@@ -51,13 +65,15 @@ async def read_lists(
             async for data in lists:
                 overdue.cancel()
                 started = time.process_time()
-                on_list(_resource(parse(LIST_AND_WATCH, data).devices, report_once))
+                on_list(resource := _resource(parse(LIST_AND_WATCH, data).devices, report_once))
+                judge_health(resource)
                 # Only the newest list that arrives during this pause is kept, so a flood costs
                 # little.
                 spent = time.process_time() - started
                 await asyncio.sleep(max(1 / LISTS_PER_SECOND, 10 * spent))
     finally:
         overdue.cancel()
+        instance.remarks.pop(_NONE_HEALTHY, None)
 
 
 def _resource(devices: Sequence[Device], report_once: Callable[[Refusal], None]) -> Resource:
@@ -81,6 +97,3 @@ def _list_problems(devices: list[tuple[str, str]]) -> Iterator[Refusal]:
     states = {health for _, health in devices}
     if unknown := sorted(states - {"Healthy", "Unhealthy"}):
         yield Refusal(f"the list has the health {quote_all(unknown)}", rule="device-health-unknown")
-    if "Healthy" not in states:
-        message = f"the list has {plural(len(devices), 'device')} and none is healthy"
-        yield Refusal(message, rule="no-healthy-device")

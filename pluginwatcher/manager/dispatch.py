@@ -75,7 +75,10 @@ class Dispatcher:
     def __init__(
         self, context: ManagerContext, handlers: Mapping[str, InstanceHandler], guard: Verb
     ) -> None:
-        """The guard is called before any handler, and may refuse as validate does."""
+        """The guard is called before any handler, and may refuse as validate does.
+
+        To refuse as another step does, it raises RegistrationFailed.
+        """
         self._context = context
         self._handlers = handlers
         self._guard = guard
@@ -166,6 +169,8 @@ async def _finish(result: Awaitable[None] | None) -> None:
 async def _invoke(step: Step, verb: Verb, instance: Instance) -> None:
     try:
         await _finish(verb(instance))
+    except RegistrationFailed:
+        raise
     except Refusal as refusal:
         raise RegistrationFailed(
             step, refusal if refusal.rule in RULES else Refusal(str(refusal))

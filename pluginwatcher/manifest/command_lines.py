@@ -13,7 +13,8 @@ from functools import cached_property
 from pluginwatcher.manifest.scripts import Script, ScriptCommand, Words
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.podspec import Container
-from pluginwatcher.model.sidecars import REGISTRAR, Sidecar, program_of, recognise, socket_path
+from pluginwatcher.model.sidecar_flags import REGISTRAR
+from pluginwatcher.model.sidecars import Sidecar, program_of, recognise, socket_path
 
 REGISTRATION_PATH = "kubelet-registration-path"
 """The flag that holds the path which a registrar advertises to the kubelet."""

@@ -1,58 +1,15 @@
-"""node-driver-registrar and livenessprobe: their names, and the flags of each version."""
+"""node-driver-registrar and livenessprobe: how a container's image and command show them."""
 
 import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pluginwatcher.model.goflags import Default, Flags, parse_flags
+from pluginwatcher.model import timings
+from pluginwatcher.model.goflags import Flags, parse_flags
+from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR, SidecarVersion, defaults_of
 
-REGISTRAR = "node-driver-registrar"
-LIVENESS_PROBE = "livenessprobe"
-
-SidecarVersion = tuple[int, int]
-
-NEWEST: dict[str, SidecarVersion] = {REGISTRAR: (2, 17), LIVENESS_PROBE: (2, 19)}
-"""The last versions whose flags are listed here."""
-
-_FIRST, _NEVER = (0, 0), (99, 0)
-_FlagHistory = list[tuple[SidecarVersion, SidecarVersion, dict[str, Default]]]
-
-_KLOG: dict[str, Default] = {
-    **dict.fromkeys(("logtostderr", "alsologtostderr", "add_dir_header", "one_output"), False),
-    **dict.fromkeys(("skip_headers", "skip_log_headers"), False),
-    **dict.fromkeys(("log_dir", "log_file", "log_backtrace_at", "stderrthreshold"), ""),
-    "log_file_max_size": 1800,
-}
-_LOGGING: dict[str, Default] = {
-    "logging-format": "text",
-    "log-flush-frequency": 5.0,
-    **dict.fromkeys(("log-json-split-stream", "log-text-split-stream"), False),
-    **dict.fromkeys(("log-json-info-buffer-size", "log-text-info-buffer-size"), ""),
-    "automaxprocs": False,
-}
-_ALWAYS: dict[str, Default] = {"csi-address": "/run/csi/socket", "v": 0, "vmodule": ""}
-
-# Each row has the version that added its flags, and the version that removed them. Where we do not
-# know a version, the range is the wider one, so that no working command line is refused.
-_FLAGS: dict[str, _FlagHistory] = {
-    REGISTRAR: [
-        (_FIRST, _NEVER, _ALWAYS | {"kubelet-registration-path": "", "version": False}),
-        (_FIRST, _NEVER, {"connection-timeout": 0.0}),
-        (_FIRST, (2, 11), _KLOG),
-        ((2, 0), _NEVER, {"health-port": 0, "plugin-registration-path": "/registration"}),
-        ((2, 1), _NEVER, {"http-endpoint": "", "timeout": 1.0}),
-        ((2, 3), _NEVER, {"mode": "registration", "enable-pprof": False}),
-        ((2, 10), _NEVER, _LOGGING),
-    ],
-    LIVENESS_PROBE: [
-        (_FIRST, _NEVER, _ALWAYS | _KLOG | _LOGGING | {"health-port": "9808", "version": False}),
-        (_FIRST, (2, 0), {"connection-timeout": 0.0}),
-        (_FIRST, (2, 17), {"probe-timeout": 1.0}),
-        ((2, 17), _NEVER, {"probe-timeout": 3.0}),
-        ((2, 0), _NEVER, {"http-endpoint": "", "metrics-address": "", "metrics-path": "/metrics"}),
-    ],
-}
+_KLOG_FATAL = 255
 _NAMES = {
     REGISTRAR: re.compile(r"(.*[-_])?node-driver-registrar(-.*)?"),
     LIVENESS_PROBE: re.compile(r"(.*[-_])?livenessprobe(-.*)?|(.*-)?csi-liveness-probe"),
@@ -71,35 +28,37 @@ class Sidecar:
         """Whether it has this version or a later one. An unknown version counts as the newest."""
         return self.version is None or self.version >= version
 
-    def parse(self) -> Flags:
-        """Parse its arguments. If the version is unknown, the flags of every version are
-        accepted.
-        """
-        defaults: dict[str, Default] = {}
-        for since, until, flags in _FLAGS[self.program]:
-            if self.version is None or since <= self.version < until:
-                defaults |= flags
-        return parse_flags(self.arguments, defaults)
+    @property
+    def title(self) -> str:
+        """Such as "livenessprobe v2.12.0"."""
+        numbers = ".".join(map(str, self.version or ()))
+        return f"{self.program} v{numbers}" if numbers else self.program
 
-    def refusal(self, flags: Flags) -> str:
-        """Why the program would exit 1 with these well-formed flags, or "" if it would not."""
-        endpoint = flags.text("http-endpoint")
+    @property
+    def fatal_status(self) -> int:
+        """Its exit status when it gets no name from the driver."""
+        return 1 if self.program == REGISTRAR or self.is_at_least((2, 12)) else _KLOG_FATAL
+
+    @property
+    def status_without_port(self) -> int:
+        """Its exit status when it cannot serve /healthz. A newer livenessprobe only logs that."""
         if self.program == REGISTRAR:
-            if not flags.text("kubelet-registration-path"):
-                return "kubelet-registration-path is a required parameter"
-            clash = "health-port" if flags.number("health-port") > 0 else ""
-        elif flags.text("health-port") != "9808":
-            clash = "health-port"
-        else:
-            clash = "metrics-address" if flags.text("metrics-address") else ""
-        if clash and endpoint:
-            return f"only one of `--{clash}` and `--http-endpoint` can be set"
-        return ""
+            return 1 if self.is_at_least((2, 11)) else _KLOG_FATAL
+        return 0 if self.is_at_least((2, 12)) else _KLOG_FATAL
+
+    def parse(self) -> Flags:
+        return parse_flags(self.arguments, defaults_of(self.program, self.version))
+
+    def call_timeout(self, flags: Flags) -> float:
+        """The time that a registrar gives GetPluginInfo, or that livenessprobe gives Probe."""
+        if self.program == REGISTRAR:
+            return float(flags.values.get("timeout", timings.GET_PLUGIN_INFO))
+        return flags.number("probe-timeout" if self.is_at_least((1, 1)) else "connection-timeout")
 
     def health_address(self, flags: Flags) -> str:
         """Where it serves /healthz, as HOST:PORT. Empty if it does not."""
-        port = flags.text("health-port")
-        return flags.text("http-endpoint") or ("" if port in ("", "0") else f":{port}")
+        is_off = self.program == REGISTRAR and flags.number("health-port") <= 0
+        return flags.text("http-endpoint") or ("" if is_off else f":{flags.text('health-port')}")
 
 
 def program_of(image: str, command: Sequence[str]) -> str | None:
@@ -120,8 +79,9 @@ def recognise(image: str, command: Sequence[str], args: Sequence[str]) -> Sideca
     if program is None:
         return None
     # Other images, such as a driver's that bundles the sidecars, have version numbers of their own.
-    tag = re.match(r"v?([12])\.([0-9]{1,2})(?![0-9])", _name_and_tag(image)[1])
-    version = (int(tag[1]), int(tag[2])) if tag and program_of(image, ()) == program else None
+    tag = re.match(r"v?([12](\.[0-9]{1,2}){1,2})(?![0-9])", _name_and_tag(image)[1])
+    is_its_own = program_of(image, ()) == program
+    version = tuple(map(int, tag[1].split("."))) if tag and is_its_own else None
     return Sidecar(program, version, (*command[1:], *args))
 
 

@@ -190,6 +190,37 @@ def test_a_driver_that_watches_its_slices_is_restarted_first_and_gets_longer(tmp
     assert len((tmp_path / "pods").read_text().split()) == 3
 
 
+REWRITER = """
+import json, os, time, urllib.request
+server = json.load(open(os.environ["KUBECONFIG"]))["clusters"][0]["cluster"]["server"]
+slices = server + "/apis/resource.k8s.io/v1/resourceslices"
+
+def send(method, url, body):
+    headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(url, json.dumps(body).encode(), headers, method=method)
+    urllib.request.urlopen(request)
+
+for each in json.load(urllib.request.urlopen(slices))["items"]:
+    each["spec"]["pool"]["generation"] += 1
+    send("PUT", f"{slices}/{each['metadata']['name']}", each)
+trusted_until = time.monotonic() + 8
+for event in map(json.loads, urllib.request.urlopen(slices + "?watch=true")):
+    if event["type"] == "DELETED" and time.monotonic() > trusted_until:
+        lost = event["object"]
+        send("POST", slices, lost | {"metadata": {"name": lost["metadata"]["name"]}})
+time.sleep(600)
+"""
+"""Like Kubernetes' Go library, it overlooks the loss of a slice that it has just written."""
+
+
+def test_a_successor_that_rewrites_its_slices_settles_before_the_wipe(monkeypatch):
+    monkeypatch.setattr(timings, "SLICE_REPAIR", 9)
+    sidecar = [sys.executable, "-c", REWRITER]
+    options = {"sidecars": [sidecar], "only": "dra-republish", "kubelet_version": "1.34"}
+    report = allocate(f"{WHOLE} --fault=publish-once", **options)
+    assert statuses(report) == all_passed("dra-republish"), report.checks
+
+
 def test_a_plain_error_for_an_empty_request_is_no_proof_that_pods_would_fail():
     arguments = "dra --fault=NodePrepareResources=UNKNOWN"
     report = allocate(arguments, allocate=False, only="dra-service")

@@ -264,3 +264,14 @@ def test_a_plugin_that_abandons_each_register_is_not_waited_for_without_end():
     words = ["-f", "-", f"--exec=main={shlex.join([sys.executable, '-c', IMPATIENT])}"]
     code, report = cli_json("check", *words, FIRST, input=DEVICE)
     assert (code, noticed(report, "error")) == (1, {"endpoint-missing"})
+
+
+def test_the_sidecars_timeouts_hold_for_a_slow_driver():
+    endpoint, image = "- --http-endpoint=:9809", "livenessprobe:v2.19.0"
+    manifest = edited(MANIFEST, endpoint, f"{endpoint}\n            - --timeout=60s")
+    manifest = edited(manifest, image, f"{image}\n          args: [--probe-timeout=60s]")
+    manifest = edited(manifest, "port: health}}", "port: health}, timeoutSeconds: 60}")
+    driver = f"{DRIVER} --fault=GetPluginInfo=1.5 --fault=Probe=3.2"
+    code, report = shipped(manifest, "--only=csi-spec,deadlines", driver=driver)
+    assert (code, report["findings"]) == (0, [])
+    assert {c["method"]: c["deadline"] for c in report["calls"]}["GetPluginInfo"] == 60

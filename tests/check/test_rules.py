@@ -113,6 +113,8 @@ WARNINGS = [
     ("csi --fault=unstable-node-id", "restart", "node-info-unstable"),
     ("csi --fault=unstable-limit", "restart", "node-info-unstable"),
     ("csi --fault=no-recreate", "socket-deleted,refusal", "socket-not-recreated"),
+    ("csi --fault=ignore-refusal", "refusal", "lost-after-refusal"),
+    ("device --fault=ignore-refusal", "refusal", "lost-after-refusal"),
     ("csi --fault=hang-when-refused", "refusal,upgrade", "lost-after-refusal"),
     ("csi --fault=no-recreate --fault=unlink-successor", "upgrade", "upgrade-loses-socket"),
 ]
@@ -123,6 +125,9 @@ HARMLESS = [
     ("device --file={pod_uid}", "upgrade", ""),
     (f"{LEGACY} --file={{pod_uid}}", "upgrade", ""),
     ("csi --fault=exit-when-refused", "refusal", ""),
+    ("dra --fault=ignore-refusal", "refusal", ""),
+    (f"{LEGACY} --fault=ignore-refusal", "refusal", ""),
+    (f"{LEGACY} --fault=empty-first-list", FIRST, ""),
 ]
 
 
@@ -146,6 +151,11 @@ def test_a_plugin_that_works(arguments, only, rules, round_):
     ), report["findings"]
     skipped = [id_ for id_, status in statuses(report).items() if status == "skipped"]
     assert skipped == ["get-info"] * report["played_registrar"]
+
+
+def test_a_plugin_may_sit_out_a_refusal_from_1_36():
+    code, report = check("csi --fault=ignore-refusal", "--only=refusal", "--kubelet-version=1.36")
+    assert (code, report["findings"]) == (0, [])
 
 
 @pytest.mark.parametrize("kind", ["csi", "device"])

@@ -114,10 +114,16 @@ MISTAKES = {
     "a hostPath has a variable": (edited(CSI, REGISTRY, "path: '$(ROOT)/plugins_registry'"), "error variable-undefined", "$(ROOT)", "expands nothing"),
     "no path is advertised": (edited(CSI, f"- --kubelet-registration-{ADVERTISED}", ""), "error sidecar-flags-invalid", "name: registrar", f"Add --kubelet-registration-{ADVERTISED}"),
     "a flag is misspelt": (edited(CSI, "--kubelet-registration", "--kublet-registration"), "error sidecar-flags-invalid", "kublet", "Write --kubelet-registration-path"),
-    "a flag was taken away": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logtostderr"), "error sidecar-flags-invalid", "logtostderr", "v2.17 exits 2"),
+    "a flag was taken away": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logtostderr"), "error sidecar-flags-invalid", "logtostderr", "v2.17.0 exits 2"),
     "a flag may be new": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--novel", "v2.17.0", "v2.40.0"), "warning sidecar-flags-invalid", "novel", "newer"),
     "a duration has no unit": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--timeout=30"), "error sidecar-flags-invalid", "timeout", "invalid value"),
     "two words are one": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--v 5"), "error sidecar-flags-invalid", "--v 5", "Write --v=5"),
+    "a log format is in capitals": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logging-format=JSON"), "error sidecar-flags-invalid", "JSON", "text or json"),
+    "an address lacks a slash": (edited(CSI, "address=/plugin", "address=unix://plugin"), "error sidecar-flags-invalid", "unix://plugin", "to unix:///plugin/csi.sock"),
+    "an endpoint is only a port": (edited(CSI, "endpoint=:9809", "endpoint=9809"), "error sidecar-flags-invalid", "endpoint=9809", "the form :PORT"),
+    "a release's /healthz expires": (edited(CSI, "v2.17.0", "v2.11.0"), "error sidecar-release-broken", "v2.11.0", "Use v2.11.1"),
+    "a release has no /healthz": (edited(CSI, "v2.17.0", "v2.5.0"), "error sidecar-release-broken", "v2.5.0", "Use v2.5.1"),
+    "a broken /healthz is not asked": (edited(CSI, "v2.17.0", "v2.11.0", PROBE, ""), "info socket-not-recreated", "name: registrar", "needs v2.11.1"),
     "two flags conflict": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--health-port=9000"), "error sidecar-flags-invalid", "http-endpoint", "only one of"),
     "a stray word hides a flag": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}stray{NEXT}--v=5"), "warning sidecar-flags-invalid", "stray", "reads no flag after"),
     "the registrar runs as its probe": (edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--mode=kubelet-registration-probe"), "error sidecar-flags-invalid", "--mode", "Remove --mode"),
@@ -211,6 +217,7 @@ WORKING = {
     "a subPathExpr from an absent Secret": edited(CSI, "name: pods, m", "subPathExpr: $(E), name: pods, m", IMAGE, f"{IMAGE}{FIELD}envFrom: [{{secretRef: {{name: s}}}}]"),
     "a probe of the node's localhost": edited(ON_HOST, "endpoint=:9809", "endpoint=localhost:9809", "port: 9809", "port: 9809, host: localhost"),
     "an old version's flag": edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logtostderr", "v2.17.0", "v2.10.1"),
+    "a broken exec probe is not used": edited(CSI, "v2.17.0", "v2.6.0"),
     "a vendor's version": edited(CSI, ENDPOINT, f"{ENDPOINT}{NEXT}--logtostderr", "csi-node-driver-registrar:v2.17.0", "ose-csi-node-driver-registrar-rhel9:v4.16"),
     "a renamed registrar": edited(CSI, "registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0", "example.com/reg:1", ENDPOINT, f"{ENDPOINT}{NEXT}--its-own"),
     "a hook that deletes something else": edited(CSI, IMAGE, IMAGE + hook("rm /csi/lock; ls /csi/csi.sock")),
@@ -267,6 +274,27 @@ def test_no_other_type_gets_a_csi_drivers_advice(text):
         assert not re.search(
             "CSI|registrar|registration-path", f"{each.expected} {each.fix} {each.kubelet_error}"
         )
+
+
+FILE_PROBE = "livenessProbe: {exec: {command: [/csi-node-driver-registrar, --mode=kubelet-registration-probe]}}"
+REGISTRY_MOUNT = "- {mountPath: /registration, name: registry}"
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        (("v2.17.0", "v2.11.0", PROBE, PROBE.replace("liveness", "readiness")), ["error"]),
+        (("v2.17.0", "v2.11.0", PROBE, PROBE.replace("liveness", "startup")), ["warning"]),
+        (("v2.17.0", "v2.11.0", PROBE, "livenessProbe: {tcpSocket: {port: 9809}}"), []),
+        (("v2.17.0", "v2.11.0", PROBE, "", "port: health}", "port: 9809}"), ["error"]),
+        (("v2.17.0", "v2.6.1", PROBE, FILE_PROBE), ["error"]),
+        (("v2.17.0", "v2.6.2", PROBE, FILE_PROBE), []),
+        (("v2.17.0", "v2.6.1", PROBE, FILE_PROBE, REGISTRY_MOUNT, f"{REGISTRY_MOUNT}{NEXT}{{mountPath: {DIRECTORY}, name: socket}}"), []),
+    ],
+)  # fmt: skip
+def test_a_broken_release_matters_only_to_a_probe_that_meets_its_fault(edits, expected):
+    findings = lint(parsed(edited(CSI, *edits)))
+    assert [f.severity for f in findings if f.rule == "sidecar-release-broken"] == expected
 
 
 def test_without_releases_the_older_finding_is_kept():

@@ -128,6 +128,19 @@ async def test_a_flood_of_lists_is_coalesced_and_starves_nobody(root, fake):
     assert eleventh.time - first.time >= 9 / device.LISTS_PER_SECOND
 
 
+async def test_only_the_latest_list_is_judged_for_its_health(root, fake):
+    async with Kubelet(root) as kubelet:
+        plugin = fake("device", devices=[])
+        await next_event(kubelet, "problem", rule="no-healthy-device")
+        [instance] = kubelet.instances
+        plugin.set_devices([("a", "Healthy")])
+        await state_of(kubelet, counts, ("1", "1"))
+        assert not instance.remarks
+        plugin.set_devices([("a", "Unhealthy"), ("b", "Unhealthy")])
+        await state_of(kubelet, counts, ("2", "0"))
+        assert "has 2 devices" in instance.remarks["no-healthy-device"].message
+
+
 @pytest.mark.slow
 async def test_a_long_list_is_taken_and_a_longer_one_refused(root, fake):
     async with Kubelet(root) as kubelet:

@@ -13,7 +13,8 @@ import pytest
 from fakeplugin import FakePlugin
 from pluginwatcher import Refusal
 from pluginwatcher.host.sockets import identify
-from pluginwatcher.model.sidecars import LIVENESS_PROBE, REGISTRAR, Sidecar
+from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR
+from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.rpc.connection import GET_INFO, NOTIFY
 from pluginwatcher.rpc.dialing import dial_path
 from pluginwatcher.rpc.messages.csi import BoolValue, GetPluginInfoResponse, ProbeResponse
@@ -29,9 +30,9 @@ NAME = "fake.csi.example.com"
 
 
 class StandIn:
-    def __init__(self, program, version, flags, root):
+    def __init__(self, program, version, flags, root, launcher):
         self._log = root / f"{os.urandom(4).hex()}.log"
-        words = [*stand_in_command(Sidecar(program, version, ())), *flags]
+        words = [*launcher, *stand_in_command(Sidecar(program, version, ())), *flags]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(words, stderr=log, env={}, cwd=root)
 
@@ -47,8 +48,8 @@ class StandIn:
 
 @pytest.fixture
 def start(root, stack):
-    def start_(program, *flags, version=None):
-        started = StandIn(program, version, flags, root)
+    def start_(program, *flags, version=None, launcher=()):
+        started = StandIn(program, version, flags, root, launcher)
         stack.callback(started.process.wait)
         stack.callback(started.process.kill)
         return started
@@ -68,7 +69,8 @@ def registrar(start, root):
 
 @pytest.fixture
 def liveness(start, root):
-    return lambda *flags: start(LIVENESS_PROBE, f"--csi-address=unix://{root}/csi.sock", *flags)
+    address = f"--csi-address=unix://{root}/csi.sock"
+    return lambda *flags, **version: start(LIVENESS_PROBE, address, *flags, **version)
 
 
 @pytest.fixture
@@ -160,6 +162,9 @@ async def test_an_old_registrars_probe_passes_after_any_getinfo(registrar, drive
         ("--plugin-registration-path={root}" + "/." * 50, None, 1, "bind: invalid argument"),
         ("--http-endpoint=127.0.0.1:{taken}", None, 1, "Address already in use"),
         ("--http-endpoint=9809", None, 1, "missing port in address"),
+        ("--http-endpoint=127.0.0.1:{taken}", (2, 10), 255, "Address already in use"),
+        ("--logging-format=JSON", None, 1, "is not supported"),
+        ("--csi-address=unix:/{root}/csi.sock", None, 1, "invalid authority"),
     ],
 )
 def test_the_registrar_exits_on(registrar, driver, root, taken, flag, version, status, message):
@@ -167,6 +172,52 @@ def test_the_registrar_exits_on(registrar, driver, root, taken, flag, version, s
     flags = flag.format(root=root, taken=taken).split()
     found, last = registrar("--timeout=20s", *flags, version=version).exit()
     assert (found, message in last) == (status, True), last
+
+
+@pytest.mark.parametrize(("version", "status"), [((2, 5, 0), 404), ((2, 11, 0), 500)])
+def test_a_broken_releases_healthz_fails(registrar, driver, port, version, status):
+    driver()
+    flags = (f"--health-port={port}", "--timeout=3s")
+    registrar(*flags, version=version).wait_log("Serving HTTP")
+    until(lambda: http_get(port, "/healthz")[0] == status)
+
+
+async def test_a_broken_release_makes_no_directory_for_its_probe(registrar, driver, root):
+    driver()
+    running = registrar("--timeout=20s", version=(2, 6, 0)).wait_log("Server started")
+    await call(root, GET_INFO)
+    running.wait_log("Failed to create registration probe file")
+    assert registrar("--mode=kubelet-registration-probe", version=(2, 6, 0)).exit()[0] == 255
+
+
+def test_the_http_server_takes_head_and_outlives_nonsense(registrar, driver, port):
+    def answer(request):
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(request)
+            client.shutdown(socket.SHUT_WR)
+            return client.makefile("rb").read()
+
+    driver()
+    running = registrar(f"--health-port={port}", "--timeout=20s").wait_log("Serving HTTP")
+    assert (answer(b""), answer(b"\x16\x03 nonsense\r\n\r\n")) == (b"", b"")
+    head = answer(b"HEAD /healthz?verbose HTTP/1.0\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200 OK")
+    assert head.endswith(b"\r\n\r\n")
+    running.process.terminate()
+    assert running.exit()[0] == 0
+
+
+@pytest.mark.parametrize("program", [REGISTRAR, LIVENESS_PROBE])
+@pytest.mark.parametrize("closed", ["private", "private/csi.sock"])
+def test_a_socket_that_it_may_not_use_is_named(start, fake, root, stack, program, closed):
+    fake("csi", route="none", endpoint="private/csi.sock")
+    (root / closed).chmod(0)
+    stack.callback((root / closed).chmod, 0o700)
+    flags = [f"--csi-address={root}/private/csi.sock"]
+    flags += ["--kubelet-registration-path=/a"] if program == REGISTRAR else []
+    without_privilege = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    running = start(program, *flags, launcher=without_privilege)
+    running.wait_log(f"cannot connect to {root}/private/csi.sock: permission denied")
 
 
 def test_the_registrar_keeps_a_file_that_is_no_socket(registrar, driver, root):
@@ -256,3 +307,8 @@ def test_livenessprobe_exits_on(liveness, driver, taken, flag, faults, status, m
     driver(faults=faults)
     found, last = liveness(*flag.format(taken=taken).split()).exit()
     assert (found, message in last) == (status, True), last
+
+
+def test_an_old_livenessprobe_exits_255(liveness, driver):
+    driver(faults=["GetPluginInfo=INTERNAL"])
+    assert liveness(version=(2, 11, 0)).exit()[0] == 255

@@ -43,7 +43,7 @@ async def csi_spec(session: Session) -> list[Finding]:
 
 
 async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIterator[Finding]:
-    breaches = list(_node_info(driver))
+    breaches, deadlines = list(_node_info(driver)), session.subject.sidecar_deadlines
 
     async def ask(method: rpc.Method[rpc.R], deadline: float = timings.CSI_PROBE) -> rpc.R | None:
         try:
@@ -53,14 +53,14 @@ async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIt
             breaches.append((method.rule, str(refusal)))
             return None
 
-    if (info := await ask(GET_PLUGIN_INFO, timings.GET_PLUGIN_INFO)) is not None:
+    if (info := await ask(GET_PLUGIN_INFO, deadlines.get_plugin_info)) is not None:
         breaches += _identity(plugin, info)
     if (reply := await ask(_CAPABILITIES)) is not None and driver.topology:
         wanted = csi.PluginCapability.Service.VOLUME_ACCESSIBILITY_CONSTRAINTS
         if all(each.service.type != wanted for each in reply.capabilities):
             message = f"it reports {quote_all(driver.topology)} without the capability"
             breaches.append(("topology-capability-missing", message))
-    probe = await ask(_PROBE)
+    probe = await ask(_PROBE, deadlines.probe)
     if probe is not None and probe.HasField("ready") and not probe.ready.value:
         breaches.append((_INCOMPLETE, "Probe says that the registered driver is not ready"))
     await ask(_NODE_CAPABILITIES)

@@ -99,18 +99,34 @@ async def republish(session: Session, driver: str) -> list[Finding]:
         raise Skipped("its slices are not ours to wipe: pass it {kubeconfig}, and not its own")
     seconds = timings.SLICE_REPAIR
     if sandbox.api.is_watched(SLICES.plural):
-        # Kubernetes' Go library overlooks the loss of a slice that it has only just created, in
-        # early versions for good. An instance that found its slices there is like one on a node.
-        seconds, to_publish = timings.YOUNG_SLICE_REPAIR, now() - started
-        await _terminate(session)
-        _require_return(await steps.start_new_pod(session), "after the driver was restarted")
-        await session.pause(to_publish + timings.STARTUP_SLACK)
+        seconds = timings.YOUNG_SLICE_REPAIR
+        await _let_slices_settle(session, driver, to_publish=now() - started)
     _require_return(await steps.restart_kubelet(session, hold=0), "after a kubelet restart")
     if await sandbox.until(lambda: offer_of(sandbox, driver).devices, seconds):
         return []
     _require_return(session.readiness(), "after a kubelet restart")
     message = f"a starting kubelet wiped its slices, and they were not back {seconds:g} s later"
     return [finding("dra-slices-not-restored", driver, message)]
+
+
+async def _let_slices_settle(session: Session, driver: str, *, to_publish: float) -> None:
+    """Bring the driver to the state that it has on a node, where its slices are long since written.
+
+    Kubernetes' Go library overlooks, often for good, the loss of a slice that it has written since
+    it last compared them. A successor that finds its slices there need not write, which is quicker
+    than to wait for that comparison.
+    """
+
+    def versions() -> set[str]:
+        own = (each for each in session.sandbox.api.slices if each["spec"]["driver"] == driver)
+        return {each["metadata"]["resourceVersion"] for each in own}
+
+    before = versions()
+    await _terminate(session)
+    _require_return(await steps.start_new_pod(session), "after the driver was restarted")
+    await session.pause(to_publish + timings.STARTUP_SLACK)
+    if versions() != before:
+        await session.pause(timings.SLICE_REPAIR)
 
 
 async def _running_pod(session: Session, driver: str) -> TrialClaim:

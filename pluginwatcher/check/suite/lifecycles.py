@@ -135,6 +135,10 @@ async def refusal(session: Session) -> list[Finding]:
     steps.require_own_registrar(session)
     session.refuse_next_registration()
     state = await steps.start_new_pod(session)
-    if not any(each.refusal for each in session.observe().instances):
+    refused = [each for each in session.observe().instances if each.refusal]
+    if not refused:
         steps.require_start(session, state)
-    return steps.lost(session, state, "lost-after-refusal", "after one refusal")
+    when = "after one refusal"
+    if any(i.is_current and i.info.route == "registry" and not i.will_be_retried for i in refused):
+        when += ", which this kubelet does not follow with another try of that socket"
+    return steps.lost(session, state, "lost-after-refusal", when)

@@ -14,7 +14,7 @@ from pluginwatcher.runtime.shim.launch import ForkedCall
 _PYTHON = (sys.executable, "-I", "-S")
 """With these flags, it reads nothing from the environment, the working directory or $HOME."""
 _START = (*_PYTHON, str(Path(__file__).with_name("start.py")))
-_PACKAGES = ("grpc", "google.protobuf", "typing_extensions", "pluginwatcher")
+_PACKAGES = ("grpc", "google.protobuf", "typing_extensions", "h11", "pluginwatcher")
 
 
 def stand_in_command(sidecar: Sidecar) -> tuple[str, ...]:

@@ -5,7 +5,11 @@ import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from http import HTTPStatus
+from urllib.parse import unquote, urlsplit
 
+import h11
+
+from pluginwatcher.model.sidecar_faults import unusable_address
 from pluginwatcher.sandbox.stock.startup import exit_with, log
 
 Page = Callable[[], Awaitable[tuple[int, str]]]
@@ -15,21 +19,25 @@ async def serve_http(address: str, pages: Mapping[str, Page], *, status_on_failu
     """Listen on Go's HOST:PORT for as long as the process lives. Exits if that fails."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        bad_request = (OSError, ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
-        with closing(writer), suppress(*bad_request):
-            _, target, _ = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split(" ", 2)
-            page = pages.get(target.partition("?")[0])
+        http = h11.Connection(h11.SERVER)
+        with closing(writer), suppress(OSError, ValueError, h11.ProtocolError):
+            while (request := http.next_event()) is h11.NEED_DATA:
+                http.receive_data(await reader.read(4096))
+            if not isinstance(request, h11.Request):
+                return
+            page = pages.get(unquote(urlsplit(request.target.decode()).path))
             status, text = await page() if page else (404, "404 page not found\n")
             if page and status != 200:
                 log(f"Health check failed: {text}")
-            body = text.encode()
-            head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nConnection: close\r\n"
-            writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+            body, reason = text.encode(), HTTPStatus(status).phrase
+            headers = [("Connection", "close"), ("Content-Length", str(len(body)))]
+            head = http.send(h11.Response(status_code=status, headers=headers, reason=reason))
+            writer.write(head if request.method == b"HEAD" else head + body)
             await writer.drain()
 
     try:
         await asyncio.start_server(answer, sock=_listen(address))
-    except (OSError, ValueError, OverflowError) as error:
+    except (OSError, ValueError) as error:
         exit_with(
             status_on_failure, f"Failed to start the HTTP server: listen tcp {address}: {error}"
         )
@@ -37,9 +45,9 @@ async def serve_http(address: str, pages: Mapping[str, Page], *, status_on_failu
 
 
 def _listen(address: str) -> socket.socket:
-    host, has_port, port = address.rpartition(":")
-    if not has_port:
-        raise ValueError("missing port in address")
+    if why := unusable_address(address):
+        raise ValueError(why)
+    host, _, port = address.rpartition(":")
     host = host.strip("[]")
     if host in ("", "0.0.0.0", "::") and socket.has_dualstack_ipv6():
         return socket.create_server(

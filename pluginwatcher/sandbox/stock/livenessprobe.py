@@ -5,6 +5,7 @@ import asyncio
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.sidecars import Sidecar
+from pluginwatcher.model.timings import REGISTRAR_PATIENCE
 from pluginwatcher.rpc.connection import Method
 from pluginwatcher.rpc.messages.csi import ProbeResponse
 from pluginwatcher.sandbox.stock.driver import FOREVER, connect, driver_name
@@ -14,7 +15,7 @@ _PROBE = Method("/csi.v1.Identity/Probe", ProbeResponse, "getplugininfo-failed")
 
 
 async def run(sidecar: Sidecar, flags: Flags) -> None:
-    address, timeout = flags.text("csi-address"), flags.number("probe-timeout")
+    address, timeout = flags.text("csi-address"), sidecar.call_timeout(flags)
     loop = asyncio.get_running_loop()
 
     async def healthz() -> tuple[int, str]:
@@ -31,11 +32,14 @@ async def run(sidecar: Sidecar, flags: Flags) -> None:
     async def no_metrics() -> tuple[int, str]:
         return 200, ""
 
-    await driver_name(address, FOREVER, FOREVER)
+    # Only v2.11 has the limit of its library, which the next release turned off again.
+    gives_up = sidecar.is_at_least((2, 11)) and not sidecar.is_at_least((2, 12))
+    if sidecar.is_at_least((1, 1)):
+        await driver_name(sidecar, address, REGISTRAR_PATIENCE if gives_up else FOREVER, FOREVER)
     metrics: dict[str, Page] = {flags.text("metrics-path"): no_metrics}
     if metrics_address := flags.text("metrics-address"):
-        await serve_http(metrics_address, metrics, status_on_failure=1)
+        await serve_http(metrics_address, metrics, status_on_failure=sidecar.fatal_status)
     pages = (metrics if flags.text("http-endpoint") else {}) | {"/healthz": healthz}
-    # The real one only logs a port that is taken, and so exits 0.
-    await serve_http(sidecar.health_address(flags) or ":0", pages, status_on_failure=0)
+    status = sidecar.status_without_port
+    await serve_http(sidecar.health_address(flags), pages, status_on_failure=status)
     await loop.create_future()

@@ -7,12 +7,19 @@ import asyncio
 import os
 import signal
 import stat
+import time
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.goflags import Flags
+from pluginwatcher.model.sidecar_faults import (
+    HEALTHZ_EXPIRES,
+    HEALTHZ_MISSING,
+    PROBE_FILE_MISSING,
+    broken_release,
+)
 from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.timings import REGISTRAR_PATIENCE
 from pluginwatcher.rpc.connection import GET_INFO
@@ -27,11 +34,10 @@ async def run(sidecar: Sidecar, flags: Flags) -> None:
     if file := probe_file(sidecar, flags):
         with suppress(OSError):
             os.unlink(file)
-    # Older versions have no flag for these two, and always use today's defaults.
-    timeout = float(flags.values.get("timeout", 1))
+    timeout = sidecar.call_timeout(flags)
     directory = flags.values.get("plugin-registration-path", "/registration")
     give_up_after = REGISTRAR_PATIENCE if sidecar.is_at_least((2, 9)) else FOREVER
-    name = await driver_name(flags.text("csi-address"), give_up_after, timeout)
+    name = await driver_name(sidecar, flags.text("csi-address"), give_up_after, timeout)
     await _Registrar(sidecar, flags, name, f"{directory}/{name}-reg.sock", timeout).run()
 
 
@@ -42,6 +48,7 @@ class _Registrar:
     name: str
     socket: str
     timeout: float
+    started_at: float = field(default_factory=time.monotonic)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -51,7 +58,9 @@ class _Registrar:
             await self._listen(stack)
             log(f"Registration Server started at {self.socket}")
             if address := self.sidecar.health_address(self.flags):
-                await serve_http(address, {"/healthz": self._healthz}, status_on_failure=1)
+                is_missing = broken_release(self.sidecar) is HEALTHZ_MISSING
+                pages = {} if is_missing else {"/healthz": self._healthz}
+                await serve_http(address, pages, status_on_failure=self.sidecar.status_without_port)
             await loop.create_future()
 
     async def _listen(self, stack: AsyncExitStack) -> None:
@@ -91,7 +100,8 @@ class _Registrar:
         log(f"Received GetInfo call: advertising {endpoint}")
         if file := probe_file(self.sidecar, self.flags):
             try:
-                Path(file).parent.mkdir(parents=True, exist_ok=True)
+                if broken_release(self.sidecar) is not PROBE_FILE_MISSING:
+                    Path(file).parent.mkdir(parents=True, exist_ok=True)
                 Path(file).touch()
             except OSError as error:
                 log(f"Failed to create registration probe file {file}: {error.strerror}")
@@ -105,6 +115,9 @@ class _Registrar:
         try:
             if not self._has_socket():
                 return 404, "registration socket does not exist"
+            has_expired = time.monotonic() > self.started_at + self.timeout
+            if has_expired and broken_release(self.sidecar) is HEALTHZ_EXPIRES:
+                return 500, f"cannot connect to {self.socket}: context deadline exceeded"
             if self.sidecar.is_at_least((2, 9)):
                 async with connect(f"unix:{self.socket}", REGISTRAR_PATIENCE) as connection:
                     name = (await connection.call(GET_INFO, None, self.timeout)).name

@@ -13,11 +13,12 @@ def main(program: str, version: str, *arguments: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: os._exit(2))
 
-    from pluginwatcher.model.sidecars import REGISTRAR, Sidecar
+    from pluginwatcher.model.sidecar_flags import REGISTRAR
+    from pluginwatcher.model.sidecars import Sidecar
     from pluginwatcher.sandbox.stock import startup
 
-    major, is_known, minor = version.partition(".")
-    sidecar = Sidecar(program, (int(major), int(minor)) if is_known else None, arguments)
+    numbers = None if version == "unknown" else tuple(map(int, version.split(".")))
+    sidecar = Sidecar(program, numbers, arguments)
     flags = startup.read_flags(sidecar)
 
     import asyncio

@@ -2,11 +2,12 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from typing import NoReturn
 
 from pluginwatcher.model.goflags import Flags
-from pluginwatcher.model.sidecars import REGISTRAR, Sidecar
+from pluginwatcher.model.sidecar_faults import fatal_at_start, fatal_before_dialling
+from pluginwatcher.model.sidecar_flags import REGISTRAR
+from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.text import printable
 
 
@@ -28,17 +29,16 @@ def read_flags(sidecar: Sidecar) -> Flags:
         exit_with(0 if flags.errors[0].unknown in ("h", "help") else 2, flags.errors[0].message)
     if flags.values.get("version"):
         exit_with(0, f"pluginwatcher's stand-in for {sidecar.program}")
-    is_probe = flags.text("mode") == "kubelet-registration-probe"
-    # A probe exits before the flags of the HTTP server are looked at.
-    checked = replace(flags, values=flags.values | {"http-endpoint": ""}) if is_probe else flags
-    if refusal := sidecar.refusal(checked):
-        exit_with(1, refusal)
-    if is_probe:
+    for fatal in fatal_at_start(sidecar, flags):
+        exit_with(fatal.status, fatal.message)
+    if flags.text("mode") == "kubelet-registration-probe":
         if (file := probe_file(sidecar, flags)) and not os.path.exists(file):
             exit_with(
                 255, f"Kubelet plugin registration hasn't succeeded yet: {file} does not exist"
             )
         exit_with(0, "Kubelet plugin registration succeeded")
+    for fatal in fatal_before_dialling(sidecar, flags):
+        exit_with(fatal.status, fatal.message)
     return flags
 
 

@@ -202,8 +202,8 @@ def test_stock_sidecars_are_played_and_others_left_out(mine):
     programs = assign_programs(pod, exec={"driver": mine})
     assert programs.left_out == ("other", "liveness-metrics")
     assert {name: each.sidecar.version for name, each in programs.stand_ins.items()} == {
-        "registrar": (2, 17),
-        "liveness": (2, 19),
+        "registrar": (2, 17, 0),
+        "liveness": (2, 19, 0),
     }
     assert [each.is_stand_in for each in programs.pod.containers] == [False, True, True]
     assert not assign_programs(
