@@ -15,6 +15,7 @@ from pluginwatcher.host.sockets import explain_missing, knock
 from pluginwatcher.lint.coverage import not_judged
 from pluginwatcher.manifest.namespaces import namespace_of
 from pluginwatcher.manifest.plugin_pod import PluginPod
+from pluginwatcher.manifest.pod import pod_spec
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Isolation
 from pluginwatcher.model.release import Release
@@ -118,6 +119,7 @@ def manifest(
         notes = (f"{guessed}. If you install it elsewhere, give --namespace.", *notes)
     played = [name for name, each in programs.stand_ins.items() if each.is_registrar]
     unprobed = sum(c.name in played and not c.liveness_probe for c in programs.pod.containers)
+    as_written = PluginPod(pod_spec(workload, manifests, template.placement))
     # A program of --exec inherits the registrar's flags, so only its name can show what it is.
     has_stock = any(
         each.is_sure or (each.is_stock and each.container.name not in template.exec)
@@ -131,7 +133,7 @@ def manifest(
         why_no_stand_in=why,
         has_stock_registrar=bool(played) or has_stock,
         plays_stock_registrar=bool(played),
-        sidecar_deadlines=SidecarDeadlines.of(PluginPod(programs.pod)),
+        sidecar_deadlines=SidecarDeadlines.of(as_written),
         manifest=replace(
             facts, dialled_sockets=programs.dialled_sockets, unprobed_stand_ins=unprobed
         ),

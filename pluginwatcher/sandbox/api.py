@@ -22,7 +22,7 @@ from pluginwatcher.apiserver.http import Exchange, serving
 from pluginwatcher.apiserver.request_path import RequestPath
 from pluginwatcher.apiserver.status import Refused, StatusError, Unserved
 from pluginwatcher.host.tasks import cancel
-from pluginwatcher.kube.kinds import CSINODES, NODES, Kind
+from pluginwatcher.kube.kinds import CSINODES, NODES, SLICES, Kind
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.errors import SetupError
@@ -62,6 +62,8 @@ class Api:
         """Whether any pod or command has been given the server's address."""
         self.was_asked = cluster is not None
         """Whether a plugin may have sent a request. It could reach a real server without us."""
+        self.slice_writes = 0
+        """How often the plugin has written a ResourceSlice, even if that changed nothing."""
         self._watches: Counter[str] = Counter()
         self._kubelet, self._state, self._wake, self._fail = kubelet, kubelet.state, wake, fail
         self._cluster, self._node = cluster, NodeWriter(kubelet, node, cluster)
@@ -206,8 +208,11 @@ class Api:
             self._fail(error)
 
     async def _serve(self, exchange: Exchange, rights: Rights | None = None) -> None:
-        watched = Counter([RequestPath.of(exchange.path).plural] if exchange.is_watch else [])
+        plural = RequestPath.of(exchange.path).plural
+        watched = Counter([plural] if exchange.is_watch else [])
         self.was_asked = True
+        if exchange.method != "GET" and plural == SLICES.plural:
+            self.slice_writes += 1
         self._watches += watched
         try:
             server = await self._synced_server()

@@ -201,7 +201,6 @@ def send(method, url, body):
     urllib.request.urlopen(request)
 
 for each in json.load(urllib.request.urlopen(slices))["items"]:
-    each["spec"]["pool"]["generation"] += 1
     send("PUT", f"{slices}/{each['metadata']['name']}", each)
 trusted_until = time.monotonic() + 8
 for event in map(json.loads, urllib.request.urlopen(slices + "?watch=true")):
@@ -219,6 +218,25 @@ def test_a_successor_that_rewrites_its_slices_settles_before_the_wipe(monkeypatc
     options = {"sidecars": [sidecar], "only": "dra-republish", "kubelet_version": "1.34"}
     report = allocate(f"{WHOLE} --fault=publish-once", **options)
     assert statuses(report) == all_passed("dra-republish"), report.checks
+
+
+LATE_PUBLISHER = """
+import os, signal, sys
+from fakeplugin import FakePlugin
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+with FakePlugin("dra", sys.argv[1]) as plugin:
+    plugin.wait_verdict(timeout=60)
+    if signal.sigtimedwait([signal.SIGTERM], 1):
+        os._exit(1)
+    plugin.publish(*sys.argv[2:])
+    signal.sigwait([signal.SIGTERM])
+"""
+
+
+def test_a_driver_is_not_stopped_between_registering_and_publishing():
+    command = [sys.executable, "-c", LATE_PUBLISHER, "{root}", "{kubeconfig}", "{cdi}", "node-1"]
+    report = allocate(command, allocate=False, only="sigterm")
+    assert statuses(report) == all_passed("sigterm"), report.checks
 
 
 def test_a_plain_error_for_an_empty_request_is_no_proof_that_pods_would_fail():

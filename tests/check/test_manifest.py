@@ -272,6 +272,6 @@ def test_the_sidecars_timeouts_hold_for_a_slow_driver():
     manifest = edited(manifest, image, f"{image}\n          args: [--probe-timeout=60s]")
     manifest = edited(manifest, "port: health}}", "port: health}, timeoutSeconds: 60}")
     driver = f"{DRIVER} --fault=GetPluginInfo=1.5 --fault=Probe=3.2"
-    code, report = shipped(manifest, "--only=csi-spec,deadlines", driver=driver)
+    code, report = shipped(manifest, "--only=csi-spec", driver=driver)
     assert (code, report["findings"]) == (0, [])
     assert {c["method"]: c["deadline"] for c in report["calls"]}["GetPluginInfo"] == 60

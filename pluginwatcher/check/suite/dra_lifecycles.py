@@ -116,16 +116,11 @@ async def _let_slices_settle(session: Session, driver: str, *, to_publish: float
     it last compared them. A successor that finds its slices there need not write, which is quicker
     than to wait for that comparison.
     """
-
-    def versions() -> set[str]:
-        own = (each for each in session.sandbox.api.slices if each["spec"]["driver"] == driver)
-        return {each["metadata"]["resourceVersion"] for each in own}
-
-    before = versions()
     await _terminate(session)
+    writes = session.sandbox.api.slice_writes
     _require_return(await steps.start_new_pod(session), "after the driver was restarted")
     await session.pause(to_publish + timings.STARTUP_SLACK)
-    if versions() != before:
+    if session.sandbox.api.slice_writes > writes:
         await session.pause(timings.SLICE_REPAIR)
 
 

@@ -29,7 +29,20 @@ async def _start_until_healthy(session: Session) -> Readiness:
         await session.until(lambda: session.pod.is_ready, session.plan.patience)
         # A program may set up its signal handlers and file watches only after it has registered.
         await session.until_ready(0, limit=0)
+        await _until_published(session)
     return state
+
+
+async def _until_published(session: Session) -> None:
+    """A DRA driver registers in the middle of its start, and publishes its slices at the end."""
+    api = session.sandbox.api
+
+    def has_published() -> bool:
+        return {each["spec"]["driver"] for each in api.slices} >= set(session.dra_drivers)
+
+    if api.is_given:
+        seconds = timings.NOTICE + timings.STARTUP_MARGIN * session.observe().startup
+        await session.until(has_published, seconds)
 
 
 def require_start(session: Session, state: Readiness) -> None:
