@@ -267,9 +267,9 @@ def test_a_plugin_that_abandons_each_register_is_not_waited_for_without_end():
 
 
 def test_the_sidecars_timeouts_hold_for_a_slow_driver():
-    endpoint, image = "- --http-endpoint=:9809", "livenessprobe:v2.19.0"
+    endpoint, address = "- --http-endpoint=:9809", "- --csi-address=/probe/csi.sock"
     manifest = edited(MANIFEST, endpoint, f"{endpoint}\n            - --timeout=60s")
-    manifest = edited(manifest, image, f"{image}\n          args: [--probe-timeout=60s]")
+    manifest = edited(manifest, address, f"{address}\n            - --probe-timeout=60s")
     manifest = edited(manifest, "port: health}}", "port: health}, timeoutSeconds: 60}")
     driver = f"{DRIVER} --fault=GetPluginInfo=1.5 --fault=Probe=3.2"
     code, report = shipped(manifest, "--only=csi-spec", driver=driver)
