@@ -16,6 +16,7 @@ from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.sidecars import program_of
 from pluginwatcher.sandbox.pod import Exit, PodEvent
 
 
@@ -80,7 +81,9 @@ class ObservedPod:
     def driver(self) -> str | None:
         """The name of the container that runs the plugin itself, and is not a sidecar."""
         own = (each for each in self.containers if each.role == "main" and not each.is_stand_in)
-        return next((each.name for each in own), None)
+        # A real sidecar, given with --exec or --image, may come before the driver.
+        first = min(own, key=lambda each: bool(program_of(each.image, ())), default=None)
+        return first.name if first else None
 
     def container(self, name: str) -> Container:
         return next(each for each in self.containers if each.name == name)

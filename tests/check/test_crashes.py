@@ -3,8 +3,9 @@
 import pytest
 
 from pluginwatcher.check.crashes import crashes, exit_finding, with_crashes
-from pluginwatcher.check.observation import Observation
+from pluginwatcher.check.observation import Observation, ObservedPod
 from pluginwatcher.check.outcome import ExitFinding
+from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import finding
 from tests.check.observations import NAME, PANIC, ended, pod, refused, registered, rules, seen
 
@@ -100,3 +101,8 @@ def test_a_crash_is_not_hidden_by_a_finding_that_it_cannot_have_caused(rule):
 def test_a_crash_is_known_again_in_another_run(other, is_same):
     first = ended(1, words="F0101 10:00:00.0 1 a.go:1] lost 0xab in /tmp/pw-aa")
     assert (exit_finding(seen(), first).exit == exit_finding(seen(), other).exit) is is_same
+
+
+def test_a_real_registrar_is_not_taken_for_the_driver():
+    registrar = Container(name="registrar", image="a/csi-node-driver-registrar:v2.3.0")
+    assert ObservedPod(containers=(registrar, Container(name="disk"))).driver == "disk"

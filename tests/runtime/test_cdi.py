@@ -71,7 +71,10 @@ def test_the_newest_version_is_a_problem_unless_it_is_needed(tmp_path, edits, en
         (spec({"deviceNodes": [{"path": "/dev/null", "permissions": "x"}]}), "r, w and m"),
         (spec({"mounts": [{"hostPath": "/"}]}), "has no containerPath"),
         (spec({"hooks": [{"hookName": "later", "path": "/x"}]}), "hookName is not one of"),
-        (spec(containerEdits={"netDevices": [{"name": "a"}]}, cdiVersion="1.1.0"), "has no hostInterfaceName"),
+        (
+            spec(containerEdits={"netDevices": [{"name": "a"}]}, cdiVersion="1.1.0"),
+            "has no hostInterfaceName",
+        ),
         (yaml.safe_dump(spec()) + "kind: example.com/gpu\n", '"kind" is repeated'),
         ("", "the document has the wrong type"),
         pytest.param("[" * 100_000, "is invalid", id="deep"),
