@@ -74,13 +74,20 @@ class ManagerContext:
                 self.report(instance, "removed")
 
     def report(
-        self, instance: Instance, kind: Kind, cause: Finding | None = None, **fields: Any
+        self,
+        instance: Instance,
+        kind: Kind,
+        cause: Finding | None = None,
+        *,
+        at: float | None = None,
+        **fields: Any,
     ) -> None:
+        """`at` is when it happened, on the loop's clock, if that is not now."""
         # A stop deregisters every plugin so that the handlers can clean up. That is not reported,
         # since no plugin has left.
         if not self.is_stopping:
             event = Event(kind, instance.socket, instance.plugin, cause, **fields)
-            instance.apply(event, asyncio.get_running_loop().time())
+            instance.apply(event, at or asyncio.get_running_loop().time())
             self.on_event(event, instance)
 
     def report_problem(self, problem: Finding) -> None:

@@ -204,6 +204,8 @@ class Handshake:
             self.backoff.clear()
         elif failure.is_shortage:
             retry_in = timings.SHORTAGE_RETRY
+        # A plugin may exit as it is notified, and its refusal must be seen to come before that.
+        failed_at = asyncio.get_running_loop().time()
         try:
             if connection and failure.is_rejection:
                 # node-driver-registrar exits during this call, so a failure is expected.
@@ -217,6 +219,7 @@ class Handshake:
                 instance,
                 "rejected" if failure.is_rejection else "failed",
                 cause,
+                at=failed_at,
                 step=failure.step,
                 retry_in=retry_in,
             )
