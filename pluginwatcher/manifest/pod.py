@@ -46,6 +46,7 @@ def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> 
         host_pid=pod["hostPID"].boolean(),
         share_process_namespace=pod["shareProcessNamespace"].boolean(),
         grace_period=pod["terminationGracePeriodSeconds"].integer(30),
+        memory_limit=_memory_limit(pod),
     )
 
 
@@ -84,9 +85,13 @@ def _container(
         liveness_probe=_probe(source["livenessProbe"], source, env),
         startup_probe=_probe(source["startupProbe"], source, env),
         readiness_probe=_probe(source["readinessProbe"], source, env),
-        memory_limit=math.ceil(source["resources"]["limits"]["memory"].quantity()) or None,
+        memory_limit=_memory_limit(source),
         absent=tuple(dict.fromkeys(env.absent + [a for m in mounts for a in m.volume.absent])),
     )
+
+
+def _memory_limit(source: Field) -> int | None:
+    return math.ceil(source["resources"]["limits"]["memory"].quantity()) or None
 
 
 def _mount(source: Field, volumes: Mapping[str, Volume], env: Environment) -> VolumeMount:

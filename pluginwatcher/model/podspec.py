@@ -167,6 +167,8 @@ class PodSpec:
     host_pid: bool = False
     share_process_namespace: bool = False
     grace_period: float = 30
+    memory_limit: int | None = None
+    """In bytes, for all of its containers together."""
     api: Literal["none", "kubeconfig", "in-cluster"] = "none"
     """How the pod learns the API server's address and credentials."""
     automounts_token: bool = True
