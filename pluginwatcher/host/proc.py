@@ -19,7 +19,8 @@ _STREAM = re.compile(r"^\S+ \S+ \S+ 000([01])0000 0001 \S+ +(\d+) (.+)$", re.MUL
 _TCP_LISTEN = "0A"
 
 
-def _read(path: str) -> str:
+def read(path: str) -> str:
+    """A file of /proc, or nothing if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return os.fsdecode(file.read())
@@ -63,7 +64,7 @@ def unix_sockets(pids: Iterable[int] | None = None) -> UnixSockets:
             tables.setdefault(os.stat(path).st_ino, path)
     found = UnixSockets({}, {})
     for path in tables.values():
-        for is_listening, inode, name in _STREAM.findall(_read(path)):
+        for is_listening, inode, name in _STREAM.findall(read(path)):
             (found.listening if is_listening == "1" else found.accepted)[int(inode)] = name
     return found
 
@@ -86,7 +87,7 @@ def locker_of(directory: str | Path) -> int | None:
     """The process that holds an flock on a directory, as each pluginwatcher does on its own."""
     with suppress(OSError):
         inode = os.stat(directory).st_ino
-        for pid in re.findall(rf"FLOCK .* (\d+) \w+:\w+:{inode} ", _read("/proc/locks")):
+        for pid in re.findall(rf"FLOCK .* (\d+) \w+:\w+:{inode} ", read("/proc/locks")):
             # /proc/locks and stat may give different device numbers, so compare the open files.
             if any(is_same(f"/proc/{pid}/fd/{fd}", directory) for fd, _ in _descriptors(int(pid))):
                 return int(pid)
@@ -109,7 +110,7 @@ def path_in(pid: int, path: str) -> str:
 
 
 def command_line(pid: int) -> list[str]:
-    return _read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
+    return read(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")
 
 
 def flag(arguments: list[str], *names: str) -> str | None:
@@ -125,7 +126,7 @@ def flag(arguments: list[str], *names: str) -> str | None:
 
 def _stat(pid: int) -> list[str]:
     """The state, the parent, and the fields after those."""
-    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
 def is_suspended(pid: int) -> bool:
@@ -137,7 +138,7 @@ def disposition(pid: int, number: int) -> Disposition:
     if _has_signal(pid, "SigIgn", number):
         return "ignored"
     # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked.
-    is_waiting = "sigtimedwait" in _read(f"/proc/{pid}/wchan")
+    is_waiting = "sigtimedwait" in read(f"/proc/{pid}/wchan")
     is_caught = _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number)
     return "caught" if is_caught or is_waiting else "default"
 
@@ -148,7 +149,7 @@ def is_left_blocked(pid: int, number: int) -> bool:
 
 
 def _has_signal(pid: int, field: str, number: int) -> bool:
-    mask = re.search(rf"^{field}:\s*(\w+)$", _read(f"/proc/{pid}/status"), re.MULTILINE)
+    mask = re.search(rf"^{field}:\s*(\w+)$", read(f"/proc/{pid}/status"), re.MULTILINE)
     return bool(mask and int(mask[1], 16) >> (number - 1) & 1)
 
 
@@ -156,12 +157,11 @@ def is_frozen(pid: int) -> bool:
     """Whether a process's cgroup is frozen, as a paused container's is. False if it is hidden."""
     top = "/sys/fs/cgroup"
     paths = dict(re.findall(r"^\d+:(freezer|):(/.*)$", cgroups(pid), re.MULTILINE))
-    if "freezer" in paths and _read(f"{top}/freezer{paths['freezer']}/freezer.state") == "FROZEN\n":
+    if "freezer" in paths and read(f"{top}/freezer{paths['freezer']}/freezer.state") == "FROZEN\n":
         return True
     # Version 2 is mounted at the top or, on a machine that has both versions, below it.
     return "" in paths and any(
-        "frozen 1" in _read(f"{mount}{paths['']}/cgroup.events")
-        for mount in (top, f"{top}/unified")
+        "frozen 1" in read(f"{mount}{paths['']}/cgroup.events") for mount in (top, f"{top}/unified")
     )
 
 
@@ -171,7 +171,7 @@ def ancestors(pid: int) -> Iterator[int]:
 
 
 def cgroups(pid: int) -> str:
-    return _read(f"/proc/{pid}/cgroup")
+    return read(f"/proc/{pid}/cgroup")
 
 
 def tcp_ports(ancestor: int) -> set[int]:
@@ -185,7 +185,7 @@ def tcp_ports(ancestor: int) -> set[int]:
         pid = family.pop()
         family += children.pop(pid, [])
         held = {target for _, target in _descriptors(pid)}
-        tables = _read(f"/proc/{pid}/net/tcp") + _read(f"/proc/{pid}/net/tcp6")
+        tables = read(f"/proc/{pid}/net/tcp") + read(f"/proc/{pid}/net/tcp6")
         for row in map(str.split, tables.splitlines()):
             if row[3] == _TCP_LISTEN and f"socket:[{row[9]}]" in held:
                 ports.add(int(row[1].rpartition(":")[2], 16))
@@ -193,7 +193,7 @@ def tcp_ports(ancestor: int) -> set[int]:
 
 
 def program(pid: int) -> str:
-    return _read(f"/proc/{pid}/comm").strip()
+    return read(f"/proc/{pid}/comm").strip()
 
 
 def describe(pid: int) -> str:
@@ -218,7 +218,7 @@ class Place:
 
 
 def mounts(pid: int | str) -> tuple[tuple[Place, PurePath], ...]:
-    return _parse_mounts(_read(f"/proc/{pid}/mountinfo"))
+    return _parse_mounts(read(f"/proc/{pid}/mountinfo"))
 
 
 @lru_cache(maxsize=8)  # many processes have the same table, and on a node it is long
@@ -259,11 +259,11 @@ def inotify_use() -> Iterator[tuple[str, int, int, int]]:
             with suppress(OSError):
                 uid = os.stat(f"/proc/{pid}").st_uid
                 use["instances", uid] += 1
-                use["watches", uid] += _read(f"/proc/{pid}/fdinfo/{fd}").count("inotify wd:")
+                use["watches", uid] += read(f"/proc/{pid}/fdinfo/{fd}").count("inotify wd:")
     for (what, uid), amount in use.items():
         # A user namespace has a limit of its own, beside the machine's.
         sysctls = (f"fs.inotify.max_user_{what}", f"user.max_inotify_{what}")
-        limits = {name: _read(f"/proc/sys/{name.replace('.', '/')}") for name in sysctls}
+        limits = {name: read(f"/proc/sys/{name.replace('.', '/')}") for name in sysctls}
         if known := {name: int(text) for name, text in limits.items() if text}:
             tightest = min(known, key=known.__getitem__)
             yield tightest, uid, amount, known[tightest]

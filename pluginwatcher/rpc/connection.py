@@ -6,7 +6,6 @@ call object leaves this module: while one is referenced, a closed channel keeps 
 
 import asyncio
 import math
-import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
@@ -17,6 +16,7 @@ from urllib.parse import quote as percent_encode
 import grpc
 from google.protobuf.message import DecodeError, Message
 
+from pluginwatcher.host.clock import Stopwatch
 from pluginwatcher.host.sockets import Pin, is_short_of_descriptors, knock_at
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal, Shortage
@@ -74,6 +74,8 @@ _RULE_BY_CODE = {
     (GET_INFO.path, "DEADLINE_EXCEEDED"): "getinfo-timeout",
     (GET_INFO.path, "UNIMPLEMENTED"): "not-a-registration-socket",
 }
+_REPEATABLE, _MOST_TRIES = ("GetInfo", "GetPluginInfo"), 5
+"""These calls change nothing, and their deadline is so short that a busy machine can use it up."""
 _TOO_LARGE = ("larger than max", "metadata size exceeds")
 """gRPC's messages for its size limits. Only these tell them from a plugin's RESOURCE_EXHAUSTED."""
 
@@ -177,11 +179,10 @@ class Connection:
         deadline: float,
         record: Callable[[Call], None] = lambda _: None,
     ) -> R:
-        clock = time.monotonic  # gRPC measures its deadline by this clock, and not the loop's
-        started, was_ready = clock(), self.is_ready
+        was_ready = self.is_ready
         data = request.SerializeToString() if request is not None else b""
-        reply = await self._unary(method, data, deadline)
-        code, seconds = reply.code if isinstance(reply, CallError) else "OK", clock() - started
+        reply, seconds = await self._fairly_timed(method, data, deadline)
+        code = reply.code if isinstance(reply, CallError) else "OK"
         record(Call(method.name, seconds, deadline, code))
         if code == "UNAVAILABLE" and not was_ready and is_short_of_descriptors():
             raise Shortage(f"no descriptor is free to dial {self.path} again")
@@ -243,6 +244,24 @@ class Connection:
                 del call
             await asyncio.wait([reader])
             del reader
+
+    async def _fairly_timed(
+        self, method: Method[R], data: bytes, deadline: float
+    ) -> tuple[bytes | CallError, float]:
+        """If the machine may have made a call slow, repeat it, and return the quickest try.
+
+        No time is taken off any try, so a plugin that is slow by itself is slow in each of them.
+        """
+        tries: list[tuple[bytes | CallError, float]] = []
+        while True:
+            stopwatch = Stopwatch()
+            reply = await self._unary(method, data, deadline)
+            tries.append((reply, seconds := stopwatch.seconds))
+            if isinstance(reply, CallError) and reply.code != "DEADLINE_EXCEEDED":
+                return reply, seconds
+            is_slow = method.name in _REPEATABLE and seconds > deadline / 2
+            if not (is_slow and len(tries) < _MOST_TRIES and stopwatch.is_in_doubt):
+                return min(tries, key=lambda each: (isinstance(each[0], CallError), each[1]))
 
     async def _unary(self, method: Method[R], data: bytes, deadline: float) -> bytes | CallError:
         assert self._channel
