@@ -9,9 +9,16 @@ from pluginwatcher.check.outcome import DenialFinding, Ending, ExitFinding
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable, quote
-from pluginwatcher.sandbox.pod import Exit
+from pluginwatcher.sandbox.container import Cause, Exit, stop_signal_of
 
 CRASHED = "plugin-crashed"
+OUT_OF_MEMORY = "memory-limit-too-low"
+_RULE_OF_KILL: dict[Cause, str] = {
+    "liveness probe": "probe-failed",
+    "startup probe": "probe-failed",
+    "postStart hook": "poststart-failed",
+    "memory limit": OUT_OF_MEMORY,
+}
 _SHOWN_CALLS = 5
 _GO_PANIC_STATUS = 2
 _FATAL_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 139: "SIGSEGV"}
@@ -24,11 +31,10 @@ _WITH_A_DIGIT = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|pw-\w+|\b\w*\d\w*")
 
 def exit_finding(seen: Observation, ended: Exit) -> ExitFinding:
     """The finding for an exit that is itself the fault."""
-    if ended.cause in ("itself", "init"):
-        found = finding("command-exited", ended.program, _account(seen, ended))
+    if _was_killed(ended):
+        found = finding(_RULE_OF_KILL[ended.cause], ended.container, _account(seen, ended))
     else:
-        rule = "poststart-failed" if ended.cause == "postStart hook" else "probe-failed"
-        found = finding(rule, ended.container, _account(seen, ended))
+        found = finding("command-exited", ended.program, _account(seen, ended))
     return _about(found, seen, ended)
 
 
@@ -48,7 +54,7 @@ def with_crashes(
     """Add what has crashed between two observations to the findings of that time.
 
     A failure is given the driver's last exit as evidence. A crash that no finding tells of becomes
-    a finding of its own.
+    a finding of its own, and so does each container that has passed its memory limit.
     """
     earlier = {each for pod in before.pods for each in (*pod.exits, *pod.exits_on_sigterm)}
     driver = after.pod and after.pod.driver
@@ -61,7 +67,10 @@ def with_crashes(
         told = {each.exit.how for each in result if isinstance(each, ExitFinding)}
         if new and _ending(new[0]) not in told:
             result.append(_crash_finding(after, pod, new))
-    return result
+    later = (each for pod in after.pods for each in pod.exits if each not in earlier)
+    too_large = {each.container: each for each in later if each.cause == "memory limit"}
+    named = {each.subject for each in findings if each.rule == OUT_OF_MEMORY}
+    return result + [exit_finding(after, e) for name, e in too_large.items() if name not in named]
 
 
 def may_come_of_a_crash(found: Finding) -> bool:
@@ -86,7 +95,7 @@ def _is_crash(seen: Observation, pod: ObservedPod, ended: Exit) -> bool:
     if pod.container(ended.container).is_stand_in or not ended.code:
         return False
     had_registered = _had_registered(seen, pod, ended.time)
-    if ended.cause == "SIGTERM":
+    if ended.cause == "stop":
         # As PID 1, a Go program that has no handler ends with that status too, but says nothing.
         is_panic = ended.code == _GO_PANIC_STATUS and bool(ended.output)
         is_panic |= any(map(_UNCAUGHT.match, ended.output))
@@ -136,7 +145,8 @@ def _crash_finding(seen: Observation, pod: ObservedPod, new: list[Exit]) -> Find
     first = new[0]
     had_registered = _had_registered(seen, pod, first.time)
     when = f"{'after' if had_registered else 'before'} it had registered"
-    when = "on SIGTERM" if first.cause == "SIGTERM" else when
+    if first.cause == "stop":
+        when = f"on {stop_signal_of(pod.container(first.container))}"
     count = f"it crashed {len(new)} times: first " if len(new) > 1 else ""
     message = f"{count}{when}, {_account(seen, first)}"
     return _about(finding(CRASHED, seen.name, message), seen, first)
@@ -149,10 +159,12 @@ def _about(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
 
 
 def _was_killed(ended: Exit) -> bool:
-    return ended.cause not in ("itself", "init", "SIGTERM")
+    return ended.cause in _RULE_OF_KILL
 
 
 def _ending(ended: Exit) -> str:
+    if ended.cause == "memory limit":
+        return f"{ended.program} was killed at its memory limit"
     if _was_killed(ended):
         return f"{ended.program} was killed by its {ended.cause}"
     signal = f" ({_FATAL_SIGNALS[ended.code]})" if ended.code in _FATAL_SIGNALS else ""

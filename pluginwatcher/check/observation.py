@@ -17,6 +17,8 @@ from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.sandbox.pod import Exit, PodEvent
+from pluginwatcher.sandbox.probes import ProbeState
+from pluginwatcher.sandbox.stalls import Stall
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,9 +72,12 @@ class ObservedPod:
     exits: tuple[Exit, ...] = ()
     """The exits that we did not ask for."""
     exits_on_sigterm: tuple[Exit, ...] = ()
+    """The exits on a stop signal, which is SIGTERM unless the image names another."""
     events: tuple[PodEvent, ...] = ()
     is_ready: bool = True
-    is_failing_a_probe: bool = False
+    probes: tuple[ProbeState, ...] = ()
+    stalls: tuple[Stall, ...] = ()
+    """The time that a busy machine has taken from it."""
     waiting_for: str | None = None
     """The init container that keeps the others from starting."""
 

@@ -133,6 +133,7 @@ def _earlier_failures(seen: Observation, since: float) -> tuple[Failure, ...]:
 def _why_pending(seen: Observation) -> list[Failure]:
     """The events that keep a kubelet from starting the pod's containers."""
     rules = {"FailedMount": "mount-failed", "Failed": "container-not-created"}
+    rules["OOMKilled"] = "memory-limit-too-low"
     events = seen.pod.events if seen.pod and not seen.pod.is_ready else ()
     failures = []
     for event in (each for each in events if each.reason in rules):

@@ -137,7 +137,8 @@ def _observed_pod(pod: Pod) -> ObservedPod:
         exits_on_sigterm=tuple(pod.last_exits),
         events=tuple(pod.events),
         is_ready=pod.is_ready,
-        is_failing_a_probe=pod.is_failing_a_probe,
+        probes=tuple(pod.probes),
+        stalls=pod.stalls.so_far(),
         waiting_for=pod.waiting_for,
     )
 

@@ -10,6 +10,7 @@ from pluginwatcher.check.outcome import ExitFinding
 from pluginwatcher.check.readiness import NEVER, Readiness, causes, readiness
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding
+from pluginwatcher.sandbox.stalls import lost_since
 
 EXITS_OF_A_CRASH_LOOP = 3
 
@@ -27,6 +28,8 @@ class Goal:
 
     It does not run while the kubelet waits for a call, and begins anew each time the plugin works.
     """
+    heeds_probes: bool = True
+    """Whether the patience begins only when the pod's probes have passed or had their time."""
     limit: float | None = None
     """A fixed time that replaces the patience, and is never extended."""
 
@@ -92,14 +95,45 @@ class Wait:
             wait = replace(wait, give_up_at=end, last_handshake_at=end)
         elif may_extend and self.state.handshake_since <= self.last_handshake_at:
             wait = replace(wait, give_up_at=self.give_up_at + seen.time - self.observed_at)
+        if goal.heeds_probes and goal.limit is None:
+            wait = wait._with_time_of_probes(seen)
 
         faults = (each.finding for each in state.faults if each.finding in troubles)
         own = (each for each in faults if not goal.names or each.subject in goal.names)
         is_final = not all(each.has("transient") for each in own)
-        has_kept_failing = seen.time - wait.failing_since > _time_for_retries(seen, goal)
+        failing_for = seen.time - wait.failing_since - _lost_since(seen, wait.failing_since)
+        has_kept_failing = failing_for > _time_for_retries(seen, goal)
         is_kubelets_turn = may_extend and state.handshake_since <= wait.last_handshake_at
-        is_late = seen.time > wait.give_up_at and not is_kubelets_turn
+        lost = _lost_since(seen, goal.since) if goal.limit is None else 0
+        is_late = seen.time - lost > wait.give_up_at and not is_kubelets_turn
         return replace(wait, is_over=is_final or has_kept_failing or is_late)
+
+    def _with_time_of_probes(self, seen: Observation) -> "Wait":
+        """A start that the probes allow is waited for, and so is a restart that they will bring."""
+        if not (pod := seen.pod):
+            return self
+        awaited = [
+            each
+            for each in pod.probes
+            if each.kind != "readiness" and not each.is_spent
+            if (each.failing_since if each.has_passed else each.started_at)
+            <= self.last_handshake_at
+        ]
+        if not awaited:
+            return self
+        # A startup probe says that the plugin does not work yet, so failures are expected.
+        starting = {each.container for each in awaited if each.kind == "startup"}
+        starting -= {each.container for each in pod.exits}
+        is_starting = any(not pod.container(each).is_stand_in for each in starting)
+        return replace(
+            self,
+            give_up_at=max(self.give_up_at, seen.time + self.goal.patience),
+            failing_since=NEVER if is_starting else self.failing_since,
+        )
+
+
+def _lost_since(seen: Observation, time: float) -> float:
+    return lost_since(seen.pod.stalls, time) if seen.pod else 0
 
 
 def _troubles(seen: Observation, state: Readiness, goal: Goal) -> list[Finding]:

@@ -11,6 +11,7 @@ from pluginwatcher.lint import (
     csi,
     devices,
     lifecycle,
+    limits,
     neighbours,
     placement,
     ports,
@@ -34,7 +35,7 @@ REFUSALS = refusals.IDS
 
 _MODULES = (
     *(refusals, admission, sidecars, csi, devices, ports, lifecycle, placement, neighbours),
-    *(references, unfollowed),
+    *(limits, references, unfollowed),
 )
 LINT_RULES = [
     each for module in _MODULES for each in vars(module).values() if isinstance(each, LintRule)

@@ -64,15 +64,25 @@ RECONNECT = 0.1
 # Pods and their processes
 
 RESTART_STEP = 0.2
-"""Each exit in a pod adds this to the pause before a restart. A kubelet starts at 10 s."""
+"""The pause before a failed mount is tried again, and the first before a registrar that we play."""
 LONGEST_RESTART_PAUSE = 1
+RELIST = 1
+"""How often a kubelet looks whether a container has died, and so our pause before each restart."""
 PROBE_PERIOD = 0.5
 """The longest time between two probes. A manifest's default is 10 s."""
 FIRST_PROBE_PERIOD = 0.1
 """The time before a container's first probe. It doubles until it is the period."""
 SHORTEST_GRACE = 2
-"""A kubelet's shortest grace period. A container that has failed its probe gets no more."""
-LONGEST_SLEEP_HOOK = 1
+"""What a kubelet gives a container after its stop signal, however long its preStop hook took."""
+LONGEST_GRACE = 60
+"""The most of a manifest's grace period that `check` waits out, without --timeout."""
+UNHANDLED_GRACE = 5
+"""How long we wait for a process that has no handler for its stop signal."""
+MEMORY_POLL = 0.1
+MEMORY_RECHECK = 0.02
+STALL_POLL = 0.5
+"""The least time between two readings of how long a pod's threads have waited for a CPU."""
+SHORTEST_STALL = 0.01
 
 # The stand-ins for the stock sidecars
 
@@ -163,8 +173,6 @@ OPTIONS_WAIT = 120
 """How long we wait for GetDevicePluginOptions, for which a kubelet would wait for ever."""
 ALLOCATE_WAIT = 60
 """The same for GetPreferredAllocation and Allocate."""
-RELIST = 1
-"""How often a kubelet looks whether a container has died."""
 AFTER_ALLOCATION = 0.5
 """How long the plugin must outlive the last call of --allocate."""
 EXIT_NOTICE = 0.3

@@ -5,59 +5,86 @@ import os
 import socket
 import ssl
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from urllib.parse import quote as quote_url
 
 import grpc
 from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
-from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import LOCALHOST, POD_IP, Action, Container
 from pluginwatcher.model.text import printable, quote, quote_all
 from pluginwatcher.runtime.pod_runtime import Runtime
-from pluginwatcher.runtime.process import Process
+from pluginwatcher.runtime.process import Process, ProgramError
 from pluginwatcher.runtime.shim.launch import Launch
 
 _HEALTH, _SERVING = "/grpc.health.v1.Health/Check", 1
 
 
+@dataclass(frozen=True)
+class ActionFailure:
+    reason: str
+    status: int = 0
+    """The HTTP status, if there was an answer."""
+    is_final: bool = False
+    """It follows from the manifest, and no wait or file of an image would change it."""
+    has_run: bool = True
+    """False if its program could not be started. A kubelet then discards a probe's result."""
+
+
+async def perform_hook(
+    hook: Action, runtime: Runtime, container: Container, pid: int, timeout: float | None
+) -> ActionFailure | None:
+    """A kubelet takes any answer to an httpGet hook for a success. Raises TimeoutError."""
+    if hook.kind == "tcpSocket":
+        return ActionFailure("a kubelet cannot run a tcpSocket hook", is_final=True)
+    try:
+        failure = await perform(hook, runtime, container, pid, timeout)
+        if failure and not failure.status and hook.scheme == "HTTPS":  # a kubelet falls back too
+            failure = await perform(replace(hook, scheme="HTTP"), runtime, container, pid, timeout)
+    except SetupError as error:
+        return ActionFailure(str(error), has_run=False)
+    return None if failure and failure.status else failure
+
+
 async def perform(
     action: Action, runtime: Runtime, container: Container, pid: int, timeout: float | None
-) -> str | None:
+) -> ActionFailure | None:
     """Return why it failed, or None. Raises TimeoutError, or SetupError if it cannot be tried."""
     if action.kind == "exec":
         if container.is_stand_in and action.command[:1] != container.command[:1]:
             # The upstream images hold nothing but their own program.
             program = quote("".join(action.command[:1]))
-            raise SetupError(f"exec: {program}: executable file not found in $PATH")
+            raise ProgramError(f"exec: {program}: executable file not found in $PATH")
         return await _exec(runtime.launch_in(container, pid, action.command), timeout)
     async with asyncio.timeout(timeout):
         if action.kind == "sleep":
-            await asyncio.sleep(min(action.seconds, timings.LONGEST_SLEEP_HOOK))
+            await asyncio.sleep(action.seconds)
             return None
         return await _connect(action, runtime)
 
 
-async def _connect(action: Action, runtime: Runtime) -> str | None:
+async def _connect(action: Action, runtime: Runtime) -> ActionFailure | None:
     is_local = action.host in (*LOCALHOST, "0.0.0.0")
     address = "127.0.0.1" if is_local else POD_IP
     dial = f"dial tcp {address}:{action.port}: connect"
     if is_local and not runtime.has_host_network:
-        return f"{dial}: connection refused; without hostNetwork, {action.host} is not the pod"
+        reason = f"connection refused; without hostNetwork, {action.host} is not the pod"
+        return ActionFailure(f"{dial}: {reason}", is_final=True)
     try:
         connection = await _dial(runtime, address, action.port)
     except (OSError, OverflowError) as error:
         reason = os.strerror(error.errno or 0) if isinstance(error, OSError) else "invalid port"
         with suppress(OSError, OverflowError), await _dial(runtime, "127.0.0.1", action.port):
             reason += "; it listens only on 127.0.0.1, but a kubelet dials the pod's address"
-        return f"{dial}: {reason.lower()}"
+        return ActionFailure(f"{dial}: {reason.lower()}")
     with connection:
         if action.kind == "tcpSocket":
             return None
         try:
             return await (_http_get if action.kind == "httpGet" else _grpc)(action, connection)
         except (OSError, ValueError) as error:
-            return printable(f"no valid answer from port {action.port}: {error}")
+            return ActionFailure(printable(f"no valid answer from port {action.port}: {error}"))
 
 
 async def _dial(runtime: Runtime, address: str, port: int) -> socket.socket:
@@ -72,19 +99,20 @@ async def _dial(runtime: Runtime, address: str, port: int) -> socket.socket:
     return connection
 
 
-async def _exec(launch: Launch, timeout: float | None) -> str | None:
+async def _exec(launch: Launch, timeout: float | None) -> ActionFailure | None:
     process = Process(launch)
     try:
         await process.started()  # the time that we take to start it is not the pod's
         if code := await asyncio.wait_for(process.ended(), timeout):
             output = " ".join(process.last_lines(3))
-            return f"command {quote_all(launch.command)} exited with {code}: {output}".rstrip(": ")
+            reason = f"command {quote_all(launch.command)} exited with {code}: {output}"
+            return ActionFailure(reason.rstrip(": "))
         return None
     finally:
         await process.end()
 
 
-async def _http_get(action: Action, connection: socket.socket) -> str | None:
+async def _http_get(action: Action, connection: socket.socket) -> ActionFailure | None:
     context = None
     if action.scheme == "HTTPS":  # a kubelet checks no certificate
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -112,10 +140,12 @@ async def _http_get(action: Action, connection: socket.socket) -> str | None:
             pass
     finally:
         writer.transport.abort()
-    return None if 200 <= status < 400 else f"HTTP probe failed with statuscode: {status}"
+    if 200 <= status < 400:
+        return None
+    return ActionFailure(f"HTTP probe failed with statuscode: {status}", status)
 
 
-async def _grpc(action: Action, connection: socket.socket) -> str | None:
+async def _grpc(action: Action, connection: socket.socket) -> ActionFailure | None:
     """Call Health.Check. grpcio cannot take over a socket, so it dials a relay to this one."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("")  # an abstract name that the kernel chooses
@@ -130,11 +160,14 @@ async def _grpc(action: Action, connection: socket.socket) -> str | None:
             try:
                 reply = await check(StringValue(value=action.path))
             except grpc.aio.AioRpcError as error:
-                return printable(f"health rpc probe failed: {error.code().name}: {error.details()}")
+                reason = f"health rpc probe failed: {error.code().name}: {error.details()}"
+                return ActionFailure(printable(reason))
             finally:
                 relay.cancel()
     status = reply.value if reply else 0  # grpcio gives None for what it cannot decode
-    return None if status == _SERVING else f"service unhealthy (responded with status {status})"
+    if status == _SERVING:
+        return None
+    return ActionFailure(f"service unhealthy (responded with status {status})")
 
 
 async def _relay(listener: socket.socket, server: socket.socket) -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-import signal
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote as quote_url
@@ -15,12 +16,19 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
 from pluginwatcher.model.sidecars import is_upstream
+from pluginwatcher.model.signals import SIGTERM, Signal, parse_stop_signal
 from pluginwatcher.runtime.pod_runtime import Runtime
-from pluginwatcher.runtime.process import Process
-from pluginwatcher.sandbox.actions import perform
+from pluginwatcher.runtime.process import Process, ProgramError
+from pluginwatcher.sandbox.actions import ActionFailure, perform, perform_hook
+from pluginwatcher.sandbox.probes import Kind, Pace, Prober, ProbeState
+from pluginwatcher.sandbox.stalls import Stalls
 
-Cause = Literal["itself", "init", "liveness probe", "startup probe", "postStart hook", "SIGTERM"]
-Reason = Literal["Failed", "FailedMount", "FailedPostStartHook", "FailedPreStopHook", "Unhealthy"]
+Cause = Literal[
+    "itself", "init", "liveness probe", "startup probe", "postStart hook", "memory limit", "stop"
+]
+Reason = Literal[
+    "Failed", "FailedMount", "FailedPostStartHook", "FailedPreStopHook", "OOMKilled", "Unhealthy"
+]
 _KEPT_LINES, _SHOWN_LINES = 200, 20
 
 
@@ -37,7 +45,7 @@ class Exit:
     """Its last 200 lines."""
     cause: Cause
     evidence: str = ""
-    """How the probe or hook failed, if that is the cause."""
+    """What the probe, the hook or the limit found, if that is the cause."""
     started_at: float = 0
     last_words: tuple[str, ...] = ()
     """The few lines of its output that say why it ended. They are masked and printable."""
@@ -56,35 +64,66 @@ class PodEvent:
     """The runtime could not start the program. Otherwise the kubelet could not configure it."""
 
 
+@dataclass(frozen=True)
+class Overrun:
+    """A container that its stop signal did not end, so that it took SIGKILL."""
+
+    disposition: proc.Disposition
+    seconds: float
+    """How long it had after the signal."""
+    signal: Signal = SIGTERM
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surroundings:
+    """What the containers of one pod share."""
+
+    grace_period: float
+    pace: Pace
+    stalls: Stalls
+    stand_in_ports: Callable[[], set[int]]
+    note: Callable[[Reason, str, str], None]
+    on_change: Callable[[], None]
+
+
+def stop_signal_of(container: Container) -> Signal:
+    """SIGTERM takes the place of an invalid STOPSIGNAL, which `check` reports by itself."""
+    return parse_stop_signal(container.stop_signal) or SIGTERM
+
+
 class ContainerRunner:
     def __init__(
-        self,
-        container: Container,
-        runtime: Runtime,
-        grace_period: float,
-        note: Callable[[Reason, str, str], None],
-        on_change: Callable[[], None],
-        log_dir: Path | None = None,
+        self, container: Container, runtime: Runtime, pod: Surroundings, log_dir: Path | None = None
     ) -> None:
         # Quoting removes every slash, so the name cannot lead out of the directory.
         name = quote_url(container.name, safe=" ", errors="backslashreplace")[:200]
         self._log = log_dir / f"{name}.log" if log_dir else None
         self.container = container
         self.process: Process | None = None
+        self.is_past_hook = asyncio.Event()
+        """Set once its postStart hook has ended, in whatever way."""
         self.has_started = asyncio.Event()
         """Set once it runs, and has passed its startup probe."""
-        self.is_ready = False
-        self.failed_probes = 0
-        """How many times in a row its liveness probe has failed."""
         self.last_exit: Exit | None = None
-        """How it ended on SIGTERM, with only what it printed after the signal."""
+        """How it ended on its stop signal, with only what it printed after that."""
         self._started_at = 0.0
-        self._runtime, self._grace_period = runtime, grace_period
-        self._note, self._on_change = note, on_change
+        self._runtime, self._pod = runtime, pod
         self._earlier_output: list[str] = []
+        self._is_up = False
+        self._probers: list[Prober] = []
         self._cause: Cause = "itself"
-        self.evidence = ""
-        """How a probe or hook of this process last failed."""
+        self._evidence = ""
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it runs, and has passed each startup or liveness probe that is due."""
+        vital = (each for each in self._probers if each.state.kind != "readiness")
+        return self._is_up and all(each.state.has_passed or not each.is_due for each in vital)
+
+    @property
+    def probes(self) -> list[ProbeState]:
+        """The others begin only when the startup probe has passed."""
+        return [each.state for each in self._probers]
 
     def last_output(self) -> list[str]:
         latest = self.process.lines_around_cause(_SHOWN_LINES) if self.process else []
@@ -96,11 +135,13 @@ class ContainerRunner:
             if earlier.log_failure:
                 raise earlier.log_failure
             why = "" if self._cause in ("itself", "init") else f" after a failed {self._cause}"
+            why = " at its memory limit" if self._cause == "memory limit" else why
             ending = f"the process ended with status {earlier.returncode}{why}"
             heading = f"--- pluginwatcher: {ending}, and is started again ---"
         process = self._runtime.spawn(self.container, self._log, heading)
         self._earlier_output = earlier.lines_around_cause(_SHOWN_LINES) if earlier else []
         self.process, self._started_at, self.last_exit = process, _now(), None
+        self._cause, self._evidence = "init" if self.container.role == "init" else "itself", ""
         return process
 
     async def watch(self) -> Exit:
@@ -108,15 +149,14 @@ class ContainerRunner:
         process = self.process
         assert process
         await process.started()
-        self._cause = "init" if self.container.role == "init" else "itself"
-        self.evidence = ""
         try:
             async with asyncio.TaskGroup() as tasks:
                 prober = tasks.create_task(self._stop_when_unhealthy())
                 code = await process.ended()
                 prober.cancel()
         finally:
-            self.is_ready, self.failed_probes = False, 0
+            self._is_up, self._probers = False, []
+            self.is_past_hook.set()
         return self._exit(process, code, self._cause)
 
     def _exit(self, process: Process, code: int, cause: Cause, since_line: int = 0) -> Exit:
@@ -131,16 +171,15 @@ class ContainerRunner:
             time=_now(),
             output=tuple(process.last_lines(_KEPT_LINES, since=since_line)),
             cause=cause,
-            evidence=self.evidence,
+            evidence=self._evidence,
             started_at=self._started_at,
             last_words=tuple(process.last_words(since=since_line)),
         )
 
-    async def terminate(self, grace: float) -> proc.Disposition | None:
-        """Run the preStop hook, then send SIGTERM, and SIGKILL after the grace period.
+    async def terminate(self, grace: float) -> Overrun | None:
+        """Run the preStop hook, then send the stop signal, and SIGKILL after the grace period.
 
-        If it took SIGKILL, return how the process treated SIGTERM. The hook gets a grace period
-        of its own, because ours is shorter than a node's, and a slow hook must not use it up.
+        The hook uses up the pod's own grace period, as on a node, and not a shorter `grace`.
         """
         process = self.process
         if not process or process.returncode is not None:
@@ -150,114 +189,126 @@ class ContainerRunner:
         except SetupError:
             return None
         if hook := self.container.pre_stop:
-            await self._run_pre_stop(hook, grace)
-        lines_before = process.line_count
+            left = self._pod.grace_period - await self._run_pre_stop(hook, pid, grace)
+            grace = min(grace, max(round(left), timings.SHORTEST_GRACE))
+        lines_before, stop = process.line_count, stop_signal_of(self.container)
         # This is read first, since a handler may restore the default as soon as it has run.
-        disposition = proc.disposition(pid, signal.SIGTERM)
-        process.send_signal(signal.SIGTERM)
-        with suppress(TimeoutError):
-            code = await asyncio.wait_for(process.exited(), grace)
-            self.last_exit = self._exit(process, code, "SIGTERM", lines_before)
-            return None
-        if proc.is_left_blocked(pid, signal.SIGTERM):
+        disposition = proc.disposition(pid, stop.number)
+        if disposition != "caught" and not hook:  # nothing has told it to end
+            grace = min(grace, timings.UNHANDLED_GRACE)
+        process.send_signal(stop.number)
+        signalled_at = _now()
+        while (left := grace - self._pod.stalls.charged_since(signalled_at)) > 0:
+            with suppress(TimeoutError):
+                code = await asyncio.wait_for(process.exited(), left)
+                self.last_exit = self._exit(process, code, "stop", lines_before)
+                return None
+        if proc.is_left_blocked(pid, stop.number):
             disposition = "ignored"
         await process.end()
         # A stand-in has no handler while Python starts. The real sidecar would have ended.
-        return None if self.container.is_stand_in else disposition
+        return None if self.container.is_stand_in else Overrun(disposition, grace, stop)
 
     async def kill(self) -> None:
         if self.process:
             await self.process.end()
 
-    async def _run_pre_stop(self, hook: Action, grace: float) -> None:
-        try:
-            failure = await self._perform(hook, grace)
-        except SetupError as error:
-            failure = str(error)
-        except TimeoutError:
-            is_late = grace >= self._grace_period
-            failure = f"it did not end within the grace period, {grace:g} s" if is_late else None
-        if failure:
-            self._note("FailedPreStopHook", self.container.name, failure)
-
-    async def _perform(self, action: Action, timeout: float | None = None) -> str | None:
+    def kill_for_memory(self, evidence: str) -> None:
         assert self.process
-        pid = await self.process.started()
-        return await perform(action, self._runtime, self.container, pid, timeout)
+        self._cause, self._evidence = "memory limit", evidence
+        self.process.kill()
+
+    async def _run_pre_stop(self, hook: Action, pid: int, grace: float) -> float:
+        """Return the seconds that it took."""
+        began = _now()
+        try:
+            failure = await perform_hook(hook, self._runtime, self.container, pid, grace)
+        except TimeoutError:
+            late = ActionFailure(f"it did not end within the grace period, {grace:g} s")
+            # A kubelet simply cuts a sleep short.
+            failure = late if grace >= self._pod.grace_period and hook.kind != "sleep" else None
+        if failure:
+            self._pod.note("FailedPreStopHook", self.container.name, failure.reason)
+        return self._pod.stalls.charged_since(began)
 
     async def _stop_when_unhealthy(self) -> None:
-        if cause := await self._until_unhealthy():
-            self._cause, self.is_ready = cause, False
-            await self.terminate(timings.SHORTEST_GRACE)
+        if verdict := await self._until_unhealthy():
+            (self._cause, self._evidence), self._is_up = verdict, False
+            await self.terminate(max(self._pod.grace_period, timings.SHORTEST_GRACE))
 
-    async def _until_unhealthy(self) -> Cause | None:
+    async def _until_unhealthy(self) -> tuple[Cause, str] | None:
         container, started = self.container, _now()
-        if container.post_start and not await self._run_post_start(container.post_start):
-            return "postStart hook"
-        if container.startup_probe and not await self._passes(container.startup_probe, started):
-            return "startup probe"
+        if container.post_start and (reason := await self._run_post_start(container.post_start)):
+            return "postStart hook", reason
+        self._is_up = True
+        self.is_past_hook.set()
+        self._pod.on_change()
+        startup = self._prober("startup", container.startup_probe, started)
+        if startup and (failure := await startup.run()):
+            return "startup probe", self._note_unhealthy("startup", f"failed: {failure.reason}")
         self.has_started.set()
-        probe = container.liveness_probe
-        if probe and not await self._passes(probe, started):
-            return "liveness probe"
-        self.is_ready = True
-        self._on_change()
-        while probe:
-            await asyncio.sleep(_period(probe))
-            failure = await self._probe(probe)
-            self.failed_probes = self.failed_probes + 1 if failure else 0
-            if failure and self.failed_probes >= probe.failure_threshold:
-                self._note_unhealthy(probe, f"failed: {failure}")
-                return "liveness probe"
-        return None
+        liveness = self._prober("liveness", container.liveness_probe, started)
+        readiness = self._prober("readiness", container.readiness_probe, started)
+        async with asyncio.TaskGroup() as tasks:
+            beside = tasks.create_task(readiness.run()) if readiness else None
+            if not (liveness and (failure := await liveness.run())):
+                return None
+            if beside:
+                beside.cancel()
+        return "liveness probe", self._note_unhealthy("liveness", f"failed: {failure.reason}")
 
-    async def _run_post_start(self, hook: Action) -> bool:
-        """Run the hook, and say whether the container may go on running."""
-        try:
-            failure = await self._perform(hook)
-        except SetupError as error:
-            failure = str(error)
-        if failure:
-            self.evidence = failure
-            self._note("FailedPostStartHook", self.container.name, failure)
-        # Without the real image, the hook may have failed only because a file of that is missing.
-        # The upstream sidecar images have no other files, so there the failure counts.
-        is_bare = self.container.is_stand_in and is_upstream(self.container.image)
-        return not (failure and (self.container.image_root or is_bare))
-
-    async def _passes(self, probe: Probe, started: float) -> bool:
-        """Wait for a probe's first success for as long as a kubelet would, but probe more often."""
-        first_probe = max(started + probe.initial_delay, _now())
-        give_up = first_probe + probe.period * probe.failure_threshold
-        pause = timings.FIRST_PROBE_PERIOD
-        while True:
-            await asyncio.sleep(pause := min(pause, _period(probe)))
-            if not (failure := await self._probe(probe)):
-                return True
-            self.evidence = failure
-            if _now() >= give_up:
-                self._note_unhealthy(probe, f"failed: {failure}")
-                return False
-            pause *= 2
-
-    async def _probe(self, probe: Probe) -> str | None:
-        try:
-            return await self._perform(probe.action, probe.timeout)
-        except TimeoutError:
-            return f"no answer within {probe.timeout:g} s"
-        except SetupError as error:  # a kubelet discards the result of a probe that it cannot run
-            await asyncio.sleep(_period(probe))  # if the container is ending, this is cancelled
-            self._note_unhealthy(probe, f"errored: {error}")
+    async def _run_post_start(self, hook: Action) -> str | None:
+        """Run the hook, and say why the container may not go on running."""
+        assert self.process
+        pid = await self.process.started()
+        if not (failure := await perform_hook(hook, self._runtime, self.container, pid, None)):
             return None
+        self._pod.note("FailedPostStartHook", self.container.name, failure.reason)
+        return failure.reason if failure.is_final or self._has_its_real_files else None
 
-    def _note_unhealthy(self, probe: Probe, what: str) -> None:
-        kind = "Liveness" if probe is self.container.liveness_probe else "Startup"
-        self.evidence = f"{kind} probe {what}"
-        self._note("Unhealthy", self.container.name, self.evidence)
+    @property
+    def _has_its_real_files(self) -> bool:
+        """Without the real image, an action may fail only because a file of that is missing.
 
+        The upstream sidecar images have no other files, so there the failure counts.
+        """
+        is_bare = self.container.is_stand_in and is_upstream(self.container.image)
+        return bool(self.container.image_root) or is_bare
 
-def _period(probe: Probe) -> float:
-    return min(probe.period, timings.PROBE_PERIOD)
+    def _prober(self, kind: Kind, probe: Probe | None, started: float) -> Prober | None:
+        if not probe:
+            return None
+        pod, send = self._pod, partial(self._probe, kind, probe)
+        state = ProbeState(container=self.container.name, kind=kind, started_at=started)
+        self._probers.append(Prober(probe, state, send, pod.pace, pod.stalls, pod.on_change))
+        return self._probers[-1]
+
+    async def _probe(self, kind: Kind, probe: Probe) -> ActionFailure | None:
+        assert self.process
+        action, pid = probe.action, await self.process.started()
+        try:
+            failure = await perform(action, self._runtime, self.container, pid, probe.timeout)
+        except TimeoutError:
+            return ActionFailure(f"no answer within {probe.timeout:g} s")
+        except SetupError as error:
+            # A kubelet discards the result. That keeps a container alive, but never makes it Ready.
+            if kind != "liveness" and isinstance(error, ProgramError) and self._has_its_real_files:
+                return ActionFailure(str(error), is_final=self.container.is_stand_in, has_run=False)
+            await asyncio.sleep(
+                timings.PROBE_PERIOD
+            )  # if the container is ending, this is cancelled
+            self._note_unhealthy(kind, f"errored: {error}")
+            return None
+        is_other_path = action.path.partition("?")[0] != "/healthz"
+        is_unknown = failure and failure.status == HTTPStatus.NOT_FOUND and is_other_path
+        if is_unknown and action.port in self._pod.stand_in_ports():
+            reason = f"the sidecar on port {action.port} serves /healthz, and not {action.path}"
+            return failure and replace(failure, reason=f"{failure.reason}; {reason}", is_final=True)
+        return failure
+
+    def _note_unhealthy(self, kind: Kind, what: str) -> str:
+        self._pod.note("Unhealthy", self.container.name, text := f"{kind.title()} probe {what}")
+        return text
 
 
 def _now() -> float:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from pluginwatcher.host.layout import Layout
-from pluginwatcher.host.proc import Disposition
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
@@ -19,8 +18,17 @@ from pluginwatcher.runtime.pod_runtime import ContainerRuntime, Runtime
 from pluginwatcher.runtime.process import Process, ProgramError
 from pluginwatcher.runtime.shim.mounts import is_within
 from pluginwatcher.runtime.volumes import FailedMount
-from pluginwatcher.sandbox import stock
-from pluginwatcher.sandbox.container import ContainerRunner, Exit, PodEvent, Reason
+from pluginwatcher.sandbox import memory, stock
+from pluginwatcher.sandbox.container import (
+    ContainerRunner,
+    Exit,
+    Overrun,
+    PodEvent,
+    Reason,
+    Surroundings,
+)
+from pluginwatcher.sandbox.probes import Pace, ProbeState
+from pluginwatcher.sandbox.stalls import Stalls
 
 __all__ = ["Exit", "Pod", "PodEvent"]
 
@@ -56,6 +64,7 @@ class Pod:
         """The events since start(), without repeats."""
         self.failure: SetupError | None = None
         """Why pluginwatcher itself could not keep the pod running. Nothing restarts after it."""
+        self.pace, self.stalls = Pace(), Stalls(self.process_ids)
         self._on_change = on_change
         has_containers = spec.isolation == "containers"
         self._runtime = (
@@ -63,9 +72,16 @@ class Pod:
             if has_containers
             else Runtime(spec, layout)
         )
+        shared = Surroundings(
+            grace_period=spec.grace_period,
+            pace=self.pace,
+            stalls=self.stalls,
+            stand_in_ports=self._stand_in_ports,
+            note=self._note,
+            on_change=on_change,
+        )
         self._runners = [
-            ContainerRunner(each, self._runtime, spec.grace_period, self._note, on_change, log_dir)
-            for each in spec.containers
+            ContainerRunner(c, self._runtime, shared, log_dir) for c in spec.containers
         ]
         self._main = [runner for runner in self._runners if runner.container.role == "main"]
         self._task: asyncio.Task[None] | None = None
@@ -73,9 +89,8 @@ class Pod:
 
     @property
     def is_ready(self) -> bool:
-        """Whether every container runs, and has passed each of its probes once."""
-        lasting = (runner for runner in self._runners if runner.container.role != "init")
-        return self.is_running and all(runner.is_ready for runner in lasting)
+        """Whether every container runs, and has passed its due startup and liveness probes."""
+        return self.is_running and not self.unready
 
     @property
     def processes(self) -> list[Process]:
@@ -87,12 +102,16 @@ class Pod:
         return next(filter(None, (process.log_failure for process in self.processes)), None)
 
     @property
+    def probes(self) -> list[ProbeState]:
+        return [probe for runner in self._runners for probe in runner.probes]
+
+    @property
     def is_failing_a_probe(self) -> bool:
-        return any(runner.failed_probes for runner in self._runners)
+        return any(each.failure for each in self.probes if each.kind == "liveness")
 
     @property
     def last_exits(self) -> list[Exit]:
-        """How its containers ended on SIGTERM."""
+        """How its containers ended on their stop signals."""
         return [runner.last_exit for runner in self._runners if runner.last_exit]
 
     @property
@@ -101,9 +120,11 @@ class Pod:
         started = [runner for runner in self._runners if runner.process]
         return started[-1].container.name if started and started[-1] not in self._main else None
 
-    def why_not_ready(self) -> dict[str, str]:
+    @property
+    def unready(self) -> list[str]:
+        """The containers that keep it from being ready."""
         lasting = (runner for runner in self._runners if runner.container.role != "init")
-        return {r.container.name: r.evidence or "no answer yet" for r in lasting if not r.is_ready}
+        return [runner.container.name for runner in lasting if not runner.is_ready]
 
     async def start(self) -> None:
         """Return once the first programs run, or a volume has failed and is being retried."""
@@ -115,14 +136,15 @@ class Pod:
         self._start_may_return.clear()
         self._task = asyncio.create_task(self._run())
         await self._start_may_return.wait()
+        self.stalls.lose_all_since(self.started_at)
         if self.failure:
             await self.kill()
             raise self.failure
 
-    async def terminate(self, grace: float) -> dict[str, Disposition]:
-        """Run preStop, send SIGTERM, and SIGKILL after the grace period.
+    async def terminate(self, grace: float) -> dict[str, Overrun]:
+        """Run preStop, send the stop signal, and SIGKILL after the grace period.
 
-        For each container that needed SIGKILL, return how its main process treated SIGTERM.
+        Return the containers that needed SIGKILL.
         """
         await self._stop_restarting()
         async with asyncio.TaskGroup() as tasks:
@@ -157,6 +179,10 @@ class Pod:
         """The ports on which its processes listen."""
         return {port for process in self.processes for port in process.tcp_ports()}
 
+    def _stand_in_ports(self) -> set[int]:
+        stand_ins = (runner.process for runner in self._runners if runner.container.is_stand_in)
+        return {port for process in stand_ins if process for port in process.tcp_ports()}
+
     async def _stop_restarting(self) -> None:
         self.is_running = False
         await cancel(task := self._task)
@@ -175,7 +201,12 @@ class Pod:
             await self._retry_failed_mounts(self._runtime.start)
             if self._listen:
                 await self._serve_api(self._listen)
+            for container, reason in memory.unstartable(self.spec):
+                self._note("OOMKilled", container.name, reason)
+                self._start_may_return.set()
+                await asyncio.Future()
             async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(memory.enforce_limits(self.spec, self._runners))
                 for runner in self._runners:
                     runner.has_started.clear()
                     if runner.container.role == "init":
@@ -185,14 +216,25 @@ class Pod:
                         await self._spawn([runner])
                         tasks.create_task(self._restart_at_exit(runner))
                         await runner.has_started.wait()
-                await self._spawn(self._main)
-                for runner in self._main:
-                    tasks.create_task(self._restart_at_exit(runner))
+                await self._start_main(tasks)
         except* SetupError as errors:
             self.failure = _first(errors)
             self._on_change()
         finally:
             self._start_may_return.set()
+
+    async def _start_main(self, tasks: asyncio.TaskGroup) -> None:
+        """A kubelet starts no later container until a postStart hook has ended."""
+        together: list[ContainerRunner] = []
+        for runner in self._main:
+            together.append(runner)
+            if runner.container.post_start or runner is self._main[-1]:
+                runner.is_past_hook.clear()
+                await self._spawn(together)
+                for each in together:
+                    tasks.create_task(self._restart_at_exit(each))
+                together = []
+                await runner.is_past_hook.wait()
 
     async def _serve_api(self, listen: Listen) -> None:
         try:
@@ -241,12 +283,12 @@ class Pod:
     async def _restart_at_exit(self, runner: ContainerRunner) -> None:
         """Keep a container running, or an init container until it has succeeded."""
         while (ended := await runner.watch()).code or runner.container.role != "init":
-            self.exits.append(ended)
+            if not (ended.cause == "itself" and self.pace.excuses_exit(ended.time)):
+                self.exits.append(ended)
             self._on_change()
             if not self._restarts:
                 return
-            pause = timings.RESTART_STEP * len(self.exits)
-            await asyncio.sleep(min(pause, timings.LONGEST_RESTART_PAUSE))
+            await asyncio.sleep(timings.RELIST)
             await self._spawn([runner])
 
     def _note(

@@ -54,7 +54,7 @@ def ended(time, code=2, container="driver", cause="itself", words=PANIC, started
 
 
 def pod(*exits, **fields):
-    asked_for = tuple(each for each in exits if each.cause == "SIGTERM")
+    asked_for = tuple(each for each in exits if each.cause == "stop")
     others = tuple(each for each in exits if each not in asked_for)
     return ObservedPod(containers=CONTAINERS, exits=others, exits_on_sigterm=asked_for, **fields)
 

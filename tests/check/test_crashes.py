@@ -23,10 +23,10 @@ EXITS = {
     "once the kubelet is back": (seen(ended(5, started_at=4), disruptions=((0, 3),)), True),
     "at a kubelet restart": (seen(UP, ended(5), disruptions=((4, 6),)), True),
     "killed by a probe": (seen(UP, ended(5, cause="liveness probe")), False),
-    "a panic on SIGTERM": (seen(UP, ended(5, cause="SIGTERM")), True),
-    "SIGSEGV on SIGTERM": (seen(UP, ended(5, 139, cause="SIGTERM", words="")), True),
-    "Go's silent end as PID 1": (seen(UP, ended(5, cause="SIGTERM", words="")), False),
-    "the usual end on SIGTERM": (seen(UP, ended(5, 143, cause="SIGTERM")), False),
+    "a panic on SIGTERM": (seen(UP, ended(5, cause="stop")), True),
+    "SIGSEGV on SIGTERM": (seen(UP, ended(5, 139, cause="stop", words="")), True),
+    "Go's silent end as PID 1": (seen(UP, ended(5, cause="stop", words="")), False),
+    "the usual end on SIGTERM": (seen(UP, ended(5, 143, cause="stop")), False),
     "a sidecar, later": (seen(UP, ended(5, container="sidecar")), True),
     "a sidecar that waits for its driver": (seen(UP, ended(1.1, container="sidecar")), False),
     "a registrar that is refused": (
@@ -36,11 +36,11 @@ EXITS = {
     "a segfault when refused": (seen(refused("handler-refused"), ended(3, 139)), True),
     "glog.Fatal for want of a kubelet": (seen(ended(2, 134), disruptions=((0, 3),)), False),
     "a Rust panic on SIGTERM": (
-        seen(UP, ended(5, 101, cause="SIGTERM", words="thread 'main' panicked at a.rs:1:1:")),
+        seen(UP, ended(5, 101, cause="stop", words="thread 'main' panicked at a.rs:1:1:")),
         True,
     ),
     "a traceback on SIGTERM": (
-        seen(UP, ended(5, 1, cause="SIGTERM", words="Traceback (most recent call last):")),
+        seen(UP, ended(5, 1, cause="stop", words="Traceback (most recent call last):")),
         True,
     ),
     "our own stand-in": (seen(UP, ended(5, container="stand-in")), False),
@@ -100,3 +100,10 @@ def test_a_crash_is_not_hidden_by_a_finding_that_it_cannot_have_caused(rule):
 def test_a_crash_is_known_again_in_another_run(other, is_same):
     first = ended(1, words="F0101 10:00:00.0 1 a.go:1] lost 0xab in /tmp/pw-aa")
     assert (exit_finding(seen(), first).exit == exit_finding(seen(), other).exit) is is_same
+
+
+def test_a_kill_at_the_memory_limit_is_an_error_of_whichever_check_it_comes_in():
+    after = seen(UP, *(ended(time, 137, cause="memory limit") for time in (5, 7)))
+    found = with_crashes([], seen(UP), after)
+    assert rules(found) == rules(with_crashes(found, seen(UP), after)) == "memory-limit-too-low"
+    assert with_crashes([], after, after) == []

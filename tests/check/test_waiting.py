@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from pluginwatcher.check.waiting import Goal, Wait
-from tests.check.observations import NAME, ended, pending, refused, registered, rules, seen
+from pluginwatcher.sandbox.probes import ProbeState
+from pluginwatcher.sandbox.stalls import Stall
+from tests.check.observations import NAME, ended, pending, pod, refused, registered, rules, seen
 
 STEP = 0.25
 
@@ -19,6 +21,11 @@ def wait_through(timeline, **goal):
             return time, wait.result
         time += STEP
     raise AssertionError("the wait has no end")
+
+
+def probed(kind, *things, **state):
+    probe = ProbeState(container="driver", kind=kind, **state)
+    return seen(*things, pods=(pod(probes=(probe,)),))
 
 
 LATE = refused("nodegetinfo-failed")
@@ -64,6 +71,43 @@ CASES = {
         False,
         "",
     ),
+    "a start that a probe allows is waited for": (
+        {0: probed("liveness"), 40: seen(registered(40))},
+        41,
+        True,
+        "",
+    ),
+    "the patience begins when it has passed": (
+        {0: probed("startup"), 20: probed("startup", has_passed=True)},
+        35,
+        False,
+        "",
+    ),
+    "a readiness probe allows nothing": ({0: probed("readiness")}, 15 + STEP, False, ""),
+    "failures are expected before a startup probe passes": (
+        {1: probed("startup", LATE), 40: seen(registered(40))},
+        41,
+        True,
+        "",
+    ),
+    "the restart that a failing probe brings is waited for": (
+        {1: probed("liveness", has_passed=True, failing_since=1), 33: seen(registered(33))},
+        34,
+        True,
+        "",
+    ),
+    "restarts without end are not": (
+        {time: probed("liveness", started_at=time) for time in range(0, 300, 30)},
+        45,
+        False,
+        "",
+    ),
+    "the time that the machine lost is added": (
+        {10: seen(pods=(pod(stalls=(Stall(-10, 10, 16),)),))},
+        23 + STEP,
+        False,
+        "",
+    ),
     "attempts without end are not waited for": (
         {time: seen(pending(time)) for time in range(1, 300)},
         30 + STEP,
@@ -77,6 +121,10 @@ CASES = {
 def test_the_end_of_a_wait(timeline, end, is_ready, causes):
     time, state = wait_through(timeline)
     assert (time, state.is_ready, rules(state.faults)) == (end, is_ready, causes)
+
+
+def test_probes_may_be_left_unheeded():
+    assert wait_through({0: probed("startup")}, heeds_probes=False)[0] == 15 + STEP
 
 
 def test_a_limit_is_never_extended():

@@ -79,6 +79,9 @@ def requiring(*terms):
 # A manifest, its one finding, a text on the finding's line, and a text in the fix or the message.
 # fmt: off
 MISTAKES = {
+    "a memory limit in thousandths": (edited(CSI, IMAGE, f"{IMAGE}{FIELD}resources: {{limits: {{memory: 100m}}}}"), "error memory-limit-too-low", "100m", "100Mi"),
+    "a memory limit below a stock sidecar's": (edited(CSI, PROBE, f"{PROBE}{FIELD}resources: {{limits: {{memory: 2Mi}}}}"), "error memory-limit-too-low", "2Mi", "Raise"),
+    "a pod's memory limit with no unit": (edited(CSI, "hostNetwork: false", "resources: {limits: {memory: 128}}"), "error memory-limit-too-low", "memory: 128", "Raise"),
     "another directory is advertised": (edited(CSI, ADVERTISED, "path=/var/lib/kubelet/plugins/x/csi.sock"), "error endpoint-missing", "plugins/x", SOCKET),
     "the container's path is advertised": (edited(CSI, ADVERTISED, "path=/plugin/csi.sock"), "error endpoint-missing", "path=/plugin/", SOCKET),
     "a relative path is advertised": (edited(CSI, ADVERTISED, "path=csi.sock"), "error endpoint-missing", "path=csi.sock", SOCKET),
@@ -199,6 +202,8 @@ WORKING = {
     "a subPath": edited(CSI, SOCKET_VOLUME, "hostPath: {path: /var/lib/kubelet}", ", name: socket}", ", name: socket, subPath: plugins/disk.example.com}"),
     "another registration path": edited(CSI, "/registration,", "/reg,", ENDPOINT, f"{ENDPOINT}{NEXT}--plugin-registration-path=/reg"),
     "a read-only client": edited(CSI, "/plugin, name: socket", "/plugin, name: socket, readOnly: true"),
+    "a small memory limit": edited(CSI, IMAGE, f"{IMAGE}{FIELD}resources: {{limits: {{memory: 2Mi}}}}"),
+    "a memory limit of 0, which is none": edited(CSI, IMAGE, f"{IMAGE}{FIELD}resources: {{limits: {{memory: 0}}}}"),
     "one slash": edited(CSI, "unix:///csi", "unix:/csi"),
     "two slashes": edited(CSI, "unix:///csi", "unix://csi"),
     "a proxy": PROXIED,

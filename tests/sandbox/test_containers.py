@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from pluginwatcher.model.podspec import Container, Volume, VolumeMount
+from pluginwatcher.sandbox.container import Overrun
 from tests.sandbox.pods import IDLE, empty, eventually, host, isolated, new_node, printed, sh
 
 CONNECT = """
@@ -59,7 +60,9 @@ async def test_it_is_root_and_pid_1_with_the_usual_files(node):
 async def test_only_pid_1_ignores_a_sigterm_that_it_has_no_handler_for(node, shared):
     sleeper = Container(name="sleeper", command=("sleep", "600"))
     pod = await node.start(isolated(sleeper, **{shared: True} if shared else {}))
-    assert await pod.terminate(30 if shared else 0.3) == ({} if shared else {"sleeper": "default"})
+    assert await pod.terminate(30 if shared else 0.3) == (
+        {} if shared else {"sleeper": Overrun("default", 0.3)}
+    )
 
 
 @pytest.mark.parametrize("shared", ["host_pid", "share_process_namespace"])

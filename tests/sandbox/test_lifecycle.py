@@ -90,6 +90,57 @@ async def test_a_failed_init_container_is_retried_before_anything_else_starts(no
     assert pod.last_output() == ["[i] not yet", "[main] idle"]
 
 
+async def test_a_post_start_hook_holds_up_the_later_containers(node):
+    hook = run("sleep 0.3; echo hook >> /log/all")
+    pod = await node.start(isolated(sh(IDLE, LOG, post_start=hook), logging("later")))
+    await eventually(pod, lambda: pod.is_ready and "later" in node.path("/log/all").read_text())
+    assert node.path("/log/all").read_text().splitlines() == ["hook", "start later"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "scheme", "port", "said"),
+    [
+        ("httpGet", "HTTP", 9808, ""),
+        ("httpGet", "HTTPS", 9808, ""),
+        ("httpGet", "HTTP", 1, "connection refused"),
+        ("tcpSocket", "", 9808, "cannot run a tcpSocket hook"),
+    ],
+)
+async def test_a_hook_needs_only_some_http_answer(node, kind, scheme, port, said):
+    server = Container(
+        name="main",
+        command=(sys.executable, "-c", SERVER, "httpGet", "HTTP"),
+        startup_probe=Probe(action=Action(kind="tcpSocket", port=9808), timeout=30),
+        pre_stop=Action(kind=kind, scheme=scheme, port=port, path="/other"),
+    )
+    pod = await node.start(isolated(server))
+    await eventually(pod, lambda: pod.is_ready)
+    assert await pod.terminate(30) == {}
+    assert [said in each.message for each in pod.events] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(("text", "number"), [("quit", 3), ("RTMIN+3", 37), ("nonsense", 15)])
+async def test_the_stop_signal_of_the_image_is_sent(node, text, number):
+    script = f"trap 'exit 7' {number}; echo idle; sleep 600 & wait"
+    pod = await node.start(isolated(sh(script, stop_signal=text)))
+    await printed(pod, "idle")
+    assert (await pod.terminate(30), pod.last_exits[0].code) == ({}, 7)
+
+
+async def test_a_pre_stop_hook_uses_up_the_grace_period(node):
+    script = "trap 'echo stopping' TERM; echo idle; while :; do sleep 600 & wait; done"
+    hook = run("touch /log/hook; until test -e /log/go; do sleep 0.01; done")
+    pod = await node.start(isolated(sh(script, LOG, pre_stop=hook), grace_period=600))
+    await printed(pod, "idle")
+    stopping = asyncio.create_task(pod.terminate(600))
+    await eventually(pod, node.path("/log/hook").exists)
+    skip_ahead(400)
+    node.path("/log/go").touch()
+    await printed(pod, "stopping")
+    skip_ahead(300)
+    assert (await stopping)["main"].seconds < 300
+
+
 async def test_a_hook_runs_in_the_container_and_its_failure_is_only_noted(node):
     hook = run("cat /own /proc/1/comm; echo $A $PWD; exit 3")
     pod = await node.start(
@@ -157,7 +208,7 @@ async def test_a_failed_liveness_probe_restarts_that_container_alone(node, kind,
         scheme=scheme,
         headers=(("X-Probe", "yes"),),
     )
-    probe = Probe(action=action, initial_delay=300, timeout=30, failure_threshold=2)
+    probe = Probe(action=action, period=300, timeout=30, failure_threshold=2)
     server = Container(
         name="server", command=(sys.executable, "-c", SERVER, kind, scheme), mounts=(LOG,)
     )
@@ -165,6 +216,8 @@ async def test_a_failed_liveness_probe_restarts_that_container_alone(node, kind,
     await eventually(pod, lambda: pod.is_ready)
     assert (pod.exits, pod.events) == ([], [])
     node.path("/log/healthy").unlink()
+    await eventually(pod, lambda: pod.is_failing_a_probe)
+    skip_ahead(600)
     await eventually(pod, lambda: pod.exits)
     assert [(each.container, each.cause) for each in pod.exits] == [("main", "liveness probe")]
     assert failure in pod.events[0].message
@@ -226,10 +279,10 @@ async def test_a_probe_comes_from_the_node(node, host_network, dialled, said):
     pod = await node.start(isolated(server, host_network=host_network))
     for _ in range(600):
         failure = await perform(action, pod._runtime, server, 0, 30)
-        if failure is None or (said and said in failure):
+        if failure is None or (said and said in failure.reason):
             break
         await asyncio.sleep(0.05)
-    assert said in failure if said else failure is None
+    assert said in failure.reason if said else failure is None
 
 
 async def test_another_root_does_not_hold_the_kubelets_device_plugins():

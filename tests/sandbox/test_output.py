@@ -11,6 +11,7 @@ from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.redaction import conceal, redacting
 from pluginwatcher.runtime.process import Process
 from pluginwatcher.runtime.shim.launch import Launch
+from pluginwatcher.sandbox.container import Overrun
 from pluginwatcher.sandbox.sandbox import Sandbox
 from tests.model.test_failed_tests import GINKGO_2, NOISE
 from tests.model.test_output import GLOG, GLOG_CRASH
@@ -63,7 +64,7 @@ async def test_terminate_says_how_sigterm_was_treated(node, setup, wait, expecte
     code = f"import time; from signal import *\n{setup}\nprint('idle')\nwhile True: {wait}"
     pod = await node.start(isolated(python(code)))
     await printed(pod, "idle")
-    assert await pod.terminate(1) == {"main": expected}
+    assert await pod.terminate(1) == {"main": Overrun(expected, 1)}
 
 
 async def test_a_log_has_the_whole_output_across_restarts(tmp_path):

@@ -9,7 +9,9 @@ import pytest
 
 from pluginwatcher import Kubelet, SetupError
 from pluginwatcher.host.proc import process_ids
+from pluginwatcher.model import timings
 from pluginwatcher.sandbox.bare_pod import bare_pod
+from pluginwatcher.sandbox.container import Overrun
 from pluginwatcher.sandbox.pod import Pod
 from tests.aio import next_event
 from tests.sandbox.pods import IDLE, eventually, printed, skip_ahead
@@ -74,7 +76,8 @@ async def test_terminate_names_what_needed_sigkill_and_the_pod_starts_again(node
     stopping = asyncio.create_task(pod.terminate(600))
     await eventually(pod, lambda: pod.last_exits)
     skip_ahead(600)
-    assert (await stopping, pod.is_running, pod.exits) == ({"sidecar 1": "ignored"}, False, [])
+    killed = {"sidecar 1": Overrun("ignored", timings.UNHANDLED_GRACE)}
+    assert (await stopping, pod.is_running, pod.exits) == (killed, False, [])
     await pod.start()
     await printed(pod, "idle", 2)
     assert pod.is_running

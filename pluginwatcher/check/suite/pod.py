@@ -1,13 +1,17 @@
 """The checks of the pod itself: its containers stay up, and its CSIDriver object has its name."""
 
+from collections.abc import Callable
+
 from pluginwatcher.check.crashes import because_of, crashes, exit_finding
 from pluginwatcher.check.observation import Observation, ObservedPod
 from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite import health
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.signals import parse_stop_signal
 from pluginwatcher.model.text import quote, quote_all
 
 
@@ -27,12 +31,13 @@ async def command(session: Session) -> list[Finding]:
 @check(
     "pod",
     "Every container stays up and passes its probes",
-    "probe-failed poststart-failed command-exited registered-late",
+    "probe-failed never-ready poststart-failed command-exited registered-late "
+    "memory-limit-too-low stop-signal-invalid",
     "start",
     option="-f",
 )
 async def pod(session: Session) -> list[Finding]:
-    running, patience = session.pod, session.plan.patience
+    running, plan, began = session.pod, session.plan, now()
     # A sidecar that waits for its driver by exiting has stopped doing so by this time.
     registered_at = min((each.registered_at or 0 for each in session.working), default=now())
     settled = registered_at + timings.FIRST_ATTEMPT
@@ -40,16 +45,41 @@ async def pod(session: Session) -> list[Finding]:
     def has_exited() -> bool:
         return any(each.time > settled for each in running.exits)
 
-    await session.until(lambda: running.is_ready or has_exited(), patience)
+    def is_decided() -> bool:
+        return has_exited() or health.is_decided(plan, session.observe(), began)
+
+    await probe_ahead(session, is_decided, None)
     if running.exits:  # what has exited once may be about to do so again
-        restart = timings.LONGEST_RESTART_PAUSE + timings.STARTUP_MARGIN * session.observe().startup
+        restart = timings.RELIST + timings.STARTUP_MARGIN * session.observe().startup
         await session.until(has_exited, restart + timings.STARTUP_SLACK)
-    if running.is_ready or has_exited():
-        return pod_faults(session.observe(), settled)
-    waited = f"it has not passed its probe in {patience:g} s; if it is slow, use --timeout"
+        await probe_ahead(session, is_decided, None)
+    seen = session.observe()
+    unhealthy = [] if has_exited() else health.faults(plan, seen, running.unready)
+    return [*(unhealthy or pod_faults(seen, settled)), *_invalid_stop_signals(session)]
+
+
+async def probe_ahead(
+    session: Session, condition: Callable[[], object], seconds: float | None
+) -> None:
+    """Wait for a condition, and meanwhile send probes without regard to initialDelaySeconds.
+
+    If a container exits after such a probe, that is not its fault, and it gets its whole delay.
+    """
+    pace = session.pod.pace
+    pace.is_early = pace.harmed_at < session.pod.started_at
+    try:
+        await session.until(condition, seconds, polls=True)
+    finally:
+        pace.is_early = False
+    if pace.harmed_at > session.pod.started_at and session.working:
+        await session.until_ready(0)
+
+
+def _invalid_stop_signals(session: Session) -> list[Finding]:
     return [
-        finding("probe-failed", name, f"{why}; {waited}")
-        for name, why in running.why_not_ready().items()
+        finding("stop-signal-invalid", c.name, f"its image has STOPSIGNAL {quote(c.stop_signal)}")
+        for c in session.pod.spec.containers
+        if not parse_stop_signal(c.stop_signal)
     ]
 
 
@@ -59,8 +89,9 @@ def pod_faults(seen: Observation, settled: float) -> list[Finding]:
     last = {each.container: each for each in seen.exits if each.time > settled}
     if last:
         return [exit_finding(seen, each) for each in last.values()]
-    findings, crashed = _survived(seen.pod), set(crashes(seen, seen.pod))
-    for ended in [each for each in seen.exits if each not in crashed][:1]:
+    findings, told = _survived(seen.pod), set(crashes(seen, seen.pod))
+    told |= {each for each in seen.exits if each.cause == "memory limit"}
+    for ended in [each for each in seen.exits if each not in told][:1]:
         cause = exit_finding(seen, ended)
         message = f"it stays up only after a restart: {cause.message}"
         findings.append(because_of(finding("registered-late", ended.container, message), cause))

@@ -39,7 +39,7 @@ def _uses_registry(_: Plan, plugins: Sequence[Plugin]) -> bool:
     "nothing-appeared command-exited socket-ignored link-before-socket socket-path-too-long "
     "path-too-long-elsewhere socket-path-misread stale-socket socket-denied socket-unresponsive "
     "not-grpc getplugininfo-failed mount-failed container-not-created api-request-unserved "
-    "probe-failed poststart-failed csi-socket-mismatch device-plugins-mount",
+    "probe-failed poststart-failed memory-limit-too-low csi-socket-mismatch device-plugins-mount",
     "register",
 )
 async def socket(session: Session) -> list[Finding]:
@@ -157,7 +157,7 @@ async def _stays_up(session: Session) -> bool:
     while len(pod.exits) < EXITS_OF_A_CRASH_LOOP and not pod.events:
         if not await session.until(partial(has_news, len(pod.exits)), seconds):
             return True
-        seconds = session.plan.settle + timings.LONGEST_RESTART_PAUSE
+        seconds = session.plan.settle + timings.RELIST
     return False
 
 

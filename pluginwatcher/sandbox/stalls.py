@@ -1,0 +1,61 @@
+"""The time that a busy machine has taken from one pod, and that is not charged to it.
+
+A program that sleeps loses nothing, and one that spins is charged for the CPU time that it gets.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pluginwatcher.host import usage
+from pluginwatcher.model import timings
+
+
+@dataclass(frozen=True)
+class Stall:
+    start: float
+    end: float
+    seconds: float
+    """How much of that stretch was lost."""
+
+
+def lost_since(stalls: Iterable[Stall], time: float) -> float:
+    later = (each for each in stalls if each.end > time)
+    return sum(s.seconds * min(1, (s.end - time) / (s.end - s.start)) for s in later)
+
+
+class Stalls:
+    """In each stretch, a pod has lost as much as the thread that waited longest for a CPU."""
+
+    def __init__(self, process_ids: Callable[[], Iterable[int]]) -> None:
+        self._process_ids = process_ids
+        self._stalls: list[Stall] = []
+        self._waits: dict[str, float] = {}
+        self._read_at = 0.0
+
+    def so_far(self) -> tuple[Stall, ...]:
+        if (now := _now()) - self._read_at >= timings.STALL_POLL:
+            waits = {k: v for pid in self._process_ids() for k, v in usage.cpu_waits(pid).items()}
+            longest = max((v - self._waits.get(k, 0) for k, v in waits.items()), default=0)
+            self._add(min(longest, now - self._read_at))
+            self._waits = waits
+        return tuple(self._stalls)
+
+    def charged_since(self, time: float) -> float:
+        """The seconds since that time, without those that were lost."""
+        return _now() - time - lost_since(self.so_far(), time)
+
+    def lose_all_since(self, time: float) -> None:
+        """Note that the pod has had to wait for pluginwatcher itself."""
+        self._read_at = max(self._read_at, time)
+        self._add(_now() - self._read_at)
+
+    def _add(self, seconds: float) -> None:
+        now = _now()
+        if seconds > timings.SHORTEST_STALL:
+            self._stalls.append(Stall(self._read_at, now, seconds))
+        self._read_at = now
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
