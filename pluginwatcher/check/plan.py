@@ -129,6 +129,16 @@ class Plan:
         return stage in stages_until(self.until)
 
     @property
+    def awaits_slow_start(self) -> bool:
+        """Whether the first start has all the time that the pod's probes allow.
+
+        It has not if `lint` already knows why nothing will register.
+        """
+        findings = self.subject.manifest.findings if self.subject.manifest else ()
+        errors = {each.rule for each in findings if each.severity == "error"}
+        return self.timeout is None and errors.isdisjoint(RULES["nothing-appeared"].foretold_by)
+
+    @property
     def patience(self) -> float:
         """How long the plugin has for each thing that it must do by itself."""
         return timings.PATIENCE if self.timeout is None else self.timeout

@@ -192,11 +192,15 @@ class Session:
 
     async def start_pod_again(self) -> None:
         """Start the containers of the newest pod again, with the files that they have left."""
-        # Some plugins name their socket after the second, and no node restarts one within it.
-        await self.pause(max(self.observe().registrations, default=0) + timings.RELIST - now())
+        await self.until_pod_may_start()
         self._recorder.before_restart(self.pod)
         await self.pod.start()
         self._start_stand_in()
+
+    async def until_pod_may_start(self) -> None:
+        """Some plugins name their socket after the second, and no node replaces one within it."""
+        if registrations := self.observe().registrations:
+            await self.pause(max(registrations) + timings.RELIST - now())
 
     async def delete_older_pod(self, pod: Pod, grace: float) -> None:
         """End the overlap of two pods, as a rolling update does."""
@@ -247,7 +251,8 @@ class Session:
         """Wait until the plugin works, or until it is clear that it will not. See `Goal`."""
         wanted = self._names if names is None else tuple(names)
         goal = Goal(since=since, names=wanted, hold=hold, patience=self._plan.patience, limit=limit)
-        wait = Wait.begin(goal, now())
+        heeds_probes = bool(self._baseline) or self._plan.awaits_slow_start
+        wait = Wait.begin(replace(goal, heeds_probes=heeds_probes), now())
 
         def is_over() -> bool:
             nonlocal wait

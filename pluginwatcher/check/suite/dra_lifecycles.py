@@ -81,7 +81,7 @@ async def upgrade(session: Session, driver: str) -> list[Finding]:
     )
     findings = await claim.unprepare(when) or await reuse(session, claim, when)
     if overlaps:
-        await session.delete_older_pod(old, steps.grace_of(old))
+        await session.delete_older_pod(old, steps.grace_of(session))
     return findings
 
 
@@ -137,7 +137,7 @@ async def _until_started(session: Session, driver: str) -> None:
 
 
 async def _terminate(session: Session) -> None:
-    await session.pod.terminate(steps.grace_of(session.pod))
+    await session.pod.terminate(steps.grace_of(session))
     await steps.until_deregistered(session)
 
 

@@ -8,10 +8,13 @@ from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import losses, steps
+from pluginwatcher.check.suite.pod import probe_ahead
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.sandbox.container import stop_signal_of
+from pluginwatcher.sandbox.pod import Pod
 
 
 @check(
@@ -35,12 +38,10 @@ async def sigterm(session: Session) -> list[Finding]:
 
 async def _stop_first_pod(session: Session) -> list[Finding]:
     await steps.start_first_pod(session)
-    pod, has_manifest = session.pod, session.subject.manifest
+    pod = session.pod
     # A plugin on kubelet.sock leaves by ending its stream, so its socket file does not matter.
     sockets = [each.socket for each in session.working if each.info.route == "registry"]
-    # A manifest may allow a slow stop. Only this step waits for one.
-    grace = steps.grace_of(pod, session.plan.patience if has_manifest else timings.SIGTERM_GRACE)
-    killed = await pod.terminate(grace)
+    killed = await pod.terminate(steps.grace_of(session))
     await steps.until_deregistered(session)
     failed_hooks = (each for each in pod.events if each.reason == "FailedPreStopHook")
     findings = [finding("prestop-failed", each.container, each.message) for each in failed_hooks]
@@ -48,10 +49,15 @@ async def _stop_first_pod(session: Session) -> list[Finding]:
         shares_pids = pod.spec.host_pid or pod.spec.share_process_namespace
         is_pid_1 = pod.spec.isolation == "containers" and not shares_pids
         name = session.observe().name
-        return [losses.ignored_sigterm(name, killed, grace, is_pid_1=is_pid_1), *findings]
+        return [losses.ignored_sigterm(name, killed, is_pid_1=is_pid_1), *findings]
     left = (path for path in sockets if identify(session.layout.locate(path)))
-    message = "it is still there after SIGTERM"
+    message = f"it is still there after {_stop_signals(session)}"
     return [*(finding("socket-left-behind", path, message) for path in left), *findings]
+
+
+def _stop_signals(session: Session) -> str:
+    lasting = (each for each in session.pod.spec.containers if each.role != "init")
+    return " and ".join(dict.fromkeys(str(stop_signal_of(each)) for each in lasting))
 
 
 @check(
@@ -69,7 +75,8 @@ async def restart(session: Session) -> list[Finding]:
 async def replace_first_pod(session: Session) -> tuple[Readiness, list[Finding]]:
     await session.once(_stop_first_pod)
     state = await steps.start_new_pod(session)
-    return state, steps.lost(session, state, "lost-after-restart", "after SIGTERM and a start")
+    when = f"after {_stop_signals(session)} and a start"
+    return state, steps.lost(session, state, "lost-after-restart", when)
 
 
 @check(
@@ -105,6 +112,10 @@ async def plugin_first(session: Session) -> list[Finding]:
 async def socket_deleted(session: Session) -> list[Finding]:
     steps.require_own_registrar(session)
     await steps.start_first_pod(session)
+    if not _nothing_would_notice(session):
+        # The socket stays deleted, so a probe that fails for that need not have all of its time.
+        await probe_ahead(session, lambda: _is_alive(session.pod), session.plan.patience)
+        session.pod.pace.is_hurried = True
     pod, since = session.pod, now()
     for instance in session.working:
         with suppress(FileNotFoundError):
@@ -121,6 +132,10 @@ async def socket_deleted(session: Session) -> list[Finding]:
             state = await session.until_ready(since)
         when = f"{seconds:g} s after its socket was deleted"
     return steps.lost(session, state, "socket-not-recreated", when)
+
+
+def _is_alive(pod: Pod) -> bool:
+    return all(each.has_passed for each in pod.probes if each.kind != "readiness")
 
 
 def _nothing_would_notice(session: Session) -> bool:

@@ -9,6 +9,8 @@ from pluginwatcher.check.readiness import Readiness
 from pluginwatcher.model.node import Driver
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.signals import SIGTERM
+from pluginwatcher.sandbox.container import Overrun
 
 _PID_1 = "as PID 1, a program ignores each signal that it has no handler for"
 
@@ -34,24 +36,26 @@ def unstable_node_info(before: Readiness, after: Readiness) -> list[Finding]:
     return [finding("node-info-unstable", name, text) for name, text in changes.items() if text]
 
 
-def ignored_sigterm(
-    name: str, killed: Mapping[str, str], grace: float, *, is_pid_1: bool
-) -> Finding:
-    """`killed` has each container that needed SIGKILL, with how its process treats SIGTERM."""
+def ignored_sigterm(name: str, killed: Mapping[str, Overrun], *, is_pid_1: bool) -> Finding:
+    """`killed` has each container that needed SIGKILL."""
     reasons = {
         "caught": "it has a handler for that signal, which did not end it in time",
         "ignored": "it has set that signal to be ignored",
         "default": _PID_1 if is_pid_1 else "",
     }
-    parts = [
-        "; ".join(filter(None, (f"{container} still ran {grace:g} s after SIGTERM", reasons[how])))
-        for container, how in killed.items()
-    ]
+    parts = []
+    for container, how in killed.items():
+        late = f"{container} still ran {how.seconds:g} s after {how.signal}"
+        late += "" if how.signal == SIGTERM else ", the STOPSIGNAL of its image"
+        parts.append("; ".join(filter(None, (late, reasons[how.disposition]))))
     found = finding("sigterm-ignored", name, ". And ".join(parts))
+    signals = " and ".join(dict.fromkeys(str(how.signal) for how in killed.values()))
     fix = (
         "Find what its handler waits for. A graceful stop of a gRPC server waits for open streams."
+        if all(how.disposition == "caught" for how in killed.values())
+        else found.fix.replace("SIGTERM", signals)
     )
-    return replace(found, fix=fix) if set(killed.values()) == {"caught"} else found
+    return replace(found, fix=fix)
 
 
 def lost_in_overlap(

@@ -7,11 +7,11 @@ from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import causes, losses
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding
-from pluginwatcher.sandbox.pod import Pod
 
 
 async def start_new_pod(session: Session) -> Readiness:
     """Start a new pod, and wait until each of the plugin's names is registered."""
+    await session.until_pod_may_start()
     since = now()
     await session.start_pod()
     return await session.until_ready(since, hold=0)
@@ -60,9 +60,11 @@ def lost(session: Session, state: Readiness, rule: str, when: str) -> list[Findi
     ]
 
 
-def grace_of(pod: Pod, longest: float = timings.SIGTERM_GRACE) -> float:
+def grace_of(session: Session) -> float:
     """The pod's own grace period, if that is shorter than we care to wait."""
-    return max(min(pod.spec.grace_period, longest), timings.SHORTEST_GRACE)
+    longest = session.plan.timeout or timings.LONGEST_GRACE
+    longest = longest if session.subject.manifest else timings.SIGTERM_GRACE
+    return max(min(session.pod.spec.grace_period, longest), timings.SHORTEST_GRACE)
 
 
 def time_to_notice(session: Session) -> float:

@@ -60,7 +60,7 @@ async def _replace_while_running(session: Session) -> list[Finding]:
     if not (overlap.is_ready or is_refused):
         raise Skipped(f"a second instance does not register while the first runs{overlap.why}")
     await session.until(lambda: session.pod.is_ready, 0 if is_refused else session.plan.patience)
-    await session.delete_older_pod(old_pod, steps.grace_of(old_pod))
+    await session.delete_older_pod(old_pod, steps.grace_of(session))
 
     def has_old_gone() -> bool:
         return not any(each.is_working and each.key in old for each in session.observe().instances)

@@ -8,6 +8,7 @@ from pluginwatcher.check.suite import losses
 from pluginwatcher.check.waiting import Goal, Wait
 from pluginwatcher.model.node import Driver
 from pluginwatcher.model.plugin import DEVICE
+from pluginwatcher.sandbox.container import Overrun
 from tests.check.observations import NAME, PANIC, ended, plugin, refused, registered, rules, seen
 
 
@@ -51,7 +52,8 @@ def test_a_node_id_that_changes(node_id, expected):
     ],
 )
 def test_pid_1_is_blamed_only_for_a_program_with_no_handler(how, is_pid_1, ending):
-    assert losses.ignored_sigterm(NAME, {"a": how}, 2, is_pid_1=is_pid_1).message.endswith(ending)
+    found = losses.ignored_sigterm(NAME, {"a": Overrun(how, 2)}, is_pid_1=is_pid_1)
+    assert found.message.endswith(ending)
 
 
 @pytest.mark.parametrize(
