@@ -68,9 +68,20 @@ def with_crashes(
         if new and _ending(new[0]) not in told:
             result.append(_crash_finding(after, pod, new))
     later = (each for pod in after.pods for each in pod.exits if each not in earlier)
-    too_large = {each.container: each for each in later if each.cause == "memory limit"}
-    named = {each.subject for each in findings if each.rule == OUT_OF_MEMORY}
-    return result + [exit_finding(after, e) for name, e in too_large.items() if name not in named]
+    return _with_memory_kills(result, after, [e for e in later if e.cause == "memory limit"])
+
+
+def _with_memory_kills(
+    findings: list[Finding], seen: Observation, kills: list[Exit]
+) -> list[Finding]:
+    """Each goes before any finding that quotes it, since the report keeps only the first."""
+    result = list(findings)
+    for ended in kills:
+        if not any(f.rule == OUT_OF_MEMORY and f.subject == ended.container for f in result):
+            found = exit_finding(seen, ended)
+            quotes = [isinstance(f, ExitFinding) and f.exit == found.exit for f in result]
+            result.insert([*quotes, True].index(True), found)
+    return result
 
 
 def may_come_of_a_crash(found: Finding) -> bool:

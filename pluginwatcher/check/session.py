@@ -192,13 +192,13 @@ class Session:
 
     async def start_pod_again(self) -> None:
         """Start the containers of the newest pod again, with the files that they have left."""
-        await self.until_pod_may_start()
+        await self.until_restart_may_come()
         self._recorder.before_restart(self.pod)
         await self.pod.start()
         self._start_stand_in()
 
-    async def until_pod_may_start(self) -> None:
-        """Some plugins name their socket after the second, and no node replaces one within it."""
+    async def until_restart_may_come(self) -> None:
+        """Some plugins name their socket after the second, and no node restarts one within it."""
         if registrations := self.observe().registrations:
             await self.pause(max(registrations) + timings.RELIST - now())
 

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 from pluginwatcher.host.proc import read
 
@@ -26,11 +27,19 @@ def held_memory(pid: int) -> int:
     return held if held > 0 else _bytes(read(f"/proc/{pid}/status"), "RssAnon")
 
 
-def cpu_waits(pid: int) -> dict[str, float]:
-    """For each thread of a process and its descendants, its seconds so far in a run queue."""
+class CpuTimes(NamedTuple):
+    """A thread's seconds so far."""
+
+    running: float = 0
+    waiting: float = 0
+    """It was runnable, but had no CPU."""
+
+
+def cpu_times(pid: int) -> dict[str, CpuTimes]:
+    """For each thread of a process and its descendants."""
     threads = (thread for each in _family(pid) for thread in _threads(each))
     rows = ((thread, read(f"{thread}/schedstat").split()) for thread in threads)
-    return {thread: int(fields[1]) / 1e9 for thread, fields in rows if fields}
+    return {thread: CpuTimes(int(f[0]) / 1e9, int(f[1]) / 1e9) for thread, f in rows if f}
 
 
 class Crowding:

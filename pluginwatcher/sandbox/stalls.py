@@ -25,20 +25,25 @@ def lost_since(stalls: Iterable[Stall], time: float) -> float:
 
 
 class Stalls:
-    """In each stretch, a pod has lost as much as the thread that waited longest for a CPU."""
+    """In each stretch, a pod has lost as much as the thread that waited longest for a CPU.
+
+    It is always charged for the CPU time that it used, so that it cannot gain by starving itself.
+    """
 
     def __init__(self, process_ids: Callable[[], Iterable[int]]) -> None:
         self._process_ids = process_ids
         self._stalls: list[Stall] = []
-        self._waits: dict[str, float] = {}
+        self._times: dict[str, usage.CpuTimes] = {}
         self._read_at = 0.0
 
     def so_far(self) -> tuple[Stall, ...]:
         if (now := _now()) - self._read_at >= timings.STALL_POLL:
-            waits = {k: v for pid in self._process_ids() for k, v in usage.cpu_waits(pid).items()}
-            longest = max((v - self._waits.get(k, 0) for k, v in waits.items()), default=0)
-            self._add(min(longest, now - self._read_at))
-            self._waits = waits
+            times = {k: v for pid in self._process_ids() for k, v in usage.cpu_times(pid).items()}
+            pairs = [(self._times.get(k, usage.CpuTimes()), new) for k, new in times.items()]
+            waited = max((new.waiting - old.waiting for old, new in pairs), default=0)
+            used = sum(new.running - old.running for old, new in pairs)
+            self._add(min(waited, now - self._read_at - used))
+            self._times = times
         return tuple(self._stalls)
 
     def charged_since(self, time: float) -> float:

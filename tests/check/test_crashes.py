@@ -2,7 +2,7 @@
 
 import pytest
 
-from pluginwatcher.check.crashes import crashes, exit_finding, with_crashes
+from pluginwatcher.check.crashes import because_of, crashes, exit_finding, with_crashes
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import ExitFinding
 from pluginwatcher.model.rules import finding
@@ -107,3 +107,5 @@ def test_a_kill_at_the_memory_limit_is_an_error_of_whichever_check_it_comes_in()
     found = with_crashes([], seen(UP), after)
     assert rules(found) == rules(with_crashes(found, seen(UP), after)) == "memory-limit-too-low"
     assert with_crashes([], after, after) == []
+    lost = because_of(finding("lost-after-restart", NAME, "no"), found[0])
+    assert rules(with_crashes([lost], seen(UP), after)) == "memory-limit-too-low lost-after-restart"

@@ -1,5 +1,6 @@
 """A pod loses time only while one of its threads waits for a CPU."""
 
+import asyncio
 import os
 
 import pytest
@@ -14,8 +15,9 @@ def test_a_stall_counts_for_its_part_after_a_time(time, lost):
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="the kernel counts no waits")
-async def test_children_that_share_one_cpu_lose_time(node):
-    spin = f"taskset -c {min(os.sched_getaffinity(0))} sh -c 'while :; do :; done'"
-    pod = await node.start(isolated(sh(f"{spin} & {spin} & wait")))
-    since = pod.stalls.so_far()[-1].end if pod.stalls.so_far() else pod.started_at
+async def test_pods_that_share_one_cpu_lose_time(node):
+    spins = sh(f"taskset -c {min(os.sched_getaffinity(0))} sh -c 'while :; do :; done' & wait")
+    await node.start(isolated(spins))
+    pod = await node.start(isolated(spins))
+    since = asyncio.get_running_loop().time()
     await eventually(pod, lambda: lost_since(pod.stalls.so_far(), since) > 0.2)

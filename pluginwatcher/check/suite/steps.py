@@ -11,7 +11,7 @@ from pluginwatcher.model.rules import Finding
 
 async def start_new_pod(session: Session) -> Readiness:
     """Start a new pod, and wait until each of the plugin's names is registered."""
-    await session.until_pod_may_start()
+    await session.until_restart_may_come()
     since = now()
     await session.start_pod()
     return await session.until_ready(since, hold=0)
@@ -39,6 +39,8 @@ def require_start(session: Session, state: Readiness) -> None:
 
 async def restart_kubelet(session: Session, hold: float = timings.HOLD) -> Readiness:
     await session.stop_kubelet()
+    if session.baseline and session.baseline.uses_kubelet_socket:  # it will make a new socket
+        await session.until_restart_may_come()
     since = now()
     await session.start_kubelet()
     return await session.until_ready(since, hold=hold)
