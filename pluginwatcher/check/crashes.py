@@ -137,7 +137,9 @@ def _had_reason_to_exit(seen: Observation, ended: Exit) -> bool:
     A refusal because its service did not answer is no such reason: the crash may have caused it.
     """
     refusals = (each.refusal for each in seen.instances if each.refusal)
-    times = [(each.time, each.time) for each in refusals if not each.finding.has("service-late")]
+    told = (each.time for each in refusals if not each.finding.has("service-late"))
+    # A refusal is recorded once the plugin has been told, and it may exit inside that call.
+    times = [(time - timings.DEPARTURE, time) for time in told]
     return any(
         start <= ended.time and ended.started_at <= end
         for start, end in (*times, *seen.disruptions)

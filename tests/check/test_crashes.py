@@ -10,6 +10,7 @@ from tests.check.observations import NAME, PANIC, ended, pod, refused, registere
 
 UP = registered()
 EXITS = {
+    "inside its refusal": (seen(ended(1.9), refused("node-id-empty", 2)), False),
     "after it has registered": (seen(UP, ended(5)), True),
     "before it has registered": (seen(ended(0.5), UP), True),
     "in the call that then failed": (seen(refused("nodegetinfo-failed"), ended(1.1)), True),
