@@ -48,6 +48,7 @@ def pod_spec(workload: Workload, manifests: Manifests, placement: Placement) -> 
         share_process_namespace=pod["shareProcessNamespace"].boolean(),
         fs_group=optional_id(pod["securityContext"]["fsGroup"]),
         grace_period=pod["terminationGracePeriodSeconds"].integer(30),
+        memory_limit=_memory_limit(pod),
     )
 
 
@@ -91,10 +92,14 @@ def _container(
         liveness_probe=_probe(source["livenessProbe"], source, env),
         startup_probe=_probe(source["startupProbe"], source, env),
         readiness_probe=_probe(source["readinessProbe"], source, env),
-        memory_limit=math.ceil(source["resources"]["limits"]["memory"].quantity()) or None,
+        memory_limit=_memory_limit(source),
         security=security_context(source, pod),
         absent=tuple(dict.fromkeys(env.absent + [a for m in mounts for a in m.volume.absent])),
     )
+
+
+def _memory_limit(source: Field) -> int | None:
+    return math.ceil(source["resources"]["limits"]["memory"].quantity()) or None
 
 
 def _mount(source: Field, volumes: Mapping[str, Volume], env: Environment) -> VolumeMount:

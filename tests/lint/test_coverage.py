@@ -69,6 +69,7 @@ PLAIN = {
     "a volume": CSI + beside("storage.k8s.io/v1", "StorageClass", "provisioner: a.example.com"),
     "a user": in_pod("securityContext: {runAsUser: 1000, fsGroup: 9, runAsNonRoot: true}"),
     "what a chart leaves empty": in_container("resources: {}\n          readinessProbe: null"),
+    "a memory limit": in_container("resources: {limits: {memory: 10Mi}}"),
     "small requests": in_container("resources: {requests: {cpu: 10m, memory: 40Mi}}"),
     "a label that no node needs": required_affinity("{key: a, operator: NotIn, values: [b]}"),
     "defaults": in_pod("dnsPolicy: ClusterFirst\n      schedulerName: default-scheduler"),
@@ -88,7 +89,7 @@ def test_a_plain_manifest_lists_nothing(text):
         (in_pod("runtimeClassName: nvidia"), "runtimeClassName"),
         (in_pod("nodeSelector: {gpu: present}"), "nodeSelector"),
         (required_affinity("{key: a, operator: Exists}"), f"affinity.nodeAffinity.{REQUIRED}"),
-        (in_container("resources: {limits: {memory: 10Mi}}"), "containers[0].resources.limits"),
+        (in_container("resources: {limits: {memory: 10Mi, cpu: 1}}"), "containers[0].resources.limits"),
         (in_container("resources: {requests: {memory: 64Gi}}"), "containers[0].resources.requests"),
         (in_container("imagePullPolicy: Never"), "containers[0].imagePullPolicy"),
         (
@@ -137,6 +138,6 @@ def test_the_list_is_brief():
     )
     text += "".join(beside("example.com/v1", "Widget", name=f"w{n}") for n in range(100))
     limits, widgets = in_brief(listed(text))
-    assert limits == "resources.limits: no resource limit is applied"
+    assert limits == "resources.limits: only a memory limit is applied"
     assert widgets.startswith("Widget/w0, ")
     assert " and 95 more: " in widgets

@@ -165,7 +165,7 @@ _POD: dict[str, Rows] = {
         ),
         **unjudged("activeDeadlineSeconds", "the pod is not ended after that time"),
         **unjudged("restartPolicy", _RESTARTS, unless=is_one_of("Always")),
-        **unjudged("readinessGates", "readiness is not judged"),
+        **unjudged("readinessGates", "no controller sets those conditions", "start"),
         **unjudged("dnsPolicy", _DNS, unless=is_one_of("ClusterFirst", "ClusterFirstWithHostNet")),
         **unjudged("dnsConfig hostAliases", _DNS),
         **unjudged("hostnameOverride subdomain", "the pod has its usual host name"),
@@ -204,8 +204,8 @@ _POD: dict[str, Rows] = {
 _CONTAINER: dict[str, Rows] = {
     "Container": {
         **applied(
-            "args command env envFrom lifecycle livenessProbe name ports resources "
-            "securityContext startupProbe volumeMounts workingDir"
+            "args command env envFrom lifecycle livenessProbe name ports readinessProbe "
+            "resources securityContext startupProbe volumeMounts workingDir"
         ),
         **unjudged(
             "image",
@@ -217,7 +217,6 @@ _CONTAINER: dict[str, Rows] = {
             "the node is taken to have the image",
             unless=is_one_of("Always", "IfNotPresent"),
         ),
-        **unjudged("readinessProbe", "readiness is not judged"),
         **unjudged("restartPolicy", _RESTARTS, unless=is_one_of("Always")),
         **unjudged("restartPolicyRules", _RESTARTS),
         **unjudged("stdin stdinOnce tty", "a container has no input here", unless=is_false),
@@ -229,7 +228,7 @@ _CONTAINER: dict[str, Rows] = {
         ),
     },
     "ResourceRequirements": {
-        **unjudged("limits", "no resource limit is applied"),
+        **unjudged("limits", "only a memory limit is applied", unless=lambda f: f.entries().keys() == {"memory"}),
         **unjudged("requests", "the node is taken to have this much free", unless=_is_small),
         **unjudged("claims", "the plugin's own pod gets no device"),
     },
@@ -252,18 +251,14 @@ _CONTAINER: dict[str, Rows] = {
     "ConfigMapEnvSource SecretEnvSource": applied("name optional"),
     "Lifecycle": {
         **applied("postStart preStop"),
-        **unjudged("stopSignal", "SIGTERM stops every container", unless=is_one_of("SIGTERM")),
+        **unjudged("stopSignal", "only an image's STOPSIGNAL is applied"),
     },
-    "LifecycleHandler": {
-        **applied("exec httpGet sleep"),
-        **unjudged("tcpSocket", "the port is dialled here, but a kubelet fails such a hook"),
-    },
+    "LifecycleHandler": applied("exec httpGet sleep tcpSocket"),
     "Probe": {
         **applied(
-            "exec failureThreshold grpc httpGet initialDelaySeconds periodSeconds tcpSocket "
-            "timeoutSeconds"
+            "exec failureThreshold grpc httpGet initialDelaySeconds periodSeconds "
+            "successThreshold tcpSocket timeoutSeconds"
         ),
-        **cannot_matter("successThreshold", "it can only be 1 for the probes that restart"),
         **cannot_matter("terminationGracePeriodSeconds", "it acts once the probe has failed"),
     },
     "ExecAction": applied("command"),
@@ -302,7 +297,7 @@ _VOLUMES: dict[str, Rows] = {
     "HostPathVolumeSource": applied("path type"),
     "EmptyDirVolumeSource": {
         **unjudged("medium", "the node has no huge pages", unless=is_one_of("Memory")),
-        **unjudged("sizeLimit", "no resource limit is applied"),
+        **unjudged("sizeLimit", "only a memory limit is applied"),
         **unjudged("mode", "anybody can write in an emptyDir here"),
     },
     "ConfigMapVolumeSource": {**applied("items name optional"), **_PROJECTED_FILES},
