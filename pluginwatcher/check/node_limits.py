@@ -1,6 +1,8 @@
 """Reads from a session where its node falls short of a real one, and what that has caused."""
 
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from pluginwatcher.check.complaints import complaints
 from pluginwatcher.check.lacks import REAL_IDS, NodeFacts, lack
@@ -12,7 +14,8 @@ from pluginwatcher.manifest.paths import clean_path
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.podspec import Container
-from pluginwatcher.model.rules import Finding
+from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.security import WRITE
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.credentials import has_real_ids
 
@@ -93,6 +96,23 @@ def assumptions(session: Session) -> Iterator[NotJudged]:
         if container.security.run_as_non_root and not (container.user.uid or container.refusal):
             reason = "runAsNonRoot depends on the USER of an image that was not given"
             yield NotJudged(title, fields[container.name], reason, "start")
+
+
+def denied_sidecars(session: Session) -> Iterator[Finding]:
+    """An imitated user can dial any socket that is made after its start, so the mode decides."""
+    node, roles = session.sandbox.node, PluginPod(session.pod.spec)
+    if not node or any(each.user.uid for each in roles.likely_drivers):
+        return
+    for sidecar in (each for each in roles.sidecars if each.container in _imitated(session)):
+        container, path = sidecar.container, sidecar.csi_socket
+        with suppress(OSError):
+            mode = os.stat(f"/proc/{session.pod.pid_of(container.name)}/root{path}").st_mode
+            if container.user.uid and not container.user.access(0, 0, mode) & WRITE:
+                message = (
+                    f"it runs as user {container.user.uid}, so on a node it cannot dial {path}, "
+                    f"which is root's and has the mode {mode & 0o777:o}"
+                )
+                yield finding("sidecar-denied", container.name, message)
 
 
 def _imitated(session: Session) -> list[Container]:

@@ -13,6 +13,16 @@ from pluginwatcher.model.rules import Finding, finding
 NEVER = float("inf")
 _REFUSED_ON_PURPOSE = "handler-refused"
 """`check` has no handlers of a user's, so only a refusal that we stage ourselves has this rule."""
+_RULE_OF_EVENT = {
+    "FailedMount": "mount-failed",
+    "Failed": "container-not-created",
+    "OOMKilled": "memory-limit-too-low",
+}
+_PROGRAM_FIX = "Build the image with that program, its execute bit and its interpreter or loader."
+_IMAGE_FIX = (
+    "Give the image a command and a numeric USER, or set command and runAsUser in the manifest. "
+    "A container that must be root cannot have runAsNonRoot."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,16 +142,15 @@ def _earlier_failures(seen: Observation, since: float) -> tuple[Failure, ...]:
 
 def _why_pending(seen: Observation) -> list[Failure]:
     """The events that keep a kubelet from starting the pod's containers."""
-    rules = {"FailedMount": "mount-failed", "Failed": "container-not-created"}
-    rules["OOMKilled"] = "memory-limit-too-low"
-    events = seen.pod.events if seen.pod and not seen.pod.is_ready else ()
+    if not seen.pod or seen.pod.is_ready:
+        return []
+    refused = {each.name for each in seen.pod.containers if each.refusal}
     failures = []
-    for event in (each for each in events if each.reason in rules):
-        found = finding(rules[event.reason], event.container or seen.name, event.message)
+    for event in (each for each in seen.pod.events if each.reason in _RULE_OF_EVENT):
+        found = finding(_RULE_OF_EVENT[event.reason], event.container or seen.name, event.message)
         if event.is_from_runtime:
-            fix = (
-                "Build the image with that program, its execute bit and its interpreter or loader."
-            )
-            found = replace(found, fix=fix, kubelet_error="RunContainerError")
+            found = replace(found, fix=_PROGRAM_FIX, kubelet_error="RunContainerError")
+        elif event.reason == "Failed" and event.container in refused:
+            found = replace(found, fix=_IMAGE_FIX)
         failures.append(Failure(found, None, event.time))
     return failures

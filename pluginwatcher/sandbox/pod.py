@@ -178,6 +178,10 @@ class Pod:
     def process_ids(self) -> list[int]:
         return [pid for process in self.processes if (pid := process.pid_now)]
 
+    def pid_of(self, container: str) -> int | None:
+        process = next(each.process for each in self._runners if each.container.name == container)
+        return process.pid_now if process else None
+
     def tcp_ports(self) -> set[int]:
         """The ports on which its processes listen."""
         return {port for process in self.processes for port in process.tcp_ports()}

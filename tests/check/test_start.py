@@ -7,10 +7,11 @@ import subprocess
 
 import pytest
 
-from tests.checking import NOT_FOR_SPEED, noticed
+from tests.check.test_manifest import DRIVER, MANIFEST
+from tests.checking import NOT_FOR_SPEED, noticed, raises
 from tests.manifests import DEVICE, edited
 from tests.sandbox.test_privileges import as_nobody
-from tests.support import CHECKOUT, FAKEPLUGIN, PLUGINWATCHER
+from tests.support import CHECKOUT, FAKEPLUGIN, PLUGINWATCHER, cli_json
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +53,14 @@ def test_another_user_cannot_make_its_socket(prefix):
     code, start, report = run(edited(DEVICE, *NON_ROOT), script, "--skip=lint", prefix=prefix)
     assert (code, start, noticed(report)) == (1, "failed", {"command-exited"})
     assert "runs as user 1000, by runAsUser" in report["findings"][0]["message"]
+
+
+@raises("sidecar-denied")
+def test_with_one_id_a_sidecar_is_judged_by_the_mode_of_the_drivers_socket():
+    manifest = edited(MANIFEST, ":v2.19.0", ":v2.19.0\n          securityContext: {runAsUser: 7}")
+    words = ["-f", "-", f"--exec=driver={DRIVER}", "--until=register", "--settle=0", NOT_FOR_SPEED]
+    code, report = cli_json("check", *words, input=manifest, prefix=ONE_ID)
+    assert (code, noticed(report)) == (1, {"sidecar-denied"})
 
 
 def with_subordinate_ids(tmp_path):

@@ -89,7 +89,10 @@ def test_a_plain_manifest_lists_nothing(text):
         (in_pod("runtimeClassName: nvidia"), "runtimeClassName"),
         (in_pod("nodeSelector: {gpu: present}"), "nodeSelector"),
         (required_affinity("{key: a, operator: Exists}"), f"affinity.nodeAffinity.{REQUIRED}"),
-        (in_container("resources: {limits: {memory: 10Mi, cpu: 1}}"), "containers[0].resources.limits"),
+        (
+            in_container("resources: {limits: {memory: 10Mi, cpu: 1}}"),
+            "containers[0].resources.limits",
+        ),
         (in_container("resources: {requests: {memory: 64Gi}}"), "containers[0].resources.requests"),
         (in_container("imagePullPolicy: Never"), "containers[0].imagePullPolicy"),
         (

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from pluginwatcher.check.crashes import because_of, crashes, exit_finding
+from pluginwatcher.check.node_limits import denied_sidecars
 from pluginwatcher.check.observation import Observation, ObservedPod
 from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import check
@@ -32,7 +33,7 @@ async def command(session: Session) -> list[Finding]:
     "pod",
     "Every container stays up and passes its probes",
     "probe-failed never-ready poststart-failed command-exited registered-late "
-    "memory-limit-too-low stop-signal-invalid",
+    "memory-limit-too-low stop-signal-invalid sidecar-denied",
     "start",
     option="-f",
 )
@@ -55,7 +56,11 @@ async def pod(session: Session) -> list[Finding]:
         await probe_ahead(session, is_decided, None)
     seen = session.observe()
     unhealthy = [] if has_exited() else health.faults(plan, seen, running.unready)
-    return [*(unhealthy or pod_faults(seen, settled)), *_invalid_stop_signals(session)]
+    return [
+        *(unhealthy or pod_faults(seen, settled)),
+        *_invalid_stop_signals(session),
+        *denied_sidecars(session),
+    ]
 
 
 async def probe_ahead(

@@ -228,7 +228,11 @@ _CONTAINER: dict[str, Rows] = {
         ),
     },
     "ResourceRequirements": {
-        **unjudged("limits", "only a memory limit is applied", unless=lambda f: f.entries().keys() == {"memory"}),
+        **unjudged(
+            "limits",
+            "only a memory limit is applied",
+            unless=lambda f: f.entries().keys() == {"memory"},
+        ),
         **unjudged("requests", "the node is taken to have this much free", unless=_is_small),
         **unjudged("claims", "the plugin's own pod gets no device"),
     },

@@ -23,9 +23,11 @@ def main(program: str, version: str, *arguments: str) -> None:
 
     import asyncio
 
+    from pluginwatcher.host.clock import PausingLoop
     from pluginwatcher.sandbox.stock import livenessprobe, registrar
 
-    asyncio.run((registrar.run if program == REGISTRAR else livenessprobe.run)(sidecar, flags))
+    with asyncio.Runner(loop_factory=PausingLoop) as runner:
+        runner.run((registrar.run if program == REGISTRAR else livenessprobe.run)(sidecar, flags))
 
 
 if __name__ == "__main__":
