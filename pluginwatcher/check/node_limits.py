@@ -10,7 +10,7 @@ from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.restrictions import with_restriction
 from pluginwatcher.check.session import Session
 from pluginwatcher.manifest.kinds import title_of
-from pluginwatcher.manifest.paths import clean_path
+from pluginwatcher.manifest.paths import clean_path, paths_named_by, place_of
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.podspec import Container
@@ -100,19 +100,21 @@ def assumptions(session: Session) -> Iterator[NotJudged]:
 
 def denied_sidecars(session: Session) -> Iterator[Finding]:
     """An imitated user can dial any socket that is made after its start, so the mode decides."""
-    node, roles = session.sandbox.node, PluginPod(session.pod.spec)
-    if not node or any(each.user.uid for each in roles.likely_drivers):
+    roles = PluginPod(session.pod.spec)
+    if any(each.user.uid for each in roles.likely_drivers[:1]):
         return
-    for sidecar in (each for each in roles.sidecars if each.container in _imitated(session)):
-        container, path = sidecar.container, sidecar.csi_socket
-        with suppress(OSError):
-            mode = os.stat(f"/proc/{session.pod.pid_of(container.name)}/root{path}").st_mode
-            if container.user.uid and not container.user.access(0, 0, mode) & WRITE:
-                message = (
-                    f"it runs as user {container.user.uid}, so on a node it cannot dial {path}, "
-                    f"which is root's and has the mode {mode & 0o777:o}"
-                )
-                yield finding("sidecar-denied", container.name, message)
+    for container in (each for each in _imitated(session) if each.user.uid):
+        is_client = "-csi-address" in " ".join((*container.command, *container.args))
+        named = paths_named_by(container) if is_client else []
+        for path in {each for each in named if place_of(container, each) in roles.csi_sockets}:
+            with suppress(OSError):
+                mode = os.stat(f"/proc/{session.pod.pid_of(container.name)}/root{path}").st_mode
+                if not container.user.access(0, 0, mode) & WRITE:
+                    message = (
+                        f"it runs as user {container.user.uid}, so on a node it cannot dial "
+                        f"{path}, which is root's and has the mode {mode & 0o777:o}"
+                    )
+                    yield finding("sidecar-denied", container.name, message)
 
 
 def _imitated(session: Session) -> list[Container]:

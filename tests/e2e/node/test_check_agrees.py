@@ -19,6 +19,8 @@ STAGES = ("apply", "start", "register")
 SIDECARS = ("registrar", "liveness")
 ONE_ID = ("unshare", "--user", "--map-root-user")
 AT_ONCE = 5
+ENVIRONMENT = dict(os.environ)
+"""A copy, since pytest changes the original while our threads would read it."""
 WITH_ALL_IDS = [
     *((name, "images") for name in ROWS),
     *((name, "stand-ins") for name, row in ROWS.items() if row.stand_ins),
@@ -61,7 +63,7 @@ def run_check(row, way, directory):
         f"--only=lint,pod,{row.then}" if row.then else "--until=register",
         input=row.manifest,
         prefix=ONE_ID if way == "one-id" else (),
-        env=os.environ | {"XDG_CACHE_HOME": str(cache)},
+        env=ENVIRONMENT | {"XDG_CACHE_HOME": str(cache)},
         timeout=300,
     )
     assert done.stdout, done.stderr

@@ -142,6 +142,12 @@
   fails: start
   says: [FailedPostStartHook]
   rule: poststart-failed
+- name: tcp-hook
+  containers: {device: {lifecycle: {postStart: {tcpSocket: {port: 80}}}}}
+  fails: start
+  says: [FailedPostStartHook]
+  rule: poststart-failed
+  covers: tcpSocket
 - name: key-missing
   objects: [{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {a: b}}]
   containers: {device: {env: [{name: A, valueFrom: {configMapKeyRef: {name: settings, key: c}}}]}}
