@@ -150,7 +150,8 @@ def _with_evidence(found: Finding, seen: Observation, ended: Exit) -> Finding:
     if not may_come_of_a_crash(found) or isinstance(found, ExitFinding):
         return found
     told = with_exit(found, seen, ended)
-    is_effect = seen.pod and _is_crash(seen, seen.pod, ended) and not found.has("intrinsic")
+    is_fault = ended.cause == "memory limit" or (seen.pod and _is_crash(seen, seen.pod, ended))
+    is_effect = is_fault and not found.has("intrinsic")
     return told if is_effect else replace(found, message=told.message)
 
 

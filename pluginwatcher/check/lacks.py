@@ -61,7 +61,11 @@ class Lack:
 def lack(complaints: Iterable[Complaint], node: NodeFacts, *, made_nothing: bool) -> Lack | None:
     """A plugin that `made_nothing` runs, but offers nothing."""
     empty = printable(" and ".join(sorted(each for each in node.listed if not node.has(each))))
-    look = Lack(f"hardware in {empty}", _SUPPLY, "it looked there") if empty else None
+    look = (
+        Lack(f"hardware in {empty}", _SUPPLY, "it has listed that, which is empty here")
+        if empty
+        else None
+    )
     for complaint in (each for each in complaints if each.is_final or made_nothing):
         for line in reversed(complaint.lines):
             said = f"the container {printable(complaint.container.name)} said {quote(line.strip())}"
@@ -75,7 +79,7 @@ def lack(complaints: Iterable[Complaint], node: NodeFacts, *, made_nothing: bool
             if wordings.PATH.search(line) and wordings.FAILURE.search(line):
                 return None  # a later complaint of another file outweighs an earlier one
             if look and is_last and wordings.FINDS_NOTHING.search(line):
-                return replace(look, evidence=f"it looked there, and {said}")
+                return replace(look, evidence=f"{look.evidence}, and {said}")
         if complaint.is_final:
             return None  # the other containers may have ended only because this one did
     return look if made_nothing else None

@@ -49,18 +49,19 @@ def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observatio
     if not (node and seen.pod) or (manifest and manifest.errors_on(session.release)):
         return None
     roles, output = PluginPod(session.pod.spec), session.last_output()
+    sidecars = [c for c in session.pod.spec.containers if c.is_stand_in or roles.sidecar_of(c)]
     facts = NodeFacts(
         has=node.has,
         assumed=node.assumed,
         supplied=node.supplied,
         listed=node.listed,
-        own_sockets=roles.csi_sockets,
+        own_sockets=manifest.dialled_sockets if manifest else (),
         has_one_id=not node.has_ids([1], [1]),
     )
     is_idle = not (session.sockets() or any(e.cause in ("itself", "init") for e in seen.exits))
     lacks = [
         lack(
-            (c for c in complaints(error, seen.pod, output) if not roles.sidecar_of(c.container)),
+            (c for c in complaints(error, seen.pod, output) if c.container not in sidecars),
             facts,
             made_nothing=(is_idle and error.has("silence")) or error.rule in _OFFERS_NOTHING,
         )
@@ -72,7 +73,7 @@ def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observatio
         return None
     return (
         f"cannot judge {seen.name} for want of {first.what}. "
-        f"It fails with {errors[0].rule}, and {first.evidence}. {first.way_out}"
+        f"Its failure is {errors[0].rule}: {first.evidence}. {first.way_out}"
     )
 
 
@@ -100,13 +101,14 @@ def assumptions(session: Session) -> Iterator[NotJudged]:
 
 def denied_sidecars(session: Session) -> Iterator[Finding]:
     """An imitated user can dial any socket that is made after its start, so the mode decides."""
-    roles = PluginPod(session.pod.spec)
-    if any(each.user.uid for each in roles.likely_drivers[:1]):
+    manifest, pod = session.subject.manifest, session.observe().pod
+    if not (manifest and pod and pod.driver) or pod.container(pod.driver).user.uid:
         return
+    sockets = manifest.dialled_sockets
     for container in (each for each in _imitated(session) if each.user.uid):
         is_client = "-csi-address" in " ".join((*container.command, *container.args))
         named = paths_named_by(container) if is_client else []
-        for path in {each for each in named if place_of(container, each) in roles.csi_sockets}:
+        for path in {each for each in named if place_of(container, each) in sockets}:
             with suppress(OSError):
                 mode = os.stat(f"/proc/{session.pod.pid_of(container.name)}/root{path}").st_mode
                 if not container.user.access(0, 0, mode) & WRITE:

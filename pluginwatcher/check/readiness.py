@@ -19,10 +19,8 @@ _RULE_OF_EVENT = {
     "OOMKilled": "memory-limit-too-low",
 }
 _PROGRAM_FIX = "Build the image with that program, its execute bit and its interpreter or loader."
-_IMAGE_FIX = (
-    "Give the image a command and a numeric USER, or set command and runAsUser in the manifest. "
-    "A container that must be root cannot have runAsNonRoot."
-)
+_COMMAND_FIX = "Give the image an ENTRYPOINT, or set command in the manifest."
+_USER_FIX = "Give the image a numeric USER, or set runAsUser. Root cannot have runAsNonRoot."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,13 +142,15 @@ def _why_pending(seen: Observation) -> list[Failure]:
     """The events that keep a kubelet from starting the pod's containers."""
     if not seen.pod or seen.pod.is_ready:
         return []
-    refused = {each.name for each in seen.pod.containers if each.refusal}
+    refused = {each.name: each for each in seen.pod.containers if each.refusal}
     failures = []
     for event in (each for each in seen.pod.events if each.reason in _RULE_OF_EVENT):
         found = finding(_RULE_OF_EVENT[event.reason], event.container or seen.name, event.message)
         if event.is_from_runtime:
             found = replace(found, fix=_PROGRAM_FIX, kubelet_error="RunContainerError")
         elif event.reason == "Failed" and event.container in refused:
-            found = replace(found, fix=_IMAGE_FIX)
+            found = replace(
+                found, fix=_USER_FIX if refused[event.container].command else _COMMAND_FIX
+            )
         failures.append(Failure(found, None, event.time))
     return failures

@@ -82,6 +82,8 @@ MEMORY_POLL = 0.1
 MEMORY_RECHECK = 0.02
 STALL_POLL = 0.5
 """The least time between two readings of how long a pod's threads have waited for a CPU."""
+LONGEST_CREDIT = 300
+"""The most lost time that is added to one wait, so that a starved program cannot hold it open."""
 SHORTEST_STALL = 0.01
 
 # The stand-ins for the stock sidecars

@@ -257,9 +257,8 @@ class Connection:
             stopwatch = Stopwatch()
             reply = await self._unary(method, data, deadline)
             tries.append((reply, seconds := stopwatch.seconds))
-            if isinstance(reply, CallError) and reply.code != "DEADLINE_EXCEEDED":
-                return reply, seconds
-            is_slow = method.name in _REPEATABLE and seconds > deadline / 2
+            has_failed = isinstance(reply, CallError) and reply.code != "DEADLINE_EXCEEDED"
+            is_slow = method.name in _REPEATABLE and seconds > deadline / 2 and not has_failed
             if not (is_slow and len(tries) < _MOST_TRIES and stopwatch.is_in_doubt):
                 return min(tries, key=lambda each: (isinstance(each[0], CallError), each[1]))
 

@@ -7,8 +7,10 @@ import ssl
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote as quote_url
+from urllib.parse import urljoin, urlsplit
 
 import grpc
+import h11
 from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 
 from pluginwatcher.model.errors import SetupError
@@ -18,6 +20,7 @@ from pluginwatcher.runtime.pod_runtime import Runtime
 from pluginwatcher.runtime.process import Process, ProgramError
 from pluginwatcher.runtime.shim.launch import Launch
 
+_REDIRECTS, _MOST_REDIRECTS, _LONGEST_BODY = (301, 302, 303, 307, 308), 10, 10 * 1024
 _HEALTH, _SERVING = "/grpc.health.v1.Health/Check", 1
 
 
@@ -30,6 +33,8 @@ class ActionFailure:
     """It follows from the manifest, and no wait or file of an image would change it."""
     has_run: bool = True
     """False if its program could not be started. A kubelet then discards a probe's result."""
+    has_arrived: bool = True
+    """False if nothing listened, so that no program can have noticed it."""
 
 
 async def perform_hook(
@@ -61,23 +66,27 @@ async def perform(
         if action.kind == "sleep":
             await asyncio.sleep(action.seconds)
             return None
-        return await _connect(action, runtime)
+        for _ in range(_MOST_REDIRECTS):
+            if not isinstance(result := await _connect(action, runtime), Action):
+                return result
+            action = result
+        return ActionFailure(f"stopped after {_MOST_REDIRECTS} redirects")
 
 
-async def _connect(action: Action, runtime: Runtime) -> ActionFailure | None:
+async def _connect(action: Action, runtime: Runtime) -> ActionFailure | Action | None:
     is_local = action.host in (*LOCALHOST, "0.0.0.0")
     address = "127.0.0.1" if is_local else POD_IP
     dial = f"dial tcp {address}:{action.port}: connect"
     if is_local and not runtime.has_host_network:
         reason = f"connection refused; without hostNetwork, {action.host} is not the pod"
-        return ActionFailure(f"{dial}: {reason}", is_final=True)
+        return ActionFailure(f"{dial}: {reason}", is_final=True, has_arrived=False)
     try:
         connection = await _dial(runtime, address, action.port)
     except (OSError, OverflowError) as error:
         reason = os.strerror(error.errno or 0) if isinstance(error, OSError) else "invalid port"
         with suppress(OSError, OverflowError), await _dial(runtime, "127.0.0.1", action.port):
             reason += "; it listens only on 127.0.0.1, but a kubelet dials the pod's address"
-        return ActionFailure(f"{dial}: {reason.lower()}")
+        return ActionFailure(f"{dial}: {reason.lower()}", has_arrived=False)
     with connection:
         if action.kind == "tcpSocket":
             return None
@@ -112,37 +121,61 @@ async def _exec(launch: Launch, timeout: float | None) -> ActionFailure | None:
         await process.end()
 
 
-async def _http_get(action: Action, connection: socket.socket) -> ActionFailure | None:
+async def _http_get(action: Action, connection: socket.socket) -> ActionFailure | Action | None:
+    """A redirect that a kubelet would follow gives the next request."""
     context = None
     if action.scheme == "HTTPS":  # a kubelet checks no certificate
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    usual = {
-        "Host": f"{action.host or POD_IP}:{action.port}",
-        "User-Agent": "kube-probe",
-        "Accept": "*/*",
-    }
+    host = action.host or POD_IP
+    usual = {"Host": f"{host}:{action.port}", "User-Agent": "kube-probe", "Accept": "*/*"}
     given = {name.title() for name, _ in action.headers}
     headers = [*(each for each in usual.items() if each[0] not in given), *action.headers]
     path = quote_url(f"/{action.path.removeprefix('/')}", safe="/?&=%:,+@")
-    lines = [f"GET {path} HTTP/1.1", *map(": ".join, headers), "Connection: close", "", ""]
     reader, writer = await asyncio.open_connection(
         sock=connection.dup(), ssl=context, server_hostname="" if context else None
     )
     try:
-        writer.write("\r\n".join(lines).encode())
-        version, _, rest = (await reader.readline()).partition(b" ")
-        if not version.startswith(b"HTTP/"):
-            raise ValueError("it is not HTTP")
-        status = int(rest[:3])
-        # A server may log an error if we hang up while it writes.
-        while (await reader.readline()).strip():
-            pass
+        response = await _exchange(path, [*headers, ("Connection", "close")], reader, writer)
+    except h11.ProtocolError as error:
+        raise ValueError(f"it is not HTTP: {error}") from None
     finally:
         writer.transport.abort()
+    status, location = response.status_code, dict(response.headers).get(b"location", b"")
+    if status in _REDIRECTS and location:
+        url = urlsplit(urljoin(f"{action.scheme}://{host}:{action.port}{path}", location.decode()))
+        if url.hostname == host:
+            port = url.port or (443 if url.scheme == "https" else 80)
+            target = f"{url.path}?{url.query}".rstrip("?")
+            return replace(action, scheme=url.scheme.upper(), port=port, path=target)
     if 200 <= status < 400:
         return None
-    return ActionFailure(f"HTTP probe failed with statuscode: {status}", status)
+    asked = f"for {printable(path)} on port {action.port}"
+    return ActionFailure(f"HTTP probe failed with statuscode: {status}, {asked}", status)
+
+
+async def _exchange(
+    path: str,
+    headers: list[tuple[str, str]],
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+) -> h11.Response:
+    """As a kubelet does, wait for the start of the body too."""
+    http, response, size = h11.Connection(h11.CLIENT), None, 0
+    encoded = [(name.encode(), value.strip().encode()) for name, value in headers]
+    writer.write(http.send(h11.Request(method="GET", target=path, headers=encoded)) or b"")
+    while size < _LONGEST_BODY and not isinstance(event := http.next_event(), h11.EndOfMessage):
+        if event is h11.NEED_DATA:
+            http.receive_data(await reader.read(_LONGEST_BODY))
+        elif isinstance(event, h11.Response):
+            response = event
+        elif isinstance(event, h11.Data):
+            size += len(event.data)
+        elif not isinstance(event, h11.InformationalResponse):
+            break
+    if not response:
+        raise ValueError("it is not HTTP")
+    return response
 
 
 async def _grpc(action: Action, connection: socket.socket) -> ActionFailure | None:

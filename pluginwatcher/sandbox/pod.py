@@ -63,6 +63,8 @@ class Pod:
         self.started_at = 0.0
         self.exits: list[Exit] = []
         """The exits since start(), without those that terminate() or kill() caused."""
+        self.excused_exits: list[Exit] = []
+        """Those that a probe may have caused, which was sent sooner than a kubelet would."""
         self.events: list[PodEvent] = []
         """The events since start(), without repeats."""
         self.failure: SetupError | None = None
@@ -134,6 +136,7 @@ class Pod:
         await self.kill()
         self.started_at = asyncio.get_running_loop().time()
         self.exits.clear()
+        self.excused_exits.clear()
         self.events.clear()
         self.failure, self.is_running = None, True
         self._start_may_return.clear()
@@ -291,8 +294,8 @@ class Pod:
     async def _restart_at_exit(self, runner: ContainerRunner) -> None:
         """Keep a container running, or an init container until it has succeeded."""
         while (ended := await runner.watch()).code or runner.container.role != "init":
-            if not (ended.cause == "itself" and self.pace.excuses_exit(ended.time)):
-                self.exits.append(ended)
+            is_excused = ended.cause == "itself" and self.pace.excuses_exit(ended.time)
+            (self.excused_exits if is_excused else self.exits).append(ended)
             self._on_change()
             if not self._restarts:
                 return

@@ -16,6 +16,8 @@ from pluginwatcher.sandbox.actions import ActionFailure
 from pluginwatcher.sandbox.stalls import Stalls
 
 Kind = Literal["startup", "liveness", "readiness"]
+_EARLY_SUCCESSES = 3
+"""One success before its time says too little of what a kubelet will get."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ class Pace:
     is_hurried: bool = False
     """A probe that has passed is given up after failureThreshold failures, however quick."""
     suspects: set["Prober"] = field(default_factory=set)
-    """The probes that were sent early, and have not succeeded."""
+    """The probes that were sent early, have reached a program, and have not succeeded."""
     harmed_at: float = -math.inf
 
     def excuses_exit(self, time: float) -> bool:
@@ -114,16 +116,20 @@ class Prober:
         if not counts:
             self._pace.suspects.add(self)
         failure = await self._send()
-        if counts or not failure:
+        if counts or not (failure and failure.has_arrived):
             self._pace.suspects.discard(self)
         self._successes = 0 if failure else self._successes + 1
-        self._failures = self._failures + 1 if failure and counts else 0
+        needed = max(self._probe.success_threshold, 0 if counts else _EARLY_SUCCESSES)
+        has_passed = self.state.has_passed or self._successes >= needed
+        # Until it has passed often enough in a row, a success does not begin its time anew.
+        is_failing = bool(failure) or not has_passed
+        self._failures = self._failures + 1 if is_failing and counts else 0
         self.state = replace(
             self.state,
-            has_passed=self.state.has_passed or self._successes >= self._probe.success_threshold,
+            has_passed=has_passed,
             failure=failure,
             failing_since=min(self.state.failing_since, sent_at) if self._failures else math.inf,
-            is_spent=self.state.is_spent and bool(failure),
+            is_spent=self.state.is_spent and is_failing,
         )
 
     def _is_out_of_time(self) -> bool:

@@ -21,7 +21,8 @@ class Stall:
 
 def lost_since(stalls: Iterable[Stall], time: float) -> float:
     later = (each for each in stalls if each.end > time)
-    return sum(s.seconds * min(1, (s.end - time) / (s.end - s.start)) for s in later)
+    lost = sum(s.seconds * min(1, (s.end - time) / (s.end - s.start)) for s in later)
+    return min(lost, timings.LONGEST_CREDIT)
 
 
 class Stalls:

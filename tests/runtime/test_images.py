@@ -304,5 +304,5 @@ def test_runs_that_race_after_a_killed_one_get_the_whole_image(saved, cache):
     racers = [subprocess.Popen(words, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     roots = {racer.communicate()[0].strip() for racer in racers}
     (name,) = unpacked(cache)
-    assert roots == {str(cache / name)}
-    assert listing(cache / name) == expected
+    assert roots == {str(cache / name / "root")}
+    assert listing(cache / name / "root") == expected

@@ -1,8 +1,10 @@
 """A container has the time that its probes give it, although we send them more often."""
 
+import sys
+
 import pytest
 
-from pluginwatcher.model.podspec import Action, Probe
+from pluginwatcher.model.podspec import Action, Container, Probe
 from tests.sandbox.pods import IDLE, eventually, host, isolated, printed, sh, skip_ahead
 
 LOG = host("/log", "/log")
@@ -87,4 +89,57 @@ async def test_an_exit_that_an_early_probe_has_caused_is_not_the_pods(node, heal
     await printed(pod, "idle")
     pod.pace.is_early = True
     await printed(pod, "idle", 2)
-    assert (pod.exits, pod.pace.is_early) == ([], False)
+    assert (pod.exits, len(pod.excused_exits), pod.pace.is_early) == ([], 1, False)
+
+
+async def test_an_early_probe_that_nothing_has_heard_excuses_no_exit(node, healthy):
+    unheard = Probe(action=Action(kind="tcpSocket", port=1), initial_delay=600, timeout=3000)
+    script = "while test -e /log/healthy; do sleep 0.01; done; exit 2"
+    pod = await node.start(isolated(sh(script, LOG, readiness_probe=unheard)))
+    pod.pace.is_early = True
+    await eventually(pod, lambda: pod.is_failing_a_probe or any(p.failure for p in pod.probes))
+    healthy.unlink()
+    await eventually(pod, lambda: pod.exits or pod.excused_exits)
+    assert pod.excused_exits == []
+
+
+async def test_one_early_success_is_not_enough(node, healthy):
+    once = probe("rm /log/healthy", initial_delay=600)
+    pod = await node.start(isolated(sh(IDLE, LOG, liveness_probe=once)))
+    pod.pace.is_early = True
+    await probed(node, pod, 3)
+    assert not pod.probes[0].has_passed
+
+
+async def test_a_probe_that_never_passes_twice_in_a_row_runs_out_of_time(node, healthy):
+    flaps = probe("rm /log/healthy || ! touch /log/healthy", success_threshold=2)
+    pod = await node.start(isolated(sh(IDLE, LOG, readiness_probe=flaps)))
+    await probed(node, pod, 2)
+    skip_ahead(400)
+    await eventually(pod, lambda: pod.probes[0].is_spent)
+
+
+REDIRECTS = """
+import sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response({"/good": 200, "/bad": 500}.get(self.path, 301))
+        self.send_header("Location", sys.argv[1])
+        self.end_headers()
+HTTPServer(("", 80), Handler).serve_forever()
+"""
+
+
+@pytest.mark.parametrize(
+    ("location", "said"),
+    [("good", ""), ("/bad", "500, for /bad"), ("/loop", "10 redirects"), ("http://elsewhere/", "")],
+)
+async def test_a_redirect_to_the_same_host_is_followed(node, location, said):
+    up, get = (Probe(action=Action(kind=k, port=80), timeout=30) for k in ("tcpSocket", "httpGet"))
+    command = (sys.executable, "-ISc", REDIRECTS, location)
+    server = Container(name="main", command=command, startup_probe=up, readiness_probe=get)
+    pod = await node.start(isolated(server))
+    await eventually(pod, lambda: any(p.failure or p.has_passed for p in pod.probes[1:]))
+    failure = pod.probes[1].failure
+    assert said in failure.reason if said else failure is None

@@ -30,14 +30,14 @@ def faults(plan: Plan, seen: Observation, unready: Sequence[str]) -> list[Findin
     unpassed = [each for each in seen.pod.probes if not each.is_passing]
     if hopeless := list(filter(_is_hopeless, unpassed)):  # the others have not had their time
         return [_fault(each, "it can never pass") for each in hopeless]
-    waited = f"it has not passed in {plan.patience:g} s; if it is slow, use --timeout"
-    spent = "it has not passed in the time that it allows; if it is slow, use --timeout"
+    waited = f"it has not passed in {plan.patience:g} s; if it is slow, raise --timeout"
+    spent = "it has not passed in the time that it allows; if it is slow, raise --timeout"
     findings = [
         _fault(each, spent if each.is_spent else waited)
         for each in unpassed
         if each.is_spent or not each.has_passed
     ]
-    message = f"it is not up after {plan.patience:g} s; if it is slow, use --timeout"
+    message = f"it is not up after {plan.patience:g} s; if it is slow, raise --timeout"
     return findings or [finding("probe-failed", name, message) for name in unready]
 
 
@@ -48,6 +48,7 @@ def _is_hopeless(probe: ProbeState) -> bool:
 def _fault(probe: ProbeState, verdict: str) -> Finding:
     failure = probe.failure
     has_run = not failure or failure.has_run
-    what = f"{'failed' if has_run else 'errored'}: {failure.reason if failure else 'no answer yet'}"
+    reason = failure.reason if failure else "it has no answer yet, or too few successes in a row"
+    what = f"{'failed' if has_run else 'errored'}: {reason}"
     rule = "probe-failed" if has_run and probe.kind != "readiness" else "never-ready"
     return finding(rule, probe.container, f"{probe.kind.title()} probe {what}; {verdict}")

@@ -14,6 +14,7 @@ from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.signals import parse_stop_signal
 from pluginwatcher.model.text import quote, quote_all
+from pluginwatcher.sandbox.pod import Exit
 
 
 @check(
@@ -50,7 +51,7 @@ async def pod(session: Session) -> list[Finding]:
         return has_exited() or health.is_decided(plan, session.observe(), began)
 
     await probe_ahead(session, is_decided, None)
-    if running.exits:  # what has exited once may be about to do so again
+    if running.exits or running.excused_exits:  # what has exited once may do so again
         restart = timings.RELIST + timings.STARTUP_MARGIN * session.observe().startup
         await session.until(has_exited, restart + timings.STARTUP_SLACK)
         await probe_ahead(session, is_decided, None)
@@ -60,6 +61,7 @@ async def pod(session: Session) -> list[Finding]:
         *(unhealthy or pod_faults(seen, settled)),
         *_invalid_stop_signals(session),
         *denied_sidecars(session),
+        *(_excused(seen, each) for each in running.excused_exits[:1]),
     ]
 
 
@@ -78,6 +80,12 @@ async def probe_ahead(
         pace.is_early = False
     if pace.harmed_at > session.pod.started_at and session.working:
         await session.until_ready(0)
+
+
+def _excused(seen: Observation, ended: Exit) -> Finding:
+    why = "this may have come of a probe that we sent before its initialDelaySeconds"
+    message = f"{why}: {exit_finding(seen, ended).message}"
+    return finding("plugin-crashed", ended.container, message, "info")
 
 
 def _invalid_stop_signals(session: Session) -> list[Finding]:
