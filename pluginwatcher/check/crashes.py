@@ -169,7 +169,8 @@ def _crash_finding(seen: Observation, pod: ObservedPod, new: list[Exit]) -> Find
 def _about(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
     words = ended.evidence if _was_killed(ended) else " ".join(ended.last_words)
     is_crash = any(ended in crashes(seen, pod) for pod in seen.pods)
-    return ExitFinding.of(found, Ending(_ending(ended), _WITH_A_DIGIT.sub("", words), is_crash))
+    words, is_at_limit = _WITH_A_DIGIT.sub("", words), ended.cause == "memory limit"
+    return ExitFinding.of(found, Ending(_ending(ended), words, is_crash, is_at_limit))
 
 
 def _was_killed(ended: Exit) -> bool:

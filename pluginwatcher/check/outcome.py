@@ -31,6 +31,7 @@ class Ending:
     last_words: str
     """Without the numbers and temporary names in which two runs differ."""
     is_crash: bool = field(default=False, compare=False)
+    is_at_memory_limit: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pluginwatcher.check.outcome import DenialFinding, Outcome
+from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
@@ -71,6 +71,8 @@ def _rules_failing(stage: Stage, errors: Iterable[tuple[Outcome, Finding]]) -> s
 
 
 def _stage_of(error: Finding) -> Stage | None:
+    if isinstance(error, ExitFinding) and error.exit.is_at_memory_limit:
+        return "start"  # whichever call the kill has happened to cut short
     return error.stage if isinstance(error, DenialFinding) else RULES[error.rule].stage
 
 
