@@ -31,7 +31,7 @@ def with_restrictions(
     session: Session, findings: Sequence[Finding], seen: Observation
 ) -> list[Finding]:
     """Each error that a container's securityContext has caused says so."""
-    if not (session.sandbox.node and seen.pod):
+    if not (findings and session.sandbox.node and seen.pod):
         return list(findings)
     imitated, output = [each.name for each in _imitated(session)], session.last_output()
     return [
@@ -45,8 +45,9 @@ def with_restrictions(
 def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observation) -> str | None:
     """Why there is no verdict, if each of the errors has come of something that our node lacks."""
     node, manifest = session.sandbox.node, session.subject.manifest
-    # What lint has found fails the plugin on any node.
-    if not (node and seen.pod) or (manifest and manifest.errors_on(session.release)):
+    if not (errors and node and seen.pod) or any(each.has("intrinsic") for each in errors):
+        return None
+    if manifest and manifest.errors_on(session.release):  # those fail the plugin on any node
         return None
     roles, output = PluginPod(session.pod.spec), session.last_output()
     sidecars = [c for c in session.pod.spec.containers if c.is_stand_in or roles.sidecar_of(c)]
@@ -67,9 +68,7 @@ def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observatio
         )
         for error in errors
     ]
-    if not (lacks and (first := lacks[0]) and all(lacks)) or any(
-        e.has("intrinsic") for e in errors
-    ):
+    if not ((first := lacks[0]) and all(lacks)):
         return None
     return (
         f"cannot judge {seen.name} for want of {first.what}. "

@@ -100,10 +100,14 @@ class Inotify:
         os.close(self._fd)
 
     def _read(self) -> None:
-        data, offset, changes = os.read(self._fd, 65536), 0, []
-        while offset < len(data):
-            watch, mask, _, size = _HEADER.unpack_from(data, offset)
-            offset += _HEADER.size + size
-            name = data[offset - size : offset].rstrip(b"\0")
-            changes.append(Change(watch, mask, os.fsdecode(name)))
-        self._on_changes(changes)
+        self._on_changes(read_changes(self._fd))
+
+
+def read_changes(fd: int) -> list[Change]:
+    data, offset, changes = os.read(fd, 65536), 0, []
+    while offset < len(data):
+        watch, mask, _, size = _HEADER.unpack_from(data, offset)
+        offset += _HEADER.size + size
+        name = data[offset - size : offset].rstrip(b"\0")
+        changes.append(Change(watch, mask, os.fsdecode(name)))
+    return changes

@@ -1,12 +1,12 @@
 """Tells which of some directories any process has listed."""
 
 import os
-import struct
 from contextlib import suppress
 
 from watchdog.observers.inotify_c import InotifyConstants, inotify_add_watch, inotify_init
 
-_EVENT = struct.Struct("iIII")
+from pluginwatcher.host.inotify import read_changes
+
 _MASK = InotifyConstants.IN_ACCESS | InotifyConstants.IN_ONLYDIR
 
 
@@ -28,12 +28,10 @@ class Listings:
     def listed(self) -> frozenset[str]:
         """The names that were given for those directories."""
         with suppress(OSError):
-            data, offset = os.read(self._fd, 65536), 0
-            while offset < len(data):
-                watch, mask, _, size = _EVENT.unpack_from(data, offset)
-                offset += _EVENT.size + size
-                if mask & InotifyConstants.IN_ACCESS and not size:  # with a name, it is a child's
-                    self._listed.add(self._names[watch])
+            for change in read_changes(self._fd):
+                # An event with a name is about a child of the directory.
+                if change.mask & InotifyConstants.IN_ACCESS and not change.name:
+                    self._listed.add(self._names[change.watch])
         return frozenset(self._listed)
 
     def close(self) -> None:

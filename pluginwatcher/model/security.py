@@ -22,7 +22,7 @@ DEFAULT_CAPABILITIES = frozenset(
     }
 )
 """What containerd gives a container that neither adds nor drops any."""
-READ, WRITE, EXECUTE = 4, 2, 1
+READ, WRITE = 4, 2
 _LARGEST_ID = 2**31 - 1
 
 

@@ -7,7 +7,6 @@ from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.security import CAPABILITIES, DEFAULT_CAPABILITIES, User
 from pluginwatcher.runtime.node import Node
 from pluginwatcher.runtime.shim import owners
-from pluginwatcher.runtime.shim.credentials import DAC_OVERRIDE
 from pluginwatcher.runtime.shim.launch import Credentials
 
 
@@ -25,11 +24,6 @@ def credentials_of(container: Container, node: Node) -> Credentials:
 
 def has_real_ids(container: Container, node: Node) -> bool:
     return node.has_ids([container.user.uid], container.user.groups)
-
-
-def is_almighty(credentials: Credentials) -> bool:
-    """Whether no file's mode can stop it."""
-    return credentials.uid == 0 and credentials.has(DAC_OVERRIDE)
 
 
 def program_gains_rights(container: Container) -> bool:

@@ -31,7 +31,7 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
     among them, or a manifest could name a file in order to see it.
     """
     homes = _homes()
-    needed = {each for path in _needed(user_words, homes) for each in _along_links(path)}
+    needed = _needed_along_links(user_words, homes)
     hidden = []
     for home in homes:
         never = [home / name for name in _CREDENTIALS]
@@ -50,7 +50,7 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
 
 def ways_to(user_words: Iterable[str]) -> list[str]:
     """What a container needs in order to run, and the directories that lead there."""
-    needed = {each for path in _needed(user_words, _homes()) for each in _along_links(path)}
+    needed = _needed_along_links(user_words, _homes())
     ways = {each for path in needed for each in (path, *path.parents)}
     return sorted(str(each) for each in ways if os.path.exists(each))
 
@@ -67,6 +67,10 @@ def _homes() -> set[Path]:
     with suppress(KeyError):
         homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
     return {_real(Path(home)) for home in homes if os.path.isabs(home)}
+
+
+def _needed_along_links(user_words: Iterable[str], homes: set[Path]) -> set[Path]:
+    return {each for path in _needed(user_words, homes) for each in _along_links(path)}
 
 
 def _needed(user_words: Iterable[str], homes: set[Path]) -> Iterator[Path]:

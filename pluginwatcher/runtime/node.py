@@ -1,7 +1,7 @@
 """A sandbox's node: a directory of its files, and the namespaces that all of its pods share.
 
 One process holds a user namespace and a mount namespace (see shim/node.py). We stay outside both,
-so we see the node's files, but not what is mounted on them.
+so we see what is mounted on the node's files only through that process's entry in /proc.
 """
 
 import asyncio

@@ -12,10 +12,11 @@ from pluginwatcher.host.layout import KNOWN_ROOTS, Layout
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import API_NAMES, POD_IP, Container, PodSpec
 from pluginwatcher.runtime.command import bare_launch, directories_to_hide
-from pluginwatcher.runtime.credentials import credentials_of, is_almighty
+from pluginwatcher.runtime.credentials import credentials_of
 from pluginwatcher.runtime.dot_files import dot_files_to_hide, ways_to
 from pluginwatcher.runtime.node import PURPOSE, Node, make_directory
 from pluginwatcher.runtime.process import Process
+from pluginwatcher.runtime.shim.credentials import is_almighty
 from pluginwatcher.runtime.shim.launch import PAUSE, Bind, ForkedCall, Launch, Root
 from pluginwatcher.runtime.volumes import Volumes
 

@@ -113,9 +113,8 @@ def _cache() -> Path:
             f"cannot make the cache {cache}: {error.strerror}. "
             "Set XDG_CACHE_HOME to a directory that you can write to"
         ) from None
-    if (
-        cache.stat().st_uid != os.geteuid()
-    ):  # under `sudo -E`; a container's root must own its files
+    # Under `sudo -E` it is another user's, but a container's root must own its image's files.
+    if cache.stat().st_uid != os.geteuid():
         (cache := cache / f"user-{os.geteuid()}").mkdir(0o700, exist_ok=True)
     return cache
 

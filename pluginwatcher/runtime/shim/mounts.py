@@ -32,6 +32,11 @@ def bind(source: str, target: str, *, with_submounts: bool = False) -> None:
     _mount(source, target, "", _BIND | _RECURSIVE * with_submounts)
 
 
+def bind_read_only(source: str, target: str, *, with_submounts: bool = False) -> None:
+    bind(source, target, with_submounts=with_submounts)
+    make_read_only(target)
+
+
 def make_mount_point(path: str, *, like: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with suppress(FileExistsError):
@@ -103,8 +108,7 @@ def _merge(upper: str, lower: str, target: str) -> None:
             os.mkdir(path)
             _merge(entry.path, twin.path, path)
         else:
-            bind(entry.path, path, with_submounts=True)
-            make_read_only(path)
+            bind_read_only(entry.path, path, with_submounts=True)
 
 
 def _mount(source: str, target: str, type_: str, flags: int, options: str = "") -> None:

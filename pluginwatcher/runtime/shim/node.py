@@ -30,8 +30,7 @@ def prepare(node: NodeMounts, *, locks: bool) -> None:
         for source, each in [(stack.enter_context(mounts.pinned(b.source)), b) for b in node.binds]:
             mounts.bind(source, links.resolve_under(top, each.target))
     for each in node.machine_files:
-        mounts.bind(each.source, target := links.resolve_under(top, each.target))
-        mounts.make_read_only(target)
+        mounts.bind_read_only(each.source, links.resolve_under(top, each.target))
     add_devices(links.resolve_under(top, "/dev"))
     with suppress(PermissionError):  # as in a container that masks parts of its own /sys
         _mount_sys(links.resolve_under(top, "/sys"))
@@ -44,8 +43,7 @@ def add_devices(directory: str) -> None:
     """Only the harmless devices of this machine."""
     for name in _DEVICES:
         if os.path.exists(f"/dev/{name}") and not os.path.islink(f"{directory}/{name}"):
-            mounts.bind(f"/dev/{name}", f"{directory}/{name}")
-            mounts.make_read_only(f"{directory}/{name}")
+            mounts.bind_read_only(f"/dev/{name}", f"{directory}/{name}")
     for name, target in _DEVICE_LINKS.items():
         with suppress(FileExistsError):
             os.symlink(target, f"{directory}/{name}")

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from pluginwatcher.runtime.shim import mounts
-from pluginwatcher.runtime.shim.credentials import DAC_OVERRIDE, DAC_READ_SEARCH
+from pluginwatcher.runtime.shim.credentials import DAC_READ_SEARCH, is_almighty
 from pluginwatcher.runtime.shim.launch import Credentials
 
 _Row = tuple[str, int, int, int, str]
@@ -38,7 +38,7 @@ def imitate(top: str, rows: list[_Row], user: Credentials, *, may_write: bool) -
     The true owner's bits move to the group. The caller makes the root read-only for a user other
     than root. So whatever that user may write to becomes a mount of its own.
     """
-    if user.uid == 0 and user.has(DAC_OVERRIDE):
+    if is_almighty(user):
         return
     writable: list[str] = []
     for name, uid, gid, mode, _ in rows:

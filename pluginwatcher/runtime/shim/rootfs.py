@@ -51,11 +51,6 @@ def _mount_empty(directory: str) -> None:
     mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
 
 
-def _show_read_only(source: str, target: str) -> None:
-    mounts.bind(source, target)
-    mounts.make_read_only(target)
-
-
 class _RootBuilder:
     def __init__(self, launch: Launch, root: Root, user: Credentials) -> None:
         self._stage = os.path.realpath(root.stage)
@@ -134,9 +129,9 @@ class _RootBuilder:
                 if (mode := stat.S_IMODE(os.stat(path).st_mode)) & 0o005 != mode >> 6 & 0o005:
                     os.chmod(path, mode | (mode >> 6 & 0o005) * 0o011)
         # We cannot know where its image lets it write, so it may wherever root could.
-        for path in ("/", "/run", "/run/lock", *_WRITABLE, *_USUAL_DIRECTORIES):
-            with suppress(OSError):
-                if self._user.uid and self._user.is_real:
+        if self._user.uid and self._user.is_real:
+            for path in ("/", "/run", "/run/lock", *_WRITABLE, *_USUAL_DIRECTORIES):
+                with suppress(OSError):
                     os.chown(self._inside(path), self._user.uid, -1)
 
     def _inside(self, path: str) -> str:
@@ -178,7 +173,7 @@ class _RootBuilder:
             os.symlink(os.readlink(path), target)
         elif stat.S_ISREG(mode):
             with suppress(FileNotFoundError):
-                _show_read_only(path, target)
+                mounts.bind_read_only(path, target)
         elif stat.S_ISDIR(mode):
             os.makedirs(target, exist_ok=True)
             is_left_empty = (
@@ -247,7 +242,7 @@ class _RootBuilder:
         except PermissionError as error:  # as in a container that masks parts of its own /proc
             raise forbidden(self._launch.purpose, error) from None
         for path in filter(os.path.exists, (f"{proc}/{name}" for name in _KERNEL_SETTINGS)):
-            _show_read_only(path, path)
+            mounts.bind_read_only(path, path)
 
     def _mount_sys(self) -> None:
         """The node's, with a mount point for each volume at a path that this machine lacks."""
