@@ -11,7 +11,7 @@ from typing import Literal
 from pluginwatcher import lint
 from pluginwatcher.check import subjects
 from pluginwatcher.check.nodefile import read_node
-from pluginwatcher.check.plan import Option, Plan
+from pluginwatcher.check.plan import SERVING_OPTIONS, Option, Plan
 from pluginwatcher.check.progress import Progress
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.runner import Runner
@@ -59,6 +59,7 @@ def make_plan(
     runtime_config: str | Iterable[str] = (),
     then: Command | None = None,
     allocate: bool = False,
+    mount: bool = False,
     apiserver: Literal["embedded", "real"] | None = None,
     kubeconfig: PathLike | None = None,
     node: PathLike | None = None,
@@ -81,6 +82,9 @@ def make_plan(
         raise SetupError("--sidecar, --host-paths and --no-registrar need a command after --")
     if is_running and (isolate or env or then is not None):
         raise SetupError("--isolate, --env and --then need -f, or a command after --")
+    if is_running and mount:
+        raise SetupError("--mount needs -f or a command, so that no mount reaches this machine")
+    isolate = isolate or (mount and command is not None)
     if manifest is None and (exec or images or without or (workload, namespace) != (None, None)):
         raise SetupError("--exec, --image, --without, --workload and --namespace need -f")
     if kubelet_root and not (manifest is not None or isolate):
@@ -94,11 +98,14 @@ def make_plan(
     files = [os.fspath(each) for each in _listed(manifest)]
     if node and os.fspath(node) == "-" and "-" in files:
         raise SetupError("-f and --node cannot both read standard input")
-    given: dict[Option, object] = {"-f": files, "--allocate": allocate, "--then": then}
+    given: dict[Option, object] = {"-f": files, "--then": then}
+    given |= {"--allocate": allocate, "--mount": mount}
     options = frozenset(option for option, value in given.items() if value)
     if until not in (None, *STAGES):
         raise SetupError(f"{quote(str(until))} is no stage: give one of {', '.join(STAGES)}")
-    selection = Selection(SUITE.checks, _words(only), _words(skip), options, until or "serve")
+    implied = SERVING_OPTIONS if files and kubeconfig is None else frozenset()
+    chosen = _words(only), _words(skip), options, until or "serve"
+    selection = Selection(SUITE.checks, *chosen, implied_options=implied)
     selection.validate()
     versions = DEFAULT_RELEASES if kubelet_version in (None, ()) else kubelet_version
     releases = [with_runtime_config(r, runtime_config) for r in parse_releases(versions or "")]
@@ -120,6 +127,7 @@ def make_plan(
             node_name=name,
             may_stand_in=registrar,
             gives_api=allocate or kubeconfig is not None or apiserver == "real",
+            may_mount=mount,
         )
     else:
         manifests = Manifests.read(files, namespace)
@@ -142,12 +150,12 @@ def make_plan(
         node_files=NodeFiles.read(node_files),
         releases=tuple(releases),
         then=() if then is None else tuple(words_of(then)),
-        allocate=allocate,
         apiserver=apiserver or "embedded",
         kubeconfig=None if kubeconfig is None else Path(kubeconfig),
         only=selection.only,
         skip=selection.skip,
         options=options,
+        implied_options=implied,
         until=selection.until,
         log_dir=None if log_dir is None else _new_log_dir(Path(log_dir)),
         strict=strict,

@@ -58,7 +58,17 @@ class Performer:
             )
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
+        """Unless the stage `serve` is required, a lack of ours there only skips the check."""
         self._progress.doing(check.title)
+        session = self._session
+        if check.stage != "serve" or session.plan.requires_serve:
+            return await self._perform(check, looks_for_crashes)
+        try:
+            return _without_lack_of_hardware(await self._perform(check, looks_for_crashes))
+        except SetupError as error:
+            return check.outcome(skip="impossible", reason=printable(session.as_given(str(error))))
+
+    async def _perform(self, check: Check[Session], looks_for_crashes: bool) -> Outcome:
         session, started, outcome = self._session, now(), check.outcome()
         if looks_for_crashes and session.working:
             self._survived |= {each.key for each in session.observe().denials}
@@ -144,6 +154,15 @@ class Performer:
         errors = [each for each in kept if each.severity == "error"]
         if not is_new_start and (reason := node_limits.why_not_judged(session, errors, seen)):
             raise SetupError(reason)
+
+
+def _without_lack_of_hardware(outcome: Outcome) -> Outcome:
+    lacks = [each for each in outcome.findings if each.has("may-lack-hardware")]
+    if not lacks:
+        return outcome
+    others = tuple(each for each in outcome.findings if each not in lacks)
+    reason = f"its hardware may be absent here: {lacks[0].message}"
+    return replace(outcome, findings=others, skip="impossible", reason=reason)
 
 
 async def with_evidence(

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from pluginwatcher.apiserver.real import Cluster
     from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
 
-Option = Literal["-f", "--allocate", "--then"]
+Option = Literal["-f", "--allocate", "--mount", "--then"]
 """An option that turns some checks on."""
+SERVING_OPTIONS: frozenset[Option] = frozenset({"--allocate", "--mount"})
 
 
 def stages_until(last: Stage) -> tuple[Stage, ...]:
@@ -103,8 +104,6 @@ class Plan:
     releases: tuple[Release, ...]
     node_files: NodeFiles = field(default_factory=NodeFiles)
     then: tuple[str, ...] = ()
-    allocate: bool = False
-    """Whether to go on from registration, and give devices to pods."""
     kubeconfig: Path | None = None
     """The kubeconfig of a real API server, to use in place of the embedded one."""
     apiserver: Literal["embedded", "real"] = "embedded"
@@ -114,6 +113,8 @@ class Plan:
     only: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     options: frozenset[Option] = frozenset()
+    implied_options: frozenset[Option] = frozenset()
+    """Those whose checks are tried unasked, since the plugin can reach nothing real."""
     until: Stage = "serve"
     """The last stage to try."""
     log_dir: Path | None = None
@@ -136,6 +137,18 @@ class Plan:
 
     def reaches(self, stage: Stage) -> bool:
         return stage in stages_until(self.until)
+
+    @property
+    def requires_serve(self) -> bool:
+        """Whether the stage must be judged in full. Otherwise a lack of ours only leaves it out."""
+        return bool(self.options & SERVING_OPTIONS)
+
+    @property
+    def tries_serve(self) -> bool:
+        return self.reaches("serve") and (self.requires_serve or bool(self.implied_options))
+
+    def turns_on(self, option: Option | None) -> bool:
+        return option in (None, *self.options, *self.implied_options)
 
     @property
     def awaits_slow_start(self) -> bool:

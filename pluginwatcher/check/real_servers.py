@@ -25,7 +25,8 @@ Run = Callable[[Plan], Awaitable[Report]]
 
 async def on_server_of_kubeconfig(plan: Plan, progress: Progress, run: Run) -> Report:
     assert plan.kubeconfig
-    name, is_fresh = plan.node["metadata"]["name"], bool(plan.allocate and plan.subject.make_pod)
+    allocates = plan.turns_on("--allocate")
+    name, is_fresh = plan.node["metadata"]["name"], bool(allocates and plan.subject.make_pod)
     async with cluster_of(
         plan.kubeconfig, name, progress.doing, needs_no_slices=is_fresh
     ) as cluster:

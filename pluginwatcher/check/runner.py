@@ -77,7 +77,7 @@ class Runner:
 
     async def _first_run(self, release: Release) -> str:
         """Keep each result as it comes, under the release's version, and return that version."""
-        plan, suite, version = self._plan, self._suite, unconsulted(release).version
+        suite, version = self._suite, unconsulted(release).version
         outcomes = self._outcomes[version]
         self._progress.doing("Waiting for the plugin to register")
         async with self._sessions.open(release, None, "first") as (session, performer):
@@ -97,7 +97,8 @@ class Runner:
                 else:
                     outcomes |= skipped([check], NOT_REACHED)
             if works:
-                await performer.add_late_crashes(outcomes, timings.AFTER_ALLOCATION * plan.allocate)
+                wait = timings.AFTER_ALLOCATION * bool(session.notebook.allocations)
+                await performer.add_late_crashes(outcomes, wait)
             self._first_runs[version] = await first_run_of(session, first)
         return version
 

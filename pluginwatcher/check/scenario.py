@@ -47,10 +47,13 @@ class Check(Generic[T]):
     """The option without which it does not apply."""
     when: Condition = lambda *_: True
     """Any further condition for it to apply."""
+    is_slow: bool = False
+    """It must wait for over 10 s, so it is not tried by default."""
 
     def applies_to(self, plan: Plan, plugins: Sequence[Plugin]) -> bool:
         has_type = self.type is None or any(plugin.type == self.type for plugin in plugins)
-        return has_type and self.option in (None, *plan.options) and bool(self.when(plan, plugins))
+        is_on = plan.turns_on(self.option) and (plan.requires_serve or not self.is_slow)
+        return has_type and is_on and bool(self.when(plan, plugins))
 
     def outcome(self, **fields: Any) -> Outcome:
         can_fail = any(RULES[rule].severity == "error" for rule in self.rules)
@@ -73,10 +76,11 @@ def check(
     type: str | None = None,
     option: Option | None = None,
     when: Condition = lambda *_: True,
+    is_slow: bool = False,
 ) -> Callable[[Function[T]], Check[T]]:
     """Make a check of a function. It takes effect once suite/__init__.py lists it."""
     cited = tuple(rules.split())
-    return lambda function: Check(id_, title, cited, stage, function, type, option, when)
+    return lambda function: Check(id_, title, cited, stage, function, type, option, when, is_slow)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pluginwatcher.check.crashes import CRASHED, untold_crashes
 from pluginwatcher.check.outcome import Outcome
-from pluginwatcher.check.plan import Option, Plan, stages_until
+from pluginwatcher.check.plan import SERVING_OPTIONS, Option, Plan, stages_until
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.scenario import Check, Suite
 from pluginwatcher.model.errors import SetupError
@@ -26,10 +26,12 @@ class Selection:
     """The options that turn checks on, as far as they were given."""
     until: Stage = "serve"
     strict: bool = False
+    implied_options: frozenset[Option] = frozenset()
 
     @classmethod
     def of(cls, plan: Plan, suite: Suite) -> "Selection":
-        return cls(suite.checks, plan.only, plan.skip, plan.options, plan.until, plan.strict)
+        chosen = plan.only, plan.skip, plan.options, plan.until
+        return cls(suite.checks, *chosen, plan.strict, plan.implied_options)
 
     def validate(self) -> None:
         """Refuse at once a request that no run could fulfil."""
@@ -46,7 +48,7 @@ class Selection:
                 raise SetupError(f"--until {self.until} stops before what {request} asks for")
             if not (wanted := list(filter(self.wants, checks))):
                 raise SetupError(f"--skip leaves out all that {request} asks for")
-            if all(each.option and each.option not in self.options for each in wanted):
+            if not any(map(self._is_turned_on, wanted)):
                 raise SetupError(f"{request} needs {wanted[0].option}")
         if not any(map(self.wants, self.checks)):
             raise SetupError("--only and --skip leave no check to run")
@@ -90,8 +92,8 @@ class Selection:
             if outcomes and ids.isdisjoint(judged):
                 return f"what {request} asks for was not judged: {outcomes[0].reason}"
         serve = report.stages[-1]
-        if "--allocate" in self.options and serve.status == "not-judged":
-            return f"what --allocate asks for was not judged: {serve.reason}"
+        if (asking := sorted(self.options & SERVING_OPTIONS)) and serve.status == "not-judged":
+            return f"what {asking[-1]} asks for was not judged: {serve.reason}"
         return ""
 
     def notes(self, report: Report) -> Iterator[str]:
@@ -113,6 +115,10 @@ class Selection:
 
     def waives(self, check: Check[Any], rule: str) -> bool:
         return check.id in self.skip or rule in self.skip
+
+    def _is_turned_on(self, check: Check[Any]) -> bool:
+        is_in_full = self.options & SERVING_OPTIONS or not check.is_slow
+        return check.option in (None, *self.options, *(self.implied_options if is_in_full else ()))
 
     def _reaches(self, check: Check[Any]) -> bool:
         return check.stage in stages_until(self.until)

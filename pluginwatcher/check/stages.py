@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome
-from pluginwatcher.check.plan import Plan
+from pluginwatcher.check.plan import Option, Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
 from pluginwatcher.model.text import printable
@@ -18,7 +18,6 @@ StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
 
 _NEEDED_BY_THE_REST = ("apply", "start", "register")
-_NO_VOLUME = "check mounts no volume"
 
 
 @dataclass(frozen=True)
@@ -84,9 +83,8 @@ def _why_not_tried(plan: Plan, stage: Stage, types: Collection[str]) -> str:
         return "no manifest was given"
     if stage == "start" and (subject.socket or subject.csi_endpoint):
         return "the plugin was running already"
-    could_touch_real_things = not subject.manifest or plan.kubeconfig
-    if stage == "serve" and could_touch_real_things and not plan.allocate and types:
-        return _why_no_pod(types)
+    if stage == "serve" and not plan.tries_serve:
+        return _why_no_pod(plan, types)
     return ""
 
 
@@ -106,8 +104,10 @@ def _without_errors(
         return _if_the_pod_ran(plan, own, outcomes) if plan.subject.manifest else ("passed", "")
     if stage == "register":
         return ("passed", "") if types else ("not-judged", "nothing was registered")
-    if stage == "serve" and (not own or CSI in types):
-        return "not-judged", _why_no_pod(types)
+    if stage == "serve" and (reason := _why_no_pod(plan, types)):
+        return "not-judged", reason
+    if stage == "serve" and not own:
+        return "not-judged", "nothing was registered"
     decisive = [each for each in own if each.can_fail]
     if left_out := [each.id for each in decisive if not each.is_selected or each.skip == "waived"]:
         more = f" and {len(left_out) - 1} more" if left_out[1:] else ""
@@ -151,5 +151,6 @@ def _first_sentence(text: str) -> str:
     return re.split(r"\. (?=[A-Z])", text, maxsplit=1)[0]
 
 
-def _why_no_pod(types: Collection[str]) -> str:
-    return _NO_VOLUME if CSI in types else "--allocate was not given"
+def _why_no_pod(plan: Plan, types: Collection[str]) -> str:
+    needed: list[Option] = ["--mount" if each == CSI else "--allocate" for each in sorted(types)]
+    return next((f"{each} was not given" for each in needed if not plan.turns_on(each)), "")

@@ -50,6 +50,7 @@ def bare_command(
     node_name: str,
     may_stand_in: bool,
     gives_api: bool,
+    may_mount: bool,
 ) -> Subject:
     words, others = words_of(command), [words_of(each) for each in sidecars]
     text = " ".join(chain(words, *others, map(str, env.values())))
@@ -69,6 +70,7 @@ def bare_command(
             isolation=isolation,
             node_name=node_name,
             gives_api=gives_api,
+            may_mount=may_mount,
         ),
         isolation=isolation,
         kubelet_root=kubelet_root or DEFAULT_ROOT,

@@ -90,7 +90,8 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
 @kubelet_version
 @runtime_config
 @click.option("--then", metavar="'COMMAND'", help="Run this once the plugin is registered.")
-@click.option("--allocate", is_flag=True, help="Also allocate its devices, as for a pod.")
+@click.option("--allocate", is_flag=True, help="Require that a pod gets its devices or claim.")
+@click.option("--mount", is_flag=True, help="Require that a pod gets its volume.")
 @click.option(
     "--apiserver",
     type=click.Choice(["embedded", "real"]),

@@ -23,6 +23,8 @@ Trait = Literal[
     "intrinsic",
     # It says only that something did not happen, so a denied API request may be the cause.
     "silence",
+    # Hardware that this machine lacks may be the cause, so it counts only if `serve` is required.
+    "may-lack-hardware",
     # The plugin's service did not answer the kubelet, and may only have started late.
     "service-late",
     # The plugin may serve an older version of the API in place of the one that was called.

@@ -15,7 +15,8 @@ def _is_given_a_server(plan: Plan, plugins: Sequence[Plugin]) -> object:
     if plan.subject.manifest or "kubeconfig" in plan.subject.placeholders:
         return True
     has_dra = any(each.type == DRA for each in plugins)
-    return plan.subject.make_pod and (plan.cluster or (plan.allocate and has_dra))
+    allocates = plan.tries_serve and plan.turns_on("--allocate")
+    return plan.subject.make_pod and (plan.cluster or (allocates and has_dra))
 
 
 @check(

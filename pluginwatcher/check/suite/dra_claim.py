@@ -26,7 +26,9 @@ NO_DEVICE = "it has published no device that a claim could have"
 NOT_PREPARED = "its first claim could not be prepared"
 
 
-def driver_check(id_: str, title: str, rules: str) -> Callable[[OfDriver], Check[Session]]:
+def driver_check(
+    id_: str, title: str, rules: str, *, is_slow: bool = False
+) -> Callable[[OfDriver], Check[Session]]:
     """Make a check of --allocate from a function that judges one of the plugin's DRA drivers."""
 
     def decorate(function: OfDriver) -> Check[Session]:
@@ -43,7 +45,8 @@ def driver_check(id_: str, title: str, rules: str) -> Callable[[OfDriver], Check
                 raise skips[0]
             return findings
 
-        return check(id_, title, rules, "serve", type=DRA, option="--allocate")(for_each_driver)
+        make = check(id_, title, rules, "serve", type=DRA, option="--allocate", is_slow=is_slow)
+        return make(for_each_driver)
 
     return decorate
 

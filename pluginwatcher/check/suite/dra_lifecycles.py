@@ -86,7 +86,10 @@ async def upgrade(session: Session, driver: str) -> list[Finding]:
 
 
 @driver_check(
-    "dra-republish", "Its slices return after a kubelet has wiped them", "dra-slices-not-restored"
+    "dra-republish",
+    "Its slices return after a kubelet has wiped them",
+    "dra-slices-not-restored",
+    is_slow=True,
 )
 async def republish(session: Session, driver: str) -> list[Finding]:
     sandbox, started = session.sandbox, now()
