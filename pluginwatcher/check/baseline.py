@@ -12,6 +12,7 @@ class Baseline:
     names: tuple[str, ...]
     """The names that must be registered for the plugin to work as it did then."""
     types: tuple[str, ...]
+    csi_drivers: tuple[str, ...]
     dra_drivers: tuple[str, ...]
     needs_stand_in: bool
     """It does not register by itself, so we play node-driver-registrar for it."""

@@ -10,6 +10,11 @@ from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR
 from pluginwatcher.model.timings import Deadlines
 
 _OF_REGISTRAR = {"GetInfo": Deadlines.get_info, "NotifyRegistrationStatus": Deadlines.notify}
+_OF_VOLUMES = (
+    *("NodeGetCapabilities", "NodeStageVolume", "NodePublishVolume"),
+    *("NodeUnpublishVolume", "NodeUnstageVolume", "CreateVolume", "DeleteVolume"),
+    *("ControllerPublishVolume", "ControllerUnpublishVolume"),
+)
 _OF_SERVICE = {
     "NodeGetInfo": Deadlines.node_get_info,
     "GetDevicePluginOptions": Deadlines.device_call,
@@ -18,6 +23,7 @@ _OF_SERVICE = {
     "PreStartContainer": Deadlines.device_call,
     "NodePrepareResources": timings.DRA_CALL,
     "NodeUnprepareResources": timings.DRA_CALL,
+    **dict.fromkeys(_OF_VOLUMES, timings.VOLUME_CALL),
 }
 
 

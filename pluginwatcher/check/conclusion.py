@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from pluginwatcher.check.report import Report
-from pluginwatcher.check.stages import StageResult
+from pluginwatcher.check.stages import IF_ATTACHED, StageResult
 from pluginwatcher.check.verdict import Verdict
 from pluginwatcher.model.not_judged import API_VERSION, RIGHTS
 from pluginwatcher.model.rules import RULES, Stage
@@ -60,6 +60,7 @@ def _claim(stages: Iterable[StageResult]) -> str:
         gaps = [register]
     else:
         lead = "It would serve a pod" if serve.status == "passed" else "It would register"
+        lead += f", {IF_ATTACHED}" * (serve.reason == IF_ATTACHED)
         gaps = [serve] if recover.reason == serve.reason else [serve, recover]
     gaps += [
         each

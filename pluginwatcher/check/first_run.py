@@ -7,7 +7,7 @@ from pluginwatcher.check.baseline import Baseline
 from pluginwatcher.check.session import Session
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.node import Snapshot
-from pluginwatcher.model.plugin import Plugin
+from pluginwatcher.model.plugin import CSI, Plugin
 from pluginwatcher.model.text import printable
 
 
@@ -55,6 +55,7 @@ async def first_run_of(session: Session, first: FirstRun) -> FirstRun:
     baseline = Baseline(
         names=tuple(sorted({each.name for each in plugins})),
         types=tuple(sorted({each.type for each in plugins})),
+        csi_drivers=tuple(sorted({each.name for each in plugins if each.type == CSI})),
         dra_drivers=session.dra_drivers,
         needs_stand_in=session.stand_in.is_playing,
         uses_kubelet_socket=any(each.route == "kubelet.sock" for each in plugins),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from pluginwatcher.model.allocation import Allocation
+from pluginwatcher.model.events import Call
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rules import Finding, Stage
@@ -75,6 +76,8 @@ class Outcome:
     """The plugin's last output at the end of the check."""
     allocations: tuple[Allocation, ...] = ()
     """What the containers of the check's pods would get."""
+    calls: tuple[Call, ...] = ()
+    """The slowest call of each method in its sandbox, if it has served a pod."""
     not_judged: tuple[NotJudged, ...] = ()
     """What the plugin has relied on up to this check, and we could not judge."""
 

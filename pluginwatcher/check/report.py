@@ -141,7 +141,8 @@ class Report:
         every = (each for verdict in self.releases for each in verdict.checks)
         name = ", ".join(dict.fromkeys(each.name for each in self.plugins))
         unmade = {each.id: each.reason for each in every if each.skip == "impossible"}
-        of_runs = dict.fromkeys(n for v in self.releases for c in v.checks for n in c.not_judged)
+        of_checks = (n for v in self.releases for c in v.checks for n in c.not_judged)
+        of_runs = dict.fromkeys(n for n in of_checks if is_relevant.get(n.relevance, True))
         return (
             *of_input,
             *of_runs,

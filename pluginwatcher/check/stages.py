@@ -17,6 +17,7 @@ from pluginwatcher.model.text import printable
 StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
 
+IF_ATTACHED = "if the cluster has an attacher for it"
 _NEEDED_BY_THE_REST = ("apply", "start", "register")
 
 
@@ -115,6 +116,8 @@ def _without_errors(
     is_any_made = any(not each.skip for each in decisive)
     for each in (each for each in decisive if each.skip == "impossible" or not is_any_made):
         return "not-judged", f"{each.id}: {each.reason}"
+    if any(f.rule == "attacher-missing" for each in own for f in each.findings):
+        return "passed", IF_ATTACHED
     unmade = [
         each.id for each in own if not each.is_selected or each.skip not in (None, "needless")
     ]

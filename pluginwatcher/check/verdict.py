@@ -69,12 +69,14 @@ def verdict_of(
     allocations: dict[str, Allocation] = {}
     for allocation in (each for outcome in outcomes for each in outcome.allocations):
         allocations.setdefault(allocation.resource, allocation)
+    # The first sandbox has not seen the calls for a volume. Later checks have seen more of them.
+    calls = {call.method: call for outcome in outcomes for call in outcome.calls}
     return Verdict(
         release=release,
         checks=tuple(each for each in outcomes if each.is_selected),
         stages=stages_of(plan, outcomes, {each.type for each in first.registered}, error),
         plugins=_redacted_data(first.registered),
-        calls=first.calls,
+        calls=tuple((calls | {call.method: call for call in first.calls}).values()),
         node=node,
         csinode=offline.csinode_with(node, snapshot, release),
         played_registrar=first.played_registrar,

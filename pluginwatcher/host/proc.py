@@ -231,6 +231,16 @@ def _parse_mounts(table: str) -> tuple[tuple[Place, PurePath], ...]:
     return tuple((Place(row[2], path(row[3])), path(row[4])) for row in rows)
 
 
+def count_mounts(pid: int, path: str) -> int:
+    return sum(point == PurePath(path) for _, point in mounts(pid))
+
+
+def filesystem_types(pid: int) -> dict[str, str]:
+    """The type of each file system that a process has mounted, by its device."""
+    rows = (line.partition(" - ") for line in read(f"/proc/{pid}/mountinfo").split("\n") if line)
+    return {mount.split(" ")[2]: source.split(" ")[0] for mount, _, source in rows}
+
+
 def place_of(pid: int | str, path: str) -> Place | None:
     """Where a process's path really is, even if its directory has been deleted."""
     parts = PurePath(path).parts

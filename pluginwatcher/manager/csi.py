@@ -5,6 +5,8 @@ Each name has one active instance, whose NodeGetInfo is published.
 
 import asyncio
 
+from google.protobuf.message import Message
+
 from pluginwatcher.host.tasks import cancel
 from pluginwatcher.manager.context import ManagerContext, finding_about
 from pluginwatcher.model import validation
@@ -12,7 +14,7 @@ from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.node import Driver, Offline
 from pluginwatcher.model.text import quote, quote_all
-from pluginwatcher.rpc.connection import NODE_GET_INFO
+from pluginwatcher.rpc.connection import NODE_GET_INFO, Method, R
 
 
 class CsiHandler:
@@ -66,6 +68,24 @@ class CsiHandler:
             self._instances[name] = staying
         context.node.set_driver(name, staying[-1].driver if staying else None)
         await self._end_tasks(instance)
+
+    def driver(self, name: str) -> Driver:
+        driver = self._active(name).driver
+        assert driver
+        return driver
+
+    async def call(
+        self, name: str, method: Method[R], request: Message | None, deadline: float
+    ) -> R:
+        """As in a kubelet, each call has a connection of its own."""
+        context, instance = self._context, self._active(name)
+        async with context.dial_new_channel(instance) as connection:
+            return await context.call(connection, instance, method, deadline, request)
+
+    def _active(self, name: str) -> Instance:
+        if not self._instances.get(name):
+            raise Refusal(f"{quote(name)} is not in the list of registered CSI drivers")
+        return self._instances[name][-1]
 
     async def _remove_name(self, instance: Instance) -> None:
         """Remove all instances of a name, as a kubelet does when any of them fails or goes."""

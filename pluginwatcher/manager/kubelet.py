@@ -199,7 +199,7 @@ class Kubelet:
 
     def _handlers(self, context: ManagerContext) -> dict[str, InstanceHandler]:
         built_in: dict[str, InstanceHandler | None]
-        built_in = {CSI: CsiHandler(context), DEVICE: self.devices, DRA: self.claims.drivers}
+        built_in = {CSI: self.csi, DEVICE: self.devices, DRA: self.claims.drivers}
         users = {t: None if h is None else CustomHandler(h) for t, h in self._overrides.items()}
         return {type_: each for type_, each in (built_in | users).items() if each is not None}
 
@@ -217,6 +217,7 @@ class Kubelet:
                 self.layout, self.state, self.release, self._deadlines, tasks, self._emit
             )
             self.claims.restart(DraHandler(context))
+            self.csi: CsiHandler = CsiHandler(context)
             self.devices: DeviceHandler = DeviceHandler(context)
             stack.push_async_callback(self.devices.close)
             dispatcher = Dispatcher(context, self._handlers(context), lambda i: self.guard(i))

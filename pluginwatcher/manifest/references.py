@@ -85,11 +85,7 @@ class References:
         if source is None:
             return None
         self.manifests.require_types(source)
-        plain, encoded = ("stringData", "data") if kind == "Secret" else ("data", "binaryData")
-        entries = source[encoded].entries() if binary or kind == "Secret" else {}
-        return {key: from_base64(value.text()) or b"" for key, value in entries.items()} | {
-            key: value.encode() for key, value in source[plain].text_entries().items()
-        }
+        return data_of(source, binary=binary)
 
     @cached_property
     def _maps(self) -> dict[str, dict[str, str]]:
@@ -100,6 +96,15 @@ class References:
             "metadata.labels": metadata["labels"].text_entries() | topology,
             "metadata.annotations": metadata["annotations"].text_entries(),
         }
+
+
+def data_of(source: Field, *, binary: bool = False) -> dict[str, bytes]:
+    is_secret = source["kind"].text() == "Secret"
+    plain, encoded = ("stringData", "data") if is_secret else ("data", "binaryData")
+    entries = source[encoded].entries() if binary or is_secret else {}
+    return {key: from_base64(value.text()) or b"" for key, value in entries.items()} | {
+        key: value.encode() for key, value in source[plain].text_entries().items()
+    }
 
 
 def _escaped(text: str) -> str:

@@ -159,6 +159,14 @@ CSI_PROBE = 3
 DRA_CALL = Deadlines.dra_call
 PREPARE_PAUSES = (0.25, 1)
 """Between our attempts to prepare a claim. A kubelet goes on for ever, about once a minute."""
+VOLUME_CALL = 120
+"""A kubelet's deadline for each call that takes a volume to a pod, or back."""
+VOLUME_PAUSES = (0.25, 0.5, 1, 2)
+"""Between our attempts at such a call. A kubelet goes on for ever, at most 122 s apart."""
+UNASKED_WAIT = 10
+"""The longest wait in the stage `serve`, unless --allocate or --mount requires that stage."""
+FILE_OPERATION = 30
+"""How long a volume's file system may take to answer."""
 CDI_LEEWAY = 2
 """How long a driver that has just replied or registered may take to write a CDI spec."""
 HEALTH_TIMEOUT = 30
@@ -176,7 +184,7 @@ OPTIONS_WAIT = 120
 ALLOCATE_WAIT = 60
 """The same for GetPreferredAllocation and Allocate."""
 AFTER_ALLOCATION = 0.5
-"""How long the plugin must outlive the last call of --allocate."""
+"""How long the plugin must outlive the last call that gave a pod its devices."""
 EXIT_NOTICE = 0.3
 """How long after a failed call we look whether the plugin has exited."""
 SHORTEST_DEADLINE = 0.1

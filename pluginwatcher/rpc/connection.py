@@ -81,9 +81,10 @@ _TOO_LARGE = ("larger than max", "metadata size exceeds")
 
 
 class CallError(Refusal):
-    def __init__(self, message: str, *, rule: str, code: str) -> None:
+    def __init__(self, message: str, *, rule: str, code: str, details: str = "") -> None:
+        """`details` are the plugin's own words, whole and not yet safe to print."""
         super().__init__(message, rule=rule)
-        self.code = code
+        self.code, self.details = code, details
 
     @property
     def may_be_of_transport(self) -> bool:
@@ -333,4 +334,5 @@ def _failure(method: Method[R], error: grpc.aio.AioRpcError) -> CallError:
     rule = _RULE_BY_CODE.get((method.path, code), method.rule)
     if code == "RESOURCE_EXHAUSTED" and any(words in details for words in _TOO_LARGE):
         rule = "reply-too-large"
-    return CallError(f"{method.name} failed with {code}: {quote(details)}", rule=rule, code=code)
+    message = f"{method.name} failed with {code}: {quote(details)}"
+    return CallError(message, rule=rule, code=code, details=details)

@@ -6,6 +6,7 @@ so we see what is mounted on the node's files only through that process's entry 
 
 import asyncio
 import os
+import shutil
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -83,6 +84,13 @@ class Node:
         if holder := self._holder:
             self._holder, self.pid = None, 0
             await holder.end()
+
+    async def reboot(self) -> None:
+        """Its mounts go, and so does all that is in /run. None of its pods may be running."""
+        await self.stop()
+        if not os.path.islink(run := self.mounted("/run")):
+            shutil.rmtree(run, ignore_errors=True)
+        await self.start()
 
     def has_ids(self, uids: Iterable[int] = (), gids: Iterable[int] = ()) -> bool:
         """Whether processes and files can really have these ids here."""

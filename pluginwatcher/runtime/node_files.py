@@ -53,6 +53,8 @@ class NodeFiles:
                         os.symlink(os.readlink(source), os.path.join(locate(parent), name))
                     continue
                 target = locate(path)
+                if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
+                    Path(target).unlink(missing_ok=True)  # it is there after a reboot
                 if stat.S_ISDIR(mode):
                     os.makedirs(target, exist_ok=True)
                 elif stat.S_ISREG(mode) and (

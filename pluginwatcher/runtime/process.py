@@ -56,7 +56,8 @@ class Process:
         """With `log`, the heading and then the whole output are appended to that file.
 
         A container is given its pod's `pause` process, whose namespaces it joins. The pause
-        process itself is given the `pause_socket`, on which it serves (see shim/pause.py).
+        process itself is given the `pause_socket`, on which it serves (see shim/pause.py), and so
+        is the process that works on a node's files.
         """
         conceal_variables(launch.env)
         self._pause = pause

@@ -83,6 +83,10 @@ class Api:
         every, ours = self._server.slices if self._server else [], (None, self._state.name)
         return [each for each in every if each["spec"].get("nodeName") in ours]
 
+    @property
+    def is_embedded(self) -> bool:
+        return self._cluster is None
+
     def can_wipe(self, driver: str) -> bool:
         """False if the driver has a slice on a real server that our proxy did not create."""
         uids = (e["metadata"]["uid"] for e in self.slices if e["spec"]["driver"] == driver)

@@ -16,6 +16,7 @@ from pluginwatcher.check.suite import (
     then,
     upgrade,
 )
+from pluginwatcher.check.suite.volumes import needs, story
 
 SUITE = Suite(
     on_input=(lint.lint,),
@@ -27,6 +28,7 @@ SUITE = Suite(
         pod.csidriver,
         csi_spec.csi_spec,
         dra_service.dra_service,
+        needs.csi_node,
         device_allocation.allocate,
         device_allocation.preference,
         device_allocation.pre_start,
@@ -52,6 +54,7 @@ SUITE = Suite(
         Scenario((lifecycles.socket_deleted,)),
         Scenario((lifecycles.refusal,)),
         Scenario((upgrade.with_overlap,)),
+        Scenario((story.publish, story.repeat, story.restart, story.unpublish, story.reboot)),
         Scenario((dra_lifecycles.restart,)),
         Scenario((dra_lifecycles.kubelet_restart,)),
         Scenario((dra_lifecycles.reboot,)),

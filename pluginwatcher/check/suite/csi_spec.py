@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite.volumes import choice
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.node import Driver
@@ -18,11 +19,11 @@ from pluginwatcher.sandbox.registrar import GET_PLUGIN_INFO
 _MAX_STRING = 128
 _MAX_MAP = 4096
 _INCOMPLETE = "csi-identity-incomplete"
-_CAPABILITIES = rpc.Method(
+PLUGIN_CAPABILITIES = rpc.Method(
     "/csi.v1.Identity/GetPluginCapabilities", csi.GetPluginCapabilitiesResponse, _INCOMPLETE
 )
 _PROBE = rpc.Method("/csi.v1.Identity/Probe", csi.ProbeResponse, _INCOMPLETE)
-_NODE_CAPABILITIES = rpc.Method(
+NODE_CAPABILITIES = rpc.Method(
     "/csi.v1.Node/NodeGetCapabilities", csi.NodeGetCapabilitiesResponse, _INCOMPLETE
 )
 
@@ -55,7 +56,7 @@ async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIt
 
     if (info := await ask(GET_PLUGIN_INFO, deadlines.get_plugin_info)) is not None:
         breaches += _identity(plugin, info)
-    if (reply := await ask(_CAPABILITIES)) is not None and driver.topology:
+    if (reply := await ask(PLUGIN_CAPABILITIES)) is not None and driver.topology:
         wanted = csi.PluginCapability.Service.VOLUME_ACCESSIBILITY_CONSTRAINTS
         if all(each.service.type != wanted for each in reply.capabilities):
             message = f"it reports {quote_all(driver.topology)} without the capability"
@@ -63,7 +64,9 @@ async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIt
     probe = await ask(_PROBE, deadlines.probe)
     if probe is not None and probe.HasField("ready") and not probe.ready.value:
         breaches.append((_INCOMPLETE, "Probe says that the registered driver is not ready"))
-    await ask(_NODE_CAPABILITIES)
+    plan = session.plan  # with a volume, that failure is an error of the stage `serve`
+    if plan.only or not (plan.tries_serve and choice.sources_of(plan, plugin.name)):
+        await ask(NODE_CAPABILITIES)
     for rule, message in breaches:
         yield finding(rule, plugin.name, message, "warning")
     if (size := len(driver.node_id.encode())) > _MAX_STRING:

@@ -53,7 +53,6 @@ _CONFINEMENT = "no SELinux, AppArmor or seccomp profile is applied"
 _LABELS = "a node is taken to have the labels that the pod asks for"
 _SCHEDULING = "no scheduler runs, and the node has no other pods"
 _DNS = "there is no DNS"
-_NO_VOLUME = "check mounts no volume"
 _RESTARTS = "a container that exits is always started again"
 _OWNERS = "the files of a volume belong to root here"
 _PACE = "it only sets the pace and the history of a rollout"
@@ -327,16 +326,13 @@ _VOLUMES: dict[str, Rows] = {
 _CSI_DRIVER: dict[str, Rows] = {
     "CSIDriver": applied("apiVersion kind metadata spec"),
     "CSIDriverSpec": {
-        **unjudged(
-            "attachRequired podInfoOnMount requiresRepublish seLinuxMount "
-            "serviceAccountTokenInSecrets",
-            _NO_VOLUME,
-            unless=is_false,
+        **applied(
+            "attachRequired podInfoOnMount requiresRepublish serviceAccountTokenInSecrets "
+            "volumeLifecycleModes"
         ),
-        **unjudged("fsGroupPolicy tokenRequests", _NO_VOLUME),
-        **unjudged(
-            "volumeLifecycleModes", _NO_VOLUME, unless=lambda f: f.texts() == ("Persistent",)
-        ),
+        **unjudged("tokenRequests", "its tokens are sent, but no server would take them", "serve"),
+        **unjudged("fsGroupPolicy", "no pod has an fsGroup", "serve", unless=is_one_of("None")),
+        **unjudged("seLinuxMount", "no pod has an SELinux label", "serve", unless=is_false),
         **unjudged("preventPodSchedulingIfMissing storageCapacity", _SCHEDULING, unless=is_false),
         **unjudged("nodeAllocatableUpdatePeriodSeconds", "NodeGetInfo is not called again"),
     },

@@ -36,10 +36,11 @@ KINDS: Rows = {
         "failure",
     ),
     **unjudged("CSINode Node", "the plugin meets the sandbox's node, or that of --node"),
+    # The stage `serve` names those of the driver's volumes that it does not try.
+    **applied("PersistentVolume PersistentVolumeClaim StorageClass"),
     **unjudged(
-        "CSIStorageCapacity PersistentVolume PersistentVolumeClaim StorageClass VolumeAttachment "
-        "VolumeAttributesClass",
-        "check mounts no volume",
+        "CSIStorageCapacity VolumeAttachment VolumeAttributesClass",
+        "no scheduler and no controller runs for a volume",
         "serve",
     ),
     **unjudged(

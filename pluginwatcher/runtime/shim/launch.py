@@ -105,6 +105,8 @@ class Launch(NamedTuple):
     """If the command is a program of ours, this is called in its place."""
     hides_kube_directory: bool = False
     """Whether its HOME is replaced by one that has no .kube."""
+    files_root: str = ""
+    """With this there is no command: the process works on the files below it (see files.py)."""
 
     def encode(self) -> bytes:
         return json.dumps(self).encode() + b"\n"

@@ -5,7 +5,6 @@ We stay outside the pod's network, so this process also makes the sockets for ou
 
 import array  # noqa: F401 (send_fds imports it, when Python's library may be out of reach)
 import fcntl
-import os
 import signal
 import socket
 import struct
@@ -33,9 +32,6 @@ def prepare(launch: Launch) -> None:
 def serve(fd: int) -> None:
     """Answer each byte with a new TCP socket, until the other end is closed."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # as a shared PID 1, it must reap orphans
-    signal.set_wakeup_fd(-1)
-    os.closerange(3, fd)
-    os.closerange(fd + 1, os.sysconf("SC_OPEN_MAX"))
     with socket.socket(fileno=fd) as channel:
         while channel.recv(1):
             with socket.socket() as new:

@@ -18,6 +18,7 @@ from contextlib import suppress
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime.shim import (
     credentials,
+    files,
     mounts,
     namespaces,
     node,
@@ -188,9 +189,13 @@ def _run_in_child(launch: Launch, pause_socket: int | None, errors: int) -> None
         while True:
             signal.pause()
     if pause_socket is not None:
-        pause.prepare(launch)
+        server = files if launch.files_root else pause
+        server.prepare(launch)
         os.close(errors)
-        pause.serve(pause_socket)
+        signal.set_wakeup_fd(-1)
+        os.closerange(3, pause_socket)
+        os.closerange(pause_socket + 1, os.sysconf("SC_OPEN_MAX"))
+        server.serve(pause_socket)
         return
     if launch.cwd:
         os.chdir(launch.cwd)

@@ -1,0 +1,1 @@
+"""The checks of the stage `serve` for a CSI driver."""

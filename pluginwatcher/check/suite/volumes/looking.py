@@ -1,0 +1,76 @@
+"""Looks at a volume's target from the node, and from the containers of the driver's pod."""
+
+from contextlib import suppress
+
+from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite.volumes.sights import Sight
+from pluginwatcher.host import proc
+from pluginwatcher.model.volumes import PodVolume
+from pluginwatcher.runtime.files import Files
+
+FILE = "pluginwatcher-was-here"
+"""The file that our pods write."""
+
+
+class Looker:
+    def __init__(self, session: Session, files: Files) -> None:
+        self._session, self._files = session, files
+        self._earlier: set[str] = set()
+        """The devices of the file systems that no volume call has made."""
+        self._of_containers: dict[str, str] = {}
+        """By its device, the container whose own files a file system holds."""
+
+    async def note_start(self) -> None:
+        """Call this after each start of the driver, and before any volume call to it."""
+        of_node = proc.filesystem_types(await self._files.pid())
+        for name, pid in self._containers():
+            types, root = proc.filesystem_types(pid), proc.place_of(pid, "/")
+            own = {d for d, type_ in types.items() if type_ == "overlay"} - of_node.keys()
+            self._of_containers |= dict.fromkeys([*own, *([root.device] if root else [])], name)
+            self._earlier |= types.keys() - of_node.keys()
+
+    async def note_boot(self) -> None:
+        """The numbers of devices are used again, so all that was known of them is void."""
+        self._earlier, self._of_containers = set(proc.filesystem_types(await self._files.pid())), {}
+        await self.note_start()
+
+    async def look(self, use: PodVolume) -> Sight:
+        do, target = self._files.do, use.target_path
+        exists, error, names, text, real = True, "", [], None, target
+        try:
+            real = await do("realpath", target)
+            names = await do("names", target)
+            with suppress(FileNotFoundError):
+                text = await do("read", f"{target}/{FILE}")
+        except FileNotFoundError:
+            exists = False
+        except OSError as failure:
+            error = str(failure.strerror)
+        pid = await self._files.pid()
+        place, staging = proc.place_of(pid, real), use.staging_path
+        device = place.device if place else ""
+        is_bare = not proc.count_mounts(pid, staging) and place == proc.place_of(pid, staging)
+        is_in_memory = proc.filesystem_types(pid).get(device) in ("tmpfs", "ramfs")
+        mounting = (name for name, its in self._containers() if proc.count_mounts(its, target))
+        return Sight(
+            exists=exists,
+            is_link=real != target,
+            error=error,
+            has_files=bool(names),
+            mounts=proc.count_mounts(pid, target),
+            mounted_in=next(mounting, ""),
+            text=text,
+            is_bare_staging=is_bare,
+            is_in_memory=is_in_memory and device not in self._earlier,
+            kept_in=self._of_containers.get(device, ""),
+        )
+
+    async def count_mounts(self, use: PodVolume) -> int:
+        """At the target and the staging directory together."""
+        pid = await self._files.pid()
+        return sum(proc.count_mounts(pid, each) for each in (use.target_path, use.staging_path))
+
+    def _containers(self) -> list[tuple[str, int]]:
+        pod = self._session.pod
+        names = (each.name for each in pod.spec.containers if not each.is_stand_in)
+        return [(name, pid) for name in names if (pid := pod.pid_of(name))]

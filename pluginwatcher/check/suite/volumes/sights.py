@@ -1,0 +1,76 @@
+"""Judges what is seen at a volume's target, to which a runtime would give a pod. This is pure."""
+
+from dataclasses import dataclass, replace
+
+from pluginwatcher.model.rules import Finding, finding
+
+NOT_MOUNTED, DATA_LOST, PILE_UP = "volume-not-mounted", "volume-data-lost", "mounts-pile-up"
+_PROPAGATE = (
+    "Mount the kubelet's pods directory in the driver's container at the same path, with "
+    "mountPropagation: Bidirectional and privileged: true."
+)
+_KEEP = "Keep a volume's data on a hostPath, and not in the container or an emptyDir."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sight:
+    exists: bool = True
+    is_link: bool = False
+    error: str = ""
+    """Why it exists, but cannot be listed."""
+    has_files: bool = False
+    mounts: int = 0
+    """How many lie on each other there, on the node."""
+    mounted_in: str = ""
+    """A container that has a mount there."""
+    text: str | None = None
+    """What the file that we write holds."""
+    is_bare_staging: bool = False
+    """It shows the staging directory, on which nothing is mounted."""
+    is_in_memory: bool = False
+    """The driver has mounted a file system for it that has no disk."""
+    kept_in: str = ""
+    """The container whose own files it shows."""
+
+    @property
+    def is_nodes_disk(self) -> bool:
+        """Whether it is an empty directory of the kubelet's."""
+        is_plain = self.is_bare_staging or not (self.mounts or self.is_link)
+        return is_plain and not self.has_files
+
+
+def not_mounted(sight: Sight, driver: str, lead: str, *, needs_more: bool) -> Finding | None:
+    """Without `needs_more`, an empty directory will do, as it does for scratch space."""
+    end = "so a pod would write to the node's disk"
+    if sight.mounted_in and not sight.mounts:
+        what = f"it is mounted only in the container {sight.mounted_in}, and not on the node"
+        return replace(finding(NOT_MOUNTED, driver, f"{lead}, but {what}, {end}"), fix=_PROPAGATE)
+    if not sight.exists:
+        what = "is a link that leads nowhere" if sight.is_link else "does not exist"
+        return finding(NOT_MOUNTED, driver, f"{lead}, but on the node the target {what}, {end}")
+    if sight.error:
+        return finding(NOT_MOUNTED, driver, f"{lead}, but the target is unusable: {sight.error}")
+    if sight.is_nodes_disk:
+        what = "an empty staging directory" if sight.is_bare_staging else "an empty directory"
+        message = f"{lead}, but the target is only {what}, {end}"
+        return finding(NOT_MOUNTED, driver, message, "error" if needs_more else "info")
+    return None
+
+
+def lost(sight: Sight, driver: str, when: str, text: str | None, had_files: bool) -> Finding | None:
+    """`text` is what a pod has written. A volume that took no file must not have become empty."""
+    if sight.error or not sight.exists:
+        what = f"the volume is unusable: {sight.error or 'its target is gone'}"
+    elif text is not None and sight.text != text:
+        what = "the file that a pod wrote to the volume is gone"
+        what += ", and the target shows an empty staging directory" * sight.is_bare_staging
+    elif had_files and not sight.has_files:
+        what = "the volume, which had files, is empty"
+    else:
+        return None
+    return finding(DATA_LOST, driver, f"{when}, {what}")
+
+
+def dies_with_driver(sight: Sight, driver: str, lead: str) -> Finding:
+    message = f"{lead} lies in the own files of the container {sight.kept_in}, which go with it"
+    return replace(finding(DATA_LOST, driver, message), fix=_KEEP)

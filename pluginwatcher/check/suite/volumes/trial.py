@@ -1,0 +1,215 @@
+"""One volume on its way through the scenario: the pods that have it, and what they have written."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pluginwatcher.check.recorder import now
+from pluginwatcher.check.scenario import Skipped
+from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite.volumes import sights
+from pluginwatcher.check.suite.volumes.looking import FILE, Looker
+from pluginwatcher.check.suite.volumes.sights import Sight
+from pluginwatcher.manager.volumes import MULTI_WRITER, PUBLISH, VolumeFailure
+from pluginwatcher.manifest.csi_volumes import VolumeSource
+from pluginwatcher.model import timings
+from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.rules import Finding, Severity, finding
+from pluginwatcher.model.text import printable
+from pluginwatcher.model.volumes import CsiVolume, PodVolume
+from pluginwatcher.sandbox.storage import Storage
+
+CLEANUP_FAILED, NOT_REPEATABLE = "volume-cleanup-failed", "volume-not-repeatable"
+RETRIED = "volume-call-retried"
+
+
+class Fault(Exception):
+    """An error after which the volume goes no further."""
+
+    def __init__(self, found: Finding) -> None:
+        self.found = found
+
+
+@dataclass
+class _Contents:
+    """What the pods of one volume must find in it."""
+
+    first: Sight
+    text: str | None = None
+
+
+class Trial:
+    def __init__(
+        self, session: Session, storage: Storage, looker: Looker, source: VolumeSource
+    ) -> None:
+        self.session, self.storage, self.source = session, storage, source
+        self.volume, self.driver, self.title = source.volume, source.volume.driver, source.title
+        self.pods: list[PodVolume] = []
+        self.findings: list[Finding] = []
+        self.is_shared = True
+        """Whether two pods can have it at once."""
+        self.is_stuck = False
+        """Whether a pod of it has stayed Terminating."""
+        self._looker, self._numbers = looker, itertools.count(1)
+        self._contents: dict[str, _Contents] = {}
+        """By volume ID. Each pod has an inline volume of its own."""
+
+    def note(self, rule: str, message: str, severity: Severity | None = None) -> None:
+        self.findings.append(finding(rule, self.driver, f"{self.title}: {message}", severity))
+
+    def fault(self, rule: str, message: str) -> Fault:
+        return Fault(finding(rule, self.driver, f"{self.title}: {message}"))
+
+    def leave_unjudged(self, reason: str) -> None:
+        self.session.notebook.gaps.append(NotJudged(self.title, "", printable(reason)))
+
+    # Calls.
+
+    async def new_use(self, volume: CsiVolume | None = None) -> PodVolume:
+        pod = self.source.pod
+        name = f"pluginwatcher-{'inline' if self.volume.is_inline else 'pv'}-{next(self._numbers)}"
+        use = self.storage.use(volume or self.volume, pod.another(name))
+        await self.storage.announce(use)
+        return use
+
+    async def attempt(self, step: Callable[[], Awaitable[None]]) -> VolumeFailure | None:
+        """Retry a step for a few seconds. Return its first failure if it never succeeds."""
+        first, exits = None, self.session.observe().exits
+        for pause in (*timings.VOLUME_PAUSES, None):
+            started = now()
+            try:
+                await step()
+            except VolumeFailure as failure:
+                first = first or failure
+                if self._has_hung(failure, now() - started):
+                    return failure
+                is_final = failure.code == "UNIMPLEMENTED" or self.session.observe().exits != exits
+                if pause is None or is_final or (pause > 1 and not failure.is_uncertain):
+                    break
+                await self.session.pause(pause)
+            else:
+                if first:
+                    self.note(RETRIED, f"it succeeded only when it was retried: {first}")
+                return None
+        return first
+
+    def _has_hung(self, failure: VolumeFailure, seconds: float) -> bool:
+        """If we have waited less than a kubelet would, that proves nothing."""
+        deadline = self.storage.manager.deadline
+        has_hung = failure.code == "DEADLINE_EXCEEDED" and seconds > 0.9 * deadline
+        if has_hung and deadline < timings.VOLUME_CALL:
+            more = "Raise --timeout" if self.session.plan.timeout else "--mount waits as long"
+            limit = f"a kubelet allows {timings.VOLUME_CALL} s"
+            raise Skipped(f"{self.title}: {failure}, and {limit}. {more}")
+        return has_hung
+
+    # A pod's life.
+
+    async def start_pod(self, when: str) -> None:
+        """Give the volume to a further pod, unless the driver may refuse that, and does."""
+        use = await self.new_use()
+        if not (failure := await self.attempt(partial(self.storage.mount, use))):
+            await self.welcome(use, when)
+        elif self.pods and await self._may_refuse_second_pod(failure):
+            self.is_shared = False
+            self.note("volume-not-shared", f"a second pod on the node is refused: {failure}")
+        elif self.is_stuck:
+            raise Skipped(f"{self.title}: an earlier pod has stayed Terminating", "not reached")
+        else:
+            raise self.fault(NOT_REPEATABLE, f"{when}, {failure}")
+
+    async def welcome(self, use: PodVolume, when: str) -> None:
+        """The pod starts, looks for what earlier pods have written, and writes if it is first."""
+        sight, known = await self._looker.look(use), self._contents.get(use.volume_id)
+        self.pods += [] if use in self.pods else [use]
+        had_more = any(not each.first.is_nodes_disk for each in self._contents.values())
+        lead = f"{self.title}: {f'{when}, ' * bool(when)}{PUBLISH.name} succeeded"
+        needs_more = had_more or not self.volume.is_inline
+        found = sights.not_mounted(sight, self.driver, lead, needs_more=needs_more)
+        if known and not (sight.mounted_in and not sight.mounts):
+            self._require_contents(use, sight, when)
+        if found and found.severity == "error":
+            raise Fault(found)
+        self.findings += [found] if found and not self._contents else []
+        if not known:
+            self._contents[use.volume_id] = _Contents(sight, await self._write(use))
+
+    async def repeat(self, use: PodVolume, when: str) -> None:
+        """Stage and publish again, as a kubelet does after its start."""
+        before = await self._looker.count_mounts(use)
+        self.storage.manager.forget_staging()
+        if failure := await self.attempt(partial(self.storage.mount, use)):
+            raise self.fault(NOT_REPEATABLE, f"{when}, {failure}")
+        if 0 < before < (after := await self._looker.count_mounts(use)):
+            self.note(sights.PILE_UP, f"{when}, its {before} mounts on the node became {after}")
+            if self.volume.is_inline:  # the running pod still has the one below
+                del self._contents[use.volume_id]
+        await self.welcome(use, when)
+
+    async def end_pod(self, use: PodVolume, when: str) -> None:
+        manager = self.storage.manager
+        self.pods.remove(use)
+        if failure := await self.attempt(partial(self.storage.unmount, use)):
+            is_held = use in manager.published
+            effect = "the pod would stay Terminating" if is_held else "it could not be detached"
+            if not self.is_stuck:
+                self.note(CLEANUP_FAILED, f"{when}, {failure}; so {effect}")
+            self.is_stuck = True
+        if not self.pods:
+            self.forget_memory()
+
+    async def inspect(self, when: str) -> None:
+        """Each running pod must still have its data."""
+        for use in self.pods:
+            self._require_contents(use, await self._looker.look(use), when)
+
+    async def inspect_without_driver(self) -> None:
+        """A running pod has a mount of its own, so only what lies beneath that can fail it now."""
+        for use in self.pods:
+            sight, known = await self._looker.look(use), self._contents[use.volume_id]
+            if sight.error:
+                self._require_contents(use, sight, "once the driver's pod had ended")
+            if known.first.kept_in and known.text and not self.session.subject.manifest:
+                raise Skipped("its data is in the container's own files: keep it under {root}")
+            if known.first.kept_in and known.text:
+                lead = f"{self.title}: a running pod's data"
+                raise Fault(sights.dies_with_driver(known.first, self.driver, lead))
+
+    def forget_memory(self) -> None:
+        """A file system in memory ends with its last mount, which is no fault of the driver's."""
+        for id_ in [id_ for id_, each in self._contents.items() if each.first.is_in_memory]:
+            del self._contents[id_]
+            if not self.volume.is_inline:
+                self.leave_unjudged("it is a file system in memory, so its data cannot last")
+
+    def forget_inline_data(self) -> None:
+        """An inline volume may start anew after a reboot, but it must be there."""
+        for contents in self._contents.values() if self.volume.is_inline else ():
+            contents.text, contents.first = None, replace(contents.first, has_files=False)
+
+    def _require_contents(self, use: PodVolume, sight: Sight, when: str) -> None:
+        known, when = self._contents[use.volume_id], f"{self.title}: {when}"
+        if found := sights.lost(sight, self.driver, when, known.text, known.first.has_files):
+            raise Fault(found)
+
+    async def _write(self, use: PodVolume) -> str | None:
+        if not self.volume.is_writable:
+            return None
+        try:
+            await self.storage.files.do("write", f"{use.target_path}/{FILE}", use.pod.uid)
+        except OSError as error:
+            self.leave_unjudged(f"whether it keeps data, as it takes no file: {error.strerror}")
+            return None
+        return use.pod.uid
+
+    async def _may_refuse_second_pod(self, failure: VolumeFailure) -> bool:
+        """CSI allows that for the access modes that have a single writer."""
+        mode = self.volume.access_mode
+        if self.volume.is_inline or (failure.method, failure.code) != _REFUSAL:
+            return False
+        is_multi_writer = MULTI_WRITER in await self.storage.manager.capabilities(self.driver)
+        return mode == "ReadWriteOncePod" or (mode == "ReadWriteOnce" and not is_multi_writer)
+
+
+_REFUSAL = PUBLISH.name, "FAILED_PRECONDITION"
