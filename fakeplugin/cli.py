@@ -11,10 +11,13 @@ import click
 
 from fakeplugin import FAULTS, Call, FakePlugin
 from fakeplugin.faults import EFFECTS
-from fakeplugin.spec import DEFAULTS, DRA_SETTINGS, IN_CLUSTER, ROUTES
+from fakeplugin.mounts import Mounter
+from fakeplugin.spec import DEFAULTS, DRA_SETTINGS, IN_CLUSTER, ROUTES, is_in_pod
 
 _PATH = click.Path(readable=False)
 """Only for shell completion. click would test access as the real user, not the effective one."""
+_TOKENS = "csi.storage.k8s.io/serviceAccount.tokens"
+_HIDDEN = "(hidden)"
 _FAULT_HELP = "\n".join(
     [
         "\b",
@@ -39,21 +42,33 @@ def _dra_settings(given: dict[str, Any]) -> dict[str, Any]:
     variables = ("PLUGINWATCHER_KUBECONFIG", "PLUGINWATCHER_CDI", "PLUGINWATCHER_NODE_NAME")
     found = dict(zip(DRA_SETTINGS, map(os.environ.get, variables), strict=True))
     if not all(found.values()):
-        is_in_pod = given["cdi_root"] and "KUBERNETES_SERVICE_HOST" in os.environ
-        found = {"kubeconfig": IN_CLUSTER if is_in_pod else None}
+        found = {"kubeconfig": IN_CLUSTER if given["cdi_root"] and is_in_pod() else None}
     return {name: given[name] or value for name, value in found.items()}
 
 
-def _print(call: Call) -> None:
-    sys.stdout.write(json.dumps({"call": call, **call.request}) + "\n")
-    sys.stdout.flush()
+def _without_secrets(request: dict[str, Any]) -> dict[str, Any]:
+    shown = dict(request)
+    if "secrets" in request:
+        shown["secrets"] = dict.fromkeys(request["secrets"], _HIDDEN)
+    if _TOKENS in request.get("volume_context", ()):
+        shown["volume_context"] = request["volume_context"] | {_TOKENS: _HIDDEN}
+    return shown
 
 
-def _print_or_crash(plugin: FakePlugin, call: Call) -> None:
-    _print(call)
-    if call in ("ListAndWatch", "GetInfo") and plugin.calls.count(call) > 1:
-        os.write(2, b"panic: crashing on purpose\n")
-        os._exit(2)
+class _Command(FakePlugin):
+    """A plugin that has its process to itself, and so may print, mount and exit."""
+
+    # A link would name a path in the driver's container, which means nothing on its node.
+    _binder = Mounter(may_link=not is_in_pod())
+
+    def print_call(self, call: Call) -> None:
+        request = call.request if self._spec.print_secrets else _without_secrets(call.request)
+        sys.stdout.write(json.dumps({"call": call, **request}) + "\n")
+        sys.stdout.flush()
+        is_repeat = call in ("ListAndWatch", "GetInfo") and self.calls.count(call) > 1
+        if is_repeat and "crash-on-restart" in self._spec.faults:
+            os.write(2, b"panic: crashing on purpose\n")
+            os._exit(2)
 
 
 @click.command(epilog=_FAULT_HELP, context_settings={"help_option_names": ["-h", "--help"]})
@@ -79,6 +94,7 @@ def _print_or_crash(plugin: FakePlugin, call: Call) -> None:
 @click.option(
     "--topology", multiple=True, metavar="KEY=VALUE", help="CSI: a topology segment. Repeats."
 )
+@click.option("--no-stage", is_flag=True, help="CSI: publish volumes without staging them.")
 @click.option(
     "--device", "devices", multiple=True, metavar="ID[=HEALTH]", help="A device to offer. Repeats."
 )
@@ -104,18 +120,17 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
     signals = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     given["versions"] = given["versions"] or None
+    given["stages"] = not given.pop("no_stage")
     given["topology"] = dict(_pairs(given["topology"]))
     given["devices"] = _pairs(given["devices"], "Healthy") or None
     given |= _dra_settings(given) if kind == "dra" else {}
     try:
-        plugin = FakePlugin(kind, root_dir, faults=faults, **given | dict(json.loads(extra)))
+        plugin = _Command(kind, root_dir, faults=faults, **given | dict(json.loads(extra)))
     except (ValueError, TypeError) as error:
         raise click.UsageError(str(error)) from None
     if "crash" in faults:
         raise click.ClickException("crashing on purpose")
-    plugin.on_call = _print
-    if "crash-on-restart" in faults:
-        plugin.on_call = lambda call: _print_or_crash(plugin, call)
+    plugin.on_call = plugin.print_call
     plugin.on_exit = lambda: os._exit(1)
     try:
         plugin.start()

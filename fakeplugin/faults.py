@@ -11,9 +11,14 @@ from fakeplugin.spec import DEFAULTS, DRA_SETTINGS, ROUTES, Spec
 
 Faults = str | Iterable[str] | Mapping[str, object]
 
+VOLUME_METHODS = (
+    *("NodeStageVolume", "NodePublishVolume", "NodeUnpublishVolume", "NodeUnstageVolume"),
+    *("CreateVolume", "ControllerPublishVolume", "ControllerUnpublishVolume", "DeleteVolume"),
+)
 METHODS = (
     *("GetInfo", "NotifyRegistrationStatus"),
     *("GetPluginInfo", "GetPluginCapabilities", "Probe", "NodeGetInfo", "NodeGetCapabilities"),
+    *("ControllerGetCapabilities", *VOLUME_METHODS),
     *("GetDevicePluginOptions", "ListAndWatch", "GetPreferredAllocation", "Allocate"),
     *("PreStartContainer", "NodePrepareResources", "NodeUnprepareResources", "NodeWatchResources"),
 )
@@ -106,6 +111,33 @@ FAULTS = {
     "unstable-node-id": Fault("Each process has a new node ID", {"node_id": f"node-{_PID}"}),
     "unstable-topology": Fault("Each process has a new zone", {"topology": {_ZONE: f"z{_PID}"}}),
     "unstable-limit": Fault("Each process has a new volume limit", {"max_volumes": _PID}),
+    # A CSI driver's volumes
+    "failing-capabilities": Fault("NodeGetCapabilities fails", call="NodeGetCapabilities=INTERNAL"),
+    "no-controller": Fault("Has no Controller service"),
+    "unserved-publish": Fault("Lacks NodePublishVolume", call="NodePublishVolume=UNIMPLEMENTED"),
+    "flaky-publish": Fault("Publish fails the first time", call="NodePublishVolume=fail-once"),
+    "crash-on-publish": Fault("Exits inside Publish"),
+    "needs-pod-info": Fault("Publish fails without the pod's name"),
+    "needs-target": Fault("Publish does not make the target, and fails without it"),
+    "needs-backend": Fault("Stage and Publish fail, as if its server were unreachable"),
+    "needs-read-only": Fault("Publish refuses a volume that is not read-only"),
+    "needs-mount-program": Fault("Runs `mount.fake` from PATH before each mount"),
+    "no-target": Fault("Publish does nothing"),
+    "empty-target": Fault("Publish only makes the target's directory"),
+    "strict-stage": Fault("Stage fails for a volume that is staged"),
+    "strict-publish": Fault("Publish fails for a target that is mounted"),
+    "forgetful-stage": Fault("Publish fails for a volume that this process has not staged"),
+    "single-writer": Fault("Refuses a volume a second target, with FAILED_PRECONDITION"),
+    "stack-mounts": Fault("Each Publish adds a mount to the target"),
+    "trust-state": Fault("Publish mounts nothing if its own file says that it has done so"),
+    "data-in-container": Fault("Keeps the volumes' data in its container's own files"),
+    "wipe-on-unpublish": Fault("Unpublish deletes the volume's data"),
+    "failing-unpublish": Fault("Unpublish fails", call="NodeUnpublishVolume=INTERNAL"),
+    "failing-unstage": Fault("Unstage fails", call="NodeUnstageVolume=INTERNAL"),
+    "strict-unpublish": Fault("Unpublish fails for a target that is there, but not mounted"),
+    "unpublish-once": Fault("Answers a second Unpublish with NOT_FOUND"),
+    "leave-mount": Fault("Unpublish leaves the target mounted"),
+    "leave-target": Fault("Unpublish leaves the target's empty directory"),
     # Devices and DRA
     "failing-options": Fault("Has no options", call="GetDevicePluginOptions=UNIMPLEMENTED"),
     "failing-stream": Fault("ListAndWatch fails", call="ListAndWatch=INTERNAL"),
@@ -237,6 +269,7 @@ def _check_settings(given: Mapping[str, Any]) -> None:
     kinds: dict[str, Any] = {"versions": list | tuple, "devices": list | tuple, "topology": Mapping}
     kinds["numa_nodes"] = Mapping
     kinds |= dict.fromkeys(("max_volumes", "shared", "preferred_allocation", "pre_start"), int)
+    kinds |= dict.fromkeys(("stages", "multi_writer", "print_secrets"), int)
     known = {each.name for each in fields(Spec)} - {"kind", "faults", "call_faults"}
     for name, value in given.items():
         if name not in known:

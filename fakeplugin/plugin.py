@@ -9,9 +9,11 @@ from typing import Any, Self
 
 import grpc
 
+from fakeplugin.csi import CsiDriver
 from fakeplugin.dra import DraDriver
 from fakeplugin.faults import Faults, build_spec
 from fakeplugin.listener import SOCKET_FAULTS, Listener, is_abstract, require_socket_or_nothing
+from fakeplugin.mounts import Linker
 from fakeplugin.services import Call, Services
 from pluginwatcher.rpc.messages.deviceplugin import RegisterRequest
 
@@ -21,6 +23,8 @@ _REHEARSED_REFUSAL = "pluginwatcher check refuses this once"
 
 class FakePlugin:
     """A plugin in this process, on threads of its own. Settings are the fields of Spec."""
+
+    _binder = Linker()
 
     def __init__(
         self, kind: str, root_dir: str | os.PathLike[str], *, faults: Faults = (), **settings: Any
@@ -44,9 +48,6 @@ class FakePlugin:
         root = Path(root_dir).absolute()
         stem = spec.name.replace("/", "_").replace("\0", "")[:64].lstrip(".") or "unnamed"
         self._driver = DraDriver(spec, root / "plugins" / stem / "claims", lambda: self.on_exit())
-        self._services = Services(
-            spec, self._driver, self._record, self._on_verdict, self._count_answer
-        )
         uid = f"-{spec.pod_uid}" if spec.pod_uid and kind == "dra" else ""
         self._kubelet_socket = root / (spec.device_plugin_dir or "device-plugins") / "kubelet.sock"
         self.socket = root / "plugins_registry" / (spec.file or f"{stem}{uid}-reg.sock")
@@ -62,6 +63,11 @@ class FakePlugin:
             self.endpoint = given if is_abstract(given) else root / given
         elif spec.shared or kind == "device":
             self.endpoint = self.socket
+        home = root / "plugins" / stem if is_abstract(self.endpoint) else self.endpoint.parent
+        volumes = CsiDriver(spec, home, self._binder, lambda: self.on_exit())
+        self._services = Services(
+            spec, self._driver, volumes, self._record, self._on_verdict, self._count_answer
+        )
 
     def __enter__(self) -> Self:
         return self.start()

@@ -11,8 +11,9 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from fakeplugin.allocation import AllocationRefused, Allocator
+from fakeplugin.csi import CsiDriver, VolumeRefused
 from fakeplugin.dra import DraDriver
-from fakeplugin.faults import is_delay
+from fakeplugin.faults import VOLUME_METHODS, is_delay
 from fakeplugin.spec import Spec
 from pluginwatcher.rpc.messages import csi, dra, registration
 from pluginwatcher.rpc.messages import deviceplugin as device
@@ -48,6 +49,7 @@ class Services:
         self,
         spec: Spec,
         driver: DraDriver,
+        volumes: CsiDriver,
         record: Callable[[Call], None],
         on_verdict: Callable[[bool, str], None],
         on_answered: Callable[[], None],
@@ -59,6 +61,7 @@ class Services:
         """Whether the kubelet has closed the latest ListAndWatch stream."""
         self._spec = spec
         self._driver = driver
+        self._volumes = volumes
         self._allocator = Allocator(spec)
         self._record = record
         self._on_verdict = on_verdict
@@ -95,25 +98,31 @@ class Services:
         name = spec.driver_name or spec.name
         identity = csi.GetPluginInfoResponse(name=name, vendor_version=spec.vendor_version)
         capabilities = csi.GetPluginCapabilitiesResponse()
+        controller = []
+        if "no-controller" not in spec.faults:
+            service = capabilities.capabilities.add().service
+            service.type = service.CONTROLLER_SERVICE
+            controller = self._service(
+                f"{package}.Controller", **self._volumes.controller_methods()
+            )
         if spec.topology and "undeclared-topology" not in spec.faults:
             service = capabilities.capabilities.add().service
             service.type = service.VOLUME_ACCESSIBILITY_CONSTRAINTS
         node = csi.NodeGetInfoResponse(node_id=spec.node_id, max_volumes_per_node=spec.max_volumes)
         if spec.topology:
             node.accessible_topology.segments.update(spec.topology)
-        return self._service(
+        identity_service = self._service(
             f"{package}.Identity",
             GetPluginInfo=(csi.GetPluginInfoRequest, lambda _: identity),
             GetPluginCapabilities=(csi.GetPluginCapabilitiesRequest, lambda _: capabilities),
             Probe=(csi.ProbeRequest, lambda _: csi.ProbeResponse()),
-        ) + self._service(
+        )
+        node_service = self._service(
             f"{package}.Node",
             NodeGetInfo=(csi.NodeGetInfoRequest, lambda _: node),
-            NodeGetCapabilities=(
-                csi.NodeGetCapabilitiesRequest,
-                lambda _: csi.NodeGetCapabilitiesResponse(),
-            ),
+            **self._volumes.node_methods(),
         )
+        return identity_service + node_service + controller
 
     def _device(self) -> list[grpc.GenericRpcHandler]:
         options = device.DevicePluginOptions(
@@ -157,16 +166,25 @@ class Services:
         def handler(name: str) -> "grpc.RpcMethodHandler[Any, bytes]":
             request_type, answer = methods[name]
 
+            def reply_to(request: Message, context: grpc.ServicerContext) -> bytes:
+                try:
+                    return answer(request).SerializeToString()
+                except AllocationRefused as refusal:
+                    context.abort(grpc.StatusCode.UNKNOWN, str(refusal))
+                except VolumeRefused as refusal:
+                    context.abort(refusal.code, str(refusal))
+
             def handle(request: Message, context: grpc.ServicerContext) -> bytes:
                 self._record(
                     Call.of(name, MessageToDict(request, preserving_proto_field_name=True))
                 )
+                if name in VOLUME_METHODS:
+                    # The fault comes first, so that a call that it spoils changes no volume.
+                    bad_reply = self._fault(name, context)
+                    return bad_reply or (reply_to(request, context) if context.is_active() else b"")
                 # Handle the request before the fault, so that the plugin records a registration
                 # status even if it then fails the call.
-                try:
-                    reply = answer(request).SerializeToString()
-                except AllocationRefused as refusal:
-                    context.abort(grpc.StatusCode.UNKNOWN, str(refusal))
+                reply = reply_to(request, context)
                 if name == "NotifyRegistrationStatus" and not context.add_callback(
                     self._on_answered
                 ):

@@ -1,5 +1,6 @@
 """Everything that decides how a fake plugin behaves."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,10 @@ DEFAULTS: dict[str, dict[str, object]] = {
 IN_CLUSTER = "in-cluster"
 DRA_SETTINGS = ("kubeconfig", "cdi_root", "node_name")
 ROUTES = ("registry", "kubelet.sock", "none")
+
+
+def is_in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +43,11 @@ class Spec:
     driver_name: str | None = None
     """What GetPluginInfo or a ResourceSlice reports, if not the name."""
     vendor_version: str = "1.0.0"
+    stages: bool = True
+    multi_writer: bool = False
+    """Declare the capability SINGLE_NODE_MULTI_WRITER."""
+    print_secrets: bool = False
+    """As a command, print the secrets and tokens of each call as they are."""
 
     devices: Sequence[Sequence[str]] = (("dev-0", "Healthy"), ("dev-1", "Healthy"))
     numa_nodes: Mapping[str, Sequence[int]] = field(default_factory=dict)
