@@ -11,14 +11,20 @@ import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Self
 
 from pluginwatcher.model.errors import SetupError
 
 # The janitor's descriptor 1 is the reading end of ALIVE_PIPE. It opens /dev/null itself, because
 # Popen in early releases of Python 3.11 leaks a pipe if it has no descriptor left to open that.
+# A driver that runs as root may have left a volume mounted, whose files are not ours to remove.
 _SCRIPT = """trap '' HUP INT TERM; exec 2>/dev/null
-read -r x || read -r x <&1; chmod -R u+rwX "$1"; rm -rf "$1" """
+read -r x || read -r x <&1
+points() { while read -r x p x; do case $p in */"${1##*/}"/*) echo "$p"; esac; done </proc/mounts; }
+for p in $(points "$1"); do umount -l "$p"; done
+[ -z "$(points "$1")" ] || exit
+chmod -R u+rwX "$1"; rm -rf "$1" """
 
 
 class _AlivePipe:
@@ -67,9 +73,10 @@ def temporary_directory(prefix: str) -> Iterator[str]:
         try:
             yield path
         finally:
-            # Try without a new process first. The janitor removes what is unreadable or too deep.
-            with suppress(RecursionError):
-                shutil.rmtree(path, ignore_errors=True)
+            # Try without a new process first. The janitor sees to what is mounted or unreadable.
+            with suppress(RecursionError, OSError):
+                if f"/{os.path.basename(path)}/".encode() not in Path("/proc/mounts").read_bytes():
+                    shutil.rmtree(path, ignore_errors=True)
             if not os.path.lexists(path):
                 janitor.kill()
 

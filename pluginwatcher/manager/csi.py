@@ -74,6 +74,9 @@ class CsiHandler:
         assert driver
         return driver
 
+    def endpoint(self, name: str) -> str:
+        return self._active(name).info.endpoint
+
     async def call(
         self, name: str, method: Method[R], request: Message | None, deadline: float
     ) -> R:

@@ -37,6 +37,8 @@ class VolumeSource:
     """Why it cannot be mounted here."""
     is_made_up: bool = False
     """No object describes it, so the driver may need attributes that it lacks."""
+    claim: str = ""
+    """The namespace and name of the PersistentVolumeClaim through which the pod has it."""
 
 
 class _Template(Template):
@@ -54,6 +56,7 @@ class VolumeReader:
             return DriverSettings()
         spec = source["spec"]
         return DriverSettings(
+            is_given=True,
             attach_required=not spec["attachRequired"] or spec["attachRequired"].boolean(),
             pod_info_on_mount=spec["podInfoOnMount"].boolean(),
             lifecycle_modes=spec["volumeLifecycleModes"].texts() or ("Persistent",),
@@ -82,15 +85,22 @@ class VolumeReader:
         pod = Consumer(name=user.name, namespace=namespace, service_account=user.service_account)
         found: dict[str, VolumeSource | None] = {}
         for name, volume in user.volumes.items():
+            use, template = (
+                volume["persistentVolumeClaim"],
+                volume["ephemeral"]["volumeClaimTemplate"],
+            )
             if volume["csi"]:
                 title = f"the volume {printable(name)} of {printable(str(user))}"
                 found[name] = replace(self.inline(name, volume["csi"], pod), title=title)
-            elif use := volume["persistentVolumeClaim"]:
-                claim = self._find("PersistentVolumeClaim", use["claimName"].text(), namespace)
-                read_only = use["readOnly"].boolean()
-                found[name] = self._of_claim(claim, pod, read_only) if claim else None
-            elif claim := volume["ephemeral"]["volumeClaimTemplate"]:
-                found[name] = self._of_claim(claim, pod, read_only=False)
+            elif use or template:
+                claim_name = use["claimName"].text()
+                claim = template or self._find("PersistentVolumeClaim", claim_name, namespace)
+                if not (claim and (bound := next(self._candidates(claim, namespace), None))):
+                    found[name] = None
+                elif source := self.of_object(bound, pod, claim):
+                    its = replace(source.volume, read_only=use["readOnly"].boolean())
+                    key = f"{namespace}/{claim_name}" * bool(claim_name)
+                    found[name] = replace(source, volume=its, claim=key)
         return found
 
     def inline(self, name: str, csi: Field, pod: Consumer) -> VolumeSource:
@@ -106,7 +116,8 @@ class VolumeReader:
     ) -> VolumeSource | None:
         """A PersistentVolume or a StorageClass. None if it is no CSI driver's."""
         if source["kind"].text() == "StorageClass":
-            return self._of_class(source, claim, pod)
+            is_built_in = source["provisioner"].text().startswith("kubernetes.io/")
+            return None if is_built_in else self._of_class(source, claim, pod)
         spec = source["spec"]
         if not (csi := spec["csi"]):
             return None
@@ -125,12 +136,6 @@ class VolumeReader:
             publish_secrets=secret("nodePublish"),
         )
         return self._source(printable(title_of(source)), volume, pod, spec)
-
-    def _of_claim(self, claim: Field, pod: Consumer, read_only: bool) -> VolumeSource | None:
-        if not (source := next(self._candidates(claim, pod.namespace), None)):
-            return None
-        found = self.of_object(source, pod, claim)
-        return found and replace(found, volume=replace(found.volume, read_only=read_only))
 
     def _candidates(self, claim: Field, namespace: str) -> Iterator[Field]:
         """What the claim could be bound to, the likeliest first."""

@@ -1,9 +1,9 @@
-"""Reads from a Pod, given as a dict, which devices each of its containers asks for."""
+"""Reads from a Pod, given as a dict, which devices and volumes each of its containers asks for."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from pluginwatcher.model.allocation import ContainerRequest, PodRequest, Role
+from pluginwatcher.model.allocation import ContainerRequest, Mount, PodRequest, Role
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import is_resource_name
 
@@ -65,7 +65,14 @@ def _container(
         if (name := _name(use, place)) not in claims:
             raise ValueError(f"{place}.name {quote(name)} is not in spec.resourceClaims")
         uses.append((claims[name], str(use.get("request") or "")))
-    return ContainerRequest(_name(container, path), wanted, role, tuple(uses))
+    mounts = _entries(container.get("volumeMounts"), f"{path}.volumeMounts")
+    of_volumes = tuple((_name(each, place), _mount(each)) for place, each in mounts)
+    return ContainerRequest(_name(container, path), wanted, role, tuple(uses), of_volumes)
+
+
+def _mount(mount: Mapping[str, Any]) -> Mount:
+    path, sub_path = (str(mount.get(key) or "") for key in ("mountPath", "subPath"))
+    return Mount(path, sub_path, bool(mount.get("readOnly")))
 
 
 def _counts(value: object, path: str) -> dict[str, int]:

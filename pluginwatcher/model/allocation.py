@@ -1,5 +1,6 @@
 """What a container asks for, and what it gets along with its devices."""
 
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
@@ -18,6 +19,8 @@ class ContainerRequest:
     role: Role = "main"
     claims: tuple[tuple[str, str], ...] = ()
     """The name of each ResourceClaim that it uses, with one of its requests or "" for all."""
+    mounts: tuple[tuple[str, "Mount"], ...] = ()
+    """Each volumeMount, after the name of its volume. Its host path is only the subPath."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class PodRequest:
     @property
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
+
+    @property
+    def uid(self) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_URL, "/".join(self.key)))
 
 
 @dataclass(frozen=True)

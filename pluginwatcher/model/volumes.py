@@ -17,6 +17,7 @@ Secrets = Mapping[str, str]
 class DriverSettings:
     """What a CSIDriver object says. The defaults hold for a driver that has none."""
 
+    is_given: bool = False
     attach_required: bool = True
     pod_info_on_mount: bool = False
     lifecycle_modes: tuple[str, ...] = ("Persistent",)
@@ -54,6 +55,14 @@ class CsiVolume:
     @property
     def is_inline(self) -> bool:
         return not (self.handle or self.provisioning)
+
+    @property
+    def lifecycle_mode(self) -> str:
+        return "Ephemeral" if self.is_inline else "Persistent"
+
+    @property
+    def has_supported_mode(self) -> bool:
+        return self.lifecycle_mode in self.settings.lifecycle_modes
 
     @property
     def is_writable(self) -> bool:
@@ -124,7 +133,7 @@ class PodVolume:
             "nodeName": node_name,
             "specVolID": volume.name,
             "volumeHandle": self.volume_id,
-            "volumeLifecycleMode": "Ephemeral" if volume.is_inline else "Persistent",
+            "volumeLifecycleMode": volume.lifecycle_mode,
         }
 
 

@@ -9,6 +9,7 @@ from pluginwatcher.testing.kubelet import SyncKubelet, WaitTimeout
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
+from pluginwatcher.testing.volumes import Volume
 
 __all__ = [
     "Allocation",
@@ -20,6 +21,7 @@ __all__ = [
     "Registration",
     "Report",
     "SyncKubelet",
+    "Volume",
     "WaitTimeout",
     "check_plugin",
 ]

@@ -18,7 +18,7 @@ Manifest = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, An
 
 
 def pod_for(
-    manifest: Manifest,
+    manifests: Manifests,
     sandbox: Sandbox,
     workload: str | None,
     exec: Mapping[str, Program],
@@ -30,7 +30,7 @@ def pod_for(
     from pluginwatcher import lint
     from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
 
-    manifests, state = _read(manifest), sandbox.kubelet.state
+    state = sandbox.kubelet.state
     chosen = manifests.choose(workload)
     root = lint.root_of(chosen, manifests, sandbox.layout.pod_root)
     template = PodTemplate(
@@ -45,7 +45,7 @@ def pod_for(
     return template.new_pod(), root
 
 
-def _read(given: Manifest) -> Manifests:
+def read(given: Manifest) -> Manifests:
     """A file or a directory; the text of a manifest; or objects as dicts."""
     if isinstance(given, os.PathLike) or (isinstance(given, str) and not set(given) & set("\n{")):
         return Manifests.read([os.fspath(given)])

@@ -24,13 +24,14 @@ from pluginwatcher.runtime.node_files import NodeFiles
 from pluginwatcher.sandbox.bare_pod import bare_pod
 from pluginwatcher.sandbox.manifest_pod.local_program import File, Program
 from pluginwatcher.sandbox.sandbox import Sandbox
-from pluginwatcher.testing.admission import AllocationError
-from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for
+from pluginwatcher.testing.admission import AllocationError, failing
+from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for, read
 from pluginwatcher.testing.background import Background
 from pluginwatcher.testing.node import DeadEnd, FixtureNode
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
+from pluginwatcher.testing.volumes import Objects, Volume
 from pluginwatcher.testing.wait_report import outputs
 
 T = TypeVar("T")
@@ -92,7 +93,8 @@ class SyncKubelet:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        with self._stack:  # a driver must still run when its volumes are unmounted
+            self._background.run(self._node.volumes.close())
         self.raise_errors()
 
     @property
@@ -152,7 +154,9 @@ class SyncKubelet:
         __tracebackhide__ = True
         sandbox = self._sandbox
         try:
-            spec, root = pod_for(manifest, sandbox, workload, exec or {}, images or {}, without)
+            manifests = read(manifest)
+            spec, root = pod_for(manifests, sandbox, workload, exec or {}, images or {}, without)
+            self._node.volumes.applied.append(manifests)
             self._background.call(lambda: sandbox.isolate("containers", root))
             self._background.call(lambda: self._records.note_start(None))
             return AppliedPod(self._background.run(sandbox.run(spec)), self._background)
@@ -212,18 +216,48 @@ class SyncKubelet:
     def release(self, allocation: Allocation) -> None:
         self._background.call(lambda: self._node.pods.release(allocation))
 
-    def admit(self, pod: Mapping[str, Any], *, timeout: float = WAIT) -> dict[str, Allocation]:
-        """Give a Pod's containers their devices until evict(). Return what each gets, by name."""
+    def mount(
+        self, volume: Mapping[str, Any], *, objects: Objects = (), timeout: float = WAIT
+    ) -> Volume:
+        """Take a PersistentVolume, a StorageClass's new volume or an inline one to a new pod.
+
+        `objects` are the CSIDriver and Secrets that it needs, besides those of `apply`.
+        """
+        __tracebackhide__ = True
+        source = self._node.volumes.source_of(volume, objects)
+        self._wait_for_driver(source.volume.driver, timeout)
+        return self._for_pod(self._node.pods.mount(source))
+
+    def unmount(self, volume: Volume) -> None:
+        """End its pod. A volume that is not mounted is left alone."""
+        __tracebackhide__ = True
+        self._for_pod(self._node.pods.unmount(volume))
+
+    def local_path(self, node_path: str | os.PathLike[str]) -> Path:
+        """Where the test can reach a path of the node, with what drivers have mounted there."""
+        return self._node.volumes.local_path(os.fspath(node_path))
+
+    def admit(
+        self, pod: Mapping[str, Any], *, objects: Objects = (), timeout: float = WAIT
+    ) -> dict[str, Allocation]:
+        """Give a Pod its devices and CSI volumes until evict(). Return what each container gets.
+
+        `objects` are as for mount(), with the pod's claims and what they are bound to.
+        """
         __tracebackhide__ = True
         request = pod_request(pod)
+        with failing(f"the pod {request.name} is not scheduled: "):
+            volumes = self._node.volumes.sources_of(pod, objects)
+        for source in volumes.values():
+            self._wait_for_driver(source.volume.driver, timeout)
         for resource in dict.fromkeys(name for each in request.containers for name in each.limits):
             self.wait_devices(resource, timeout=timeout)
         for claim in self._scheduler.claims_of(request):
             self._wait_for_driver(claim.driver, timeout)
-        return self._for_pod(self._node.pods.admit(request, pod))
+        return self._for_pod(self._node.pods.admit(request, pod, volumes))
 
     def evict(self, pod: Mapping[str, Any]) -> None:
-        """End a pod, and free its devices. A pod that is not here is left alone."""
+        """End a pod, and free its devices and volumes. A pod that is not here is left alone."""
         __tracebackhide__ = True
         self._for_pod(self._node.pods.evict(request := pod_request(pod)))
         self._background.call(lambda: self._scheduler.give_back(request))

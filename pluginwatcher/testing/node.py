@@ -18,6 +18,7 @@ from pluginwatcher.testing.admission import AdmittedPods
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Records
 from pluginwatcher.testing.resource_claims import Scheduler
+from pluginwatcher.testing.volumes import MountedVolumes
 from pluginwatcher.testing.wait_report import describe_node
 
 T = TypeVar("T")
@@ -38,7 +39,8 @@ class FixtureNode:
         self.sandbox, self._errors = sandbox, errors
         self.records = Records(sandbox.kubelet)
         self.scheduler = Scheduler(sandbox)
-        self.pods = AdmittedPods(sandbox)
+        self.volumes = MountedVolumes(sandbox)
+        self.pods = AdmittedPods(sandbox, self.volumes)
         self.processes: list[PluginProcess] = []
         grace = timings.STAND_IN_GRACE_IN_FIXTURES
         self.stand_in = StandIn(sandbox, self._driver_sockets, grace=grace, in_pod=False)
@@ -56,6 +58,7 @@ class FixtureNode:
     async def restart(self) -> None:
         await self.sandbox.stop_kubelet()
         self.records.restart()
+        self.volumes.kubelet_restarts()
         await self.sandbox.start_kubelet()
 
     async def stop(self) -> None:

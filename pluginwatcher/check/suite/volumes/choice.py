@@ -50,7 +50,7 @@ def _rank(source: VolumeSource) -> int:
 
 
 def _with_mode_checked(source: VolumeSource) -> VolumeSource:
-    mode = "Ephemeral" if source.volume.is_inline else "Persistent"
-    if mode in source.volume.settings.lifecycle_modes:
+    if source.volume.has_supported_mode:
         return source
+    mode = source.volume.lifecycle_mode
     return replace(source, obstacle=f"no CSIDriver of the input lists the mode {mode}")

@@ -60,7 +60,7 @@ async def _unmet_needs(session: Session, plugin: Plugin) -> AsyncIterator[Findin
         reason = "its volumes must be attached, and the input has no attacher"
         session.notebook.gaps.append(NotJudged(printable(name), "attachRequired", reason, "serve"))
         return
-    has_object = name in template.manifests.csi_drivers
+    has_object = settings.is_given
     why = "its CSIDriver does not say attachRequired: false" if has_object else "with no CSIDriver"
     message = f"{why}{', so' * has_object} a pod waits for its volume to be attached, but the "
     message += "input has no attacher, and the driver has no Controller service"

@@ -13,7 +13,6 @@ from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import steps
 from pluginwatcher.check.suite.volumes import choice
 from pluginwatcher.check.suite.volumes.first_pod import start_first_pod
-from pluginwatcher.check.suite.volumes.looking import Looker
 from pluginwatcher.check.suite.volumes.trial import CLEANUP_FAILED, Fault, Trial
 from pluginwatcher.manager.volumes import VolumeFailure
 from pluginwatcher.manifest.csi_volumes import VolumeSource
@@ -24,6 +23,7 @@ from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.storage import Storage
+from pluginwatcher.sandbox.volume_looker import Looker
 
 _LATER = "volume-not-repeatable volume-data-lost volume-not-mounted volume-call-retried"
 _LOST = "lost-after-restart"
@@ -153,7 +153,7 @@ async def _begin(session: Session) -> Story:
     plan, sandbox = session.plan, session.sandbox
     assert session.baseline
     sources = {name: choice.sources_of(plan, name) for name in session.baseline.csi_drivers}
-    story = Story(storage := Storage(sandbox, sandbox.node), Looker(session, storage.files))
+    story = Story(storage := Storage(sandbox, sandbox.node), Looker(sandbox, storage.files))
     if plan.subject.manifest and not any(sources.values()):
         story.why_none = choice.NO_VOLUME.format(printable(" or ".join(sources)))
         story.skips.append(Skipped(story.why_none))

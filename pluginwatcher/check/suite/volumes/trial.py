@@ -8,17 +8,17 @@ from functools import partial
 from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
-from pluginwatcher.check.suite.volumes import sights
-from pluginwatcher.check.suite.volumes.looking import FILE, Looker
-from pluginwatcher.check.suite.volumes.sights import Sight
 from pluginwatcher.manager.volumes import MULTI_WRITER, PUBLISH, VolumeFailure
 from pluginwatcher.manifest.csi_volumes import VolumeSource
 from pluginwatcher.model import timings
+from pluginwatcher.model import volume_sights as sights
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.text import printable
+from pluginwatcher.model.volume_sights import Sight
 from pluginwatcher.model.volumes import CsiVolume, PodVolume
 from pluginwatcher.sandbox.storage import Storage
+from pluginwatcher.sandbox.volume_looker import FILE, Looker
 
 CLEANUP_FAILED, NOT_REPEATABLE = "volume-cleanup-failed", "volume-not-repeatable"
 RETRIED = "volume-call-retried"

@@ -2,19 +2,19 @@
 
 from contextlib import suppress
 
-from pluginwatcher.check.session import Session
-from pluginwatcher.check.suite.volumes.sights import Sight
 from pluginwatcher.host import proc
+from pluginwatcher.model.volume_sights import Sight
 from pluginwatcher.model.volumes import PodVolume
 from pluginwatcher.runtime.files import Files
+from pluginwatcher.sandbox.sandbox import Sandbox
 
 FILE = "pluginwatcher-was-here"
 """The file that our pods write."""
 
 
 class Looker:
-    def __init__(self, session: Session, files: Files) -> None:
-        self._session, self._files = session, files
+    def __init__(self, sandbox: Sandbox, files: Files) -> None:
+        self._sandbox, self._files = sandbox, files
         self._earlier: set[str] = set()
         """The devices of the file systems that no volume call has made."""
         self._of_containers: dict[str, str] = {}
@@ -71,6 +71,9 @@ class Looker:
         return sum(proc.count_mounts(pid, each) for each in (use.target_path, use.staging_path))
 
     def _containers(self) -> list[tuple[str, int]]:
-        pod = self._session.pod
-        names = (each.name for each in pod.spec.containers if not each.is_stand_in)
-        return [(name, pid) for name in names if (pid := pod.pid_of(name))]
+        return [
+            (each.name, pid)
+            for pod in self._sandbox.pods
+            for each in pod.spec.containers
+            if not each.is_stand_in and (pid := pod.pid_of(each.name))
+        ]
