@@ -109,6 +109,12 @@ class VolumeManager:
 
     async def unmount(self, use: PodVolume) -> None:
         """Unpublish the volume, and unstage it if no other pod has it."""
+        await self.unpublish(use)
+        if use.volume.key in self._staged and not self.is_in_use(use.volume):
+            await self._unstage(use)
+
+    async def unpublish(self, use: PodVolume) -> None:
+        """The volume stays staged, as it does while another pod waits for it."""
         if use in self.published:
             await self.send_unpublish(use)
             if await self._remove_directories(use.target_path, UNPUBLISH):
@@ -117,8 +123,6 @@ class VolumeManager:
         with suppress(OSError):  # the pod has other volumes
             for directory in ("volumes/kubernetes.io~csi", "volumes", ""):
                 await self._files("remove", f"{use.pod_directory}/{directory}")
-        if use.volume.key in self._staged and not self.is_in_use(use.volume):
-            await self._unstage(use)
 
     def is_in_use(self, volume: CsiVolume) -> bool:
         return any(each.volume.key == volume.key for each in self.published)

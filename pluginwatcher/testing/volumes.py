@@ -64,8 +64,8 @@ class MountedVolumes:
                 source = reader.inline(given["name"].text("volume"), given["csi"] or given, pod)
         if not (source and source.volume.driver and source.volume.name):
             raise ValueError(
-                "give a named PersistentVolume or StorageClass of a CSI driver, or an inline volume "
-                "such as {'csi': {'driver': NAME}}"
+                "give a named PersistentVolume or StorageClass of a CSI driver, or an inline "
+                "volume such as {'csi': {'driver': NAME}}"
             )
         if kind == "PersistentVolume" and not source.volume.handle:
             raise ValueError("the PersistentVolume has no spec.csi.volumeHandle")

@@ -107,17 +107,23 @@ class Trial:
     # A pod's life.
 
     async def start_pod(self, when: str) -> None:
-        """Give the volume to a further pod, unless the driver may refuse that, and does."""
+        """Give the volume to a further pod. If the driver may refuse that, the first pod ends."""
         use = await self.new_use()
-        if not (failure := await self.attempt(partial(self.storage.mount, use))):
-            await self.welcome(use, when)
-        elif self.pods and await self._may_refuse_second_pod(failure):
-            self.is_shared = False
-            self.note("volume-not-shared", f"a second pod on the node is refused: {failure}")
-        elif self.is_stuck:
+        mount = partial(self.storage.mount, use)
+        failure = await self.attempt(mount)
+        if failure and self.pods and await self._may_refuse_second_pod(failure):
+            # The same code may mean that the volume is not staged. Then this does not help.
+            await self.end_pod(self.pods[0], "when a pod ended", keeps_staged=True)
+            refusal, failure, self.is_shared = failure, await self.attempt(mount), False
+            if not failure:
+                self.note(
+                    "volume-not-shared", f"a second pod waits for the first to end: {refusal}"
+                )
+        if failure and self.is_stuck:
             raise Skipped(f"{self.title}: an earlier pod has stayed Terminating", "not reached")
-        else:
+        if failure:
             raise self.fault(NOT_REPEATABLE, f"{when}, {failure}")
+        await self.welcome(use, when)
 
     async def welcome(self, use: PodVolume, when: str) -> None:
         """The pod starts, looks for what earlier pods have written, and writes if it is first."""
@@ -147,16 +153,17 @@ class Trial:
                 del self._contents[use.volume_id]
         await self.welcome(use, when)
 
-    async def end_pod(self, use: PodVolume, when: str) -> None:
+    async def end_pod(self, use: PodVolume, when: str, *, keeps_staged: bool = False) -> None:
         manager = self.storage.manager
+        release = manager.unpublish if keeps_staged else self.storage.unmount
         self.pods.remove(use)
-        if failure := await self.attempt(partial(self.storage.unmount, use)):
+        if failure := await self.attempt(partial(release, use)):
             is_held = use in manager.published
             effect = "the pod would stay Terminating" if is_held else "it could not be detached"
             if not self.is_stuck:
                 self.note(CLEANUP_FAILED, f"{when}, {failure}; so {effect}")
             self.is_stuck = True
-        if not self.pods:
+        if not (self.pods or keeps_staged):
             self.forget_memory()
 
     async def inspect(self, when: str) -> None:
