@@ -33,6 +33,9 @@ spec:
           volumeMounts:
             - {mountPath: /csi, name: socket}
             - {mountPath: /var/lib/kubelet/pods, name: pods, mountPropagation: Bidirectional}
+            - mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi
+              name: staging
+              mountPropagation: Bidirectional
         - name: registrar
           image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
           args:
@@ -53,10 +56,13 @@ spec:
         - {name: socket, hostPath: {path: /var/lib/kubelet/plugins/disk.example.com}}
         - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry}}
         - {name: pods, hostPath: {path: /var/lib/kubelet/pods}}
+        - name: staging
+          hostPath: {path: /var/lib/kubelet/plugins/kubernetes.io/csi, type: DirectoryOrCreate}
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata: {name: disk.example.com}
+spec: {attachRequired: false}
 """
 
 DEVICE = """\

@@ -89,6 +89,11 @@ NOT_REGISTRARS = {
 }
 
 
+def cited(findings):
+    """The rules that turn on who the registrar is."""
+    return {each.rule for each in findings} - {"socket-not-recreated", "pods-mount"}
+
+
 def views(source):
     """The rules that each command cites, and the containers that it takes for registrars."""
     manifests, template = parsed(json.dumps(source)), source["spec"]["template"]
@@ -101,9 +106,6 @@ def views(source):
     live = DaemonSet.of(source)
     pod = {"metadata": {"name": "disk-node-x", "namespace": "default"}, "spec": template["spec"]}
     assert is_plugin_pod(pod) and live.plugin.type == "CSI"
-
-    def cited(findings):
-        return {each.rule for each in findings} - {"socket-not-recreated"}
 
     on_node = unfollowed_pods(NodeObjects("node-1", pods=[pod]), [])
     return (
@@ -139,7 +141,7 @@ def test_every_command_names_a_pod_whose_registrar_is_unknown(name):
     assert registrars == []
     subject = subjects.manifest(replace(pods, without=["reg"]), None, [DEFAULT], runs=True)
     assert not subject.has_stock_registrar
-    assert [each.rule for each in subject.manifest.findings] == ["pod-not-followed"]
+    assert cited(subject.manifest.findings) == {"pod-not-followed"}
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def conclusion(report: Report) -> str:
         for stage in [each.id for each in verdict.stages if each.status == "failed"][:1]:
             failing[stage].append(verdict)
     if failing:
-        sentences = [_FAILURES[stage].format(_versions(on)) for stage, on in failing.items()]
+        sentences = [_failure(stage, on) for stage, on in failing.items()]
         if others := [v for v in report.releases if _has_registered(v.stages)]:
             sentences.append(f"It would register on {_versions(others)}.")
         return " ".join(sentences)
@@ -47,6 +47,14 @@ def conclusion(report: Report) -> str:
     if report.exit_code == 1:
         return f"{sentence} But it has warnings, and --strict is set."
     return sentence
+
+
+def _failure(stage: Stage, on: list[Verdict]) -> str:
+    """`lint` can fail `serve` in a run that stops before the plugin has registered."""
+    statuses = {each.status for verdict in on for each in verdict.stages if each.id == "register"}
+    if stage == "serve" and statuses != {"passed"}:
+        return f"It would not work on kubelet {_versions(on)}: it cannot serve a pod."
+    return _FAILURES[stage].format(_versions(on))
 
 
 def _claim(stages: Iterable[StageResult]) -> str:

@@ -51,8 +51,9 @@ class ManifestFacts:
         return [f for f in self.findings if not f.releases or release.version in f.releases]
 
     def errors_on(self, release: Release) -> set[str]:
-        """Their rules, without those that are waived."""
-        return {f.rule for f in self.findings_on(release) if f.severity == "error"} - self.waived
+        """The rules of the errors that are not waived, and that come before serving a pod."""
+        errors = {f.rule for f in self.findings_on(release) if f.severity == "error"} - self.waived
+        return {rule for rule in errors if RULES[rule].stage != "serve"}
 
     def is_refused_by(self, release: Release) -> bool:
         """Whether the installation fails on this release, so that there is no pod to run."""

@@ -20,6 +20,8 @@ from pluginwatcher.lint import (
     sidecars,
     unfollowed,
     users,
+    volume_modes,
+    volume_paths,
 )
 from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.pod import LintedPod
@@ -36,7 +38,7 @@ REFUSALS = refusals.IDS
 
 _MODULES = (
     *(refusals, admission, sidecars, csi, devices, ports, lifecycle, placement, neighbours),
-    *(limits, references, unfollowed, users),
+    *(limits, references, unfollowed, users, volume_modes, volume_paths),
 )
 LINT_RULES = [
     each for module in _MODULES for each in vars(module).values() if isinstance(each, LintRule)
@@ -46,6 +48,7 @@ RULE_IDS = tuple(sorted({id_ for each in LINT_RULES for id_ in each.ids}))
 _ALSO_VALIDATED = (
     *("no-node-matches", "probe-port-unserved", "port-conflict"),
     *("csidriver-name-mismatch", "container-not-created", "variable-undefined"),
+    *("pods-mount", "staging-mount"),
 )
 """These rules find some mistakes that the API server refuses too."""
 

@@ -17,13 +17,12 @@ from pluginwatcher.lint.chain import (
 )
 from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.roots import (
-    MICROK8S,
     registry_findings,
     registry_root,
     through_microk8s_link,
 )
 from pluginwatcher.lint.rule import Findings, rule
-from pluginwatcher.manifest.paths import clean_path, is_within, path_to, paths_named_by
+from pluginwatcher.manifest.paths import MICROK8S, clean_path, is_within, path_to, paths_named_by
 from pluginwatcher.manifest.plugin_pod import DEVICES_NAME, REGISTRY_NAME
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Severity

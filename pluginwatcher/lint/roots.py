@@ -3,16 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS
+from pluginwatcher.host.layout import DEFAULT_ROOT
 from pluginwatcher.lint.chain import MountChain, draw
 from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.paths import clean_path, is_within, path_to
+from pluginwatcher.manifest.paths import MICROK8S, clean_path, on_node_of, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
+from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Severity
-
-MICROK8S = KNOWN_ROOTS["MicroK8s"]
-"""MicroK8s's root. Its nodes link the default root to it, so both paths lead to one place."""
 
 _UNDER_ROOT = re.compile(r"(.*/kubelet)(/pods|/plugins(?:/.*)?|)")
 
@@ -23,12 +21,15 @@ def registry_root(place: str) -> str | None:
     return root if found and place.startswith("/") else None
 
 
+def written_roots(pod: LintedPod) -> list[str]:
+    """The root of each hostPath that is clearly under one."""
+    registries = (registry_root(clean_path(path.text())) for path in pod.workload.host_paths)
+    return [*(root for root, _, _ in _paths_under_a_root(pod)), *filter(None, registries)]
+
+
 def likely_root(pod: LintedPod) -> str:
-    paths = [clean_path(path.text()) for path in pod.workload.host_paths]
-    roots = [root for root, _, _ in _paths_under_a_root(pod)] + [
-        registry_root(path) or "" for path in paths
-    ]
-    return pod.kubelet_root or max(filter(None, roots), key=roots.count, default=DEFAULT_ROOT)
+    roots = written_roots(pod)
+    return pod.kubelet_root or max(roots, key=roots.count, default=DEFAULT_ROOT)
 
 
 def through_microk8s_link(pod: LintedPod, path: str) -> str:
@@ -37,9 +38,7 @@ def through_microk8s_link(pod: LintedPod, path: str) -> str:
     is_meant = pod.kubelet_root == MICROK8S or (
         not pod.kubelet_root and any(registry_root(each) == MICROK8S for each in paths)
     )
-    if is_meant and is_within(path, DEFAULT_ROOT):
-        return MICROK8S + path.removeprefix(DEFAULT_ROOT)
-    return path
+    return on_node_of(MICROK8S, path) if is_meant else path
 
 
 def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
@@ -68,7 +67,7 @@ def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
             yield found("wrong-root", pod.kubelet_root, why, "warning")
         else:
             yield found("wrong-root", pod.kubelet_root, why)
-    else:
+    elif not (pod.kubelet_root and pod.roles.sure_type == CSI):  # then pods-mount can say more
         rooted = _paths_under_a_root(pod)
         own = [
             rest

@@ -8,8 +8,12 @@ import posixpath
 import re
 from functools import lru_cache
 
+from pluginwatcher.host.layout import DEFAULT_ROOT, KNOWN_ROOTS
 from pluginwatcher.model.podspec import Container, VolumeMount
 from pluginwatcher.model.sidecars import socket_path
+
+MICROK8S = KNOWN_ROOTS["MicroK8s"]
+"""MicroK8s's root. Its nodes link the default root to it, so both paths lead to one place."""
 
 
 @lru_cache(maxsize=4096)
@@ -62,6 +66,21 @@ def path_to(container: Container, place: str) -> str | None:
             if place_of(container, path) == place:
                 return path
     return None
+
+
+def on_node_of(kubelet_path: str, place: str) -> str:
+    """Where a place leads on the node whose kubelet uses this path. Only MicroK8s has a link."""
+    if is_within(kubelet_path, MICROK8S) and is_within(place, DEFAULT_ROOT):
+        return MICROK8S + place.removeprefix(DEFAULT_ROOT)
+    return place
+
+
+def shares_mounts_at(container: Container, node_path: str) -> bool:
+    """Whether it has this path of the node at the same path, writable, and with Bidirectional."""
+    path, mount = clean_path(node_path), mount_of(container, node_path)
+    if mount is None or mount.read_only or mount.propagation != "Bidirectional":
+        return False
+    return on_node_of(path, place_of(container, path)) == path
 
 
 def paths_named_by(container: Container) -> list[str]:

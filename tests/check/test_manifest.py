@@ -43,6 +43,16 @@ def test_a_healthy_manifest_passes_every_check_strictly(tmp_path):
     assert len(report["notes"]) == 2
 
 
+def test_a_mount_that_fails_serve_does_not_keep_the_pod_from_running():
+    manifest = edited(MANIFEST, "mountPath: /var/lib/kubelet/pods", "mountPath: /pods")
+    code, report = shipped(manifest, FIRST)
+    stages = {each["id"]: each["status"] for each in report["stages"]}
+    assert (code, stages["register"], stages["serve"]) == (1, "passed", "failed")
+    assert severities(report) == {("pods-mount", "error")}
+    last = cli("check", "-f-", "--until=apply", input=manifest).stdout.splitlines()[-1]
+    assert last.endswith(": it cannot serve a pod.")
+
+
 @pytest.mark.parametrize(
     ("changes", "rule"),
     raising(

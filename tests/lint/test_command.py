@@ -33,13 +33,13 @@ def test_json_and_sarif_point_at_the_line(tmp_path):
     (tmp_path / "deploy/README.md").write_text("kind: [")
     code, report = cli_json("lint", "deploy", "-", input=DEVICE, cwd=tmp_path)
     [found] = report["findings"]
-    assert (code, report["schema"], found["file"], found["line"]) == (1, 1, "deploy/a b.yml", 31)
+    assert (code, report["schema"], found["file"], found["line"]) == (1, 1, "deploy/a b.yml", 34)
     [run] = json.loads(cli("lint", "deploy", "--format=sarif", cwd=tmp_path).stdout)["runs"]
     [result] = run["results"]
     assert run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] == "endpoint-missing"
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "deploy/a%20b.yml"},
-        "region": {"startLine": 31},
+        "region": {"startLine": 34},
     }
 
 
@@ -130,19 +130,19 @@ def test_helms_output_points_at_its_template(tmp_path):
     piped = {"input": rendered(source), "cwd": tmp_path}
     assert f"\n  template  {source}\n" in cli("lint", "-", **piped).stdout
     [found] = cli_json("lint", "-", **piped)[1]["findings"]
-    assert (found["file"], found["line"], found["template"]) == ("<stdin>", 38, source)
+    assert (found["file"], found["line"], found["template"]) == ("<stdin>", 41, source)
     assert sarif_place("-", **piped) == sarif_place("/dev/stdin", **piped) == (source, 1)
     (tmp_path / "charts/latest/templates").mkdir(parents=True)
     (tmp_path / "charts/latest/templates/node.yaml").touch()
     (tmp_path / "charts/latest/Chart.yaml").write_text("apiVersion: v2\nname: disk\n")
     assert sarif_place("-", **piped) == ("charts/latest/templates/node.yaml", 1)
     (tmp_path / "saved.yaml").write_text(rendered(source))
-    assert sarif_place("saved.yaml", cwd=tmp_path) == ("saved.yaml", 38)
+    assert sarif_place("saved.yaml", cwd=tmp_path) == ("saved.yaml", 41)
 
 
 @pytest.mark.parametrize("source", ["/etc/a", "a/../../b", "https://example.com/a", "a/##[error]b"])
 def test_a_source_that_is_no_plain_path_is_ignored(source):
-    assert sarif_place("-", input=rendered(source)) == ("stdin", 38)
+    assert sarif_place("-", input=rendered(source)) == ("stdin", 41)
 
 
 def test_a_refusal_is_reported_where_no_plugin_pod_is_recognised(tmp_path):

@@ -141,7 +141,7 @@ MISTAKES = {
     "a subPathExpr's variable is unknown": (edited(CSI, "name: registry}", "name: registry, subPathExpr: $(U)}"), "error container-not-created", "$(U)", "Give U a value"),
     "a subPathExpr's variable is empty": (edited(CSI, "name: pods, m", "subPathExpr: $(E), name: pods, m", "env: [", "env: [{name: E}, "), "error container-not-created", "$(E)", "missing value for E"),
     "a variable's key is missing": (edited(CSI, "env: [", "env: [{name: K, valueFrom: {configMapKeyRef: {name: c, key: b}}}, ") + CONFIG_MAP, "error container-not-created", "name: K", "Add b to the ConfigMap c"),
-    "a volume's key is missing": (edited(CSI, "hostPath: {path: /var/lib/kubelet/pods}", "configMap: {name: c, items: [{key: b, path: b}]}") + CONFIG_MAP, "error container-not-created", "items:", "has no key b"),
+    "a volume's key is missing": (edited(CSI, "volumes:", "volumes:\n        - {name: c, configMap: {name: c, items: [{key: b, path: b}]}}", "- {mountPath: /probe,", f"- {{mountPath: /c, name: c}}{NEXT}{{mountPath: /probe,") + CONFIG_MAP, "error container-not-created", "items:", "has no key b"),
     "a sidecar listens on localhost": (edited(CSI, "endpoint=:9809", "endpoint=localhost:9809"), "error probe-port-unserved", "port: 9809", "Listen on :9809"),
     "a surge with a port of the node": (edited(DRA, "args: []", "ports: [{containerPort: 1, hostPort: 81}]"), "warning port-conflict", "maxSurge", "port 81"),
     "the socket is in the registry": (edited(CSI, "plugins/disk", "plugins_registry/disk"), "warning not-a-registration-socket", "registration-path", DIRECTORY),
@@ -336,6 +336,7 @@ def test_the_mistakes_cover_exactly_the_rules_of_lint():
         "pod-not-admitted",
         "service-account-missing",
         "reference-misspelt",
+        *("pods-mount", "staging-mount", "volume-mode-unsupported"),
     }
     assert cited - with_own_tables == {*RULE_IDS} - with_own_tables
 

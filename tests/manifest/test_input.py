@@ -79,7 +79,7 @@ BAD = {
     ),
     "a quoted action": (
         edited(CSI, "/var/lib/kubelet/pods}", "'{{ root }}'}"),
-        ":46: this is an unr",
+        ":49: this is an unr",
     ),
     "a tab": (
         edited(CSI, "  name: disk-node", "\tname: a"),

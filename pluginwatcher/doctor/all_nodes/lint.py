@@ -30,7 +30,8 @@ def lint_findings(inventory: Inventory) -> Iterator[NodesFinding]:
     for names in _neighbours(nodes):
         objects = [documents[name] for name in names] + _csidrivers(names, inventory)
         findings |= dict.fromkeys(lint(Manifests.of(objects)))
-    for found in findings:
+    # The CSIDrivers that lint was given have only their names, and not their modes.
+    for found in (each for each in findings if each.rule != "volume-mode-unsupported"):
         # lint calls a workload NAMESPACE/KIND/NAME.
         concerned = ["{1}/{0}/{2}".format(*key.split("/")) for key in found.workloads]
         plain = Finding(*(getattr(found, each.name) for each in fields(Finding)))
