@@ -106,6 +106,7 @@ async def _vary(trial: Trial, failure: VolumeFailure) -> PodVolume | None:
             continue
         trial.volume = volume
         if not rule:
+            trial.session.recorder.forget_calls(PUBLISH.name)
             return use
         # The driver may only have needed more time, so the call is made once more as it was.
         await trial.attempt(partial(trial.storage.unmount, use))

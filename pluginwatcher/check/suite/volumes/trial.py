@@ -22,6 +22,7 @@ from pluginwatcher.sandbox.volume_looker import FILE, Looker
 
 CLEANUP_FAILED, NOT_REPEATABLE = "volume-cleanup-failed", "volume-not-repeatable"
 RETRIED = "volume-call-retried"
+_REFUSAL = PUBLISH.name, "FAILED_PRECONDITION"
 
 
 class Fault(Exception):
@@ -76,7 +77,7 @@ class Trial:
     async def attempt(self, step: Callable[[], Awaitable[None]]) -> VolumeFailure | None:
         """Retry a step for a few seconds. Return its first failure if it never succeeds."""
         first, exits = None, self.session.observe().exits
-        for pause in (*timings.VOLUME_PAUSES, None):
+        for retries in itertools.count():
             started = now()
             try:
                 await step()
@@ -84,10 +85,9 @@ class Trial:
                 first = first or failure
                 if self._has_hung(failure, now() - started):
                     return failure
-                is_final = failure.code == "UNIMPLEMENTED" or self.session.observe().exits != exits
-                if pause is None or is_final or (pause > 1 and not failure.is_uncertain):
+                if retries >= _retries_for(failure) or self.session.observe().exits != exits:
                     break
-                await self.session.pause(pause)
+                await self.session.pause(timings.VOLUME_PAUSES[retries])
             else:
                 if first:
                     self.note(RETRIED, f"it succeeded only when it was retried: {first}")
@@ -219,4 +219,8 @@ class Trial:
         return mode == "ReadWriteOncePod" or (mode == "ReadWriteOnce" and not is_multi_writer)
 
 
-_REFUSAL = PUBLISH.name, "FAILED_PRECONDITION"
+def _retries_for(failure: VolumeFailure) -> int:
+    """A kubelet retries every failure. We spend time on one as far as time could cure it."""
+    most = len(timings.VOLUME_PAUSES)
+    usual = most if failure.is_uncertain else most - 1
+    return {"UNIMPLEMENTED": 0, "INVALID_ARGUMENT": 1}.get(failure.code, usual)
