@@ -79,7 +79,7 @@ def _claim(stages: Iterable[StageResult]) -> str:
 
 
 def _gap(stage: StageResult) -> str:
-    return f"{_ACTIVITIES[stage.id]} was not judged: {stage.reason.removesuffix('.')}"
+    return f"{_ACTIVITIES[stage.id]} was not judged: {stage.brief_reason.removesuffix('.')}"
 
 
 def _has_registered(stages: Iterable[StageResult]) -> bool:

@@ -66,7 +66,7 @@ class TextReport:
         if modelled := [v.version for v in report.releases if v.release.evidence == "source alone"]:
             out.print(f"\nKubelet {in_short(modelled)} is modelled from source alone.")
         _section(out, "Not judged:", in_brief(report.not_judged))
-        stages = [[each.id, each.status, each.reason] for each in report.stages]
+        stages = [[each.id, each.status, each.brief_reason] for each in report.stages]
         out.print("", table(["STAGE", "RESULT", "WHY"], stages), "", _counts(report), sep="\n")
         out.print(conclusion(report), style=STYLES["passed" if report.ok else "failed"])
 

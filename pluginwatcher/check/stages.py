@@ -12,7 +12,7 @@ from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome
 from pluginwatcher.check.plan import Option, Plan
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
-from pluginwatcher.model.text import printable
+from pluginwatcher.model.text import escaped, printable
 
 StageStatus = Literal["passed", "failed", "not-judged", "skipped"]
 _Judgement = tuple[StageStatus, str]
@@ -26,6 +26,11 @@ class StageResult:
     id: Stage
     status: StageStatus
     reason: str = ""
+
+    @property
+    def brief_reason(self) -> str:
+        """A driver's error can be long, and stands whole among what is not judged."""
+        return escaped(self.reason, 300)
 
 
 def stages_of(

@@ -39,7 +39,7 @@ def generated(pytester):
 def test_the_guides_examples_pass_under_xdist(user, generated, pytester):
     for example in CHECKOUT.glob("examples/test_*.py"):
         shutil.copy(example, pytester.path)
-    user(None, "-n", "2").assert_outcomes(passed=7)
+    user(None, "-n", "2").assert_outcomes(passed=10)
 
 
 def test_the_library_example():
