@@ -1,5 +1,6 @@
 """How long `check` takes: beside an earlier commit of ours, and beside real kubelets."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from tests.manifests import CSI, edited
 from tests.processes import start_process
 from tests.scenarios import entry
 from tests.support import CHECKOUT, until
+from tests.volumes import persistent_volume
 
 BASELINE = CHECKOUT / ".tools/baseline/bin/python"
 """A Python that has commit 619830e installed. `make bench` provides it."""
@@ -39,11 +41,13 @@ def _bare(*options: str, python: str | Path = sys.executable, kind: str = "csi")
     return _check(python, *options, "--", *_fake(python, kind), "--root-dir={root}")
 
 
-def _from_manifest() -> float:
+def _from_manifest(*options: str) -> float:
     flags = "- --name=disk.example.com\n            - --route=none\n            - --root-dir=/tmp"
     manifest = edited(CSI, "- --drivername=disk.example.com", flags)
+    volume = persistent_volume(csi={"driver": "disk.example.com"})
+    manifest += f"---\n{json.dumps(volume)}"
     program = f"--exec=driver={shlex.join(_fake(sys.executable))}"
-    return _check(sys.executable, "-f", "-", program, manifest=manifest)
+    return _check(sys.executable, "-f", "-", program, *options, manifest=manifest)
 
 
 def _on_real_kubelets(versions: Sequence[str]) -> float:
@@ -89,8 +93,9 @@ def print_table() -> None:
         "The fake CSI driver, at commit 619830e": lambda: _bare(python=BASELINE),
         "The fake CSI driver": _bare,
         "The same with `--isolate`": lambda: _bare("--isolate"),
-        "The same from a manifest, with both stock sidecars": _from_manifest,
-        "The same on 1.31 to 1.34": lambda: _bare("--kubelet-version=1.31-1.34"),
+        "The same from a manifest, with both stock sidecars, as far as a pod": _from_manifest,
+        "The same with `--until recover`": lambda: _from_manifest("--until=recover"),
+        "The command on 1.31 to 1.34": lambda: _bare("--kubelet-version=1.31-1.34"),
         "The same with `--kubelet-version all`": lambda: _bare("--kubelet-version=all"),
         "The fake DRA driver with `--isolate`": lambda: _bare("--isolate", kind="dra"),
         "The same with `--allocate`": lambda: _bare("--isolate", "--allocate", kind="dra"),

@@ -76,8 +76,8 @@ class Performer:
         try:
             findings = await check.function(session)
         except Skipped as skipped:
-            findings = skipped.findings if isinstance(skipped, DoesNotStartAgain) else []
-            self.has_failed_to_start |= bool(findings)
+            findings = skipped.findings
+            self.has_failed_to_start |= isinstance(skipped, DoesNotStartAgain)
             reason = printable(session.as_given(str(skipped)))
             outcome = replace(outcome, skip=skipped.skip, reason=reason)
         seconds = now() - started

@@ -20,17 +20,19 @@ NOT_REACHED = "the plugin does not work, so this was not reached"
 class Skipped(Exception):
     """The check cannot be made. The message says why."""
 
-    def __init__(self, reason: str, skip: Skip = "impossible") -> None:
+    def __init__(
+        self, reason: str, skip: Skip = "impossible", findings: Sequence[Finding] = ()
+    ) -> None:
+        """`findings` are those that it has made up to here."""
         super().__init__(reason)
-        self.skip = skip
+        self.skip, self.findings = skip, list(findings)
 
 
 class DoesNotStartAgain(Skipped):
     """The plugin worked in the first sandbox, but does not in a new one. That is a fault too."""
 
     def __init__(self, findings: list[Finding]) -> None:
-        super().__init__("it did not work when it was started again", "not reached")
-        self.findings = findings
+        super().__init__("it did not work when it was started again", "not reached", findings)
 
 
 @dataclass(frozen=True)

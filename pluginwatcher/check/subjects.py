@@ -50,7 +50,7 @@ def bare_command(
     node_name: str,
     may_stand_in: bool,
     gives_api: bool,
-    may_mount: bool,
+    may_mount: bool = False,
 ) -> Subject:
     words, others = words_of(command), [words_of(each) for each in sidecars]
     text = " ".join(chain(words, *others, map(str, env.values())))

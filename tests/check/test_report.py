@@ -9,6 +9,7 @@ import pytest
 from pluginwatcher.check.conclusion import conclusion
 from pluginwatcher.check.crashes import because_of, exit_finding
 from pluginwatcher.check.first_run import FirstRun
+from pluginwatcher.check.plan import SERVING_OPTIONS
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.suite import SUITE
@@ -20,8 +21,8 @@ from pluginwatcher.model.release import RELEASES
 from pluginwatcher.model.rules import RULES, finding
 from tests.check.observations import ended, plan, plugin, seen
 
-MANIFEST = {"given": "manifest", "options": frozenset({"-f"})}
-ALLOCATE = {"allocate": True, "options": frozenset({"--allocate"})}
+MANIFEST = {"given": "manifest", "options": frozenset({"-f"}), "implied_options": SERVING_OPTIONS}
+ALLOCATE = {"options": frozenset({"--allocate"})}
 CANNOT = "cannot"
 
 
@@ -55,17 +56,31 @@ CASES = {
         {},
         CSI,
         "skipped passed passed passed skipped",
-        "It would register; serving a pod was not judged: check mounts no volume.",
+        "It would register; serving a pod was not judged: --mount was not given.",
     ),
     "a manifest": (
         MANIFEST,
         {},
         DEVICE,
+        "passed passed passed passed passed",
+        "It would serve a pod.",
+    ),
+    "a manifest with no backend": (
+        MANIFEST,
+        {"volume-publish": CANNOT},
+        CSI,
         "passed passed passed passed not-judged",
-        "It would register; serving a pod was not judged: --allocate was not given.",
+        "It would register; serving a pod was not judged: volume-publish: we cannot.",
+    ),
+    "a manifest with no attacher": (
+        MANIFEST,
+        {"csi-node": "attacher-missing"},
+        CSI,
+        "passed passed passed passed passed",
+        "It would serve a pod, if the cluster has an attacher for it.",
     ),
     "a manifest on a real server": (
-        MANIFEST | {"kubeconfig": Path("k")},
+        MANIFEST | {"kubeconfig": Path("k"), "implied_options": frozenset()},
         {},
         CSI,
         "passed passed passed passed skipped",
@@ -76,7 +91,7 @@ CASES = {
         {"kubelet-restart": CANNOT},
         CSI,
         "skipped skipped passed not-judged skipped",
-        "It would register; serving a pod was not judged: check mounts no volume; recovering was",
+        "It would register; serving a pod was not judged: --mount was not given; recovering was",
     ),
     "devices": (
         ALLOCATE,
@@ -174,14 +189,14 @@ CASES = {
         {"then": "then-failed"},
         CSI,
         "skipped passed passed passed skipped",
-        "It would register; serving a pod was not judged: check mounts no volume. But the command",
+        "It would register; serving a pod was not judged: --mount was not given. But the command",
     ),
     "--strict": (
         {"strict": True},
         {"sigterm": "sigterm-ignored"},
         CSI,
         "skipped passed passed passed skipped",
-        "It would register; serving a pod was not judged: check mounts no volume. But it has warn",
+        "It would register; serving a pod was not judged: --mount was not given. But it has warn",
     ),
 }
 
@@ -243,10 +258,10 @@ def test_apply_does_not_pass_if_only_a_real_server_could_tell():
 @pytest.mark.parametrize(
     ("settings", "found", "named"),
     [
-        ({}, {}, "always"),
-        ({}, {"sigkill": "lost-after-restart"}, "always failure"),
+        ({"until": "recover"}, {}, "always"),
+        ({"until": "recover"}, {"sigkill": "lost-after-restart"}, "always failure"),
         ({}, {"lint": "pod-invalid"}, "always"),
-        ({"allocate": True, "options": frozenset({"-f", "--allocate"})}, {}, "always serve"),
+        ({}, {}, "always serve"),
     ],
 )
 def test_a_part_of_the_input_is_named_when_it_bears_on_the_verdict(settings, found, named):

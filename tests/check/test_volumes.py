@@ -136,6 +136,11 @@ def test_a_pod_is_served_in_spite_of_a_lesser_fault(sort, arguments, rule, sever
     assert words in found["message"]
 
 
+def test_a_pod_that_stays_terminating_is_reported_although_the_next_is_then_refused():
+    _, report = run(WITH_PV, "--fault=single-writer --fault=failing-unpublish")
+    assert noticed(report) == {"volume-cleanup-failed"}
+
+
 def test_a_volume_for_many_writers_must_take_a_second_pod():
     objects = [csi_driver(), persistent_volume(accessModes=["ReadWriteMany"])]
     code, report = run(objects, "--fault=single-writer")

@@ -108,7 +108,7 @@ def test_a_field_that_is_not_applied_is_named(text, field):
 
 
 def test_the_fields_of_a_csidriver_are_named_too():
-    [entry] = listed(CSI + "spec: {attachRequired: false, seLinuxMount: true}\n")
+    [entry] = listed(CSI + "spec: {attachRequired: false, seLinuxMount: true}\n", "serve")
     assert (entry.subject, entry.field) == ("CSIDriver/disk.example.com", "spec.seLinuxMount")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -131,6 +132,20 @@ async def test_with_host_pid_the_first_process_has_the_nodes_files(node):
     script = "ls -d /proc/1/root/var/lib/kubelet/plugins_registry; ls /proc/1/root/usr 2>&-"
     lines = await node.output(sh(script, security=PRIVILEGED), host_pid=True)
     assert lines == ["/proc/1/root/var/lib/kubelet/plugins_registry"]
+
+
+async def test_with_host_pid_a_mount_in_the_first_processs_namespace_is_the_nodes(node):
+    code = (
+        "import ctypes, os; libc = ctypes.CDLL(None); "
+        "libc.setns(os.open('/proc/1/ns/mnt', 0), 0); "
+        f"os.chdir('{PODS}'); os.mkdir('v'); libc.mount(b'none', b'v', b'tmpfs', 0, None); "
+        "os.write(os.open('v/file', os.O_WRONLY | os.O_CREAT), b'mounted'); "
+        "print(os.path.ismount('v'))"
+    )
+    mounter = sh(f'{sys.executable} -c "{code}"', security=PRIVILEGED)
+    mounter = replace(mounter, user_words=(sys.executable,))
+    assert await node.output(mounter, host_pid=True) == ["True"]
+    assert await node.output(sh(READ, pods("None"))) == ["mounted"]
 
 
 async def test_a_read_only_mount_above_the_kubelets_root_covers_it(node):

@@ -5,6 +5,7 @@ We stay outside the pod's network, so this process also makes the sockets for ou
 
 import array  # noqa: F401 (send_fds imports it, when Python's library may be out of reach)
 import fcntl
+import os
 import signal
 import socket
 import struct
@@ -26,6 +27,10 @@ def prepare(launch: Launch) -> None:
     if root := launch.pause_root:  # a privileged container can follow /proc/1/root
         mounts.bind(root.source, root.target, with_submounts=True)
         mounts.set_propagation(root.target, "HostToContainer")
+        # A driver may mount from here, as after nsenter. A root itself cannot be a shared mount.
+        for entry in os.scandir(root.source):
+            if entry.is_dir(follow_symlinks=False) and entry.name not in ("dev", "sys"):
+                mounts.bind(entry.path, f"{root.target}/{entry.name}", with_submounts=True)
         mounts.change_root(root.target)
 
 

@@ -72,8 +72,10 @@ class Story:
 
     def result(self) -> list[Finding]:
         findings, self.findings, skips, self.skips = self.findings, [], self.skips, []
-        if skips and not any(each.severity == "error" for each in findings):
-            raise skips[0]
+        has_failed = any(each.severity == "error" for each in findings)
+        for each in (each for each in skips if each.skip == "impossible" or not findings):
+            if not has_failed:
+                raise Skipped(str(each), each.skip, findings)
         return findings
 
 
