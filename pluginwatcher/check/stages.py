@@ -10,6 +10,7 @@ from typing import Literal
 
 from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome
 from pluginwatcher.check.plan import Option, Plan
+from pluginwatcher.model.not_judged import ATTACHING
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, STAGES, Finding, Stage
 from pluginwatcher.model.text import escaped, printable
@@ -121,7 +122,7 @@ def _without_errors(
     is_any_made = any(not each.skip for each in decisive)
     for each in (each for each in decisive if each.skip == "impossible" or not is_any_made):
         return "not-judged", f"{each.id}: {each.reason}"
-    if any(f.rule == "attacher-missing" for each in own for f in each.findings):
+    if stage == "serve" and any(gap.field == ATTACHING for o in own for gap in o.not_judged):
         return "passed", IF_ATTACHED
     unmade = [
         each.id for each in own if not each.is_selected or each.skip not in (None, "needless")

@@ -162,12 +162,15 @@ class VolumeManager:
     async def _publish(self, use: PodVolume, publish_context: Mapping[str, str]) -> None:
         volume, settings, path = use.volume, use.volume.settings, use.target_path
         offered, was_tried = await self.capabilities(volume.driver), use in self.published
-        data = use.volume_data(self._node_name)
+        data, is_staged = (
+            use.volume_data(self._node_name),
+            STAGES in offered and not volume.is_inline,
+        )
         await self._make_directories(posixpath.dirname(path), path, data, PUBLISH)
         request = csi.NodePublishVolumeRequest(
             volume_id=use.volume_id,
             publish_context=publish_context,
-            staging_target_path=use.staging_path * (STAGES in offered and not volume.is_inline),
+            staging_target_path=use.staging_path if is_staged else "",
             target_path=path,
             volume_capability=capability_of(volume, is_multi_writer=MULTI_WRITER in offered),
             readonly=volume.read_only,
@@ -180,7 +183,8 @@ class VolumeManager:
         if settings.token_audiences:
             fields = request.secrets if settings.tokens_in_secrets else request.volume_context
             fields[f"{PREFIX}serviceAccount.tokens"] = tokens_for(use.pod, settings.token_audiences)
-        self.published += [] if was_tried else [use]
+        if not was_tried:
+            self.published.append(use)
         try:
             await self.call(volume.driver, PUBLISH, request)
         except VolumeFailure as failure:

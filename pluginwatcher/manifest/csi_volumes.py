@@ -99,7 +99,7 @@ class VolumeReader:
                     found[name] = None
                 elif source := self.of_object(bound, pod, claim):
                     its = replace(source.volume, read_only=use["readOnly"].boolean())
-                    key = f"{namespace}/{claim_name}" * bool(claim_name)
+                    key = f"{namespace}/{claim_name}" if claim_name else ""
                     found[name] = replace(source, volume=its, claim=key)
         return found
 

@@ -17,6 +17,8 @@ Relevance = Literal[
 
 RIGHTS, API_VERSION = "rights", "apiVersion"
 """The fields of the entries for requests that were served, and that a cluster might deny."""
+ATTACHING = "attachRequired"
+"""The field of the entry for volumes that need an attacher, which the input lacks."""
 
 
 @dataclass(frozen=True)

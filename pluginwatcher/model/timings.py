@@ -161,7 +161,7 @@ PREPARE_PAUSES = (0.25, 1)
 """Between our attempts to prepare a claim. A kubelet goes on for ever, about once a minute."""
 VOLUME_CALL = 120
 """A kubelet's deadline for each call that takes a volume to a pod, or back."""
-VOLUME_PAUSES = (0.25, 0.5, 1, 2)
+VOLUME_PAUSES = (0.25, 0.5, 1)
 """Between our attempts at such a call. A kubelet goes on for ever, at most 122 s apart."""
 UNASKED_WAIT = 10
 """The longest wait in the stage `serve`, unless --allocate or --mount requires that stage."""

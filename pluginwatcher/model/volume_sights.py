@@ -19,6 +19,8 @@ class Sight:
     error: str = ""
     """Why it exists, but cannot be listed."""
     has_files: bool = False
+    has_new_files: bool = False
+    """They were made in this run, and so are not those of an image."""
     mounts: int = 0
     """How many lie on each other there, on the node."""
     mounted_in: str = ""
@@ -63,7 +65,8 @@ def lost(sight: Sight, driver: str, when: str, text: str | None, had_files: bool
         what = f"the volume is unusable: {sight.error or 'its target is gone'}"
     elif text is not None and sight.text != text:
         what = "the file that a pod wrote to the volume is gone"
-        what += ", and the target shows an empty staging directory" * sight.is_bare_staging
+        if sight.is_bare_staging:
+            what += ", and the target shows an empty staging directory"
     elif had_files and not sight.has_files:
         what = "the volume, which had files, is empty"
     else:

@@ -1,5 +1,6 @@
 """Looks at a volume's target from the node, and from the containers of the driver's pod."""
 
+import time
 from contextlib import suppress
 
 from pluginwatcher.host import proc
@@ -15,6 +16,7 @@ FILE = "pluginwatcher-was-here"
 class Looker:
     def __init__(self, sandbox: Sandbox, files: Files) -> None:
         self._sandbox, self._files = sandbox, files
+        self._began = time.time()
         self._earlier: set[str] = set()
         """The devices of the file systems that no volume call has made."""
         self._of_containers: dict[str, str] = {}
@@ -36,11 +38,13 @@ class Looker:
 
     async def look(self, use: PodVolume) -> Sight:
         do, target = self._files.do, use.target_path
-        exists, error, names, text, real = True, "", [], None, target
+        exists, error, has_files, changed_at, text, real = True, "", False, 0, None, target
         try:
             real = await do("realpath", target)
-            names = await do("names", target)
-            with suppress(FileNotFoundError):
+            changed_at, has_files = await do("getmtime", target), True
+            with suppress(NotADirectoryError):  # a runtime can give a pod a single file too
+                has_files = bool(await do("names", target))
+            with suppress(FileNotFoundError, NotADirectoryError):
                 text = await do("read", f"{target}/{FILE}")
         except FileNotFoundError:
             exists = False
@@ -56,7 +60,8 @@ class Looker:
             exists=exists,
             is_link=real != target,
             error=error,
-            has_files=bool(names),
+            has_files=has_files,
+            has_new_files=has_files and changed_at > self._began,
             mounts=proc.count_mounts(pid, target),
             mounted_in=next(mounting, ""),
             text=text,

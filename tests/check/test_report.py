@@ -15,7 +15,7 @@ from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.suite import SUITE
 from pluginwatcher.check.verdict import verdict_of
 from pluginwatcher.lint import RULE_IDS
-from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.not_judged import ATTACHING, NotJudged
 from pluginwatcher.model.plugin import CSI, DEVICE
 from pluginwatcher.model.release import RELEASES
 from pluginwatcher.model.rules import RULES, finding
@@ -27,12 +27,14 @@ CANNOT = "cannot"
 
 
 def verdict(made, found, type_=CSI, version="1.34", error=""):
-    """`found` has, for a check's id, its finding or its rule, or CANNOT. The others pass."""
+    """`found` has, for a check's id, its finding, rule or gap, or CANNOT. The others pass."""
     plugins, selection, outcomes = [plugin(type_)] if type_ else [], Selection.of(made, SUITE), []
     for check in (each for each in SUITE.checks if each.applies_to(made, plugins)):
         result = found.get(check.id)
         if result == CANNOT:
             outcome = check.outcome(skip="impossible", reason="we cannot")
+        elif isinstance(result, NotJudged):
+            outcome = check.outcome(not_judged=(result,))
         elif result:
             result = finding(result, "a", "b") if isinstance(result, str) else result
             outcome = check.outcome(findings=(result,))
@@ -74,7 +76,7 @@ CASES = {
     ),
     "a manifest with no attacher": (
         MANIFEST,
-        {"csi-node": "attacher-missing"},
+        {"csi-node": NotJudged("a", ATTACHING, "why")},
         CSI,
         "passed passed passed passed passed",
         "It would serve a pod, if the cluster has an attacher for it.",

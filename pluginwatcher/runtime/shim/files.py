@@ -49,7 +49,8 @@ def names(path: str) -> list[str]:
 
 
 _OPERATIONS: dict[str, Callable[..., object]] = {
-    each.__name__: each for each in (make_directory, write, read, remove, names, os.path.realpath)
+    each.__name__: each
+    for each in (make_directory, write, read, remove, names, os.path.realpath, os.path.getmtime)
 }
 
 

@@ -33,6 +33,7 @@ def mounted(path, **fields):
         (DENIED, {"user": User(1000)}, {}, "is not root"),
         ("login: permission denied", {"user": User(1000)}, {"can_mount": False}, None),
         ("mount: must be superuser", {}, {"can_mount": False}, "may not mount"),
+        ("no secret for the mount: 403 permission denied", {}, {"can_mount": False}, None),
         ("mount -t nfs: operation not permitted", {}, {}, None),
         (NO_PROGRAM, IMAGE, {}, "has no mount"),
         ("[Errno 2] No such file or directory: 'umount'", IMAGE, {}, "has no umount"),

@@ -33,16 +33,17 @@ async def start_first_pod(trial: Trial) -> None:
     async def mount() -> None:
         await storage.manager.capabilities(trial.driver)
         trial.volume = await storage.provision(trial.volume)
-        uses.extend([] if uses else [await trial.new_use()])
+        if not uses:
+            uses.append(await trial.new_use())
         await storage.mount(uses[0])
 
-    if failure := await trial.attempt(mount):
+    if failure := await trial.attempt(mount, is_first=True):
         await _raise_proved_fault(trial, failure, before, uses)
         if not (failure.method == PUBLISH.name and (use := await _vary(trial, failure))):
             quoted = f"{trial.title} may need a backend, or other attributes: {failure}"
             raise Skipped(quoted if failure.code else f"{trial.title}: {failure}")
         uses[0] = use
-    await trial.welcome(uses[0], "")
+    await trial.welcome(uses[0], "for the first pod")
 
 
 async def _raise_proved_fault(
@@ -56,7 +57,7 @@ async def _raise_proved_fault(
         return any(seen.pod and each.container == seen.pod.driver for each in new)
 
     # A call fails sooner than the process that died in it is reaped.
-    if await session.until(has_ended, timings.EXIT_NOTICE * (failure.code == "UNAVAILABLE")):
+    if await session.until(has_ended, timings.EXIT_NOTICE if failure.is_uncertain else 0):
         raise trial.fault("volume-call-crashed", str(failure))
     if failure.method == CAPABILITIES.name:
         raise trial.fault("node-capabilities-failed", str(failure))
@@ -104,6 +105,9 @@ async def _vary(trial: Trial, failure: VolumeFailure) -> PodVolume | None:
                 await trial.storage.files.do("make_directory", use.target_path)
         if await _failure_of(trial, use):
             continue
+        sight = await trial.look(use)
+        if rule == _TARGET and sight.is_nodes_disk and not sight.mounted_in:
+            continue  # the driver has only taken our directory for its own work
         trial.volume = volume
         if not rule:
             trial.session.recorder.forget_calls(PUBLISH.name)
@@ -121,7 +125,7 @@ def _variations(trial: Trial) -> Iterator[tuple[CsiVolume, str]]:
     """Each volume to try, and the rule that is broken if the change of that name helps."""
     plain = trial.volume
     may_be_read_only = trial.source.is_made_up and plain.is_inline
-    for volume in (plain, *[replace(plain, read_only=True)] * may_be_read_only):
+    for volume in [plain, replace(plain, read_only=True)] if may_be_read_only else [plain]:
         if volume is not plain:
             yield volume, ""
         if not volume.settings.pod_info_on_mount:

@@ -11,7 +11,7 @@ from pluginwatcher.manager.volumes import STAGES
 from pluginwatcher.manifest.paths import shares_mounts_at
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
-from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.not_judged import ATTACHING, NotJudged
 from pluginwatcher.model.plugin import CSI, Plugin
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable
@@ -55,18 +55,19 @@ async def _unmet_needs(session: Session, plugin: Plugin) -> AsyncIterator[Findin
     containers = (c for each in template.manifests.workloads for c in each.containers)
     if any("attacher" in each["name"].text() + each["image"].text() for each in containers):
         return
-    identity = await _ask(session, plugin, PLUGIN_CAPABILITIES)
-    if not identity or any(each.service.type == _CONTROLLER for each in identity.capabilities):
+    sources = choice.sources_of(session.plan, name)
+    if any(not each.volume.is_inline for each in sources):
         reason = "its volumes must be attached, and the input has no attacher"
-        session.notebook.gaps.append(NotJudged(printable(name), "attachRequired", reason, "serve"))
-        return
-    has_object = settings.is_given
-    why = "its CSIDriver does not say attachRequired: false" if has_object else "with no CSIDriver"
-    message = f"{why}{', so' * has_object} a pod waits for its volume to be attached, but the "
-    message += "input has no attacher, and the driver has no Controller service"
-    # An input with neither that object nor a volume is very likely only a part of the whole.
-    is_whole = has_object or choice.sources_of(session.plan, name)
-    yield finding("attacher-missing", name, message, "warning" if is_whole else "info")
+        session.notebook.gaps.append(NotJudged(printable(name), ATTACHING, reason, "serve"))
+    identity = await _ask(session, plugin, PLUGIN_CAPABILITIES)
+    if identity and all(each.service.type != _CONTROLLER for each in identity.capabilities):
+        why = (
+            "its CSIDriver requires" if settings.is_given else "with no CSIDriver, a pod waits for"
+        )
+        message = f"{why} attaching, but there is no attacher, and it has no Controller service"
+        # An input with neither that object nor a volume is very likely only a part of the whole.
+        is_whole = settings.is_given or sources
+        yield finding("attacher-missing", name, message, "warning" if is_whole else "info")
 
 
 async def _ask(session: Session, plugin: Plugin, method: Method[R]) -> R | None:

@@ -20,6 +20,7 @@ _MISSING_PROGRAM = re.compile(
     r"|No such file or directory: '([\w.+-]*mount[\w.+-]*)'|\bspawn ([\w.+-]+) ENOENT"
 )
 """As Go, Python and Node.js put it."""
+_MAY_NOT_MOUNT = re.compile(r"(?is)\bmount.{0,400}(not permitted|EPERM|superuser|are you root)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +50,8 @@ def proof(error: str, seen: Surroundings) -> tuple[str, str] | None:
     if names_path and is_read_only and mount and mount.read_only:
         return f"{lead} has {printable(mount.path)} read-only", fix
     if names_path and container.user.uid and (is_denied or is_read_only):
-        return f"{lead} is not root, whose the kubelet's directories are", "Run the driver as root."
-    is_of_mount = names_path or re.search(r"(?i)\bmount", error)
-    if is_of_mount and (is_denied or "superuser" in error) and not seen.can_mount:
+        return f"{lead} is not root, and root owns those directories", "Run the driver as root."
+    if ((names_path and is_denied) or _MAY_NOT_MOUNT.search(error)) and not seen.can_mount:
         return f"{lead} may not mount", "Set privileged: true in its securityContext."
     if (program := _missing_program(error, seen)) and container.image_root:
         return f"the image of {lead} has no {program}", f"Install {program} in the driver's image."

@@ -173,7 +173,7 @@ async def _begin(session: Session) -> Story:
 async def _begin_with(
     session: Session, story: Story, driver: str, sources: list[VolumeSource]
 ) -> None:
-    """The stage is judged if any volume of the driver is. The others are named."""
+    """The stage is judged if a volume of the driver is. The others are named."""
     earlier, gaps = len(story.skips), session.notebook.gaps
     if not session.subject.manifest:
         try:
@@ -190,7 +190,10 @@ async def _begin_with(
         if any(each.severity == "error" for each in story.findings):
             return  # the same cause would fail the next volume too
     untried = [each for each in sources if all(each is not trial.source for trial in tried)]
-    if any(each.pods for each in tried):
+    served = [each.source for each in tried if each.pods]
+    # A volume that we made up does not stand in for one of the user's that the driver has failed.
+    has_failed = any(each.volume.handle and not each.pods for each in tried)
+    if served and not (has_failed and all(each.is_made_up for each in served)):
         skips, story.skips = story.skips[earlier:], story.skips[:earlier]
         gaps += [
             NotJudged(printable(driver), "", printable(session.as_given(str(s)))) for s in skips

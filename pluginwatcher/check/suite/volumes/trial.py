@@ -1,16 +1,15 @@
 """One volume on its way through the scenario: the pods that have it, and what they have written."""
 
+import errno
 import itertools
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite.volumes.retries import Step, retried
 from pluginwatcher.manager.volumes import MULTI_WRITER, PUBLISH, VolumeFailure
 from pluginwatcher.manifest.csi_volumes import VolumeSource
-from pluginwatcher.model import timings
 from pluginwatcher.model import volume_sights as sights
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rules import Finding, Severity, finding
@@ -52,6 +51,9 @@ class Trial:
         """Whether two pods can have it at once."""
         self.is_stuck = False
         """Whether a pod of it has stayed Terminating."""
+        self._has_failed_cleanup = False
+        self._needs_mount = not source.volume.is_inline
+        """Whether an empty directory is a fault. It is once an inline volume has been more."""
         self._looker, self._numbers = looker, itertools.count(1)
         self._contents: dict[str, _Contents] = {}
         """By volume ID. Each pod has an inline volume of its own."""
@@ -74,35 +76,18 @@ class Trial:
         await self.storage.announce(use)
         return use
 
-    async def attempt(self, step: Callable[[], Awaitable[None]]) -> VolumeFailure | None:
-        """Retry a step for a few seconds. Return its first failure if it never succeeds."""
-        first, exits = None, self.session.observe().exits
-        for retries in itertools.count():
-            started = now()
-            try:
-                await step()
-            except VolumeFailure as failure:
-                first = first or failure
-                if self._has_hung(failure, now() - started):
-                    return failure
-                if retries >= _retries_for(failure) or self.session.observe().exits != exits:
-                    break
-                await self.session.pause(timings.VOLUME_PAUSES[retries])
-            else:
-                if first:
-                    self.note(RETRIED, f"it succeeded only when it was retried: {first}")
-                return None
-        return first
+    async def attempt(self, step: Step, *, is_first: bool = False) -> VolumeFailure | None:
+        """Retry a step, and return its failure if it never succeeds."""
+        try:
+            result = await retried(self.session, step, self.storage.manager.deadline, is_first)
+        except Skipped as skipped:
+            raise Skipped(f"{self.title}: {skipped}") from None
+        if result.has_succeeded and result.failure:
+            self.note(RETRIED, f"it succeeded only when it was retried: {result.failure}")
+        return None if result.has_succeeded else result.failure
 
-    def _has_hung(self, failure: VolumeFailure, seconds: float) -> bool:
-        """If we have waited less than a kubelet would, that proves nothing."""
-        deadline = self.storage.manager.deadline
-        has_hung = failure.code == "DEADLINE_EXCEEDED" and seconds > 0.9 * deadline
-        if has_hung and deadline < timings.VOLUME_CALL:
-            more = "Raise --timeout" if self.session.plan.timeout else "--mount waits as long"
-            limit = f"a kubelet allows {timings.VOLUME_CALL} s"
-            raise Skipped(f"{self.title}: {failure}, and {limit}. {more}")
-        return has_hung
+    async def look(self, use: PodVolume) -> Sight:
+        return await self._looker.look(use)
 
     # A pod's life.
 
@@ -120,7 +105,8 @@ class Trial:
                     "volume-not-shared", f"a second pod waits for the first to end: {refusal}"
                 )
         if failure and self.is_stuck:
-            raise Skipped(f"{self.title}: an earlier pod has stayed Terminating", "not reached")
+            reason = f"{self.title}: an earlier pod has stayed Terminating, and then {failure}"
+            raise Skipped(reason, "not reached")
         if failure:
             raise self.fault(NOT_REPEATABLE, f"{when}, {failure}")
         await self.welcome(use, when)
@@ -128,16 +114,17 @@ class Trial:
     async def welcome(self, use: PodVolume, when: str) -> None:
         """The pod starts, looks for what earlier pods have written, and writes if it is first."""
         sight, known = await self._looker.look(use), self._contents.get(use.volume_id)
-        self.pods += [] if use in self.pods else [use]
-        had_more = any(not each.first.is_nodes_disk for each in self._contents.values())
-        lead = f"{self.title}: {f'{when}, ' * bool(when)}{PUBLISH.name} succeeded"
-        needs_more = had_more or not self.volume.is_inline
-        found = sights.not_mounted(sight, self.driver, lead, needs_more=needs_more)
+        if use not in self.pods:
+            self.pods.append(use)
+        lead = f"{self.title}: {when}, {PUBLISH.name} succeeded"
+        found = sights.not_mounted(sight, self.driver, lead, needs_more=self._needs_mount)
+        self._needs_mount |= not sight.is_nodes_disk
         if known and not (sight.mounted_in and not sight.mounts):
             self._require_contents(use, sight, when)
         if found and found.severity == "error":
             raise Fault(found)
-        self.findings += [found] if found and not self._contents else []
+        if found and not self._contents:
+            self.findings.append(found)
         if not known:
             self._contents[use.volume_id] = _Contents(sight, await self._write(use))
 
@@ -160,9 +147,9 @@ class Trial:
         if failure := await self.attempt(partial(release, use)):
             is_held = use in manager.published
             effect = "the pod would stay Terminating" if is_held else "it could not be detached"
-            if not self.is_stuck:
+            if not self._has_failed_cleanup:
                 self.note(CLEANUP_FAILED, f"{when}, {failure}; so {effect}")
-            self.is_stuck = True
+            self._has_failed_cleanup, self.is_stuck = True, self.is_stuck or is_held
         if not (self.pods or keeps_staged):
             self.forget_memory()
 
@@ -177,11 +164,12 @@ class Trial:
             sight, known = await self._looker.look(use), self._contents[use.volume_id]
             if sight.error:
                 self._require_contents(use, sight, "once the driver's pod had ended")
-            if known.first.kept_in and known.text and not self.session.subject.manifest:
+            if not (known.first.kept_in and (known.text or known.first.has_new_files)):
+                continue
+            if not self.session.subject.manifest:
                 raise Skipped("its data is in the container's own files: keep it under {root}")
-            if known.first.kept_in and known.text:
-                lead = f"{self.title}: a running pod's data"
-                raise Fault(sights.dies_with_driver(known.first, self.driver, lead))
+            lead = f"{self.title}: a running pod's data"
+            raise Fault(sights.dies_with_driver(known.first, self.driver, lead))
 
     def forget_memory(self) -> None:
         """A file system in memory ends with its last mount, which is no fault of the driver's."""
@@ -206,6 +194,10 @@ class Trial:
         try:
             await self.storage.files.do("write", f"{use.target_path}/{FILE}", use.pod.uid)
         except OSError as error:
+            # Only a volume that the input asks to be writable has to be.
+            is_by_design = error.errno == errno.EROFS and self.source.is_made_up
+            if not (is_by_design or error.errno == errno.ENOTDIR):
+                raise Skipped(f"{self.title} takes no file: {error.strerror}") from None
             self.leave_unjudged(f"whether it keeps data, as it takes no file: {error.strerror}")
             return None
         return use.pod.uid
@@ -217,10 +209,3 @@ class Trial:
             return False
         is_multi_writer = MULTI_WRITER in await self.storage.manager.capabilities(self.driver)
         return mode == "ReadWriteOncePod" or (mode == "ReadWriteOnce" and not is_multi_writer)
-
-
-def _retries_for(failure: VolumeFailure) -> int:
-    """A kubelet retries every failure. We spend time on one as far as time could cure it."""
-    most = len(timings.VOLUME_PAUSES)
-    usual = most if failure.is_uncertain else most - 1
-    return {"UNIMPLEMENTED": 0, "INVALID_ARGUMENT": 1}.get(failure.code, usual)
