@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
 
-from tests.support import CHECKOUT
+from tests.support import CHECKOUT, FAKEPLUGIN
 
 CSI, RESOURCE = "fake.csi.example.com", "example.com/fake"
 
@@ -267,3 +268,16 @@ def test_check_plugin_is_given_only_a_version_that_the_test_names(user):
             assert check_plugin.keywords == {"kubelet_version": "1.35"}
     """)
     result.assert_outcomes(passed=2)
+
+
+@pytest.mark.slow
+def test_the_guides_driver_runs_in_an_environment_of_its_own(user, pytester):
+    guide = (CHECKOUT / "docs/fixtures.md").read_text().partition("## A driver with other pins")[2]
+    venv.create(theirs := pytester.path / ".venv-driver")
+    # Only that environment has this driver, which borrows our fake once it has started.
+    (next(theirs.glob("lib/*/site-packages")) / "my_driver.py").write_text(
+        "import os, sys\n"
+        f"fake = {[*FAKEPLUGIN, 'csi', '--route=none', '--name=my.csi.example.com']}\n"
+        "os.execv(fake[0], [*fake, '--root-dir', os.environ['PLUGINWATCHER_ROOT'], sys.argv[1]])"
+    )
+    user(guide.partition("```python\n")[2].partition("```")[0]).assert_outcomes(passed=1)
