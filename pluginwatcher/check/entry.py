@@ -127,7 +127,7 @@ def make_plan(
             node_name=name,
             may_stand_in=registrar,
             gives_api=allocate or kubeconfig is not None or apiserver == "real",
-            may_mount=mount,
+            may_mount=mount or then is not None,
         )
     else:
         manifests = Manifests.read(files, namespace)

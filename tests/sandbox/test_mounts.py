@@ -204,3 +204,11 @@ async def test_the_node_knows_which_empty_hardware_a_pod_has_listed(node):
     await node.output(sh(script, *mounts, host("/dev", "/h"), security=PRIVILEGED))
     assert node.node.sockets() == []
     assert node.node.listed == {"/dev/dri", "/sys/class/widget"}
+
+
+async def test_a_privileged_container_can_remount_a_bind_of_its_own_files(node):
+    """Kubernetes' mount library does so after each bind, and names no flag that it found there."""
+    script = "mkdir $0 $0.to && mount --bind $0 $0.to && mount -o bind,remount $0 $0.to && echo ok"
+    for directory in ("/data", "/tmp/data"):
+        container = sh(script.replace("$0", directory), security=PRIVILEGED)
+        assert await node.output(container) == ["ok"]

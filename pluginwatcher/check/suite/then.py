@@ -10,6 +10,7 @@ from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.runtime.command import Placeholders, asks_for_api, bare_launch
 from pluginwatcher.runtime.process import Process
+from pluginwatcher.runtime.shared_tmpdir import with_shared_tmpdir
 
 
 @check(
@@ -40,7 +41,10 @@ async def then(session: Session) -> list[Finding]:
     placeholders = Placeholders(values | {"pod_uid": session.pod.spec.uid})
     words = placeholders.words(session.plan.then)
     log = session.log_dir and session.log_dir / "then.log"
-    process = Process(bare_launch(words, placeholders.environment(None), layout), log=log)
+    launch = bare_launch(words, placeholders.environment(None), layout)
+    if (node := session.sandbox.node) and "csi_socket" in chosen:
+        launch = with_shared_tmpdir(launch, node)
+    process = Process(launch, log=log)
     try:
         await process.started()
         code = await process.ended()

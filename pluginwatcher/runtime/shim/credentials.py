@@ -6,7 +6,7 @@ import os
 from pluginwatcher.runtime.shim.launch import Credentials
 from pluginwatcher.runtime.shim.namespaces import libc, prctl, unshare_user
 
-DAC_OVERRIDE, DAC_READ_SEARCH = 1, 2
+DAC_OVERRIDE, DAC_READ_SEARCH, SYS_ADMIN = 1, 2, 21
 _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 4, 8, 24, 38
 _CAPABILITY_VERSION = 0x20080522
 

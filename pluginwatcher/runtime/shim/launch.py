@@ -107,6 +107,8 @@ class Launch(NamedTuple):
     """Whether its HOME is replaced by one that has no .kube."""
     files_root: str = ""
     """With this there is no command: the process works on the files below it (see files.py)."""
+    visited_node: int = 0
+    """The process that holds a node, whose mounts a command of this machine is to see."""
 
     def encode(self) -> bytes:
         return json.dumps(self).encode() + b"\n"

@@ -152,13 +152,18 @@ def _make_room(target: str) -> None:
     if not os.path.isdir(parent):
         _make_room(parent)
         return
+    # What is mounted on the root directory is reached only through "..", until it becomes the root.
+    is_root = os.path.samefile(parent, "/")
+    cover = "/.." if is_root else parent
     with pinned(parent) as real:
         mount("tmpfs", parent, "mode=755")
-        for entry in os.scandir(real):
-            copy = os.path.join(parent, entry.name)
+        for entry in os.scandir(real) if os.access(real, os.R_OK | os.X_OK) else ():
+            copy = os.path.join(cover, entry.name)
             if entry.name == name:
                 continue
             if entry.is_symlink():
                 os.symlink(os.readlink(entry), copy)
             else:
                 bind(entry.path, copy, with_submounts=True)
+    if is_root:
+        os.chroot(cover)

@@ -55,6 +55,8 @@ def enter(launch: Launch) -> None:
     try:
         if launch.node:
             _unshare_user_of_node()
+        if launch.visited_node:
+            _visit(launch.visited_node)
         try:
             unshare(*launch.unshare)  # root needs no user namespace, and has fewer rights in one
         except PermissionError:
@@ -84,6 +86,16 @@ def unshare_user(uid: int, gid: int) -> None:
     maps = {"uid_map": f"{uid} {os.geteuid()} 1", "gid_map": f"{gid} {os.getegid()} 1"}
     unshare("user")
     id_maps.write("self", setgroups="deny", **maps)
+
+
+def _visit(node: int) -> None:
+    """Enter a node's mount namespace, and remain the same user."""
+    try:
+        join([("mnt", node)])
+    except PermissionError:
+        ids = os.geteuid(), os.getegid()
+        join([("user", node), ("mnt", node)])
+        unshare_user(*ids)
 
 
 def _unshare_user_of_node() -> None:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pluginwatcher.host import O_PATH, links
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime.shim import mounts, node, owners
+from pluginwatcher.runtime.shim.credentials import SYS_ADMIN
 from pluginwatcher.runtime.shim.launch import PROGRAM_FAULT, Bind, Credentials, Launch, Root
 from pluginwatcher.runtime.shim.mounts import is_within
 from pluginwatcher.runtime.shim.namespaces import forbidden
@@ -47,10 +48,6 @@ def _mount_points() -> dict[str, str]:
     return {re.sub(r"\\([0-7]{3})", lambda n: chr(int(n[1], 8)), row[1]): row[2] for row in rows}
 
 
-def _mount_empty(directory: str) -> None:
-    mounts.mount("tmpfs", directory, "mode=755", _NO_SUID_OR_DEVICES)
-
-
 class _RootBuilder:
     def __init__(self, launch: Launch, root: Root, user: Credentials) -> None:
         self._stage = os.path.realpath(root.stage)
@@ -59,6 +56,10 @@ class _RootBuilder:
         of_node = [os.path.realpath(root.node)]
         self._mount_points = {p: t for p, t in _mount_points().items() if not is_within(p, of_node)}
         self._layers = 0
+        # Locked flags would fail the remount that follows a bind in Kubernetes' mount library. A
+        # root that can mount gains nothing without them, and a user namespace's mounts are nodev.
+        can_mount = root.is_locked and user.uid == 0 and user.has(SYS_ADMIN)
+        self._flags = 0 if can_mount else _NO_SUID_OR_DEVICES
         self._read_only: list[str] = []
         # A user cannot add to a directory of root's, even in an overlay, unless the upper layer
         # has that directory too.
@@ -106,7 +107,7 @@ class _RootBuilder:
 
     def _mount_image(self, image: str) -> None:
         root, user = self._root, self._user
-        self._overlay(image, self.top, flags=mounts.NO_DEVICES)
+        self._overlay(image, self.top, flags=self._flags & mounts.NO_DEVICES)
         rows = owners.read(root.owners) if root.owners else []
         if user.is_real:
             owners.restore(self.top, rows)
@@ -116,11 +117,11 @@ class _RootBuilder:
             self._read_only.append(self.top)
 
     def _mount_machine(self) -> None:
-        _mount_empty(self.top)
+        self._mount_empty(self.top)
         self._read_only += [self.top] if self._root.read_only else []
         self._show("/", self.top)
         for directory in filter(os.path.isdir, map(self._inside, self._launch.hidden)):
-            _mount_empty(directory)
+            self._mount_empty(directory)
             self._read_only = [p for p in self._read_only if not is_within(p, [directory])]
         for path in ("/run/lock", "/root", "/tmp"):
             os.makedirs(self._inside(path), exist_ok=True)
@@ -133,6 +134,9 @@ class _RootBuilder:
             for path in ("/", "/run", "/run/lock", *_WRITABLE, *_USUAL_DIRECTORIES):
                 with suppress(OSError):
                     os.chown(self._inside(path), self._user.uid, -1)
+
+    def _mount_empty(self, directory: str) -> None:
+        mounts.mount("tmpfs", directory, "mode=755", self._flags)
 
     def _inside(self, path: str) -> str:
         """Where a path of the container is on this machine, before the root is changed."""
@@ -197,7 +201,7 @@ class _RootBuilder:
         ]
         removed = [os.path.relpath(e, path) for e in self._root.removed if is_within(e, [path])]
         try:
-            self._overlay(path, target, ours, removed)
+            self._overlay(path, target, ours, removed, flags=self._flags)
         except (OSError, SetupError):
             # Some file systems, such as FAT, cannot be a layer. We skip them, except for /usr/bin.
             if is_within(os.path.realpath("/usr/bin"), [path]):
@@ -212,7 +216,8 @@ class _RootBuilder:
         target: str,
         directories: Iterable[str] = (),
         removed: Iterable[str] = (),
-        flags: int = _NO_SUID_OR_DEVICES,
+        *,
+        flags: int,
     ) -> None:
         self._layers += 1
         layer = f"{self._stage}/{self._layers}"
@@ -259,7 +264,7 @@ class _RootBuilder:
             mounts.lay_over(missing, directory)
 
     def _mount_dev(self) -> None:
-        _mount_empty(directory := self._directory("/dev"))
+        self._mount_empty(directory := self._directory("/dev"))
         node.add_devices(directory)
         for name in self._root.devices:
             source, target = self._on_node(f"/dev/{name}"), f"{directory}/{name}"
