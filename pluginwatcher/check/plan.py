@@ -1,5 +1,6 @@
 """What to check, for which releases, how far, and how long to wait for it."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -138,6 +139,11 @@ class Plan:
 
     def reaches(self, stage: Stage) -> bool:
         return stage in stages_until(self.until)
+
+    @property
+    def then_uses_sudo(self) -> bool:
+        """It could not do that in a user namespace."""
+        return os.geteuid() != 0 and any("sudo" in word for word in self.then)
 
     @property
     def requires_serve(self) -> bool:

@@ -175,9 +175,7 @@ def check(
     plan = make_plan(
         command or None, manifest=manifest or None, registrar=not no_registrar, **given
     )
-    # In a user namespace, the command of --then could not use sudo.
-    uses_sudo = any("sudo" in word for word in plan.then)
-    if plan.subject.isolation == "containers" and plan.running_releases and not uses_sudo:
+    if plan.subject.isolation == "containers" and plan.running_releases and not plan.then_uses_sudo:
         take_subordinate_ids()
     text = TextReport(console()) if output_format == "text" else None
     with (

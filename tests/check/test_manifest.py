@@ -12,6 +12,7 @@ from pluginwatcher.testing import WaitTimeout
 from tests.checking import DRIVER_ONLY, NOT_FOR_SPEED, check, noticed, raises, raising, statuses
 from tests.manifests import CSI, DEVICE, edited
 from tests.support import FAKEPLUGIN, cli, cli_json
+from tests.volumes import persistent_volume
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +37,8 @@ def severities(report):
 def test_a_healthy_manifest_passes_every_check_strictly(tmp_path):
     socket = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
     then = shlex.join([sys.executable, "-c", socket, "{csi_socket}"])
-    code, report = shipped(MANIFEST, "--strict", "--kubelet-version=all", "--then", then)
+    manifest = f"{MANIFEST}---\n{json.dumps(persistent_volume(csi={'driver': NAME}))}"
+    code, report = shipped(manifest, "--strict", "--kubelet-version=all", "--then", then)
     assert (code, report["findings"], set(statuses(report).values())) == (0, [], {"passed"})
     assert {"lint", "pod", "csidriver", "then", "refusal", "upgrade"} <= set(statuses(report))
     assert report["plugins"][0]["endpoint"] == f"/var/lib/kubelet/plugins/{NAME}/csi.sock"

@@ -42,7 +42,11 @@ async def then(session: Session) -> list[Finding]:
     words = placeholders.words(session.plan.then)
     log = session.log_dir and session.log_dir / "then.log"
     launch = bare_launch(words, placeholders.environment(None), layout)
-    if (node := session.sandbox.node) and "csi_socket" in chosen:
+    if (
+        (node := session.sandbox.node)
+        and "csi_socket" in chosen
+        and not session.plan.then_uses_sudo
+    ):
         launch = with_shared_tmpdir(launch, node)
     process = Process(launch, log=log)
     try:
