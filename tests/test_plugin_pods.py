@@ -36,7 +36,7 @@ def shell(script, *parameters, **fields):
 
 def daemonset(fields, advertised="/csi/csi.sock"):
     """The walk-through's, with these fields in its second container. @ is the advertised path."""
-    source = yaml.safe_load((WALKTHROUGH / "node.yaml").read_text())
+    source = next(yaml.safe_load_all((WALKTHROUGH / "node.yaml").read_text()))
     source["metadata"]["namespace"] = "default"
     spec = source["spec"]["template"]["spec"]
     driver, registrar = spec["containers"]

@@ -1,8 +1,9 @@
-"""As much of a CSI driver as a kubelet needs in order to register it. It uses only grpcio."""
+"""A small CSI driver, which gives each pod an empty file system in memory. It uses only grpcio."""
 
 import argparse
 import os
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,9 +14,37 @@ def text_field(number: int, text: str) -> bytes:
     return bytes([number << 3 | 2, len(text)]) + text.encode()
 
 
-def service(name: str, **replies: bytes) -> grpc.GenericRpcHandler:
+def read_field(number: int, message: bytes) -> str:
+    """One string of a message, in which only strings and messages come before it."""
+    tag, size, rest = message[0], message[1], message[2:]
+    if size > 127:
+        size, rest = size - 128 + 128 * rest[0], rest[1:]
+    return rest[:size].decode() if tag >> 3 == number else read_field(number, rest[size:])
+
+
+def publish(request: bytes) -> bytes:
+    target = read_field(4, request)
+    os.makedirs(target, exist_ok=True)
+    if not os.path.ismount(target):  # a kubelet repeats the call after its restart
+        subprocess.run(["mount", "-t", "tmpfs", "tmpfs", target], check=True)
+    return b""
+
+
+def unpublish(request: bytes) -> bytes:
+    target = read_field(2, request)
+    if os.path.ismount(target):  # after a reboot it is not
+        subprocess.run(["umount", target], check=True)
+    if os.path.exists(target):
+        os.rmdir(target)
+    return b""
+
+
+def service(name: str, **replies) -> grpc.GenericRpcHandler:
+    """Each reply is a message, or a function that makes one from the request."""
     methods = {
-        method: grpc.unary_unary_rpc_method_handler(lambda *_, reply=reply: reply)
+        method: grpc.unary_unary_rpc_method_handler(
+            lambda request, _, reply=reply: reply(request) if callable(reply) else reply
+        )
         for method, reply in replies.items()
     }
     return grpc.method_handlers_generic_handler(name, methods)
@@ -30,6 +59,7 @@ node_id = text_field(1, os.environ.get("NODE_NAME", ""))
 services = [
     service("csi.v1.Identity", GetPluginInfo=info, GetPluginCapabilities=b"", Probe=b""),
     service("csi.v1.Node", NodeGetInfo=node_id, NodeGetCapabilities=b""),
+    service("csi.v1.Node", NodePublishVolume=publish, NodeUnpublishVolume=unpublish),
 ]
 server = grpc.server(ThreadPoolExecutor(), services)
 signal.signal(signal.SIGTERM, lambda *_: server.stop(0))

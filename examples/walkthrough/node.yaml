@@ -16,11 +16,11 @@ spec:
           image: example.com/disk:1.0.0
           command: [/disk-driver]
           args: [--endpoint=unix:///csi/csi.sock]
-          env:
-            - name: NODENAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          env: [{name: NODENAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          securityContext: {privileged: true}
           volumeMounts:
             - {name: socket, mountPath: /csi}
+            - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
         - name: registrar
           image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
           args:
@@ -37,3 +37,13 @@ spec:
           hostPath: {path: /var/lib/kubelet/plugins/disk, type: DirectoryOrCreate}
         - name: registry
           hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}
+        - name: pods
+          hostPath: {path: /var/lib/kubelet/pods, type: Directory}
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: disk.example.com
+spec:
+  attachRequired: false
+  volumeLifecycleModes: [Ephemeral]
