@@ -26,8 +26,8 @@ def result_of(cluster, row):
 def main(names):
     rows = [ROWS[name] for name in names]
     images = [image for row in rows for image in row.container_images.values()]
-    with real_node(images) as cluster, ThreadPoolExecutor(_AT_ONCE) as pool:
-        for done in as_completed([pool.submit(result_of, cluster, row) for row in rows]):
+    with real_node(images) as node, ThreadPoolExecutor(_AT_ONCE) as pool:
+        for done in as_completed([pool.submit(result_of, node.cluster, row) for row in rows]):
             print(json.dumps(done.result()), flush=True)
 
 

@@ -1,4 +1,4 @@
-# The two sound workloads that rows change. A row's name takes the place of <row>, and two ports
+# The sound workloads that rows change. A row's name takes the place of <row>, and two ports
 # of its own those of <port> and <port2>. Each container gets the image of its name.
 csi:
   apiVersion: apps/v1
@@ -27,6 +27,10 @@ csi:
               - {name: socket, mountPath: /csi}
               - {name: data, mountPath: /data}
               - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
+              - &staging-mount
+                name: staging
+                mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi
+                mountPropagation: Bidirectional
           - name: registrar
             args:
               - --csi-address=/csi/csi.sock
@@ -43,6 +47,37 @@ csi:
           - {name: data, hostPath: {path: /var/lib/<row>, type: DirectoryOrCreate}}
           - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
           - {name: pods, hostPath: {path: /var/lib/kubelet/pods, type: Directory}}
+          - &staging
+            name: staging
+            hostPath: {path: /var/lib/kubelet/plugins/kubernetes.io/csi, type: DirectoryOrCreate}
+
+# The driver of volumes.yaml. It registers by itself, since each container costs the node time.
+fake:
+  apiVersion: apps/v1
+  kind: DaemonSet
+  metadata: {name: csi, namespace: <row>}
+  spec:
+    selector: {matchLabels: {app: plugin}}
+    template:
+      metadata: {labels: {app: plugin}}
+      spec:
+        hostNetwork: true
+        automountServiceAccountToken: false
+        containers:
+          - name: fake
+            args: [csi, --root-dir=/var/lib/kubelet, --name=<row>.example.com]
+            securityContext: {privileged: true}
+            volumeMounts:
+              - {name: socket, mountPath: /var/lib/kubelet/plugins/<row>.example.com}
+              - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
+              - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
+              - *staging-mount
+        volumes:
+          - name: socket
+            hostPath: {path: /var/lib/kubelet/plugins/<row>.example.com, type: DirectoryOrCreate}
+          - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
+          - {name: pods, hostPath: {path: /var/lib/kubelet/pods, type: Directory}}
+          - *staging
 
 device:
   apiVersion: apps/v1

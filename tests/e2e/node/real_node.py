@@ -3,21 +3,26 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from pluginwatcher.host.sockets import knock
 from tests.e2e.node.images import PAUSE, archive
 from tests.e2e.rig import CSINODES, KUBELET_SETTINGS, NODES, Cluster, Program, require_jail
+from tests.support import until
 
 NAME = "real"
 ADDRESS = "192.0.2.1"
+ROOT = Path("/var/lib/kubelet")
 _PROGRAMS = (
     *("kube-controller-manager", "kube-scheduler"),
     *("containerd", "containerd-shim-runc-v2", "ctr", "runc", "loopback", "busybox"),
 )
 _CONTROLLERS = (
-    "daemonset,deployment,replicaset,garbagecollector,serviceaccount,root-ca-cert-publisher"
+    "daemonset,deployment,replicaset,garbagecollector,serviceaccount,root-ca-cert-publisher,"
+    "persistentvolume-binder,attachdetach"
 )
 _SOCKET = "/run/containerd/containerd.sock"
 _CONTAINERD = """
@@ -52,11 +57,57 @@ def ctr(*words, **options):
     command = ["ctr", f"--address={_SOCKET}", "--namespace=k8s.io", *words]
     done = subprocess.run(command, capture_output=True, **options)
     assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def mount_points():
+    """The mounts below the kubelet's root, oldest first."""
+    paths = (line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines())
+    return [path for path in paths if path.startswith(f"{ROOT}/")]
+
+
+class Node:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.kubelet_log = cluster.directory / "kubelet.log"
+        self._kubelet = None
+
+    def start_kubelet(self):
+        cluster, socket = self.cluster, ROOT / "device-plugins/kubelet.sock"
+        files = (
+            f"--kubeconfig={cluster.kubeconfig()}",
+            f"--config={_kubelet_config(cluster.directory)}",
+        )
+        identity = f"--hostname-override={NAME}", f"--node-ip={ADDRESS}"
+        self._kubelet = Program(["kubelet", *files, *identity], self.kubelet_log)
+        self._kubelet.wait_for(lambda: knock(str(socket)).reach == "listening")
+        self._kubelet.wait_for(lambda: cluster.get(CSINODES, NAME) and _is_ready(cluster))
+
+    def stop_kubelet(self):
+        if self._kubelet:
+            self._kubelet.kill()
+
+    def power_off(self):
+        """Leave what a reboot would: the files, but no kubelet, no container and no mount."""
+        self.stop_kubelet()
+        until(lambda: not _kill_containers(), timeout=120)
+        while mounts := mount_points():
+            subprocess.run(["umount", "--no-canonicalize", "--lazy", mounts[-1]], check=True)
+
+
+def _kill_containers():
+    """Returns whether this node's containerd had any that were running."""
+    tasks = [line.split() for line in ctr("tasks", "list", text=True).splitlines()]
+    pids = [int(pid) for _, pid, status in tasks if status == "RUNNING"]
+    for pid in filter(None, pids):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return bool(pids)
 
 
 @contextmanager
 def real_node(images):
-    """Yields the cluster. Containers are left running, to end with the jail."""
+    """Yields the Node. Containers are left running, to end with the jail."""
     require_jail()
     if not os.statvfs("/sys").f_flag & os.ST_RDONLY:
         raise SystemExit("A container runtime may start only inside scripts/jail.sh --node.")
@@ -73,13 +124,18 @@ def real_node(images):
 
         shared = kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"
         start("kube-scheduler", *shared)
-        start("kube-controller-manager", *shared, f"--controllers={_CONTROLLERS}")
+        start(
+            "kube-controller-manager",
+            *shared,
+            f"--controllers={_CONTROLLERS}",
+            "--pvclaimbinder-sync-period=2s",
+        )
         start("containerd", f"--config={_containerd_config(here)}").wait_for(Path(_SOCKET).exists)
         ctr("images", "import", "-", input=archive([PAUSE, *images]))
-        identity = f"--hostname-override={NAME}", f"--node-ip={ADDRESS}"
-        kubelet = start("kubelet", kubeconfig, f"--config={_kubelet_config(here)}", *identity)
-        kubelet.wait_for(lambda: cluster.get(CSINODES, NAME) and _is_ready(cluster))
-        yield cluster
+        node = Node(cluster)
+        stack.callback(node.stop_kubelet)
+        node.start_kubelet()
+        yield node
 
 
 def _is_ready(cluster):
@@ -107,6 +163,7 @@ def _kubelet_config(directory):
         "imageGCHighThresholdPercent": 100,
         "eventRecordQPS": 0,
         "kubeAPIQPS": 500,
+        "maxPods": 250,
     }
     path = directory / "kubelet.json"
     path.write_text(json.dumps(KUBELET_SETTINGS | settings))

@@ -53,6 +53,8 @@ class Row:
     rule: str = ""
     not_judged: str = ""
     """A stage whose result depends on what only the node or the cluster knows."""
+    cannot_serve: bool = False
+    """Whether the manifest alone fails the stage `serve`, which this table does not try."""
     stand_ins: bool = False
     """Whether it also runs with no images for the sidecars."""
     one_id: str = ""

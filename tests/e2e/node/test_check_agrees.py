@@ -1,17 +1,15 @@
 """`check` fails each row at the stage at which the real node does, and passes the others."""
 
-import json
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import pytest
 
+from tests.e2e.node.checking import run_check
 from tests.e2e.node.images import archive
 from tests.e2e.node.table import ROWS
 from tests.e2e.rig import require_jail
-from tests.support import cli, rules_in
+from tests.support import rules_in
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -19,8 +17,6 @@ STAGES = ("apply", "start", "register")
 SIDECARS = ("registrar", "liveness")
 ONE_ID = ("unshare", "--user", "--map-root-user")
 AT_ONCE = 5
-ENVIRONMENT = dict(os.environ)
-"""A copy, since pytest changes the original while our threads would read it."""
 WITH_ALL_IDS = [
     *((name, "images") for name in ROWS),
     *((name, "stand-ins") for name, row in ROWS.items() if row.stand_ins),
@@ -28,47 +24,17 @@ WITH_ALL_IDS = [
 WITH_ONE_ID = [(name, "one-id") for name, row in ROWS.items() if row.one_id]
 
 
-@dataclass(frozen=True)
-class Run:
-    report: dict
-    logs: str
-
-    @property
-    def stages(self):
-        return {each["id"]: each["status"] for each in self.report["stages"]}
-
-    @property
-    def checks(self):
-        return {each["id"]: each["status"] for each in self.report["checks"]}
-
-    @property
-    def failed_stage(self):
-        return next((stage for stage, status in self.stages.items() if status == "failed"), None)
-
-    def __str__(self):
-        stages = ("{id} {status}: {reason}".format(**each) for each in self.report["stages"])
-        findings = ("{severity} {rule}: {message}".format(**f) for f in self.report["findings"])
-        return "\n".join([self.report["error"] or "", *stages, *findings, self.logs[-2000:]])
-
-
-def run_check(row, way, directory):
-    log_dir = directory / f"{row.name}-{way}"
+def run_row(row, way, directory):
     names = [n for n in row.container_images if way != "stand-ins" or n not in SIDECARS]
-    # A cache that was filled with one id cannot have the owners of the images' files.
-    cache = directory / ("one-id" if way == "one-id" else "all-ids")
-    done = cli(
-        *("check", "--format=json", "--kubelet-version=1.34", f"--log-dir={log_dir}"),
-        *("--filename=-", f"--namespace={row.name}"),
+    return run_check(
+        row,
+        directory / f"{row.name}-{way}",
         *(f"--image={name}={directory}/images.tar" for name in names),
         f"--only=lint,pod,{row.then}" if row.then else "--until=register",
-        input=row.manifest,
+        # A cache that was filled with one id cannot have the owners of the images' files.
+        cache=directory / ("one-id" if way == "one-id" else "all-ids"),
         prefix=ONE_ID if way == "one-id" else (),
-        env=ENVIRONMENT | {"XDG_CACHE_HOME": str(cache)},
-        timeout=300,
     )
-    assert done.stdout, done.stderr
-    logs = "".join(path.read_text() for path in sorted(log_dir.rglob("*.log")))
-    return Run(json.loads(done.stdout), logs)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +46,7 @@ def runs(chosen, tmp_path_factory):
     (directory / "images.tar").write_bytes(archive(images))
     with ThreadPoolExecutor(AT_ONCE) as pool:
         cases = ((each["name"], each["way"]) for each in chosen)
-        yield {(n, way): pool.submit(run_check, ROWS[n], way, directory) for n, way in cases}
+        yield {(n, way): pool.submit(run_row, ROWS[n], way, directory) for n, way in cases}
         pool.shutdown(cancel_futures=True)
 
 
@@ -92,7 +58,7 @@ def test_check_does_what_the_row_says(runs, name, way):
     elif row.fails:
         assert run.failed_stage in row.fails.split(), str(run)
     else:
-        assert not run.failed_stage, str(run)
+        assert run.failed_stage == ("serve" if row.cannot_serve else None), str(run)
         assert all(run.stages[s] == "passed" for s in STAGES if s != row.not_judged), str(run)
         assert [each for each in row.printed if not re.search(each, run.logs)] == [], str(run)
     if row.rule:

@@ -6,6 +6,7 @@ from pluginwatcher.lint.coverage.fields import FIELDS
 from pluginwatcher.lint.coverage.rows import Applied
 from pluginwatcher.manifest.schema import built_in_kinds, is_structure, properties
 from tests.e2e.node.table import ROWS
+from tests.e2e.node.volume_table import VOLUME_ROWS
 
 WITHOUT_A_ROW = {
     "it makes the same pod as a DaemonSet or a Deployment does": """
@@ -16,7 +17,8 @@ WITHOUT_A_ROW = {
         DeploymentSpec.strategy DeploymentStrategy.* RollingUpdateDeployment.*
         StatefulSetUpdateStrategy.*
     """,
-    "it acts only on volumes, which no row mounts": "CSIDriver.*",
+    "a kubelet takes over a minute to publish again": "CSIDriverSpec.requiresRepublish",
+    "1.34 lacks it": "CSIDriverSpec.serviceAccountTokenInSecrets",
     "`kubectl apply` takes no object without a name": "ObjectMeta.generateName",
     "it only holds fields that are not judged": "Affinity.podAffinity Affinity.podAntiAffinity",
     "the node has no cgroups": "PodSpec.resources ResourceRequirements.limits",
@@ -35,14 +37,19 @@ def fields_in(value, type_):
             yield from fields_in(value[name], properties(type_)[name].type)
 
 
+def fields_of(document):
+    return fields_in(document, built_in_kinds()[document["apiVersion"], document["kind"]].type)
+
+
 def covered_by(row):
-    workload = row.documents[-1]
-    type_ = built_in_kinds()[workload["apiVersion"], workload["kind"]].type
-    return {f for f in fields_in(workload, type_) if f.partition(".")[2] in row.covers.split()}
+    return {f for f in fields_of(row.documents[-1]) if f.partition(".")[2] in row.covers.split()}
 
 
 def test_each_applied_field_has_a_row():
     covered = set().union(*map(covered_by, ROWS.values()))
+    documents = (each for row in VOLUME_ROWS.values() for each in row.plugin.documents)
+    drivers = (each for each in documents if each["kind"] == "CSIDriver")
+    covered |= {f for each in drivers for f in fields_of(each) if f.startswith("CSIDriver")}
     excused = " ".join(WITHOUT_A_ROW.values()).split()
     applied = {
         f"{structure}.{name}"

@@ -46,25 +46,31 @@
       securityContext: {privileged: true}
       volumeMounts: [{name: dev, mountPath: /dev}]
 
-# These register, but no volume would reach a pod. That is the stage `serve`.
+# These register, but no volume would reach a pod. volumes.yaml has the stage `serve`.
 - name: propagation-dropped
   base: csi
   containers: {driver: {volumeMounts: [{name: pods, mountPropagation: null}]}}
+  rule: pods-mount
 - name: sys-admin-for-privileged
   base: csi
   containers:
     driver:
       securityContext: {privileged: null, capabilities: {add: [SYS_ADMIN]}}
-      volumeMounts: [{name: pods, mountPropagation: HostToContainer}]
+      volumeMounts: [{name: pods, mountPropagation: HostToContainer}, {name: staging, mountPropagation: HostToContainer}]
+  rule: pods-mount
 - name: pods-unmounted
   base: csi
   containers: {driver: {volumeMounts: [{name: pods, drop: true}]}}
+  rule: pods-mount
 - name: pods-elsewhere
   base: csi
   containers: {driver: {volumeMounts: [{name: pods, mountPath: /pods}]}}
+  rule: pods-mount
+  cannot_serve: true
 - name: pods-read-only
   base: csi
   containers: {driver: {volumeMounts: [{name: pods, readOnly: true}]}}
+  rule: pods-mount
 - name: no-mount-program
   base: csi
   images: {driver: {without: [/bin/mount]}}
