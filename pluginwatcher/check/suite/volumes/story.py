@@ -245,4 +245,6 @@ async def _after_reboot(trial: Trial) -> None:
     await trial.repeat(kept, when)
     await trial.end_pod(kept, f"{when}, when its last pod ended")
     if failure := await trial.attempt(partial(trial.storage.delete, trial.volume)):
-        trial.note(CLEANUP_FAILED, f"{failure}; so its PersistentVolume would stay Released")
+        trial.note_failed_cleanup(
+            failure, f"{failure}; so its PersistentVolume would stay Released"
+        )

@@ -8,11 +8,11 @@ from functools import partial
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite.volumes.retries import Step, retried
-from pluginwatcher.manager.volumes import MULTI_WRITER, PUBLISH, VolumeFailure
+from pluginwatcher.manager.volumes import MULTI_WRITER, PUBLISH, UNPUBLISH, VolumeFailure
 from pluginwatcher.manifest.csi_volumes import VolumeSource
 from pluginwatcher.model import volume_sights as sights
 from pluginwatcher.model.not_judged import NotJudged
-from pluginwatcher.model.rules import Finding, Severity, finding
+from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable
 from pluginwatcher.model.volume_sights import Sight
 from pluginwatcher.model.volumes import CsiVolume, PodVolume
@@ -58,8 +58,14 @@ class Trial:
         self._contents: dict[str, _Contents] = {}
         """By volume ID. Each pod has an inline volume of its own."""
 
-    def note(self, rule: str, message: str, severity: Severity | None = None) -> None:
-        self.findings.append(finding(rule, self.driver, f"{self.title}: {message}", severity))
+    def note(self, rule: str, message: str) -> None:
+        self.findings.append(finding(rule, self.driver, f"{self.title}: {message}"))
+
+    def note_failed_cleanup(self, failure: VolumeFailure, message: str) -> None:
+        """The kubelet's words that the rule quotes are only those for a failed Unpublish."""
+        found = finding(CLEANUP_FAILED, self.driver, f"{self.title}: {message}")
+        is_quoted = failure.method == UNPUBLISH.name and failure.code
+        self.findings.append(found if is_quoted else replace(found, kubelet_error=""))
 
     def fault(self, rule: str, message: str) -> Fault:
         return Fault(finding(rule, self.driver, f"{self.title}: {message}"))
@@ -148,7 +154,7 @@ class Trial:
             is_held = use in manager.published
             effect = "the pod would stay Terminating" if is_held else "it could not be detached"
             if not self._has_failed_cleanup:
-                self.note(CLEANUP_FAILED, f"{when}, {failure}; so {effect}")
+                self.note_failed_cleanup(failure, f"{when}, {failure}; so {effect}")
             self._has_failed_cleanup, self.is_stuck = True, self.is_stuck or is_held
         if not (self.pods or keeps_staged):
             self.forget_memory()
