@@ -187,6 +187,8 @@ class DraDriver:
         if found and found["metadata"]["uid"] == claim.uid:
             if not (allocation := found.get("status", {}).get("allocation")):
                 raise _ClaimFailed("the claim is not allocated")
+            for config in allocation.get("devices", {}).get("config", ()):
+                self._apply(config["opaque"])
             results = allocation.get("devices", {}).get("results", ())
             return [each for each in results if each["driver"] == self._spec.name]
         if "crash-on-unknown-claim" in self._faults:
@@ -194,6 +196,10 @@ class DraDriver:
         if "accept-unknown-claim" in self._faults:
             return []
         raise _ClaimFailed(f"the API server has no claim {claim.namespace}/{claim.name}")
+
+    def _apply(self, opaque: dict[str, Any]) -> None:
+        if "refuse-config" in self._faults and opaque["driver"] == self._spec.name:
+            raise _ClaimFailed(f"the config {json.dumps(opaque['parameters'])} is refused")
 
     def _is_first_time(self, uid: str) -> bool:
         """Record a claim in the checkpoint, and say whether it is new there.

@@ -1,5 +1,7 @@
 """Healthy manifests of each kind of plugin, for tests to spoil."""
 
+import json
+
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.files import parse_documents
 from pluginwatcher.model.versions import DEFAULT_RELEASES, parse_releases
@@ -114,3 +116,26 @@ def edited(text, *changes):
 
 def parsed(text, file="m.yaml"):
     return Manifests.of(parse_documents(text, file))
+
+
+def serving_dra(*arguments):
+    """DRA, for a fake that publishes devices and writes CDI specs."""
+    words = ["dra", "--root-dir=/var/lib/kubelet", "--cdi-root=/cdi", "--node-name=node-1"]
+    return edited(
+        DRA,
+        "args: []",
+        f"args: {json.dumps([*words, '--pod-uid=$(UID)', *arguments])}\n"
+        "          env: [{name: UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}]",
+        "volumeMounts:\n",
+        "volumeMounts:\n            - {name: cdi, mountPath: /cdi}\n",
+        "volumes:\n",
+        "volumes:\n        - {name: cdi, hostPath: {path: /var/run/cdi}}\n",
+    )
+
+
+def device_class(name, selector, config_for=None):
+    spec = {"selectors": [{"cel": {"expression": selector}}]}
+    if config_for:
+        spec["config"] = [{"opaque": {"driver": config_for, "parameters": {"of": name}}}]
+    head = {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": name}}
+    return f"---\n{json.dumps(head | {'spec': spec})}\n"

@@ -12,8 +12,8 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.pod import Exit
 
 _LAST_LINES, _RECOGNISABLE = 5, 200
-_QUOTES_A_REPLY = re.compile(r"\b[A-Z][A-Z_]{6,}: ")
-"""A gRPC status, such as INTERNAL, and the plugin's own words after it."""
+_QUOTES_A_REPLY = re.compile(r"\b[A-Z][A-Z_]{6,}: | failed for the claim \S+: ")
+"""A gRPC status, such as INTERNAL, or a claim's error, and the plugin's own words after it."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.session import Session
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 
@@ -54,7 +55,7 @@ class Performer:
                 outcome,
                 findings=(*outcome.findings, *late),
                 output=output,
-                not_judged=(*node_limits.assumptions(session), *seen.not_judged),
+                not_judged=_not_judged(session, seen),
             )
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
@@ -97,7 +98,7 @@ class Performer:
             seconds=seconds,
             output=(*session.last_output(), *session.notebook.output),
             allocations=tuple(session.notebook.allocations),
-            not_judged=(*node_limits.assumptions(session), *seen.not_judged),
+            not_judged=_not_judged(session, seen),
         )
 
     def _with_denials(
@@ -154,6 +155,10 @@ class Performer:
         errors = [each for each in kept if each.severity == "error"]
         if not is_new_start and (reason := node_limits.why_not_judged(session, errors, seen)):
             raise SetupError(reason)
+
+
+def _not_judged(session: Session, seen: Observation) -> tuple[NotJudged, ...]:
+    return *node_limits.assumptions(session), *seen.not_judged, *session.notebook.not_judged
 
 
 def _without_lack_of_hardware(outcome: Outcome) -> Outcome:

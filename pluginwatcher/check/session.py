@@ -26,6 +26,7 @@ from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.events import Call, Step
 from pluginwatcher.model.instance import Instance
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.objects import at
 from pluginwatcher.model.plugin import DRA, Plugin
 from pluginwatcher.model.release import Release
@@ -48,6 +49,7 @@ class Notebook:
     allocations: list[Allocation] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
     """Why no pod can use a DRA driver, by its name."""
+    not_judged: list[NotJudged] = field(default_factory=list)
 
 
 class Session:

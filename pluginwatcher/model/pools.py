@@ -1,24 +1,20 @@
-"""A small model of the DRA scheduler: it finds a node's usable devices, and allocates a claim.
+"""Finds the devices that a driver's pools offer a node, and whether one has room beside others."""
 
-There is no CEL, so there are no selectors and no constraints, and shared counters are not counted.
-"""
-
-import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
+from pluginwatcher.model.quantity import parse_quantity
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding, Severity, finding
 from pluginwatcher.model.text import plural, quote, quote_all
 
-REQUEST = "devices"
-"""The name of the one request in our claims."""
-MOST_DEVICES = 32
-"""The most devices in one claim. The API server refuses more."""
-
 _Object = Mapping[str, Any]
+_Counters = Mapping[tuple[str, str], Fraction]
+"""Amounts, by the names of a counter set and of a counter."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,24 @@ class Device:
     pool: str
     name: str
     published: _Object = field(default_factory=dict, compare=False, repr=False)
+    pool_counters: _Counters = field(default_factory=dict, compare=False, repr=False)
+
+    @cached_property
+    def counters(self) -> _Counters:
+        """What it takes of its pool's shared counters while it is allocated."""
+        return _counters(self.published.get("consumesCounters") or (), "counterSet")
+
+    @property
+    def is_shareable(self) -> bool:
+        return bool(self.published.get("allowMultipleAllocations"))
+
+    @property
+    def share(self) -> dict[str, str]:
+        """A request that names no amount consumes the policy's default, or else everything."""
+        return {
+            name: (capacity.get("requestPolicy") or {}).get("default", capacity["value"])
+            for name, capacity in (self.published.get("capacity") or {}).items()
+        }
 
 
 @dataclass(frozen=True)
@@ -68,52 +82,52 @@ def offer(
             faults.append(finding("dra-pool-incomplete", driver, message, severity))
             if is_skipped:
                 continue
+        counters = _counters((c for s in current for c in s.get("sharedCounters") or ()), "name")
         devices += [
-            Device(driver, name, device["name"], device)
+            Device(driver, name, device["name"], device, counters)
             for spec, device in listed
             if not spec.get("perDeviceNodeSelection") or _selects(device, node, labels)
             if not _is_tainted(device)
         ]
+    devices = [each for each in devices if has_room(each, ())]
     why_none = "" if devices or faults else _why_none(specs, driver, node, labels)
     return Offer(tuple(devices), tuple(faults), why_none)
 
 
-def allocated_claim(
-    name: str, namespace: str, devices: Sequence[Device], parameters: _Object | None = None
-) -> dict[str, Any]:
-    """A ResourceClaim as the scheduler leaves it, reserved for a pod that has the claim's name."""
-    driver = devices[0].driver
-    exactly = {"deviceClassName": driver.lower(), "allocationMode": "ExactCount"}
-    wanted: dict[str, Any] = {
-        "requests": [{"name": REQUEST, "exactly": exactly | {"count": len(devices)}}]
-    }
-    given: dict[str, Any] = {"results": [_result(device) for device in devices]}
-    if parameters is not None:
-        config = {"requests": [REQUEST], "opaque": {"driver": driver, "parameters": parameters}}
-        wanted["config"], given["config"] = [config], [config | {"source": "FromClaim"}]
+def is_misaddressed(slices: Iterable[_Object], driver: str, node: str) -> bool:
+    """Whether devices are published, but all under another name or for another node."""
+    specs = [each["spec"] for each in slices if each["spec"].get("devices")]
+    return bool(specs) and all(
+        spec["driver"] != driver or spec.get("nodeName", node) != node for spec in specs
+    )
+
+
+def has_room(device: Device, taken: Sequence[Device]) -> bool:
+    """Whether it can be allocated too. `taken` has a shareable device once for each share."""
+    if device in taken:  # its counters are consumed only once
+        shares, capacity = taken.count(device) + 1, device.published.get("capacity") or {}
+        return device.is_shareable and all(
+            shares * _amount(share) <= _amount(capacity[name]["value"])
+            for name, share in device.share.items()
+        )
+    pool = {each for each in (*taken, device) if each.driver == device.driver}
+    users = [each.counters for each in pool if each.pool == device.pool]
+    return all(
+        sum(each.get(key, 0) for each in users) <= device.pool_counters.get(key, 0)
+        for key in device.counters
+    )
+
+
+def _counters(sets: Iterable[_Object], name_key: str) -> _Counters:
     return {
-        "apiVersion": "resource.k8s.io/v1",
-        "kind": "ResourceClaim",
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": {"devices": wanted},
-        "status": {
-            "allocation": {"devices": given},
-            "reservedFor": [{"resource": "pods", "name": name, "uid": str(uuid.uuid4())}],
-        },
+        (each[name_key], name): _amount(counter.get("value", 0))
+        for each in sets
+        for name, counter in each["counters"].items()
     }
 
 
-def _result(device: Device) -> dict[str, Any]:
-    result: dict[str, Any] = {"request": REQUEST, "driver": device.driver, "pool": device.pool}
-    result["device"] = device.name
-    if device.published.get("allowMultipleAllocations"):
-        # A request that names no amount consumes the policy's default, or else everything.
-        result["shareID"] = str(uuid.uuid4())
-        result["consumedCapacity"] = {
-            name: capacity.get("requestPolicy", {}).get("default", capacity["value"])
-            for name, capacity in device.published.get("capacity", {}).items()
-        }
-    return result
+def _amount(quantity: object) -> Fraction:
+    return parse_quantity(str(quantity)) or Fraction(0)
 
 
 def _is_tainted(device: _Object) -> bool:
@@ -148,7 +162,10 @@ def _why_none(specs: list[_Object], driver: str, node: str, labels: Mapping[str,
     own = [spec for spec in specs if spec["driver"] == driver]
     here = [s for s in own if s.get("perDeviceNodeSelection") or _selects(s, node, labels)]
     if any(spec.get("devices") for spec in here):
-        return "each of its devices is tainted, is for another node, or is of an old generation"
+        return (
+            "each of its devices is tainted, is for another node, is of an old generation, "
+            "or needs more of a shared counter than its pool has"
+        )
     if here:
         return "its ResourceSlices list no device"
     if others := sorted({spec["nodeName"] for spec in own if spec.get("nodeName")}):

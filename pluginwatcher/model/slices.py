@@ -15,7 +15,7 @@ Fields = Mapping[str, Any]
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,31}")
 _NUMBER = r"(0|[1-9][0-9]*)"
 _PRERELEASE = rf"({_NUMBER}|[0-9]*[A-Za-z-][0-9A-Za-z-]*)"
-_SEMVER = re.compile(
+SEMVER = re.compile(
     rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(-{_PRERELEASE}(\.{_PRERELEASE})*)?"
     r"(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?"
 )
@@ -91,7 +91,7 @@ def _attribute(path: str, attribute: Fields) -> Iterator[str]:
     for key in (key for key in ("string", "version") if key in attribute):
         if len(attribute[key].encode(errors="replace")) > 64:
             yield f"{path}.{key}: Too long: may not be more than 64 bytes"
-        elif key == "version" and not _SEMVER.fullmatch(attribute[key]):
+        elif key == "version" and not SEMVER.fullmatch(attribute[key]):
             yield _invalid(f"{path}.{key}", attribute[key], "must be a version by semver.org 2.0.0")
 
 

@@ -175,6 +175,12 @@ OPTIONS_WAIT = 120
 """How long we wait for GetDevicePluginOptions, for which a kubelet would wait for ever."""
 ALLOCATE_WAIT = 60
 """The same for GetPreferredAllocation and Allocate."""
+UNASKED_CALL = 8
+"""How long we wait for a call that gives a pod its devices, unless `serve` is required."""
+UNASKED_SLICES = 5
+"""The same for a DRA driver's slices. Kubernetes' Go library publishes 1 s after its start."""
+UNASKED_HEALTH = 1
+"""The same for its first report of health."""
 AFTER_ALLOCATION = 0.5
 """How long the plugin must outlive the last call of --allocate."""
 EXIT_NOTICE = 0.3

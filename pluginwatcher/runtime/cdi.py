@@ -28,6 +28,8 @@ _DEVICE_TYPES = {stat.S_IFBLK: "b", stat.S_IFCHR: "cu", stat.S_IFIFO: "p"}
 class Problem:
     rule: str
     message: str
+    path: str = ""
+    """The path that the host lacks, if that is the problem."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,7 @@ def _missing_on_host(edits: Edits, locate: Callable[[str], str]) -> Iterable[Pro
         try:
             types = _DEVICE_TYPES.get(stat.S_IFMT(os.stat(locate(node.host_path)).st_mode))
         except (OSError, ValueError):
-            yield Problem("cdi-device-missing", f"{lead} is not on the host")
+            yield Problem("cdi-device-missing", f"{lead} is not on the host", node.host_path)
             continue
         if types is None or node.type not in types:
             wanted = f"a device of type {node.type}" if node.type else "a device"
@@ -164,4 +166,4 @@ def _missing_on_host(edits: Edits, locate: Callable[[str], str]) -> Iterable[Pro
     for mount in edits.mounts:
         if mount.is_bind and not os.path.exists(locate(mount.host_path)):
             message = f"the mount source {quote(mount.host_path)} of a CDI spec is not on the host"
-            yield Problem("cdi-mount-missing", message)
+            yield Problem("cdi-mount-missing", message, mount.host_path)

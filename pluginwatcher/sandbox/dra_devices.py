@@ -10,6 +10,7 @@ from pluginwatcher.apiserver.status import Refused
 from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.model.allocation import Allocation, PodRequest, with_edits
+from pluginwatcher.model.device_classes import DeviceClass, classes_in
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.objects import Object, merged
 from pluginwatcher.model.pools import Offer, offer
@@ -24,6 +25,11 @@ def offer_of(sandbox: Sandbox, driver: str, slices: Iterable[Object] | None = No
     state = sandbox.kubelet.state
     slices = sandbox.api.slices if slices is None else slices
     return offer(slices, driver, state.name, state.labels, sandbox.kubelet.release)
+
+
+def input_classes(sandbox: Sandbox) -> list[DeviceClass]:
+    """The DeviceClasses that came with the sandbox's pods, in the order of their manifests."""
+    return classes_in(each for pod in sandbox.pods for each in reversed([*pod.spec.objects()]))
 
 
 def refused_slices(sandbox: Sandbox) -> list[Refused]:

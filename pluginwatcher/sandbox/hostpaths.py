@@ -30,6 +30,12 @@ def host_path(sandbox: Sandbox, path: str) -> str:
     return next(filter(os.path.exists, places), "")
 
 
+def in_containers(sandbox: Sandbox, path: str) -> list[str]:
+    """Where an absolute path is on this machine, for each container that has it."""
+    pids = (pid for pod in sandbox.pods for pid in pod.process_ids() if os.path.isabs(path))
+    return list(filter(os.path.exists, (f"/proc/{pid}/root{path}" for pid in pids)))
+
+
 def as_created(sandbox: Sandbox, reply: Allocation) -> tuple[Allocation, tuple[cdi.Problem, ...]]:
     """A device plugin's reply with its CDI ids resolved, and the problems that a runtime meets."""
     ids = [*reply.cdi_devices, *cdi.annotated_ids(reply.annotations)]

@@ -250,15 +250,20 @@ class SyncKubelet:
         count: int = 1,
         *,
         devices: Sequence[str] | None = None,
+        device_class: str | None = None,
         parameters: Mapping[str, Any] | None = None,
         namespace: str = "default",
         timeout: float = WAIT,
     ) -> Claim:
-        """Allocate the first free devices, or those named. `parameters` is the opaque config."""
+        """Allocate the first free devices, or those named. `parameters` is the opaque config.
+
+        The class is one of an applied manifest: by default, the first that selects the devices.
+        """
         __tracebackhide__ = True
         self.wait_slices(driver, timeout=timeout)
         names = [devices] if isinstance(devices, str) else devices
-        return self._for_pod(self._scheduler.claim(driver, count, names, parameters, namespace))
+        wanted = driver, count, names, device_class
+        return self._for_pod(self._scheduler.claim(*wanted, parameters, namespace))
 
     def prepare(self, claim: Claim, *, timeout: float = WAIT) -> Allocation:
         """Call the driver, each time, and return what its CDI specs give a container."""

@@ -9,12 +9,15 @@ from typing import Any
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.model.allocation import Allocation, PodRequest
+from pluginwatcher.model.cel import SelectorFailed, Undecided
+from pluginwatcher.model.device_classes import DeviceClass, fits_of
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.objects import Object
-from pluginwatcher.model.pools import MOST_DEVICES, Device, allocated_claim
+from pluginwatcher.model.pools import Device, has_room
 from pluginwatcher.model.prepared_claim import PreparedClaim
-from pluginwatcher.model.text import plural, printable, quote_all
-from pluginwatcher.sandbox.dra_devices import granted, offer_of, resolve
+from pluginwatcher.model.scheduler import MOST_DEVICES, allocated_claim, choose
+from pluginwatcher.model.text import plural, printable, quote, quote_all
+from pluginwatcher.sandbox.dra_devices import granted, input_classes, offer_of, resolve
 from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.admission import AllocationError
 
@@ -62,17 +65,23 @@ class Scheduler:
         driver: str,
         count: int,
         names: Sequence[str] | None,
+        class_name: str | None,
         parameters: Mapping[str, Any] | None,
         namespace: str,
     ) -> Claim:
-        chosen = self._choose(driver, count if names is None else len(names), names)
-        body = allocated_claim(f"claim-{next(self._numbers)}", namespace, chosen, parameters)
+        if not 1 <= (count := count if names is None else len(names)) <= MOST_DEVICES:
+            raise ValueError(f"a claim has from 1 to {MOST_DEVICES} devices, not {count}")
+        offered = offer_of(self._sandbox, driver).devices
+        device_class = self._class_for(driver, offered, names, class_name)
+        chosen = self._choose(driver, offered, count, names, device_class)
+        name = f"claim-{next(self._numbers)}"
+        body = allocated_claim(name, namespace, chosen, device_class, parameters)
         kind = replace(RESOURCE_CLAIMS, namespace=namespace)
         try:
             stored = await self._sandbox.api.create(kind, body)
         except ApiError as error:
             raise AllocationError(f"the API server refused the claim: {error}") from None
-        name, uid = stored["metadata"]["name"], stored["metadata"]["uid"]
+        uid = stored["metadata"]["uid"]
         claim = Claim(name, namespace, uid, driver, tuple(each.name for each in chosen))
         self._stored[claim], self._devices[claim] = stored, chosen
         return claim
@@ -113,17 +122,53 @@ class Scheduler:
             raise ValueError(f"{claim!r} is not from this kubelet's claim()")
         return str(self._stored[claim]["status"]["reservedFor"][0]["uid"])
 
-    def _choose(self, driver: str, count: int, names: Sequence[str] | None) -> list[Device]:
-        if not 1 <= count <= MOST_DEVICES:
-            raise ValueError(f"a claim has from 1 to {MOST_DEVICES} devices, not {count}")
+    def _class_for(
+        self, driver: str, offered: Sequence[Device], names: Sequence[str] | None, name: str | None
+    ) -> DeviceClass | None:
+        classes = input_classes(self._sandbox)
+        if name is not None:
+            if named := [each for each in classes if each.name == name]:
+                return named[0]
+            have = quote_all(each.name for each in classes)
+            raise ValueError(f"the applied manifests have the DeviceClasses {have}, not {name!r}")
+        wanted = [each for each in offered if names is None or each.name in names]
+        fits = fits_of(classes, wanted)
+        if names is not None:  # a test may try a device that no class is for
+            return next((f.device_class for f in fits if len(f.devices) == len(wanted)), None)
+        own = (f for f in fits if f.doubt or f.device_class.mentions(driver))
+        return next((f.device_class for f in (*(f for f in fits if f.devices), *own)), None)
+
+    def _choose(
+        self,
+        driver: str,
+        offered: Sequence[Device],
+        count: int,
+        names: Sequence[str] | None,
+        device_class: DeviceClass | None,
+    ) -> list[Device]:
         is_held = self._sandbox.kubelet.claims.is_held
         current = (c for c in self._stored if c not in self._given_back or is_held(c.uid))
-        taken = {device for claim in current for device in self._devices[claim]}
-        free = [each for each in offer_of(self._sandbox, driver).devices if each not in taken]
-        by_name = {each.name: each for each in reversed(free)}
-        chosen = free if names is None else [by_name.pop(n) for n in names if n in by_name]
-        if len(chosen) < count:
-            wanted = plural(count, "device") if names is None else quote_all(names)
-            have = quote_all(each.name for each in free)
-            raise AllocationError(f"the claim wants {wanted}, but {driver} has {have} free")
-        return chosen[:count]
+        taken = [device for claim in current for device in self._devices[claim]]
+        selects = (device_class or DeviceClass("")).selects
+        chosen: list[Device] = []
+        try:
+            if names is None:
+                chosen += choose(offered, count, taken, selects) or ()
+            for name in names or ():
+                named = [each for each in offered if each.name == name]
+                chosen += choose(named, 1, [*taken, *chosen], selects) or ()
+            if len(chosen) == count:
+                return chosen
+            free = [each.name for each in offered if has_room(each, taken) and selects(each)]
+        except SelectorFailed as error:
+            raise AllocationError(printable(str(error))) from None
+        except Undecided as error:
+            way_out = "Name the devices with devices=, and no class"
+            raise AllocationError(printable(f"not judged: {error}. {way_out}")) from None
+        wanted = plural(count, "device") if names is None else quote_all(names)
+        of_class = f" in the DeviceClass {quote(device_class.name)}" if device_class else ""
+        is_crowded = len(free) >= count and set(names or ()) <= set(free)
+        but = ", which do not fit together" if is_crowded else ""
+        raise AllocationError(
+            f"the claim wants {wanted}, but {driver} has {quote_all(free)} free{of_class}{but}"
+        )

@@ -11,8 +11,9 @@ from pluginwatcher.apiserver.store import KEPT_CHANGES, MAX_OBJECTS
 from pluginwatcher.kube.client import ApiError
 from pluginwatcher.kube.kinds import PODS, RESOURCE_CLAIMS, SLICES, Kind
 from pluginwatcher.manifest.schema import built_in_kinds
-from pluginwatcher.model.pools import Device, allocated_claim
+from pluginwatcher.model.pools import Device
 from pluginwatcher.model.release import RELEASES
+from pluginwatcher.model.scheduler import allocated_claim
 from pluginwatcher.sandbox.sandbox import Sandbox
 from tests import api_requests as table
 from tests.api_requests import GROUP, STEPS, embedded, slice_

@@ -7,7 +7,8 @@ import grpc
 import pytest
 
 from fakeplugin import FakePlugin
-from pluginwatcher.model.pools import Device, allocated_claim
+from pluginwatcher.model.pools import Device
+from pluginwatcher.model.scheduler import allocated_claim
 from pluginwatcher.testing import AllocationError, SyncKubelet, check_plugin
 from tests.e2e.pod_node import PODS, kubelet_for_pods
 from tests.e2e.pydra import PYDRA, PYDRA_ENV

@@ -2,8 +2,9 @@
 
 import pytest
 
-from pluginwatcher.model.pools import allocated_claim, offer
+from pluginwatcher.model.pools import offer
 from pluginwatcher.model.release import DEFAULT
+from pluginwatcher.model.scheduler import allocated_claim
 
 
 def published(*devices, generation=1, count=1, pool="p", **where):

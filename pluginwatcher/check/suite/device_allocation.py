@@ -56,6 +56,8 @@ async def _of_step(
 ) -> list[Finding]:
     trial = await session.once(try_pods)
     findings = [each for each in trial.findings if each.rule in step.rules]
+    if trial.unanswered and not findings:
+        raise trial.unanswered
     if not (findings or is_reached(trial)):
         raise Skipped(
             f"a pod failed before this step, with {trial.findings[-1].rule}", "not reached"

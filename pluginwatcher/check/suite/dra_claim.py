@@ -1,103 +1,41 @@
-"""What the DRA checks of --allocate share: a driver's devices, and one claim on one of them."""
+"""A claim on one of a DRA driver's devices, which the checks of `serve` follow."""
 
 import asyncio
 import itertools
+import re
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 
-from pluginwatcher.check.scenario import Check, Skipped, check
+from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
-from pluginwatcher.kube.kinds import NODES, RESOURCE_CLAIMS, SLICES
+from pluginwatcher.check.suite.dra_offer import NO_DEVICE, published, usable_devices
+from pluginwatcher.check.suite.hardware import Unanswered, brief_call
+from pluginwatcher.kube.kinds import RESOURCE_CLAIMS
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import Refusal, SetupError, Shortage
+from pluginwatcher.model.device_classes import DeviceClass
+from pluginwatcher.model.errors import Refusal, Shortage
 from pluginwatcher.model.objects import Object
-from pluginwatcher.model.plugin import DRA
-from pluginwatcher.model.pools import Device, Offer, allocated_claim
+from pluginwatcher.model.pools import Device
 from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.rules import Finding, finding
+from pluginwatcher.model.scheduler import allocated_claim
+from pluginwatcher.model.text import quote
 from pluginwatcher.rpc.connection import CallError
 from pluginwatcher.runtime import cdi
-from pluginwatcher.sandbox.dra_devices import offer_of, refused_slices, resolve
+from pluginwatcher.sandbox.dra_devices import resolve
 
-OfDriver = Callable[[Session, str], Awaitable[list[Finding]]]
-
-NO_DEVICE = "it has published no device that a claim could have"
 NOT_PREPARED = "its first claim could not be prepared"
-
-
-def driver_check(
-    id_: str, title: str, rules: str, *, is_slow: bool = False
-) -> Callable[[OfDriver], Check[Session]]:
-    """Make a check of --allocate from a function that judges one of the plugin's DRA drivers."""
-
-    def decorate(function: OfDriver) -> Check[Session]:
-        async def for_each_driver(session: Session) -> list[Finding]:
-            findings, skips = [], []
-            for driver in session.dra_drivers:
-                try:
-                    findings += await function(session, driver)
-                except Skipped as skipped:
-                    skips.append(skipped)
-                except Shortage as shortage:
-                    raise SetupError(f"cannot judge {driver}: {shortage}") from None
-            if skips and not findings:
-                raise skips[0]
-            return findings
-
-        make = check(id_, title, rules, "serve", type=DRA, option="--allocate", is_slow=is_slow)
-        return make(for_each_driver)
-
-    return decorate
-
-
-async def published(session: Session, driver: str) -> Offer:
-    """Wait until the driver offers a device, or until it is clear that it will not."""
-    sandbox, api = session.sandbox, session.sandbox.api
-
-    def is_decided() -> object:
-        now = offer_of(sandbox, driver)
-        is_duplicate = any(each.rule == "dra-device-duplicate" for each in now.faults)
-        is_denied = any(
-            each.access.resource == SLICES.plural
-            and (each.is_of_informer or each.access.verb == "create")
-            and each.by != "version"
-            for each in api.denials.standing
-        )
-        return now.devices or is_duplicate or is_denied or refused_slices(sandbox)
-
-    if session.plan.cluster:  # our watch of a real server begins with the first request
-        await api.get(NODES, sandbox.kubelet.state.name)
-    if session.notebook.obstacles.get(driver) != NO_DEVICE and (
-        api.is_given or session.plan.kubeconfig
-    ):
-        await sandbox.until(is_decided, session.plan.patience)
-    now = offer_of(sandbox, driver)
-    if now.devices:
-        return now
-    session.notebook.obstacles[driver] = NO_DEVICE
-    if not (
-        api.was_asked or session.subject.manifest or "kubeconfig" in session.subject.placeholders
-    ):
-        how = (
-            "pass it {kubeconfig}" if session.subject.make_pod else "name its own with --kubeconfig"
-        )
-        raise lacking(session, f"{driver} was given no API server: {how}", "dra-slices-missing")
-    return now
-
-
-def lacking(session: Session, what: str, *waivers: str) -> Exception:
-    """If the set-up lacks something, the driver cannot be judged, unless --skip waives that."""
-    if set(waivers) & set(session.plan.skip):
-        return Skipped(what, "waived")
-    return SetupError(f"--allocate cannot go on, since {what}. Or use --skip {waivers[0]}")
+_ASKS_FOR_CONFIG = re.compile(r"(?i)config|parameter")
 
 
 class TrialClaim:
     """A claim of one pod. Whatever a check does with it, it is unprepared when the session ends."""
 
-    def __init__(self, session: Session, device: Device, stored: Object) -> None:
-        self.device, self.driver = device, device.driver
+    def __init__(
+        self, session: Session, device: Device, device_class: DeviceClass | None, stored: Object
+    ) -> None:
+        self.device, self.driver, self.device_class = device, device.driver, device_class
         self.state = PreparedClaim.of(stored)
         self.first_failure: Refusal | None = None
         """The first failure of the latest prepare, even if a retry then succeeded."""
@@ -119,7 +57,8 @@ class TrialClaim:
         for pause in (0, *timings.PREPARE_PAUSES):
             await asyncio.sleep(pause)
             try:
-                self.state, *_ = await self._claims.prepare(self._pod_uid, batch, again=True)
+                async with brief_call(self._session, "NodePrepareResources"):
+                    self.state, *_ = await self._claims.prepare(self._pod_uid, batch, again=True)
             except Shortage:
                 raise
             except Refusal as refusal:
@@ -141,9 +80,10 @@ class TrialClaim:
         """Unprepare it as a kubelet does when the pod has ended, or else repeat that call."""
         was_held, self.is_held = self.is_held, False
         if was_held and self._claims.of_pod(self._pod_uid):
-            return await unprepared(self._claims.unprepare(self._pod_uid), self.driver, when)
-        call = self._claims.send_unprepare(self.driver, [self.state])
-        return await unprepared(call, self.driver, when)
+            call = self._claims.unprepare(self._pod_uid)
+        else:
+            call = self._claims.send_unprepare(self.driver, [self.state])
+        return await unprepared(self._session, call, self.driver, when)
 
     async def delete(self) -> None:
         await self._session.sandbox.api.delete(RESOURCE_CLAIMS, self.state.name)
@@ -171,13 +111,16 @@ class TrialClaim:
     async def _clean_up(self) -> None:
         """A claim must not stay prepared, since preparing it may have changed real hardware."""
         if self.is_held:
-            with suppress(TimeoutError, Shortage):
+            with suppress(TimeoutError, Shortage, Unanswered):
                 await asyncio.wait_for(self.unprepare(), timings.LEEWAY)
 
 
-async def unprepared(call: Awaitable[None], driver: str, when: str) -> list[Finding]:
+async def unprepared(
+    session: Session, call: Awaitable[None], driver: str, when: str
+) -> list[Finding]:
     try:
-        await call
+        async with brief_call(session, "NodeUnprepareResources"):
+            await call
     except Shortage:
         raise
     except Refusal as refusal:
@@ -186,14 +129,20 @@ async def unprepared(call: Awaitable[None], driver: str, when: str) -> list[Find
 
 
 async def allocate(
-    session: Session, device: Device, *, beside: TrialClaim | None = None
+    session: Session,
+    device: Device,
+    device_class: DeviceClass | None,
+    *,
+    beside: TrialClaim | None = None,
 ) -> TrialClaim:
     """A claim for a new pod, or for the pod of another claim."""
     number = next(await session.once(_claim_numbers))
-    body = allocated_claim(f"pluginwatcher-{number}", RESOURCE_CLAIMS.namespace, [device])
+    name, namespace = f"pluginwatcher-{number}", RESOURCE_CLAIMS.namespace
+    body = allocated_claim(name, namespace, [device], device_class)
     if beside:
         body["status"]["reservedFor"] = beside.reserved_for
-    return TrialClaim(session, device, await session.sandbox.api.create(RESOURCE_CLAIMS, body))
+    stored = await session.sandbox.api.create(RESOURCE_CLAIMS, body)
+    return TrialClaim(session, device, device_class, stored)
 
 
 async def _claim_numbers(_: Session) -> Iterator[int]:
@@ -208,8 +157,16 @@ async def first_claim(session: Session, driver: str) -> TrialClaim:
 async def _prepare_first_claim(session: Session, driver: str) -> TrialClaim:
     if not (devices := (await published(session, driver)).devices):
         raise Skipped(NO_DEVICE, "not reached")
-    claim = await allocate(session, devices[0])
-    if await claim.prepare():
+    if obstacle := session.notebook.obstacles.get(driver):
+        raise Skipped(obstacle, "not reached")
+    device_class, usable = await usable_devices(session, devices)
+    claim = await allocate(session, usable[0], device_class)
+    try:
+        refusal = await claim.prepare()
+    except Unanswered as unanswered:
+        session.notebook.obstacles[driver] = str(unanswered)
+        raise
+    if refusal:
         session.notebook.obstacles[driver] = NOT_PREPARED
     elif ids := list(claim.state.cdi_ids()):
         await claim.unresolved(ids)
@@ -229,10 +186,38 @@ async def prepared_claim(session: Session, driver: str) -> TrialClaim:
     return claim
 
 
+async def release_first_claim(session: Session, first: TrialClaim) -> None:
+    """Free its device, for a check that makes claims of its own."""
+    if first.is_held:
+        await first.unprepare()
+    if session.sandbox.kubelet.claims.is_held(first.state.uid):
+        raise Skipped("its first claim could not be unprepared", "not reached")
+    await first.delete()
+
+
+async def why_not_prepared(session: Session, failed: TrialClaim) -> Finding:
+    """A class's config is to blame if the driver prepares the same device without it."""
+    driver, refusal, device_class = failed.driver, failed.first_failure, failed.device_class
+    if not (device_class and device_class.configures(driver)):
+        if not session.plan.requires_serve and _ASKS_FOR_CONFIG.search(str(refusal)):
+            raise Skipped(f"it may need a claim with a config, which ours lacks: {refusal}")
+        return finding("dra-prepare-failed", driver, str(refusal))
+    await failed.unprepare()
+    await failed.delete()
+    plain = await allocate(session, failed.device, DeviceClass(device_class.name))
+    lead = f"with the config of the DeviceClass {quote(device_class.name)}, {refusal}"
+    is_refused_too = await plain.prepare()
+    await plain.unprepare()
+    await plain.delete()
+    if is_refused_too:
+        return finding("dra-prepare-failed", driver, lead)
+    return finding("dra-class-config-refused", driver, f"{lead}. Without it, that succeeds")
+
+
 async def reuse(session: Session, old: TrialClaim, when: str) -> list[Finding]:
     """Give the device of an unprepared claim to a new one."""
     await old.delete()
-    claim = await allocate(session, old.device)
+    claim = await allocate(session, old.device, old.device_class)
     lead = f"{when}, a new claim got its device {old.device.name}, but"
     if refusal := await claim.prepare():
         return [finding("dra-device-not-reusable", old.driver, f"{lead} {refusal}")]

@@ -7,14 +7,9 @@ from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import steps
-from pluginwatcher.check.suite.dra_claim import (
-    NO_DEVICE,
-    TrialClaim,
-    driver_check,
-    prepared_claim,
-    published,
-    reuse,
-)
+from pluginwatcher.check.suite.dra_claim import TrialClaim, prepared_claim, reuse
+from pluginwatcher.check.suite.dra_offer import NO_DEVICE, driver_check, published
+from pluginwatcher.check.suite.hardware import patience
 from pluginwatcher.kube.kinds import SLICES
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
@@ -147,7 +142,7 @@ async def _replace_pod(session: Session, driver: str) -> Readiness:
 
 async def _until_started(session: Session, driver: str) -> None:
     """A driver may register before it is set up. Until it publishes, a verdict would be luck."""
-    await session.until(lambda: offer_of(session.sandbox, driver).devices, session.plan.patience)
+    await session.until(lambda: offer_of(session.sandbox, driver).devices, patience(session))
 
 
 async def _terminate(session: Session) -> None:

@@ -3,6 +3,7 @@
 Most follow one claim, in the order in which they stand here, and any of them can be left out.
 """
 
+import itertools
 import uuid
 
 from pluginwatcher.check.crashes import because_of, exit_finding
@@ -11,24 +12,27 @@ from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite.dra_claim import (
     TrialClaim,
     allocate,
-    driver_check,
     first_claim,
-    lacking,
     prepared_claim,
-    published,
+    release_first_claim,
     reuse,
     unprepared,
+    why_not_prepared,
 )
+from pluginwatcher.check.suite.dra_offer import driver_check, lacking, published, usable_devices
+from pluginwatcher.check.suite.hardware import Proved, Unanswered, brief_call, marked, missing_path
 from pluginwatcher.kube.kinds import RESOURCE_CLAIMS, SLICES
 from pluginwatcher.manager.dra import HEALTH_SERVICES
 from pluginwatcher.manager.dra_prepare import WrongClaims
 from pluginwatcher.model import timings
 from pluginwatcher.model.cdi import is_id
 from pluginwatcher.model.errors import Refusal, Shortage
-from pluginwatcher.model.pools import REQUEST
+from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.pools import has_room, is_misaddressed
 from pluginwatcher.model.prepared_claim import PreparedClaim
 from pluginwatcher.model.rules import Finding, Severity, finding
-from pluginwatcher.model.text import quote_all
+from pluginwatcher.model.scheduler import REQUEST
+from pluginwatcher.model.text import printable, quote_all
 from pluginwatcher.rpc.connection import CallError
 from pluginwatcher.runtime.cdi import defined_ids
 from pluginwatcher.sandbox.dra_devices import granted, offer_of, refused_slices, resolve
@@ -44,26 +48,34 @@ async def slices(session: Session, driver: str) -> list[Finding]:
     if (await published(session, driver)).devices:  # the rest of a pool may be on its way
         leeway = min(timings.LEEWAY, session.plan.patience)
         await sandbox.until(lambda: not offer_of(sandbox, driver).faults, leeway)
-    now = offer_of(sandbox, driver, await sandbox.api.list(SLICES))
+    others = set(session.dra_drivers) - {driver}
+    listed = [s for s in await sandbox.api.list(SLICES) if s["spec"]["driver"] not in others]
+    now = offer_of(sandbox, driver, listed)
     # A driver that lets the server name its slices is refused under a new name each time.
     refusals = [
         finding("dra-slice-refused", driver, f"the API server refused a slice: {each.message}")
         for each in refused_slices(sandbox)[:1]
     ]
     if now.why_none and not refusals:
-        return [finding("dra-slices-missing", driver, now.why_none)]
+        missing = finding("dra-slices-missing", driver, now.why_none)
+        node = sandbox.kubelet.state.name
+        is_proved = sandbox.api.slice_writes and is_misaddressed(listed, driver, node)
+        return [marked(Proved, missing) if is_proved else missing]
     return [*refusals, *now.faults]
 
 
 @driver_check(
     "dra-prepare",
     "It prepares a claim on one of its devices",
-    "dra-prepare-failed dra-reply-mismatch",
+    "dra-prepare-failed dra-class-config-refused dra-reply-mismatch",
 )
 async def prepare(session: Session, driver: str) -> list[Finding]:
     claim = await first_claim(session, driver)
     if driver in session.notebook.obstacles:
-        return [finding("dra-prepare-failed", driver, str(claim.first_failure))]
+        return [await why_not_prepared(session, claim)]
+    if not session.plan.requires_serve:
+        reason = "it takes up to a minute, so it needs --allocate"
+        session.notebook.not_judged.append(NotJudged(printable(driver), "dra-republish", reason))
     findings = [finding("dra-reply-mismatch", driver, each) for each in _mismatches(claim)]
     if claim.first_failure:
         message = f"it succeeded only when the call was repeated: at first, {claim.first_failure}"
@@ -86,7 +98,7 @@ async def cdi(session: Session, driver: str) -> list[Finding]:
     session.notebook.allocations.append(granted(claim.state, [claim.device.name], resolution))
     if not ids:
         return [finding("dra-no-cdi-ids", driver, "the reply has no CDI ids for the container")]
-    return [finding(each.rule, driver, each.message) for each in resolution.problems]
+    return [missing_path(session, p.rule, driver, p.message, p.path) for p in resolution.problems]
 
 
 @driver_check("dra-repeat", "Preparing twice is harmless", "dra-prepare-not-repeatable")
@@ -120,18 +132,15 @@ async def unprepare(session: Session, driver: str) -> list[Finding]:
 async def two_claims(session: Session, driver: str) -> list[Finding]:
     """One pod has both, so they come in one call. A second pod keeps one of them for longer."""
     first = await prepared_claim(session, driver)
-    # Devices that draw on shared counters may exclude each other.
-    offered = offer_of(session.sandbox, driver).devices
-    if len(devices := [d for d in offered if not d.published.get("consumesCounters")]) < 2:
-        raise Skipped("it has no two devices that are sure to be independent", "needless")
+    device_class, usable = await usable_devices(session, offer_of(session.sandbox, driver).devices)
+    # The last devices are those that the other checks have not tried.
+    pairs = itertools.combinations_with_replacement(usable[::-1], 2)
+    if not (pair := next((each for each in pairs if has_room(each[1], each[:1])), None)):
+        raise Skipped("no two claims could have its devices at once", "needless")
     await _require_working(session, driver)
-    if first.is_held:
-        await first.unprepare()
-    if session.sandbox.kubelet.claims.is_held(first.state.uid):
-        raise Skipped("its first claim could not be unprepared", "not reached")
-    await first.delete()
-    brief = await allocate(session, devices[-2])
-    lasting = await allocate(session, devices[-1], beside=brief)
+    await release_first_claim(session, first)
+    brief = await allocate(session, pair[1], device_class)
+    lasting = await allocate(session, pair[0], device_class, beside=brief)
 
     async def unresolved(when: str, *claims: TrialClaim) -> list[Finding]:
         ids = [id_ for each in claims for id_ in each.state.cdi_ids() if first.resolved]
@@ -165,6 +174,7 @@ async def health(session: Session, driver: str) -> list[Finding]:
         raise Skipped(session.notebook.obstacles[driver], "not reached")
     stream = drivers.health(instance, listed[0])
     seconds = min(timings.HEALTH_TIMEOUT, session.plan.timeout or timings.HEALTH_TIMEOUT)
+    seconds = seconds if session.plan.requires_serve else timings.UNASKED_HEALTH
     await sandbox.until(lambda: stream.devices or stream.end, seconds, polls=True)
     await sandbox.until(lambda: stream.end, timings.HOLD, polls=True)
     # Kubernetes' Go library lists v1 for every driver, and answers so for one that has no health.
@@ -177,6 +187,8 @@ async def health(session: Session, driver: str) -> list[Finding]:
         problem = str(stream.end)
     elif strangers := sorted(map("/".join, stream.devices - known)):
         problem = f"it reports on {quote_all(strangers)}, which are in none of its slices"
+    elif not (stream.devices or session.plan.requires_serve):
+        raise Unanswered("it has reported on no device", seconds)
     elif not stream.devices:
         problem = f"it reported on no device within {seconds:g} s"
     else:
@@ -197,7 +209,8 @@ async def unknown_claim(session: Session, driver: str) -> list[Finding]:
     findings = []
     try:
         with session.recorder.untimed():  # this call is meant to fail
-            await claims.send_prepare(driver, [absent])
+            async with brief_call(session, "NodePrepareResources"):
+                await claims.send_prepare(driver, [absent])
     except Shortage:
         raise
     except Refusal as refusal:
@@ -213,7 +226,8 @@ async def unknown_claim(session: Session, driver: str) -> list[Finding]:
         return [because_of(finding("dra-unknown-claim-crash", driver, message), cause)]
     # A kubelet unprepares a claim even if its prepare has failed.
     when = "for a claim that the API server does not have"
-    return findings + await unprepared(claims.send_unprepare(driver, [absent]), driver, when)
+    call = claims.send_unprepare(driver, [absent])
+    return findings + await unprepared(session, call, driver, when)
 
 
 async def _require_working(session: Session, driver: str) -> None:

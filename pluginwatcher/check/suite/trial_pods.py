@@ -1,16 +1,27 @@
 """Admits a few pods that ask for a device plugin's devices, and notes what goes wrong."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from pluginwatcher.check.session import Session
+from pluginwatcher.check.suite.hardware import (
+    Unanswered,
+    Unproved,
+    brief_call,
+    marked,
+    missing_path,
+)
+from pluginwatcher.host.layout import CDI_DIRECTORIES
 from pluginwatcher.manager.admission import REUSE_FAILED, UNAVAILABLE, AdmittedPod
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation, ContainerRequest, PodRequest, merged
+from pluginwatcher.model.cdi import is_id
 from pluginwatcher.model.errors import Refusal, SetupError, Shortage
+from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import Finding, finding, finding_for
-from pluginwatcher.model.text import quote
-from pluginwatcher.sandbox.hostpaths import as_created, host_path
+from pluginwatcher.model.text import printable, quote
+from pluginwatcher.sandbox.hostpaths import as_created, host_path, in_containers
 
 
 async def try_pods(session: Session) -> "Trial":
@@ -25,6 +36,7 @@ class Trial:
         self.has_allocated = False
         self.has_reused = False
         """Whether a container has been given the device of its pod's init container."""
+        self.unanswered: Unanswered | None = None
 
     async def perform(self) -> None:
         session, admission = self.session, self.session.sandbox.kubelet.admission
@@ -32,9 +44,16 @@ class Trial:
         admission.on_remark = self.findings.append
         names = sorted({each.info.name for each in session.working if each.info.type == DEVICE})
         # A plugin for several kinds of hardware may well have none of some.
-        for resource in [name for name in names if admission.free(name)] or names:
+        tried = [name for name in names if admission.free(name)] or names
+        for name in (each for each in names if each not in tried):
+            reason = "it has no healthy device here"
+            session.notebook.not_judged.append(NotJudged(printable(name), "allocate", reason))
+        for resource in tried:
             try:
                 await self._try_resource(resource)
+            except Unanswered as unanswered:
+                self.unanswered = unanswered
+                return
             finally:
                 self._evict_all()
 
@@ -63,10 +82,12 @@ class Trial:
         if len(admission.free(resource)) < containers[-1].limits[resource]:
             self._evict_all()
         try:
-            pod = await admission.admit(PodRequest("default", name, containers))
+            async with brief_call(self.session, "GetPreferredAllocation or Allocate"):
+                pod = await admission.admit(PodRequest("default", name, containers))
             self.has_allocated = True
             try:
-                await admission.start(pod)
+                async with brief_call(self.session, "PreStartContainer"):
+                    await admission.start(pod)
             finally:  # a plugin may make its files only in PreStartContainer
                 self._create_containers(pod)
         except Shortage as shortage:
@@ -80,8 +101,20 @@ class Trial:
             reply = merged(replies)
             granted, problems = as_created(self.session.sandbox, reply)
             self.session.notebook.allocations.append(granted)
-            self.findings += [finding(p.rule, reply.resource, p.message) for p in problems]
+            for each in problems:
+                found = missing_path(
+                    self.session, each.rule, reply.resource, each.message, each.path
+                )
+                is_lack = each.rule == "cdi-unresolved" and self._may_lack_specs(reply)
+                self.findings.append(marked(Unproved, found) if is_lack else found)
             self._look_for_paths(reply)
+
+    def _may_lack_specs(self, reply: Allocation) -> bool:
+        """A plugin that writes no spec may count on those that are installed with its hardware."""
+        sandbox = self.session.sandbox
+        own = (Path(place) for path in CDI_DIRECTORIES for place in in_containers(sandbox, path))
+        has_specs = any(any(each.glob("*")) for each in (*sandbox.cdi_dirs, *own))
+        return not has_specs and all(map(is_id, reply.cdi_devices))
 
     def _look_for_paths(self, reply: Allocation) -> None:
         for rule, noun, paths in (
@@ -90,7 +123,9 @@ class Trial:
         ):
             for path in (each for each in paths if not host_path(self.session.sandbox, each)):
                 message = f"Allocate names the {noun} {quote(path)}, which is not on the host"
-                self.findings.append(finding(rule, reply.resource, message))
+                self.findings.append(
+                    missing_path(self.session, rule, reply.resource, message, path)
+                )
 
     def _evict_all(self) -> None:
         self.session.sandbox.kubelet.admission.pods.clear()

@@ -3,7 +3,6 @@
 It goes by the schemas and by two tables, and never by a list of the fields that we happen to read.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -17,15 +16,15 @@ from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.kinds import title_of
 from pluginwatcher.manifest.schema import DRA, is_structure, properties
 from pluginwatcher.manifest.workloads import Workload
+from pluginwatcher.model.cel import is_plain
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.text import printable, some_of
 
 CUSTOM = Unjudged("only check --apiserver real holds a custom resource to its schema", "apply")
 PARTLY_VALIDATED = Unjudged("only its metadata, field names and types are checked", "apply")
-NOT_COMPILED = Unjudged("only check --apiserver real compiles its CEL selector", "apply")
-
-_SELECTS_A_DRIVER = re.compile(r"""\s*device\.driver\s*==\s*("[\w.-]+"|'[\w.-]+')\s*""", re.ASCII)
-"""The one selector that most DeviceClasses have. It is known to compile."""
+NOT_COMPILED = Unjudged(
+    "only check --apiserver real checks the names, types and cost of its CEL", "apply"
+)
 
 
 def not_judged(workload: Workload, manifests: Manifests) -> list[NotJudged]:
@@ -86,7 +85,7 @@ def _unjudged_as_a_whole(decoded: Decoded) -> Iterator[Unjudged]:
             return
     if (kind.group, kind.kind) not in VALIDATORS:
         yield PARTLY_VALIDATED
-    elif kind.group == DRA and not all(map(_SELECTS_A_DRIVER.fullmatch, _cel(source, kind.type))):
+    elif kind.group == DRA and not all(map(is_plain, _cel(source, kind.type))):
         yield NOT_COMPILED
 
 

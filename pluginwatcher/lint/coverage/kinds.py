@@ -4,8 +4,8 @@ from pluginwatcher.lint.coverage.rows import Rows, applied, cannot_matter, unjud
 
 KINDS: Rows = {
     **applied(
-        "ClusterRole ClusterRoleBinding ConfigMap CSIDriver CustomResourceDefinition Namespace "
-        "PriorityClass Role RoleBinding Secret ServiceAccount"
+        "ClusterRole ClusterRoleBinding ConfigMap CSIDriver CustomResourceDefinition DeviceClass "
+        "Namespace PriorityClass Role RoleBinding Secret ServiceAccount"
     ),
     # The plugin's own workload goes by the table of fields instead.
     **unjudged(
@@ -43,8 +43,7 @@ KINDS: Rows = {
         "serve",
     ),
     **unjudged(
-        "DeviceClass DeviceTaintRule PodSchedulingContext ResourceClaim ResourceClaimTemplate "
-        "ResourceSlice",
+        "DeviceTaintRule PodSchedulingContext ResourceClaim ResourceClaimTemplate ResourceSlice",
         "check makes claims of its own, for the devices that the plugin publishes",
         "serve",
     ),

@@ -1,4 +1,4 @@
-"""DeviceClasses, ResourceClaims and their templates, in every version. No CEL is compiled."""
+"""DeviceClasses, ResourceClaims and their templates, in every version. CEL is only parsed."""
 
 import re
 from collections.abc import Collection
@@ -29,6 +29,7 @@ from pluginwatcher.lint.validation.names import (
 )
 from pluginwatcher.manifest.fields import Field, Value
 from pluginwatcher.manifest.schema import EVERY_RELEASE
+from pluginwatcher.model.cel import syntax_error
 from pluginwatcher.model.validation import is_resource_name
 
 MAX_ITEMS = 32
@@ -169,6 +170,9 @@ def _selectors(field: Field) -> Invalids:
         if not expression.text().strip():
             fix = "Write one, such as device.driver == 'gpu.example.com'."
             yield Invalid(expression, "is empty" if expression else "is missing", fix)
+        elif error := syntax_error(expression.text()):
+            fix = "Correct it. A whole one is device.driver == 'gpu.example.com'."
+            yield Invalid(expression, f"is not CEL: it has {error}", fix)
         yield from only_in(since("1.32"), at_most(expression, MAX_BYTES))
 
 

@@ -202,6 +202,8 @@ resource.k8s.io/v1 DeviceClass:
   - [{spec: {selectors: [{}]}}, "spec.selectors[0].cel.expression"]
   - [{spec: {selectors: [{cel: {expression: " "}}]}}, "spec.selectors[0].cel.expression"]
   - [{spec: {selectors: [{cel: {expression: true // $LONG}}]}}, "spec.selectors[0].cel.expression", {since: "1.32"}]
+  - [{spec: {selectors: [{cel: {expression: "device.driver = 'a'"}}]}}, "spec.selectors[0].cel.expression"]
+  - [{spec: {selectors: [{cel: {expression: "device.attributes['a.io'].?b.hasValue()"}}]}}]
   - [{spec: {config: [{}]}}, "spec.config[0].opaque"]
   - [{spec: {config: [{opaque: {driver: a_b, parameters: {}}}]}}, "spec.config[0].opaque.driver"]
   - [{spec: {config: [{opaque: {driver: a, parameters: []}}]}}, "spec.config[0].opaque.parameters"]
