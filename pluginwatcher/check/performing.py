@@ -55,7 +55,7 @@ class Performer:
                 outcome,
                 findings=(*outcome.findings, *late),
                 output=output,
-                not_judged=_not_judged(session, seen),
+                not_judged=_gaps(session, seen),
             )
 
     async def perform(self, check: Check[Session], *, looks_for_crashes: bool = True) -> Outcome:
@@ -98,7 +98,8 @@ class Performer:
             seconds=seconds,
             output=(*session.last_output(), *session.notebook.output),
             allocations=tuple(session.notebook.allocations),
-            not_judged=_not_judged(session, seen),
+            not_judged=_gaps(session, seen),
+            calls=session.timed_calls() if check.stage == "serve" else (),
         )
 
     def _with_denials(
@@ -157,8 +158,8 @@ class Performer:
             raise SetupError(reason)
 
 
-def _not_judged(session: Session, seen: Observation) -> tuple[NotJudged, ...]:
-    return *node_limits.assumptions(session), *seen.not_judged, *session.notebook.not_judged
+def _gaps(session: Session, seen: Observation) -> tuple[NotJudged, ...]:
+    return *node_limits.assumptions(session), *seen.not_judged, *session.notebook.gaps
 
 
 def _without_lack_of_hardware(outcome: Outcome) -> Outcome:

@@ -47,9 +47,9 @@ class Notebook:
     output: list[str] = field(default_factory=list)
     """Lines to show besides the pod's own."""
     allocations: list[Allocation] = field(default_factory=list)
+    gaps: list[NotJudged] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
     """Why no pod can use a DRA driver, by its name."""
-    not_judged: list[NotJudged] = field(default_factory=list)
 
 
 class Session:

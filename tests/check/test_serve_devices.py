@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 DRIVER = "fake.dra.example.com"
 INDEX = f"device.attributes['{DRIVER}'].index"
 RECOVERY = "kubelet-restart,sigterm,restart,sigkill,plugin-first,socket-deleted,refusal,upgrade"
+HUNG_PRE_START = "--fault=failing-pre-start", "--fault=PreStartContainer=hang"
 NO_RIGHTS = """---
 {apiVersion: v1, kind: ServiceAccount, metadata: {name: bare}}
 ---
@@ -74,7 +75,7 @@ def failed(rule):
         (device_plugin("--fault=undefined-cdi-device"), NOT_JUDGED, "in no spec"),
         (device_plugin("--fault=Allocate=hang"), NOT_JUDGED, "or Allocate within 2 s"),
         (
-            device_plugin("--fault=failing-pre-start", "--fault=PreStartContainer=hang"),
+            device_plugin(*HUNG_PRE_START),
             NOT_JUDGED,
             "within 2 s",
         ),

@@ -37,7 +37,7 @@ async def classes(session: Session, driver: str) -> list[Finding]:
     for fit in (each for each in fits if not (each.devices or each.failure)):
         subject = printable(f"DeviceClass/{fit.device_class.name}")
         reason = printable(f"{why_none(fit, devices)}, so it may be for other hardware")
-        session.notebook.not_judged.append(NotJudged(subject, "", reason))
+        session.notebook.gaps.append(NotJudged(subject, "", reason))
     return findings
 
 

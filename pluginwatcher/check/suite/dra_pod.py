@@ -75,7 +75,7 @@ async def prepare(session: Session, driver: str) -> list[Finding]:
         return [await why_not_prepared(session, claim)]
     if not session.plan.requires_serve:
         reason = "it takes up to a minute, so it needs --allocate"
-        session.notebook.not_judged.append(NotJudged(printable(driver), "dra-republish", reason))
+        session.notebook.gaps.append(NotJudged(printable(driver), "dra-republish", reason))
     findings = [finding("dra-reply-mismatch", driver, each) for each in _mismatches(claim)]
     if claim.first_failure:
         message = f"it succeeded only when the call was repeated: at first, {claim.first_failure}"

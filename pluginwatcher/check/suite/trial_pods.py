@@ -47,7 +47,7 @@ class Trial:
         tried = [name for name in names if admission.free(name)] or names
         for name in (each for each in names if each not in tried):
             reason = "it has no healthy device here"
-            session.notebook.not_judged.append(NotJudged(printable(name), "allocate", reason))
+            session.notebook.gaps.append(NotJudged(printable(name), "allocate", reason))
         for resource in tried:
             try:
                 await self._try_resource(resource)
