@@ -8,7 +8,7 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.testing import check_plugin
 from tests.checking import every_round, fake_command
-from tests.manifests import DRA, edited
+from tests.manifests import serving_dra
 from tests.support import FAKEPLUGIN
 
 pytestmark = pytest.mark.slow
@@ -121,17 +121,7 @@ def test_each_release_is_asked_in_its_own_versions_and_judges_a_pool_in_its_own_
 
 
 def test_a_manifests_pod_is_followed_through_a_rolling_update(tmp_path):
-    arguments = "[dra, --root-dir=/var/lib/kubelet, --cdi-root=/cdi, --node-name=node-1, "
-    manifest = edited(
-        DRA,
-        "args: []",
-        f'args: {arguments}"--pod-uid=$(UID)", --fault=trust-checkpoint]\n'
-        "          env: [{name: UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}]",
-        "volumeMounts:\n",
-        "volumeMounts:\n            - {name: cdi, mountPath: /cdi}\n",
-        "volumes:\n",
-        "volumes:\n        - {name: cdi, hostPath: {path: /var/run/cdi}}\n",
-    )
+    manifest = serving_dra("--fault=trust-checkpoint")
     (file := tmp_path / "driver.yaml").write_text(manifest)
     only = "dra-cdi,dra-upgrade,dra-reboot"
     report = allocate(None, manifest=file, exec={"main": FAKEPLUGIN}, only=only)

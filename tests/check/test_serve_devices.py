@@ -80,7 +80,7 @@ def failed(rule):
             "within 2 s",
         ),
         (device_plugin("--fault=failing-allocate"), failed("allocate-failed"), "INTERNAL"),
-        (serving_dra(), PASSED, "dra-republish"),
+        (serving_dra(), PASSED, "only --allocate follows"),
         (serving_dra("--fault=silent-health"), PASSED, "without dra-health"),
         (serving_dra("--fault=no-slices"), NOT_JUDGED, "no ResourceSlice"),
         (serving_dra("--fault=missing-device-node"), NOT_JUDGED, "not on the host"),
