@@ -166,6 +166,7 @@ BEYOND_THE_LIBRARY = [
     "$A.model in ['Small',]",
     "$A.version == semver('v1.10', true)",
     "$A.index < 0.5",
+    r"'\?' == '?'",
     "sets.contains([0, 1], [0])",
     "[0].all(i, n, n == i)",
     "cel.bind(nullable, true, nullable) && cel.bind(trueish, 1, string(trueish) == '1')",

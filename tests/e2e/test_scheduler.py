@@ -1,7 +1,7 @@
 """The real scheduler must allocate each claim of the table as we do. Each row has its own Node."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -33,12 +33,14 @@ def allocated(cluster):
             cluster.create(NODES, node, metadata=OURS, status={"capacity": {"pods": "10"}})
             cluster.create(SLICES, node, metadata=OURS, **row.slice(node))
             cluster.create(CLASSES, node, metadata=OURS, spec=row.device_class(node)["spec"])
+            for turn, (count, _) in enumerate(row.claims):
+                create_claim(cluster, f"{node}-{turn}", node, count, row.parameters)
         stack.callback(start_scheduler(cluster).kill)
         results = {title: [] for title in ROWS}
         for turn in range(max(len(row.claims) for row in ROWS.values())):
             names = {t: f"{NODE_OF[t]}-{turn}" for t, row in ROWS.items() if row.claims[turn:]}
             for title, name in names.items():
-                create_pod(cluster, name, NODE_OF[title], ROWS[title], turn)
+                create_pod(cluster, name, NODE_OF[title])
             for title, name in names.items():
                 results[title].append(outcome(cluster, name))
         yield results
@@ -57,13 +59,16 @@ def start_scheduler(cluster):
     return Program(words, cluster.directory / "scheduler.log")
 
 
-def create_pod(cluster, name, node, row, turn):
-    request = {"deviceClassName": node, "count": row.claims[turn][0]}
+def create_claim(cluster, name, device_class, count, parameters):
+    request = {"deviceClassName": device_class, "count": count}
     devices = {"requests": [{"name": "devices", "exactly": request}]}
-    if row.parameters:
-        opaque = {"driver": allocations.DRIVER, "parameters": row.parameters}
+    if parameters:
+        opaque = {"driver": allocations.DRIVER, "parameters": parameters}
         devices["config"] = [{"requests": ["devices"], "opaque": opaque}]
     cluster.create(CLAIMS, name, spec={"devices": devices})
+
+
+def create_pod(cluster, name, node):
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
     spec = {
@@ -85,8 +90,10 @@ def outcome(cluster, name):
                 return NONE
         return None
 
-    until(verdict, timeout=60)
-    if isinstance(result := verdict(), str):
+    with suppress(AssertionError):
+        until(verdict, timeout=60)
+    assert (result := verdict()), cluster.get(PODS, name)["status"]
+    if isinstance(result, str):
         cluster.delete(PODS, name)  # it must not compete with the row's next claim
     return result
 

@@ -46,7 +46,7 @@ class Trial:
         # A plugin for several kinds of hardware may well have none of some.
         tried = [name for name in names if admission.free(name)] or names
         for name in (each for each in names if each not in tried):
-            reason = "it has no healthy device here"
+            reason = printable(f"{name} has no healthy device here")
             session.notebook.gaps.append(NotJudged(printable(name), "allocate", reason))
         for resource in tried:
             try:
