@@ -217,14 +217,15 @@ ROWS = {
         counters={"gpu": {"memory": "2", "cores": "1"}, "other": {"cores": "1"}},
     ),
     "a device that never fits": Row([part("a", memory="81Gi")], [(1, NONE)], counters=_GPU),
-    # Scheduler 1.34.3 also tests a slice's first device for room, whichever it is allocating. So
-    # in no row does another device follow one that is used up.
+    # For a claim's nth device, scheduler 1.34.3 also tests the slice's nth for room. So in no row
+    # does another device follow one that is used up, and no claim has more shares than the slice
+    # has devices, which makes that scheduler panic.
     "shares": Row([shareable("a", "10G", "4G")], [(1, "a"), (1, "a"), (1, NONE)]),
     "a share of everything": Row([shareable("a", "10G")], [(1, "a"), (1, NONE)]),
     "shares of no capacity": Row(
         [*GPUS[1:], shareable("a")], [(1, "a")] * 3, ["device.allowMultipleAllocations"]
     ),
-    "two shares in one claim": Row([shareable("a", "10G", "4G")], [(3, NONE), (2, "a a")]),
+    "two shares in one claim": Row([shareable("a", "10G", "4G"), shareable("b")], [(2, "a a")]),
     "shares take counters once": Row(
         [part("b", memory="20Gi"), shareable("a", "2", "1") | part("a", memory="60Gi")],
         [(1, "b"), (1, "a"), (1, "a"), (1, NONE)],

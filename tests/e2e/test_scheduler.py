@@ -1,7 +1,7 @@
 """The real scheduler must allocate each claim of the table as we do. Each row has its own Node."""
 
 import json
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 
@@ -9,7 +9,6 @@ from pluginwatcher.model import cel
 from tests import allocations
 from tests.allocations import FAILS, NONE, ROWS, Row, names_in, ours, spelt_out
 from tests.e2e.rig import NODES, SLICES, Program
-from tests.support import until
 
 GATES = "--feature-gates=DRAPartitionableDevices=true,DRAConsumableCapacity=true"
 CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
@@ -35,14 +34,14 @@ def allocated(cluster):
             cluster.create(CLASSES, node, metadata=OURS, spec=row.device_class(node)["spec"])
             for turn, (count, _) in enumerate(row.claims):
                 create_claim(cluster, f"{node}-{turn}", node, count, row.parameters)
-        stack.callback(start_scheduler(cluster).kill)
+        stack.callback((scheduler := start_scheduler(cluster)).kill)
         results = {title: [] for title in ROWS}
         for turn in range(max(len(row.claims) for row in ROWS.values())):
             names = {t: f"{NODE_OF[t]}-{turn}" for t, row in ROWS.items() if row.claims[turn:]}
             for title, name in names.items():
                 create_pod(cluster, name, NODE_OF[title])
             for title, name in names.items():
-                results[title].append(outcome(cluster, name))
+                results[title].append(outcome(cluster, scheduler, name))
         yield results
 
 
@@ -79,7 +78,7 @@ def create_pod(cluster, name, node):
     cluster.create(PODS, name, spec=spec)
 
 
-def outcome(cluster, name):
+def outcome(cluster, scheduler, name):
     def verdict():
         for condition in cluster.get(PODS, name)["status"].get("conditions", ()):
             if condition["status"] == "True":
@@ -90,10 +89,8 @@ def outcome(cluster, name):
                 return NONE
         return None
 
-    with suppress(AssertionError):
-        until(verdict, timeout=60)
-    assert (result := verdict()), cluster.get(PODS, name)["status"]
-    if isinstance(result, str):
+    scheduler.wait_for(verdict)
+    if isinstance(result := verdict(), str):
         cluster.delete(PODS, name)  # it must not compete with the row's next claim
     return result
 

@@ -22,6 +22,7 @@ from pluginwatcher.sandbox.volume_looker import FILE, Looker
 
 CLEANUP_FAILED, NOT_REPEATABLE = "volume-cleanup-failed", "volume-not-repeatable"
 RETRIED = "volume-call-retried"
+_REFUSAL = PUBLISH.name, "FAILED_PRECONDITION"
 
 
 class Fault(Exception):
@@ -76,7 +77,7 @@ class Trial:
     async def attempt(self, step: Callable[[], Awaitable[None]]) -> VolumeFailure | None:
         """Retry a step for a few seconds. Return its first failure if it never succeeds."""
         first, exits = None, self.session.observe().exits
-        for pause in (*timings.VOLUME_PAUSES, None):
+        for retries in itertools.count():
             started = now()
             try:
                 await step()
@@ -84,10 +85,9 @@ class Trial:
                 first = first or failure
                 if self._has_hung(failure, now() - started):
                     return failure
-                is_final = failure.code == "UNIMPLEMENTED" or self.session.observe().exits != exits
-                if pause is None or is_final or (pause > 1 and not failure.is_uncertain):
+                if retries >= _retries_for(failure) or self.session.observe().exits != exits:
                     break
-                await self.session.pause(pause)
+                await self.session.pause(timings.VOLUME_PAUSES[retries])
             else:
                 if first:
                     self.note(RETRIED, f"it succeeded only when it was retried: {first}")
@@ -107,17 +107,23 @@ class Trial:
     # A pod's life.
 
     async def start_pod(self, when: str) -> None:
-        """Give the volume to a further pod, unless the driver may refuse that, and does."""
+        """Give the volume to a further pod. If the driver may refuse that, the first pod ends."""
         use = await self.new_use()
-        if not (failure := await self.attempt(partial(self.storage.mount, use))):
-            await self.welcome(use, when)
-        elif self.pods and await self._may_refuse_second_pod(failure):
-            self.is_shared = False
-            self.note("volume-not-shared", f"a second pod on the node is refused: {failure}")
-        elif self.is_stuck:
+        mount = partial(self.storage.mount, use)
+        failure = await self.attempt(mount)
+        if failure and self.pods and await self._may_refuse_second_pod(failure):
+            # The same code may mean that the volume is not staged. Then this does not help.
+            await self.end_pod(self.pods[0], "when a pod ended", keeps_staged=True)
+            refusal, failure, self.is_shared = failure, await self.attempt(mount), False
+            if not failure:
+                self.note(
+                    "volume-not-shared", f"a second pod waits for the first to end: {refusal}"
+                )
+        if failure and self.is_stuck:
             raise Skipped(f"{self.title}: an earlier pod has stayed Terminating", "not reached")
-        else:
+        if failure:
             raise self.fault(NOT_REPEATABLE, f"{when}, {failure}")
+        await self.welcome(use, when)
 
     async def welcome(self, use: PodVolume, when: str) -> None:
         """The pod starts, looks for what earlier pods have written, and writes if it is first."""
@@ -147,16 +153,17 @@ class Trial:
                 del self._contents[use.volume_id]
         await self.welcome(use, when)
 
-    async def end_pod(self, use: PodVolume, when: str) -> None:
+    async def end_pod(self, use: PodVolume, when: str, *, keeps_staged: bool = False) -> None:
         manager = self.storage.manager
+        release = manager.unpublish if keeps_staged else self.storage.unmount
         self.pods.remove(use)
-        if failure := await self.attempt(partial(self.storage.unmount, use)):
+        if failure := await self.attempt(partial(release, use)):
             is_held = use in manager.published
             effect = "the pod would stay Terminating" if is_held else "it could not be detached"
             if not self.is_stuck:
                 self.note(CLEANUP_FAILED, f"{when}, {failure}; so {effect}")
             self.is_stuck = True
-        if not self.pods:
+        if not (self.pods or keeps_staged):
             self.forget_memory()
 
     async def inspect(self, when: str) -> None:
@@ -212,4 +219,8 @@ class Trial:
         return mode == "ReadWriteOncePod" or (mode == "ReadWriteOnce" and not is_multi_writer)
 
 
-_REFUSAL = PUBLISH.name, "FAILED_PRECONDITION"
+def _retries_for(failure: VolumeFailure) -> int:
+    """A kubelet retries every failure. We spend time on one as far as time could cure it."""
+    most = len(timings.VOLUME_PAUSES)
+    usual = most if failure.is_uncertain else most - 1
+    return {"UNIMPLEMENTED": 0, "INVALID_ARGUMENT": 1}.get(failure.code, usual)
