@@ -187,8 +187,7 @@ class DraDriver:
         if found and found["metadata"]["uid"] == claim.uid:
             if not (allocation := found.get("status", {}).get("allocation")):
                 raise _ClaimFailed("the claim is not allocated")
-            for config in allocation.get("devices", {}).get("config", ()):
-                self._apply(config["opaque"])
+            self._check_config(allocation.get("devices", {}).get("config", ()))
             results = allocation.get("devices", {}).get("results", ())
             return [each for each in results if each["driver"] == self._spec.name]
         if "crash-on-unknown-claim" in self._faults:
@@ -197,9 +196,12 @@ class DraDriver:
             return []
         raise _ClaimFailed(f"the API server has no claim {claim.namespace}/{claim.name}")
 
-    def _apply(self, opaque: dict[str, Any]) -> None:
-        if "refuse-config" in self._faults and opaque["driver"] == self._spec.name:
-            raise _ClaimFailed(f"the config {json.dumps(opaque['parameters'])} is refused")
+    def _check_config(self, config: Sequence[dict[str, Any]]) -> None:
+        own = [each["opaque"] for each in config if each["opaque"]["driver"] == self._spec.name]
+        if own and "refuse-config" in self._faults:
+            raise _ClaimFailed(f"the config {json.dumps(own[0]['parameters'])} is refused")
+        if not own and "demand-config" in self._faults:
+            raise _ClaimFailed("the claim has no config")
 
     def _is_first_time(self, uid: str) -> bool:
         """Record a claim in the checkpoint, and say whether it is new there.

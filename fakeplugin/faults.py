@@ -186,6 +186,7 @@ FAULTS = {
     "failing-prepare": Fault("NodePrepareResources fails", call="NodePrepareResources=INTERNAL"),
     "failing-claim": Fault("Prepare gives each claim an error"),
     "refuse-config": Fault("Prepare refuses a claim that has any config for it"),
+    "demand-config": Fault("Prepare refuses a claim that has no config for it"),
     "omit-claim": Fault("Prepare leaves the claims out of its reply"),
     "extra-claim": Fault("Prepare answers for a claim that it was not asked about"),
     "first-claim-only": Fault("Prepare answers only for the first claim of a call"),

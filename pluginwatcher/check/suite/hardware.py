@@ -60,10 +60,10 @@ def patience(session: Session) -> float:
 
 @asynccontextmanager
 async def brief_call(session: Session, method: str) -> AsyncIterator[None]:
-    """Raises Unanswered, unless the stage is required or --timeout limits the call already."""
-    is_limited = session.plan.requires_serve or session.plan.timeout
+    """Unless the stage is required, this raises Unanswered before the call's own deadline."""
+    seconds = min(timings.UNASKED_CALL, session.plan.patience)
     try:
-        async with asyncio.timeout(None if is_limited else timings.UNASKED_CALL):
+        async with asyncio.timeout(None if session.plan.requires_serve else seconds):
             yield
     except TimeoutError:
-        raise Unanswered(f"it has not answered {method}", timings.UNASKED_CALL) from None
+        raise Unanswered(f"it has not answered {method}", seconds) from None
