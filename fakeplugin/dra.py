@@ -187,6 +187,7 @@ class DraDriver:
         if found and found["metadata"]["uid"] == claim.uid:
             if not (allocation := found.get("status", {}).get("allocation")):
                 raise _ClaimFailed("the claim is not allocated")
+            self._check_config(allocation.get("devices", {}).get("config", ()))
             results = allocation.get("devices", {}).get("results", ())
             return [each for each in results if each["driver"] == self._spec.name]
         if "crash-on-unknown-claim" in self._faults:
@@ -194,6 +195,13 @@ class DraDriver:
         if "accept-unknown-claim" in self._faults:
             return []
         raise _ClaimFailed(f"the API server has no claim {claim.namespace}/{claim.name}")
+
+    def _check_config(self, config: Sequence[dict[str, Any]]) -> None:
+        own = [each["opaque"] for each in config if each["opaque"]["driver"] == self._spec.name]
+        if own and "refuse-config" in self._faults:
+            raise _ClaimFailed(f"the config {json.dumps(own[0]['parameters'])} is refused")
+        if not own and "demand-config" in self._faults:
+            raise _ClaimFailed("the claim has no config")
 
     def _is_first_time(self, uid: str) -> bool:
         """Record a claim in the checkpoint, and say whether it is new there.
