@@ -50,7 +50,7 @@ class Check(Generic[T]):
     when: Condition = lambda *_: True
     """Any further condition for it to apply."""
     is_slow: bool = False
-    """It must wait for over 10 s, or start many pods, so it is not tried by default."""
+    """It must wait for over 10 s, so it is not tried by default."""
 
     def applies_to(self, plan: Plan, plugins: Sequence[Plugin]) -> bool:
         has_type = self.type is None or any(plugin.type == self.type for plugin in plugins)

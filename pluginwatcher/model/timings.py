@@ -163,8 +163,6 @@ VOLUME_CALL = 120
 """A kubelet's deadline for each call that takes a volume to a pod, or back."""
 VOLUME_PAUSES = (0.25, 0.5, 1)
 """Between our attempts at such a call. A kubelet goes on for ever, at most 122 s apart."""
-UNASKED_WAIT = 10
-"""The longest wait in the stage `serve`, unless --allocate or --mount requires that stage."""
 FILE_OPERATION = 30
 """How long a volume's file system may take to answer."""
 CDI_LEEWAY = 2
@@ -183,8 +181,8 @@ OPTIONS_WAIT = 120
 """How long we wait for GetDevicePluginOptions, for which a kubelet would wait for ever."""
 ALLOCATE_WAIT = 60
 """The same for GetPreferredAllocation and Allocate."""
-UNASKED_CALL = 8
-"""How long we wait for a call that gives a pod its devices, unless `serve` is required."""
+UNASKED_CALL = 10
+"""How long we wait for a call that gives a pod its volume or devices, unless `serve` is required."""
 UNASKED_SLICES = 5
 """The same for a DRA driver's slices. Kubernetes' Go library publishes 1 s after its start."""
 UNASKED_HEALTH = 1

@@ -1,10 +1,6 @@
-"""What happens to a DRA driver's claims and slices over time.
-
-Each check has its own sandbox, for each group of releases. That is too slow to be tried unasked.
-"""
+"""What happens to a DRA driver's claims and slices over time. Each check has its own sandbox."""
 
 import shutil
-from functools import partial
 
 from pluginwatcher.check.readiness import Readiness
 from pluginwatcher.check.recorder import now
@@ -13,6 +9,7 @@ from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import steps
 from pluginwatcher.check.suite.dra_claim import TrialClaim, prepared_claim, reuse
 from pluginwatcher.check.suite.dra_offer import NO_DEVICE, driver_check, published
+from pluginwatcher.check.suite.hardware import patience
 from pluginwatcher.kube.kinds import SLICES
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
@@ -20,10 +17,9 @@ from pluginwatcher.sandbox.dra_devices import offer_of
 
 _SURVIVAL = "dra-prepare-not-repeatable dra-unprepare-failed"
 _LOST, _LOST_TO_KUBELET = "lost-after-restart", "lost-after-kubelet-restart"
-_slow_check = partial(driver_check, is_slow=True)
 
 
-@_slow_check("dra-restart", "A claim survives the driver's restart", f"{_SURVIVAL} {_LOST}")
+@driver_check("dra-restart", "A claim survives the driver's restart", f"{_SURVIVAL} {_LOST}")
 async def restart(session: Session, driver: str) -> list[Finding]:
     claim, when = await _running_pod(session, driver), "after the driver was restarted"
     if lost := _unless_back(session, await _replace_pod(session, driver), _LOST, when):
@@ -34,7 +30,9 @@ async def restart(session: Session, driver: str) -> list[Finding]:
     return await claim.prepare_again(when) + await claim.unprepare(when)
 
 
-@_slow_check("dra-kubelet", "A claim survives a kubelet restart", f"{_SURVIVAL} {_LOST_TO_KUBELET}")
+@driver_check(
+    "dra-kubelet", "A claim survives a kubelet restart", f"{_SURVIVAL} {_LOST_TO_KUBELET}"
+)
 async def kubelet_restart(session: Session, driver: str) -> list[Finding]:
     claim, when = await _running_pod(session, driver), "after a kubelet restart"
     state = await steps.restart_kubelet(session, hold=0)
@@ -43,7 +41,7 @@ async def kubelet_restart(session: Session, driver: str) -> list[Finding]:
     return await claim.prepare_again(when) + await claim.unprepare(when)
 
 
-@_slow_check(
+@driver_check(
     "dra-reboot", "A claim survives a reboot", f"{_SURVIVAL} {_LOST} cdi-lost-after-reboot"
 )
 async def reboot(session: Session, driver: str) -> list[Finding]:
@@ -64,7 +62,7 @@ async def reboot(session: Session, driver: str) -> list[Finding]:
     return findings + await claim.unprepare(when)
 
 
-@_slow_check(
+@driver_check(
     "dra-upgrade",
     "A successor unprepares its predecessor's claim",
     "dra-unprepare-failed dra-device-not-reusable",
@@ -82,10 +80,11 @@ async def upgrade(session: Session, driver: str) -> list[Finding]:
     return findings
 
 
-@_slow_check(
+@driver_check(
     "dra-republish",
     "Its slices return after a kubelet has wiped them",
     "dra-slices-not-restored",
+    is_slow=True,
 )
 async def republish(session: Session, driver: str) -> list[Finding]:
     sandbox, started = session.sandbox, now()
@@ -143,7 +142,7 @@ async def _replace_pod(session: Session, driver: str) -> Readiness:
 
 async def _until_started(session: Session, driver: str) -> None:
     """A driver may register before it is set up. Until it publishes, a verdict would be luck."""
-    await session.until(lambda: offer_of(session.sandbox, driver).devices, session.plan.patience)
+    await session.until(lambda: offer_of(session.sandbox, driver).devices, patience(session))
 
 
 async def _terminate(session: Session) -> None:

@@ -74,8 +74,8 @@ async def prepare(session: Session, driver: str) -> list[Finding]:
     if driver in session.notebook.obstacles:
         return [await why_not_prepared(session, claim)]
     if not session.plan.requires_serve:
-        reason = "only --allocate follows a claim through restarts, a reboot and an upgrade"
-        session.notebook.gaps.append(NotJudged(printable(driver), "", reason, "serve"))
+        reason = "it takes up to a minute, so it needs --allocate"
+        session.notebook.gaps.append(NotJudged(printable(driver), "dra-republish", reason))
     findings = [finding("dra-reply-mismatch", driver, each) for each in _mismatches(claim)]
     if claim.first_failure:
         message = f"it succeeded only when the call was repeated: at first, {claim.first_failure}"

@@ -162,7 +162,7 @@ async def _begin(session: Session) -> Story:
         return story
     await steps.start_first_pod(session)
     session.cleanups.push_async_callback(storage.close)
-    longest = timings.VOLUME_CALL if plan.requires_serve else timings.UNASKED_WAIT
+    longest = timings.VOLUME_CALL if plan.requires_serve else timings.UNASKED_CALL
     storage.manager.deadline = min(plan.timeout or longest, timings.VOLUME_CALL)
     await story.looker.note_boot()
     for driver, its in sources.items():
