@@ -1,6 +1,5 @@
 """Gives a DRA driver's devices to a pod in a sandbox: from slices, through claims, to CDI specs."""
 
-import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -51,11 +50,11 @@ async def prepare_pod(
 ) -> dict[str, list[PreparedClaim]]:
     """Reserve the pod's claims for it and prepare them. Return those that each container uses."""
     if pod.claims:
-        ours = {"metadata": {"uid": _uid(pod)}, "spec": {"nodeName": sandbox.kubelet.state.name}}
+        ours = {"metadata": {"uid": pod.uid}, "spec": {"nodeName": sandbox.kubelet.state.name}}
         with suppress(ApiError):  # the Pod exists, or else a minimal one is made with the claim
             await sandbox.api.create(replace(PODS, namespace=pod.namespace), merged({**body}, ours))
     claims = [await _reserved(sandbox, pod, name) for name in dict.fromkeys(pod.claims)]
-    prepared = {each.name: each for each in await sandbox.kubelet.claims.prepare(_uid(pod), claims)}
+    prepared = {each.name: each for each in await sandbox.kubelet.claims.prepare(pod.uid, claims)}
     return {
         container.name: [prepared[name].for_request(request) for name, request in container.claims]
         for container in pod.containers
@@ -63,13 +62,9 @@ async def prepare_pod(
 
 
 async def unprepare_pod(sandbox: Sandbox, pod: PodRequest) -> None:
-    await sandbox.kubelet.claims.unprepare(_uid(pod))
+    await sandbox.kubelet.claims.unprepare(pod.uid)
     if pod.claims:
         await sandbox.api.delete(replace(PODS, namespace=pod.namespace), pod.name)
-
-
-def _uid(pod: PodRequest) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, "/".join(pod.key)))
 
 
 async def _reserved(sandbox: Sandbox, pod: PodRequest, name: str) -> Object:
@@ -80,7 +75,7 @@ async def _reserved(sandbox: Sandbox, pod: PodRequest, name: str) -> Object:
         raise Refusal(message, rule="dra-prepare-failed")
     if not (status := claim.get("status") or {}).get("allocation"):
         return claim
-    earlier = (each for each in status.get("reservedFor") or () if each["uid"] != _uid(pod))
+    earlier = (each for each in status.get("reservedFor") or () if each["uid"] != pod.uid)
     users = [each for each in earlier if sandbox.kubelet.claims.of_pod(each["uid"])]
-    users.append({"resource": "pods", "name": pod.name, "uid": _uid(pod)})
+    users.append({"resource": "pods", "name": pod.name, "uid": pod.uid})
     return await sandbox.api.update(kind, claim | {"status": status | {"reservedFor": users}})
