@@ -182,7 +182,7 @@ OPTIONS_WAIT = 120
 ALLOCATE_WAIT = 60
 """The same for GetPreferredAllocation and Allocate."""
 UNASKED_CALL = 10
-"""How long we wait for a call that gives a pod its volume or devices, unless `serve` is required."""
+"""How long a call that gives a pod its volume or devices has, unless `serve` is required."""
 UNASKED_SLICES = 5
 """The same for a DRA driver's slices. Kubernetes' Go library publishes 1 s after its start."""
 UNASKED_HEALTH = 1
