@@ -39,5 +39,5 @@ def test_a_pod_gets_its_inline_volume(kubelet, fake_plugin):
 
 def test_a_driver_that_publishes_nothing_is_caught(kubelet, fake_plugin):
     fake_plugin("csi", faults="no-target")
-    with pytest.raises(AllocationError, match="the target does not exist"):
+    with pytest.raises(AllocationError, match="the node has no target"):
         kubelet.mount(DISK)

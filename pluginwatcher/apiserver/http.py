@@ -112,6 +112,11 @@ class Exchange:
         self._client.send(h11.EndOfMessage())
 
 
+def _abort(writer: asyncio.StreamWriter) -> None:
+    with suppress(AttributeError):  # early releases of Python 3.11 raise it once TLS has closed
+        writer.transport.abort()
+
+
 RequestHandler = Callable[[Exchange], Awaitable[None]]
 
 
@@ -126,7 +131,7 @@ async def serving(
         task = asyncio.create_task(_serve_client(_Client(reader, writer), secret, handler))
         clients.add(task)
         task.add_done_callback(clients.discard)
-        task.add_done_callback(lambda _: writer.transport.abort())
+        task.add_done_callback(lambda _: _abort(writer))
 
     # Without this, each response body would wait 40 ms for the client to acknowledge the headers.
     # asyncio sets the option only on sockets that it has created itself.

@@ -10,7 +10,7 @@ from dataclasses import fields, replace
 from pluginwatcher.apiserver.denials import Denial
 from pluginwatcher.check.crashes import CRASHED
 from pluginwatcher.check.observation import Observation
-from pluginwatcher.check.outcome import DenialFinding, ExitFinding
+from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome
 from pluginwatcher.kube.kinds import NODES, SLICES
 from pluginwatcher.model.rbac import Access
 from pluginwatcher.model.rules import RULES, Finding, Severity, Stage, finding
@@ -95,6 +95,17 @@ def standing(
             effect = "No check has shown what it loses by that"
             findings.append(_finding(each, name, effect, is_fatal=False))
     return findings
+
+
+def after_serving(outcome: Outcome) -> Outcome:
+    """An informer that never syncs was feared to keep a pod from a volume that it has now got."""
+
+    def is_disproved(found: Finding) -> bool:
+        is_feared = isinstance(found, DenialFinding) and found.stage == "serve"
+        return is_feared and found.rule == RULE_OF["rbac"]
+
+    findings = (replace(f, severity="warning") if is_disproved(f) else f for f in outcome.findings)
+    return replace(outcome, findings=tuple(findings))
 
 
 def stops_slices(denial: Denial) -> bool:

@@ -76,6 +76,7 @@ class Outcome:
     """The plugin's last output at the end of the check."""
     allocations: tuple[Allocation, ...] = ()
     """What the containers of the check's pods would get."""
+    has_served_volume: bool = False
     calls: tuple[Call, ...] = ()
     """The slowest call of each method in its sandbox, if it has served a pod."""
     not_judged: tuple[NotJudged, ...] = ()

@@ -99,6 +99,7 @@ class Performer:
             output=(*session.last_output(), *session.notebook.output),
             allocations=tuple(session.notebook.allocations),
             not_judged=_gaps(session, seen),
+            has_served_volume=bool(session.notebook.served),
             calls=session.timed_calls() if check.stage == "serve" else (),
         )
 

@@ -47,6 +47,8 @@ class Notebook:
     output: list[str] = field(default_factory=list)
     """Lines to show besides the pod's own."""
     allocations: list[Allocation] = field(default_factory=list)
+    served: list[str] = field(default_factory=list)
+    """The CSI drivers of which a pod has got a volume."""
     gaps: list[NotJudged] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
     """Why no pod can use a DRA driver, by its name."""

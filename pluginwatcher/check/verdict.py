@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pluginwatcher.check.denials import after_serving
 from pluginwatcher.check.outcome import ExitFinding, Outcome
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.stages import StageResult, stages_of
@@ -11,7 +12,7 @@ from pluginwatcher.kube import offline
 from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.objects import Object
-from pluginwatcher.model.plugin import Plugin
+from pluginwatcher.model.plugin import CSI, Plugin
 from pluginwatcher.model.redaction import redacted
 from pluginwatcher.model.release import Release
 from pluginwatcher.model.rules import Finding
@@ -61,6 +62,9 @@ class Verdict:
 def verdict_of(
     plan: Plan, release: Release, first: "FirstRun", outcomes: Sequence[Outcome], error: str
 ) -> Verdict:
+    types = {each.type for each in first.registered}
+    if types == {CSI} and any(each.has_served_volume for each in outcomes):
+        outcomes = list(map(after_serving, outcomes))
     base = plan.node | {"status": offline.blank_node("", release)["status"]}
     # A plugin may take its name, its node ID or what it gives a container from a Secret.
     added = dict(first.labels.items() - base["metadata"]["labels"].items())
@@ -74,7 +78,7 @@ def verdict_of(
     return Verdict(
         release=release,
         checks=tuple(each for each in outcomes if each.is_selected),
-        stages=stages_of(plan, outcomes, {each.type for each in first.registered}, error),
+        stages=stages_of(plan, outcomes, types, error),
         plugins=_redacted_data(first.registered),
         calls=tuple((calls | {call.method: call for call in first.calls}).values()),
         node=node,

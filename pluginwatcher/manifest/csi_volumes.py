@@ -64,15 +64,20 @@ class VolumeReader:
             tokens_in_secrets=spec["serviceAccountTokenInSecrets"].boolean(),
         )
 
-    def sources_of(self, driver: str) -> list[VolumeSource]:
+    def sources(self) -> list[VolumeSource]:
         """Each volume once. Those that a pod uses come first, as the input says most of them."""
         manifests, pod = self._manifests, Consumer(name="", namespace=self._namespace)
         found = [each for user in manifests.workloads for each in self.of_pod(user).values()]
         found += [self.of_object(each, pod) for each in manifests.of_kind("PersistentVolume")]
         classes = sorted(manifests.of_kind("StorageClass"), key=lambda e: not _is_default(e))
         found += [self.of_object(each, pod) for each in classes]
-        own = {e.title: e for e in reversed(found) if e and e.volume.driver == driver}
-        sources = [e for e in found if e and own.get(e.title) is e]
+        firsts = {each.title: each for each in reversed(found) if each}
+        return [each for each in found if each and firsts[each.title] is each]
+
+    def sources_of(self, driver: str) -> list[VolumeSource]:
+        """If the driver takes inline volumes and the input has none, one is made up."""
+        pod = Consumer(name="", namespace=self._namespace)
+        sources = [each for each in self.sources() if each.volume.driver == driver]
         has_inline = any(each.volume.is_inline for each in sources)
         if "Ephemeral" in (settings := self.settings_of(driver)).lifecycle_modes and not has_inline:
             volume = CsiVolume(driver=driver, name="volume", settings=settings)

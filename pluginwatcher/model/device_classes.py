@@ -32,6 +32,11 @@ class DeviceClass:
     def configures(self, driver: str) -> bool:
         return any(at(each, "opaque", "driver") == driver for each in self.config)
 
+    def names_another_than(self, driver: str) -> bool:
+        """Whether it has the driver's name, but selects another. No hardware can explain that."""
+        plain = filter(cel.is_plain, self.selectors)
+        return self.name == driver.lower() and not all(cel.selects(e, driver, {}) for e in plain)
+
     def mentions(self, driver: str) -> bool:
         quoted = (f"'{driver}'", f'"{driver}"')
         is_in_selector = any(word in each for word in quoted for each in self.selectors)
@@ -93,8 +98,12 @@ def faults_of(fits: Sequence[Fit], devices: Sequence[Device], *, is_alone: bool)
     driver = devices[0].driver
     own = [each for each in fits if is_alone or each.device_class.mentions(driver)]
     if not own or any(each.devices or each.doubt for each in fits):
-        return [finding("dra-selector-fails", driver, f.failure) for f in fits if f.failure]
-    return [finding("dra-class-selects-nothing", driver, why_none(f, devices)) for f in own]
+        own = [each for each in fits if each.device_class.names_another_than(driver)]
+        failing = [finding("dra-selector-fails", driver, f.failure) for f in fits if f.failure]
+    else:
+        failing = []
+    empty = [finding("dra-class-selects-nothing", driver, why_none(f, devices)) for f in own]
+    return [*empty, *failing]
 
 
 def why_none(fit: Fit, devices: Sequence[Device]) -> str:

@@ -9,13 +9,15 @@ _PROPAGATE = (
     "Mount the kubelet's pods directory in the driver's container at the same path, with "
     "mountPropagation: Bidirectional and privileged: true."
 )
+_LINK = "Link to the path that the node has, or mount the hostPath at that same path."
 _KEEP = "Keep a volume's data on a hostPath, and not in the container or an emptyDir."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sight:
     exists: bool = True
-    is_link: bool = False
+    link: str = ""
+    """Where it leads, if it is a link."""
     error: str = ""
     """Why it exists, but cannot be listed."""
     has_files: bool = False
@@ -37,7 +39,7 @@ class Sight:
     @property
     def is_nodes_disk(self) -> bool:
         """Whether it is an empty directory of the kubelet's."""
-        is_plain = self.is_bare_staging or not (self.mounts or self.is_link)
+        is_plain = self.is_bare_staging or not (self.mounts or self.link)
         return is_plain and not self.has_files
 
 
@@ -47,9 +49,11 @@ def not_mounted(sight: Sight, driver: str, lead: str, *, needs_more: bool) -> Fi
     if sight.mounted_in and not sight.mounts:
         what = f"it is mounted only in the container {sight.mounted_in}, and not on the node"
         return replace(finding(NOT_MOUNTED, driver, f"{lead}, but {what}, {end}"), fix=_PROPAGATE)
+    if sight.link and not sight.exists:
+        message = f"{lead}, but the target is a link to {sight.link}, which the node lacks"
+        return replace(finding(NOT_MOUNTED, driver, message), fix=_LINK)
     if not sight.exists:
-        what = "is a link that leads nowhere" if sight.is_link else "does not exist"
-        return finding(NOT_MOUNTED, driver, f"{lead}, but on the node the target {what}, {end}")
+        return finding(NOT_MOUNTED, driver, f"{lead}, but the node has no target, {end}")
     if sight.error:
         return finding(NOT_MOUNTED, driver, f"{lead}, but the target is unusable: {sight.error}")
     if sight.is_nodes_disk:

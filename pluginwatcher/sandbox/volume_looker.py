@@ -58,7 +58,7 @@ class Looker:
         mounting = (name for name, its in self._containers() if proc.count_mounts(its, target))
         return Sight(
             exists=exists,
-            is_link=real != target,
+            link=real if real != target else "",
             error=error,
             has_files=has_files,
             has_new_files=has_files and changed_at > self._began,

@@ -1,6 +1,6 @@
 """The stages, the last line and the joining of findings, from outcomes alone."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,6 +9,7 @@ import pytest
 from pluginwatcher.check.conclusion import conclusion
 from pluginwatcher.check.crashes import because_of, exit_finding
 from pluginwatcher.check.first_run import FirstRun
+from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.plan import SERVING_OPTIONS
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.selection import Selection
@@ -271,6 +272,19 @@ def test_a_part_of_the_input_is_named_when_it_bears_on_the_verdict(settings, fou
     report = report_of(made, verdict(made, found, DEVICE))
     assert " ".join(each.subject.removeprefix("Kind/") for each in report.not_judged) == named
     assert b"Kind/always" in report.to_junit()
+
+
+@pytest.mark.parametrize(("has_served", "code"), [(False, 1), (True, 0)])
+def test_a_denied_informer_is_no_error_once_a_pod_has_got_a_volume(has_served, code):
+    feared = asdict(finding("api-request-denied", "a", "b", "error"))
+    denied = Outcome(
+        id="a", findings=(DenialFinding(**feared, request="", cause="", stage="serve"),)
+    )
+    outcomes = [denied, Outcome(id="b", stage="serve", has_served_volume=has_served)]
+    first, made = FirstRun(registered=(plugin(CSI),)), plan(**MANIFEST)
+    assert (
+        report_of(made, verdict_of(made, RELEASES["1.34"], first, outcomes, "")).exit_code == code
+    )
 
 
 def test_a_run_that_ends_early_claims_nothing():

@@ -92,7 +92,7 @@ ERRORS = [
     ("pv", "--fault=needs-pod-info", "pod-info-missing", "publish", "pod is unknown"),
     ("inline", "--fault=needs-pod-info --fault=needs-read-only", "pod-info-missing", "publish", ""),
     ("pv", "--fault=needs-target", "target-not-made", "publish", "No such file"),
-    ("inline", "--fault=no-target", "volume-not-mounted", "publish", "does not exist"),
+    ("inline", "--fault=no-target", "volume-not-mounted", "publish", "has no target"),
     ("pv", "--fault=empty-target", "volume-not-mounted", "publish", "an empty directory"),
     ("pv", "--fault=strict-stage", "volume-not-repeatable", "repeat", "NodeStageVolume"),
     ("inline", "--fault=strict-publish", "volume-not-repeatable", "repeat", "ALREADY_EXISTS"),
@@ -197,6 +197,7 @@ def test_data_in_an_empty_dir_is_lost_with_the_drivers_pod():
         (WITH_PV, "--fault=needs-mount-program", "mount.fake"),  # no image was given
         (WITH_CLASS, "--fault=no-controller", "does not offer CreateVolume"),
         ([csi_driver()], "", f"the input has no volume of {NAME}"),
+        ([*INLINE_ONLY, persistent_volume(csi={"driver": f"{NAME}m"})], "", "names the driver"),
         ([csi_driver(), persistent_volume(volumeMode="Block")], "", "a block volume"),
         (
             [*INLINE_ONLY, pod_with(data=inline(nodePublishSecretRef={"name": "login"}))],

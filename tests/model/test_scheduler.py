@@ -48,6 +48,27 @@ def test_a_syntax_error_has_its_place(text):
     assert "line 1, column" in cel.syntax_error(text)
 
 
+@pytest.mark.parametrize(
+    ("literal", "is_refused"),
+    [(r"'^\w+'", True), (r'"a\.b"', True), (r"r'^\w+'", False), (r"'\\w\n'", False)],
+)
+def test_only_a_raw_string_takes_the_escapes_of_a_regular_expression(literal, is_refused):
+    error = cel.syntax_error(f"device.driver.matches({literal})")
+    assert ("an unknown escape at line 1" in error) == is_refused == bool(error)
+
+
+def test_an_operator_on_quantities_is_told_of_compare_to():
+    with pytest.raises(cel.SelectorFailed, match="compareTo"):
+        cel.selects("quantity('1') >= quantity('2')", "a", {})
+
+
+def test_the_drivers_own_class_cannot_be_for_other_hardware_if_it_names_another_driver():
+    classes = [DeviceClass(DRIVER, (OTHERS,)), DeviceClass("b", (FITS,))]
+    devices = devices_of(Row(GPUS, []))
+    [found] = faults_of(fits_of(classes, devices), devices, is_alone=True)
+    assert found.rule == NOTHING
+
+
 def test_what_we_lack_is_named_unless_it_cannot_matter():
     lacking = "device.driver.split('.')[0] == 'a'"
     assert not cel.selects(f"device.driver == 'a' && {lacking}", "b", {})

@@ -9,15 +9,15 @@ from pluginwatcher.model.volume_sights import Sight, lost, not_mounted
     ("sight", "severities", "words"),
     [
         (Sight(mounts=1, mounted_in="driver"), None, ""),
-        (Sight(is_link=True), None, ""),
+        (Sight(link="/data"), None, ""),
         (Sight(has_files=True), None, ""),
         (Sight(mounts=1, is_bare_staging=True, has_files=True), None, ""),
         (Sight(), ("error", "info"), "only an empty directory"),
         (Sight(mounts=1, is_bare_staging=True), ("error", "info"), "empty staging directory"),
         (Sight(mounted_in="driver"), ("error", "error"), "only in the container driver"),
         (Sight(mounted_in="driver", exists=False), ("error", "error"), "only in the container"),
-        (Sight(exists=False), ("error", "error"), "does not exist"),
-        (Sight(exists=False, is_link=True), ("error", "error"), "a link that leads nowhere"),
+        (Sight(exists=False), ("error", "error"), "has no target"),
+        (Sight(exists=False, link="/data"), ("error", "error"), "a link to /data"),
         (Sight(mounts=1, error="Not a directory"), ("error", "error"), "Not a directory"),
     ],
 )

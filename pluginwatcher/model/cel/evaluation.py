@@ -177,6 +177,17 @@ def _logical(name: str) -> _Function:
     return combine
 
 
+def _ordering(name: str) -> _Function:
+    of_scalars = _strict(base_functions[name], IntType, StringType)
+
+    def compare(left: Any, right: Any) -> Any:
+        if isinstance(left, Quantity | Version) or isinstance(right, Quantity | Version):
+            return Failure("no such overload: compare a quantity or a version with compareTo()")
+        return of_scalars(left, right)
+
+    return _strict(compare)
+
+
 def _add(left: Any, right: Any) -> Any:
     return type(left)(left + right)
 
@@ -189,7 +200,8 @@ _FUNCTIONS: dict[str, Any] = {
     **library.FUNCTIONS,
     **_of_the_library("!_", BoolType),
     **_of_the_library("-_ _-_ _*_ _/_ _%_", IntType),
-    **_of_the_library("_<_ _<=_ _>_ _>=_ int", IntType, StringType),
+    **_of_the_library("int", IntType, StringType),
+    **{name: _ordering(name) for name in ("_<_", "_<=_", "_>_", "_>=_")},
     **_of_the_library("contains startsWith endsWith matches", StringType),
     **_of_the_library("size", StringType, list, dict),
     **_of_the_library("_?_:_"),

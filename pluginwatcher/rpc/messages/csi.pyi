@@ -21,7 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Empty(_message.Message):
-    """Stands for each of CSI's messages that has no field."""
+    """Not one of CSI's own. On the wire it equals each message that has no field, so we use it for all."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -421,6 +421,19 @@ class VolumeCapability(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
+    class BlockVolume(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        def __init__(
+            self,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class MountVolume(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -490,7 +503,7 @@ class VolumeCapability(_message.Message):
     MOUNT_FIELD_NUMBER: _builtins.int
     ACCESS_MODE_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def block(self) -> Global___Empty: ...
+    def block(self) -> Global___VolumeCapability.BlockVolume: ...
     @_builtins.property
     def mount(self) -> Global___VolumeCapability.MountVolume: ...
     @_builtins.property
@@ -498,7 +511,7 @@ class VolumeCapability(_message.Message):
     def __init__(
         self,
         *,
-        block: Global___Empty | None = ...,
+        block: Global___VolumeCapability.BlockVolume | None = ...,
         mount: Global___VolumeCapability.MountVolume | None = ...,
         access_mode: Global___VolumeCapability.AccessMode | None = ...,
     ) -> None: ...
@@ -611,6 +624,21 @@ class NodeStageVolumeRequest(_message.Message):
 Global___NodeStageVolumeRequest: _TypeAlias = NodeStageVolumeRequest  # noqa: Y015
 
 @_typing.final
+class NodeStageVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeStageVolumeResponse: _TypeAlias = NodeStageVolumeResponse  # noqa: Y015
+
+@_typing.final
 class NodePublishVolumeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -715,6 +743,21 @@ class NodePublishVolumeRequest(_message.Message):
 Global___NodePublishVolumeRequest: _TypeAlias = NodePublishVolumeRequest  # noqa: Y015
 
 @_typing.final
+class NodePublishVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodePublishVolumeResponse: _TypeAlias = NodePublishVolumeResponse  # noqa: Y015
+
+@_typing.final
 class NodeUnpublishVolumeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -737,6 +780,21 @@ class NodeUnpublishVolumeRequest(_message.Message):
 Global___NodeUnpublishVolumeRequest: _TypeAlias = NodeUnpublishVolumeRequest  # noqa: Y015
 
 @_typing.final
+class NodeUnpublishVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeUnpublishVolumeResponse: _TypeAlias = NodeUnpublishVolumeResponse  # noqa: Y015
+
+@_typing.final
 class NodeUnstageVolumeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -757,6 +815,36 @@ class NodeUnstageVolumeRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeUnstageVolumeRequest: _TypeAlias = NodeUnstageVolumeRequest  # noqa: Y015
+
+@_typing.final
+class NodeUnstageVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeUnstageVolumeResponse: _TypeAlias = NodeUnstageVolumeResponse  # noqa: Y015
+
+@_typing.final
+class ControllerGetCapabilitiesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ControllerGetCapabilitiesRequest: _TypeAlias = ControllerGetCapabilitiesRequest  # noqa: Y015
 
 @_typing.final
 class ControllerGetCapabilitiesResponse(_message.Message):
@@ -1186,6 +1274,21 @@ class ControllerUnpublishVolumeRequest(_message.Message):
 Global___ControllerUnpublishVolumeRequest: _TypeAlias = ControllerUnpublishVolumeRequest  # noqa: Y015
 
 @_typing.final
+class ControllerUnpublishVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ControllerUnpublishVolumeResponse: _TypeAlias = ControllerUnpublishVolumeResponse  # noqa: Y015
+
+@_typing.final
 class DeleteVolumeRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1227,3 +1330,18 @@ class DeleteVolumeRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteVolumeRequest: _TypeAlias = DeleteVolumeRequest  # noqa: Y015
+
+@_typing.final
+class DeleteVolumeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteVolumeResponse: _TypeAlias = DeleteVolumeResponse  # noqa: Y015

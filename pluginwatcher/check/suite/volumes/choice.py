@@ -1,12 +1,15 @@
 """Chooses the volumes to try: one inline volume and one that persists, if the input has them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.manager.volumes import STAGES
 from pluginwatcher.manifest.csi_volumes import VolumeReader, VolumeSource
 from pluginwatcher.manifest.namespaces import namespace_of
+from pluginwatcher.model.not_judged import NotJudged
+from pluginwatcher.model.text import quote
 from pluginwatcher.model.volumes import Consumer, CsiVolume, DriverSettings, Provisioning
 from pluginwatcher.sandbox.storage import Storage
 
@@ -14,6 +17,7 @@ NO_VOLUME = (
     "the input has no volume of {}: add a PersistentVolume, a StorageClass or a pod with an "
     "inline volume"
 )
+_LIKENESS = 0.8
 
 
 def reader_of(plan: Plan) -> VolumeReader | None:
@@ -26,6 +30,18 @@ def sources_of(plan: Plan, driver: str) -> list[VolumeSource]:
     """Inline volumes come first, then PersistentVolumes, and then StorageClasses."""
     found = reader.sources_of(driver) if (reader := reader_of(plan)) else []
     return sorted(map(_with_mode_checked, found), key=_rank)
+
+
+def of_other_drivers(plan: Plan, drivers: Sequence[str]) -> Iterator[tuple[NotJudged, bool]]:
+    """Each volume that names none of these, and whether it may be meant for one of them."""
+    for each in reader.sources() if (reader := reader_of(plan)) else ():
+        if (name := each.volume.driver) not in drivers:
+            reason = f"it names the driver {quote(name)}, and not {quote(drivers[0])}"
+            is_like = get_close_matches(name[:100], drivers, 1, _LIKENESS)
+            yield (
+                NotJudged(each.title, "", reason),
+                bool(is_like) and not each.volume.settings.is_given,
+            )
 
 
 def candidates(sources: list[VolumeSource]) -> Iterator[VolumeSource]:

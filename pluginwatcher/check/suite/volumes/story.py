@@ -156,6 +156,12 @@ async def _begin(session: Session) -> Story:
     assert session.baseline
     sources = {name: choice.sources_of(plan, name) for name in session.baseline.csi_drivers}
     story = Story(storage := Storage(sandbox, sandbox.node), Looker(sandbox, storage.files))
+    has_own = any(not each.is_made_up for its in sources.values() for each in its)
+    for gap, may_be_misspelt in choice.of_other_drivers(plan, list(sources)):
+        if may_be_misspelt and not has_own:
+            story.skips.append(Skipped(f"{gap.subject} was not tried: {gap.reason}"))
+        else:
+            session.notebook.gaps.append(gap)
     if plan.subject.manifest and not any(sources.values()):
         story.why_none = choice.NO_VOLUME.format(printable(" or ".join(sources)))
         story.skips.append(Skipped(story.why_none))
@@ -193,13 +199,16 @@ async def _begin_with(
     served = [each.source for each in tried if each.pods]
     # A volume that we made up does not stand in for one of the user's that the driver has failed.
     has_failed = any(each.volume.handle and not each.pods for each in tried)
-    if served and not (has_failed and all(each.is_made_up for each in served)):
+    is_made_up = all(each.is_made_up for each in served)
+    if served and not (has_failed and is_made_up):
+        session.notebook.served.append(driver)
         skips, story.skips = story.skips[earlier:], story.skips[:earlier]
         gaps += [
             NotJudged(printable(driver), "", printable(session.as_given(str(s)))) for s in skips
         ]
         gaps += [NotJudged(each.title, "", each.obstacle or _ONLY_ONE) for each in untried]
-        gaps.append(NotJudged(printable(driver), "", _NOT_TRIED))
+        made_up = ", and only a volume that we made up has been" if is_made_up else ""
+        gaps.append(NotJudged(printable(driver), "", _NOT_TRIED + made_up))
     elif not tried:
         reasons = (f"{each.title} cannot be tried: {each.obstacle}" for each in untried)
         story.why_none = next(reasons, choice.NO_VOLUME.format(printable(driver)))
