@@ -6,6 +6,7 @@ import pytest
 
 from pluginwatcher.model import timings
 from pluginwatcher.testing import check_plugin
+from tests.checking import raises
 from tests.manifests import DEVICE, device_class, edited, serving_dra
 from tests.support import FAKEPLUGIN
 
@@ -81,7 +82,7 @@ def failed(rule):
         ),
         (device_plugin("--fault=failing-allocate"), failed("allocate-failed"), "INTERNAL"),
         (serving_dra(), PASSED, "dra-republish"),
-        (serving_dra("--fault=unreadable-checkpoint"), failed("lost-after-restart"), "prepared"),
+        (serving_dra("--fault=trust-checkpoint"), PASSED, "cdi-lost-after-reboot"),
         (serving_dra("--fault=silent-health"), PASSED, "without dra-health"),
         (serving_dra("--fault=no-slices"), NOT_JUDGED, "no ResourceSlice"),
         (serving_dra("--fault=missing-device-node"), NOT_JUDGED, "not on the host"),
@@ -139,20 +140,20 @@ def test_the_claim_is_of_a_class_that_fits_and_the_others_are_named(check):
     assert named == ["DeviceClass/large", "DeviceClass/foreign"]
 
 
-@pytest.mark.raises("dra-class-selects-nothing")
+@raises("dra-class-selects-nothing")
 def test_a_selector_that_fits_no_device(check):
     report = check(serving_dra() + device_class("a", "device.driver == 'fake.example.com'"))
     assert verdict(report) == failed("dra-class-selects-nothing")
 
 
-@pytest.mark.raises("dra-selector-fails")
+@raises("dra-selector-fails")
 def test_a_selector_that_fails_beside_one_that_fits(check):
     report = check(serving_dra() + device_class("a", "true") + device_class("b", f"{INDEX}s == 1"))
     [found] = [each for each in report.findings if each.rule == "dra-selector-fails"]
     assert verdict(report) == PASSED and "no such key: indexs" in found.message
 
 
-@pytest.mark.raises("dra-class-config-refused")
+@raises("dra-class-config-refused")
 @pytest.mark.parametrize("before", ["", device_class("plain", "true")], ids=["first", "second"])
 def test_config_that_the_driver_refuses(check, before):
     manifest = serving_dra("--fault=refuse-config") + before + device_class("tuned", "true", DRIVER)

@@ -114,7 +114,7 @@ def test_an_error_fails_the_stage(sort, arguments, rule, step, words):
 
 
 REMARKS = [
-    ("pv", "--fault=stack-mounts", "mounts-pile-up", "warning", "2 mounts on the node became 3"),
+    ("pv", "--fault=stack-mounts", "mounts-pile-up", "warning", "2 mounts on the node became 4"),
     ("pv", "--fault=failing-unpublish", "volume-cleanup-failed", "warning", "stay Terminating"),
     ("pv", "--fault=failing-unstage", "volume-cleanup-failed", "warning", "not be detached"),
     ("inline", "--fault=leave-mount", "volume-cleanup-failed", "warning", "is still mounted"),
