@@ -28,6 +28,7 @@ from pluginwatcher.sandbox.volume_looker import Looker
 _LATER = "volume-not-repeatable volume-data-lost volume-not-mounted volume-call-retried"
 _LOST = "lost-after-restart"
 _NOT_TRIED = "block volumes, expansion, statistics, fsGroup and SELinux are not tried"
+_MADE_UP = "the only volume that was tried is one that we made up, with no attributes"
 _ONLY_ONE = "only one inline volume, and one that persists, are tried"
 
 
@@ -207,8 +208,8 @@ async def _begin_with(
             NotJudged(printable(driver), "", printable(session.as_given(str(s)))) for s in skips
         ]
         gaps += [NotJudged(each.title, "", each.obstacle or _ONLY_ONE) for each in untried]
-        made_up = ", and only a volume that we made up has been" if is_made_up else ""
-        gaps.append(NotJudged(printable(driver), "", _NOT_TRIED + made_up))
+        limits = [_MADE_UP, _NOT_TRIED] if is_made_up else [_NOT_TRIED]
+        gaps += [NotJudged(printable(driver), "", each) for each in limits]
     elif not tried:
         reasons = (f"{each.title} cannot be tried: {each.obstacle}" for each in untried)
         story.why_none = next(reasons, choice.NO_VOLUME.format(printable(driver)))

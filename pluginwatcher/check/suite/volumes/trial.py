@@ -213,5 +213,8 @@ class Trial:
         mode = self.volume.access_mode
         if self.volume.is_inline or (failure.method, failure.code) != _REFUSAL:
             return False
-        is_multi_writer = MULTI_WRITER in await self.storage.manager.capabilities(self.driver)
+        try:
+            is_multi_writer = MULTI_WRITER in await self.storage.manager.capabilities(self.driver)
+        except VolumeFailure:
+            return False
         return mode == "ReadWriteOncePod" or (mode == "ReadWriteOnce" and not is_multi_writer)
