@@ -154,8 +154,8 @@ class Plan:
     def tries_serve(self) -> bool:
         return self.reaches("serve") and (self.requires_serve or bool(self.implied_options))
 
-    def turns_on(self, option: Option | None) -> bool:
-        return option in (None, *self.options, *self.implied_options)
+    def turns_on(self, option: Option) -> bool:
+        return option in self.options | self.implied_options
 
     @property
     def awaits_slow_start(self) -> bool:

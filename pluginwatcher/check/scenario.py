@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from pluginwatcher.check.outcome import Outcome, Skip
-from pluginwatcher.check.plan import Option, Plan
+from pluginwatcher.check.plan import SERVING_OPTIONS, Option, Plan
 from pluginwatcher.check.session import Session
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.rules import RULES, Finding, Stage
@@ -54,8 +54,12 @@ class Check(Generic[T]):
 
     def applies_to(self, plan: Plan, plugins: Sequence[Plugin]) -> bool:
         has_type = self.type is None or any(plugin.type == self.type for plugin in plugins)
-        is_on = plan.turns_on(self.option) and (plan.requires_serve or not self.is_slow)
+        is_on = self.is_turned_on(plan.options, plan.implied_options)
         return has_type and is_on and bool(self.when(plan, plugins))
+
+    def is_turned_on(self, given: frozenset[Option], implied: frozenset[Option]) -> bool:
+        is_affordable = not self.is_slow or bool(given & SERVING_OPTIONS)
+        return is_affordable and self.option in (None, *given, *implied)
 
     def outcome(self, **fields: Any) -> Outcome:
         can_fail = any(RULES[rule].severity == "error" for rule in self.rules)

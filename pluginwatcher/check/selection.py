@@ -48,7 +48,7 @@ class Selection:
                 raise SetupError(f"--until {self.until} stops before what {request} asks for")
             if not (wanted := list(filter(self.wants, checks))):
                 raise SetupError(f"--skip leaves out all that {request} asks for")
-            if not any(map(self._is_turned_on, wanted)):
+            if not any(each.is_turned_on(self.options, self.implied_options) for each in wanted):
                 raise SetupError(f"{request} needs {wanted[0].option}")
         if not any(map(self.wants, self.checks)):
             raise SetupError("--only and --skip leave no check to run")
@@ -115,10 +115,6 @@ class Selection:
 
     def waives(self, check: Check[Any], rule: str) -> bool:
         return check.id in self.skip or rule in self.skip
-
-    def _is_turned_on(self, check: Check[Any]) -> bool:
-        is_in_full = self.options & SERVING_OPTIONS or not check.is_slow
-        return check.option in (None, *self.options, *(self.implied_options if is_in_full else ()))
 
     def _reaches(self, check: Check[Any]) -> bool:
         return check.stage in stages_until(self.until)

@@ -8,6 +8,7 @@ from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.pod import LintedPod
 from pluginwatcher.lint.rule import Findings, rule_on_input
 from pluginwatcher.manifest import Manifests
+from pluginwatcher.manifest.csi_volumes import lifecycle_modes_of
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.text import printable
@@ -21,7 +22,7 @@ def lifecycle_modes(given: LintedInput) -> Findings:
         drivers = _csi_drivers(name, given.manifests)
         if not drivers or any(_may_support(each, mode, given.manifests) for each in drivers):
             continue
-        listed, at = _modes_of(drivers[-1])[0], drivers[-1]["metadata"]["name"]
+        listed, at = lifecycle_modes_of(drivers[-1])[0], drivers[-1]["metadata"]["name"]
         where = at.where if at.file == name.file else f"{at.file}:{at.line}"
         message = f"{volume} needs the mode {mode}, "
         message += f"but the CSIDriver {name.text()} ({where}) has only {listed}"
@@ -52,13 +53,9 @@ def _csi_drivers(name: Field, manifests: Manifests) -> list[Field]:
     return [each for each in every if not manifests.are_apart(each, name.document)] or every
 
 
-def _modes_of(driver: Field) -> tuple[str, ...]:
-    return driver["spec"]["volumeLifecycleModes"].texts() or ("Persistent",)
-
-
 def _may_support(driver: Field, mode: str, manifests: Manifests) -> bool:
     """A CSIDriver with a misspelt field or mode has a finding of its own."""
-    modes = set(_modes_of(driver))
+    modes = set(lifecycle_modes_of(driver))
     return mode in modes or not (manifests.decoded[driver].is_understood and modes <= {*_MODES})
 
 

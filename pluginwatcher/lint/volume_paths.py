@@ -32,8 +32,9 @@ from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.podspec import VolumeMount
 from pluginwatcher.model.rules import Severity
+from pluginwatcher.model.volumes import STAGING
 
-_PODS, _STAGING = "/pods", "/plugins/kubernetes.io/csi"
+_PODS, _STAGING = "/pods", f"/{STAGING}"
 _UNDER_ANY_ROOT = {
     _PODS: re.compile(r"(?!/(?:etc|var/log)/)/.*?(?:/kubelet|(?P<rest>/pods))"),
     _STAGING: re.compile(

@@ -59,7 +59,7 @@ class VolumeReader:
             is_given=True,
             attach_required=not spec["attachRequired"] or spec["attachRequired"].boolean(),
             pod_info_on_mount=spec["podInfoOnMount"].boolean(),
-            lifecycle_modes=spec["volumeLifecycleModes"].texts() or ("Persistent",),
+            lifecycle_modes=lifecycle_modes_of(source),
             token_audiences=tuple(e["audience"].text() for e in spec["tokenRequests"].items()),
             tokens_in_secrets=spec["serviceAccountTokenInSecrets"].boolean(),
         )
@@ -230,6 +230,10 @@ class VolumeReader:
         named = reversed(self._manifests.named(kind, name))
         fits = (e for e in named if e["metadata"]["namespace"].text(namespace) == namespace)
         return next(fits, None)
+
+
+def lifecycle_modes_of(csi_driver: Field) -> tuple[str, ...]:
+    return csi_driver["spec"]["volumeLifecycleModes"].texts() or DriverSettings.lifecycle_modes
 
 
 def _access_mode(spec: Field) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import groupby
 
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.manager.volumes import STAGES
@@ -45,9 +46,9 @@ def of_other_drivers(plan: Plan, drivers: Sequence[str]) -> Iterator[tuple[NotJu
 
 
 def candidates(sources: list[VolumeSource]) -> Iterator[VolumeSource]:
-    """Of each of the three sorts, the first that can be mounted here."""
-    usable = (each for each in reversed(sources) if not each.obstacle)
-    return (each for _, each in sorted({_rank(each): each for each in usable}.items()))
+    """Of each sort, the first that can be mounted here. They come in the order of `sources_of`."""
+    usable = (each for each in sources if not each.obstacle)
+    return (next(of_one_sort) for _, of_one_sort in groupby(usable, _rank))
 
 
 async def made_up_source(storage: Storage, driver: str) -> VolumeSource:
