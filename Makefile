@@ -8,7 +8,7 @@ JAILS ?= 3
 # The tests start Python thousands of times, and would compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run test slow lint e2e floor newest bench soak busy proto docs fields schemas kubernetes runtime prometheus promtool
+.PHONY: help run test slow lint e2e floor newest bench soak busy record proto docs fields schemas kubernetes runtime prometheus promtool
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
@@ -80,6 +80,11 @@ $(TOOLS)/pydra/.installed:
 
 e2e: .venv/.installed kubernetes runtime promtool $(TOOLS)/node_modules/.installed $(TOOLS)/pydra/.installed ## Compare with a real kubelet, in a jail
 	$(WITH_TOOLS) pytest -q --dist loadgroup --tx '$(JAILS)*popen//python=scripts/jail.sh python' tests/e2e $(ARGS)
+
+record: .venv/.installed kubernetes runtime ## Save doctor's evidence of the real node again, for the quick tests
+	rm -f tests/doctor/recorded/*
+	$(JAILED) --node python -m tests.e2e.node.doctor.story tests/doctor/recorded
+	rm tests/doctor/recorded/*.result
 
 $(TOOLS)/python-%/bin/python:
 	micromamba create --yes --quiet --prefix "$(TOOLS)/python-$*" --override-channels \

@@ -9,7 +9,7 @@ groups:
           severity: critical
         annotations:
           summary: "The plugin {{ $labels.name }} ({{ $labels.type }}) is broken on {{ $labels.node }}"
-          description: "The /status of {{ $labels.instance }} shows where its chain breaks, and the fix."
+          description: "kubectl pluginwatcher, or the /status of {{ $labels.instance }}, has the cause and the fix."
       - alert: PluginRegistrationBroken
         expr: pluginwatcher_findings{severity="error"} > 0
         for: 5m

@@ -10,6 +10,7 @@ spec:
   template:
     metadata:
       labels:
+        # `kubectl pluginwatcher` finds the monitors by this label.
         app.kubernetes.io/name: pluginwatcher
       annotations:
         prometheus.io/scrape: "true"

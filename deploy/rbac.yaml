@@ -33,6 +33,16 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # Only while a pod waits: the drivers of its volumes and claims, and their errors.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # Whether a name is a DRA driver, and whether it has published its devices.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]

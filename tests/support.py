@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -64,6 +65,13 @@ def http_get(port, path, method="GET"):
     except urllib.error.HTTPError as error:
         with error:
             return error.code, error.read().decode()
+
+
+def healthy_series(port):
+    """A monitor's pluginwatcher_plugin_healthy, by name and type."""
+    pattern = r'(?m)^pluginwatcher_plugin_healthy\{name="(.*)",node=".*",type="(.*)"\} (\d)'
+    rows = re.findall(pattern, http_get(port, "/metrics")[1])
+    return {(name, type_): int(value) for name, type_, value in rows}
 
 
 class Service:

@@ -10,16 +10,14 @@ import yaml
 
 from pluginwatcher import SetupError
 from pluginwatcher.check import subjects
-from pluginwatcher.doctor.all_nodes.inventory import DaemonSet, Inventory
-from pluginwatcher.doctor.all_nodes.lint import lint_findings
-from pluginwatcher.doctor.cluster import NodeObjects
-from pluginwatcher.doctor.owners import unfollowed_pods
-from pluginwatcher.doctor.pods import is_plugin_pod, roles_of
+from pluginwatcher.doctor.rules.node.plugin_pods import unfollowed_pods
+from pluginwatcher.doctor.rules.pods import summarise_pods
 from pluginwatcher.lint import lint
 from pluginwatcher.manifest.command_lines import advertised_by
 from pluginwatcher.model.podspec import Placement
 from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.sandbox.manifest_pod.template import PodTemplate
+from tests.doctor.planted import Planted
 from tests.manifests import parsed
 from tests.support import CHECKOUT, cli_json, rules_in
 
@@ -96,25 +94,25 @@ def cited(findings):
 
 def views(source):
     """The rules that each command cites, and the containers that it takes for registrars."""
-    manifests, template = parsed(json.dumps(source)), source["spec"]["template"]
+    manifests = parsed(json.dumps(source))
     pods = PodTemplate(
         manifests=manifests,
         workload=manifests.choose(),
         placement=Placement(),
         exec={"driver": "true"},
     )
-    live = DaemonSet.of(source)
-    pod = {"metadata": {"name": "disk-node-x", "namespace": "default"}, "spec": template["spec"]}
-    assert is_plugin_pod(pod) and live.plugin.type == "CSI"
-
-    on_node = unfollowed_pods(NodeObjects("node-1", pods=[pod]), [])
+    planted = Planted()
+    planted.daemonset(json.dumps(source))
+    planted.pod(json.dumps(source), "node-1")
+    [pod] = summarise_pods(planted.evidence().cluster)
+    assert pod.plugin.type == "CSI"
     return (
         pods,
         cited(lint(manifests)),
-        cited(lint_findings(Inventory(daemonsets={live.name: live}))),
-        cited(on_node),
-        [each.container.name for each in roles_of(pod).registrars],
-        live.plugin,
+        cited(planted.lint_findings()),
+        cited(unfollowed_pods([pod], [])),
+        [each.container.name for each in pod.roles.registrars],
+        pod.plugin,
     )
 
 

@@ -26,7 +26,9 @@ _ABORTED = 134
 """The status after SIGABRT, which is also how glog.Fatal ends a program on purpose."""
 _UNCAUGHT = re.compile(r"thread '.*panicked at|Traceback \(most recent|Node\.js v\d")
 """What Rust, Python and Node.js print when an error ends the program."""
-_WITH_A_DIGIT = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|pw-\w+|\b\w*\d\w*")
+_WITH_A_DIGIT = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|pw-\w+|\b\w*\d\w*(\.\d\w*)*")
+_NO_CONNECTION = re.compile("UNAVAILABLE|nobody listens on|cannot dial|takes connections but")
+"""How we say that a call has lost its connection, or could not make one."""
 
 
 def exit_finding(seen: Observation, ended: Exit) -> ExitFinding:
@@ -85,8 +87,8 @@ def _with_memory_kills(
 
 
 def may_come_of_a_crash(found: Finding) -> bool:
-    """Any error but a denial may, and so may a warning about a call whose connection was lost."""
-    is_failure = found.severity == "error" or "UNAVAILABLE" in found.message
+    """Any error but a denial may, and so may a warning about a call that had no connection."""
+    is_failure = found.severity == "error" or bool(_NO_CONNECTION.search(found.message))
     return is_failure and not isinstance(found, DenialFinding)
 
 
@@ -100,6 +102,12 @@ def untold_crashes(every: Sequence[Finding], kept: Sequence[Finding]) -> list[Fi
 
 def crashes(seen: Observation, pod: ObservedPod) -> Iterator[Exit]:
     return (each for each in (*pod.exits, *pod.exits_on_sigterm) if _is_crash(seen, pod, each))
+
+
+def has_ended_since_registering(seen: Observation) -> bool:
+    """Whether the driver's process, if it has one now, is not the one that has registered."""
+    last, driver = max(seen.registrations, default=0), seen.pod and seen.pod.driver
+    return any(each.container == driver and each.time > last for each in seen.exits)
 
 
 def _is_crash(seen: Observation, pod: ObservedPod, ended: Exit) -> bool:
@@ -169,7 +177,9 @@ def _crash_finding(seen: Observation, pod: ObservedPod, new: list[Exit]) -> Find
 def _about(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
     words = ended.evidence if _was_killed(ended) else " ".join(ended.last_words)
     is_crash = any(ended in crashes(seen, pod) for pod in seen.pods)
-    words, is_at_limit = _WITH_A_DIGIT.sub("", words), ended.cause == "memory limit"
+    is_at_limit = ended.cause == "memory limit"
+    # How much it held when we looked, and so even the unit of that, is a matter of chance.
+    words = "" if is_at_limit else _WITH_A_DIGIT.sub("", words)
     return ExitFinding.of(found, Ending(_ending(ended), words, is_crash, is_at_limit))
 
 

@@ -20,7 +20,7 @@ Skip = Literal[
     "waived",  # the user has left out, with --skip, something that it needs
     "needless",  # the plugin does not have the optional part that it is about
 ]
-_OF_ONE_RUN = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|0x[0-9a-f]+|pw-\w+|\d+")
+_OF_ONE_RUN = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|0x[0-9a-f]+|pw-\w+|\d+(\.\d+)*")
 """The UIDs, addresses, roots, process IDs and times in which two runs differ."""
 
 

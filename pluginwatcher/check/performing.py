@@ -29,6 +29,8 @@ class Performer:
         self._progress = progress
         self._judged = Observation()
         """The exits up to this observation have been reported."""
+        self._judged_before: dict[Finding, Observation] = {}
+        """For each finding, what that observation was when a check first made it."""
         self._reported_requests = session.baseline.unserved if session.baseline else ()
         self._survived = set(session.baseline.denied if session.baseline else ())
         """The keys of the denials that have not kept the plugin from getting this far."""
@@ -82,7 +84,10 @@ class Performer:
             outcome = replace(outcome, skip=skipped.skip, reason=reason)
         seconds = now() - started
         if looks_for_crashes:
-            findings = await with_evidence(session, findings, self._judged)
+            # Checks that share a step repeat its findings, and each needs the exits in that step.
+            befores = [self._judged_before.setdefault(each, self._judged) for each in findings]
+            before = min(befores, key=lambda each: each.time, default=self._judged)
+            findings = await with_evidence(session, findings, before)
             self.mark_exits_as_judged(by=check)
         seen = session.observe()
         findings = self._with_denials(check, findings, seen, is_last=bool(session.baseline))

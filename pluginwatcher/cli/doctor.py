@@ -2,24 +2,23 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from pluginwatcher.cli import options
 from pluginwatcher.model.errors import node_extra
-from pluginwatcher.model.plugin import DEVICE, DRA
 
 if TYPE_CHECKING:
-    from pluginwatcher.doctor.diagnosis import Diagnosis
-
-_ANSWERS = {True: "yes", False: "no", None: "?"}
+    from pluginwatcher.doctor.evidence import Evidence
 
 
 def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
     shared: list[options.Decorator] = [
         options.path("--root-dir", "DIR", "The kubelet's root.  [default: the running kubelet's]"),
+        options.path("--host-root", "DIR", "Where the node's files are, if we run in a pod."),
         options.kubeconfig,
         options.in_cluster,
         click.option(
@@ -49,36 +48,34 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.command()
 @_shared_options
 @click.option("--all-nodes", is_flag=True, help="Look at every node, through the API server alone.")
+@options.save
+@options.load
 @options.strict
-def doctor(output_format: str, all_nodes: bool, strict: bool, **given: Any) -> None:
-    """Find out why a plugin is not registered on this node. It only looks.
+def doctor(
+    output_format: str,
+    all_nodes: bool,
+    save: Path | None,
+    load: Path | None,
+    strict: bool,
+    **given: Any,
+) -> None:
+    """Find out why a plugin is not registered, or serves no pod. It only looks.
 
     \b
     Examples:
       sudo pluginwatcher doctor --kubeconfig /etc/kubernetes/kubelet.conf
       pluginwatcher doctor --all-nodes --kubeconfig ~/.kube/config
+      pluginwatcher doctor --load evidence.json
     """
     options.collect_garbage_rarely()
-    if all_nodes:
-        raise SystemExit(_all_nodes(output_format, strict, given))
-    options.prepare_process()
-    options.uses_api(given["kubeconfig"], given["in_cluster"])
-    from pluginwatcher.doctor.diagnosis import diagnose, open_target
-    from pluginwatcher.report.findings import conclude
-    from pluginwatcher.report.terminal import print_error, print_json
+    from pluginwatcher.cli.diagnosis import report_live, report_saved
 
-    async def look() -> "Diagnosis":
-        async with open_target(
-            **given, warn=lambda text: print_error(f"Warning: {text}")
-        ) as target:
-            return await diagnose(target)
-
-    diagnosis = asyncio.run(look())
-    if output_format == "json":
-        print_json(diagnosis.to_json())
-    else:
-        _show(diagnosis)
-    raise SystemExit(conclude(diagnosis.findings, diagnosis.not_judged, strict=strict))
+    if load:
+        expect = given.pop("expect")
+        options.refuse_beside_load(save=save, **given)
+        raise SystemExit(report_saved(load, expect, output_format, strict=strict))
+    collect = partial(_collect_cluster if all_nodes else _collect_node, given)
+    raise SystemExit(report_live(collect, save, output_format, strict=strict))
 
 
 @click.command()
@@ -105,7 +102,7 @@ def monitor(
     options.uses_api(given["kubeconfig"], given["in_cluster"])
     from pluginwatcher.daemon.logs import make_log
     from pluginwatcher.daemon.process import run_until_signalled
-    from pluginwatcher.doctor.diagnosis import open_target
+    from pluginwatcher.doctor.collect.node import open_target
 
     with node_extra("monitor"):
         from pluginwatcher.cli.monitor import serve
@@ -119,8 +116,21 @@ def monitor(
     log.info("stopped")
 
 
-def _all_nodes(output_format: str, strict: bool, given: dict[str, Any]) -> int:
-    for name in ("root_dir", "node_name", "get_info"):
+def _collect_node(given: dict[str, Any]) -> "Evidence":
+    from pluginwatcher.doctor.collect.node import collect_node, open_target
+    from pluginwatcher.report.terminal import print_error
+
+    async def look() -> "Evidence":
+        async with open_target(**given, warn=lambda text: print_error(f"Warning: {text}")) as node:
+            return await collect_node(node)
+
+    options.prepare_process()
+    options.uses_api(given["kubeconfig"], given["in_cluster"])
+    return asyncio.run(look())
+
+
+def _collect_cluster(given: dict[str, Any]) -> "Evidence":
+    for name in ("root_dir", "host_root", "node_name", "get_info"):
         if given[name]:
             raise click.UsageError(f"--{name.replace('_', '-')} is for one node, not --all-nodes")
     if not options.uses_api(given["kubeconfig"], given["in_cluster"]):
@@ -129,38 +139,5 @@ def _all_nodes(output_format: str, strict: bool, given: dict[str, Any]) -> int:
             "`kubectl pluginwatcher` finds the kubeconfig as kubectl does"
         )
     with node_extra("--all-nodes"):
-        from pluginwatcher.cli.all_nodes import report
-    return report(
-        given["kubeconfig"], given["expect"], output_format, strict=strict, claims=given["claims"]
-    )
-
-
-def _show(diagnosis: "Diagnosis") -> None:
-    from pluginwatcher.model.text import at_line_start
-    from pluginwatcher.report.findings import print_diagnosis
-    from pluginwatcher.report.terminal import console, table
-
-    out = console()
-    out.print(f"Node {diagnosis.node_name}, kubelet root {diagnosis.root_dir}", style="bold")
-    plugins = diagnosis.plugins
-    rows = [
-        [
-            plugin["name"] or "?",
-            plugin["type"] or "?",
-            plugin["reach"],
-            "-" if plugin["type"] in (DEVICE, DRA) else _ANSWERS[plugin["in_csinode"]],
-            plugin["broken_at"] or "-",
-            plugin["socket"].removeprefix(f"{diagnosis.root_dir}/") or "-",
-        ]
-        for plugin in plugins
-    ]
-    columns = ["NAME", "TYPE", "CONNECT", "IN CSINODE", "BREAKS AT", "SOCKET"]
-    out.print(table(columns, rows) if rows else "No plugin was seen.")
-    for plugin in plugins:
-        title = plugin["name"] or plugin["socket"] or plugin["pod"]
-        out.print(f"\n{at_line_start(str(title))}", style="bold")
-        for link in plugin["chain"]:
-            rules = f" ({', '.join(link['rules'])})" if link["rules"] else ""
-            line = f"  {link['link']:10}{link['state']:9}{link['detail']}{rules}"
-            out.print(line, style="red" if link["state"] == "broken" else None)
-    print_diagnosis(diagnosis.findings)
+        from pluginwatcher.cli.all_nodes import collect
+    return collect(given["kubeconfig"], given["expect"], claims=given["claims"])

@@ -9,6 +9,7 @@ from click.shell_completion import ShellComplete
 from pluginwatcher.cli import options
 from pluginwatcher.cli.failures import exit_2_on_errors
 from pluginwatcher.model.errors import node_extra
+from pluginwatcher.model.redaction import redacting
 from pluginwatcher.report.streams import safe_streams
 
 
@@ -16,6 +17,11 @@ from pluginwatcher.report.streams import safe_streams
 @click.argument("command", required=False, metavar="[doctor]")
 @options.path(
     "--kubeconfig", "FILE", "The kubeconfig.  [default: those in KUBECONFIG, or ~/.kube/config]"
+)
+@options.path(
+    "--kuberc",
+    "FILE",
+    "The file that says which credential plugins may run.  [default: KUBERC, or ~/.kube/kuberc]",
 )
 @click.option(
     "--context", default="", metavar="NAME", help="The context to use.  [default: the current one]"
@@ -29,6 +35,8 @@ from pluginwatcher.report.streams import safe_streams
     metavar="NAME",
     help="A driver or resource that every node must have. Repeats.",
 )
+@options.save
+@options.load
 @options.strict
 @click.option(
     "--format",
@@ -43,8 +51,11 @@ from pluginwatcher.report.streams import safe_streams
 def plugin(
     command: str | None,
     kubeconfig: Path | None,
+    kuberc: Path | None,
     context: str,
     expect: tuple[str, ...],
+    save: Path | None,
+    load: Path | None,
     strict: bool,
     output_format: str,
 ) -> None:
@@ -62,15 +73,22 @@ def plugin(
         raise click.UsageError("this plugin is only `doctor --all-nodes`: use pluginwatcher itself")
     options.collect_garbage_rarely()
     with exit_2_on_errors():
+        from pluginwatcher.cli.diagnosis import report_live, report_saved
+
+        if load:
+            options.refuse_beside_load(save=save, kubeconfig=kubeconfig, context=context)
+            raise SystemExit(report_saved(load, expect, output_format, strict=strict))
         with node_extra("kubectl pluginwatcher"):
-            from pluginwatcher.cli.all_nodes import report
+            from pluginwatcher.cli.all_nodes import collect
             from pluginwatcher.kube.transport.files import Kubeconfig
-        found = Kubeconfig.as_kubectl_finds(kubeconfig, context)
-        raise SystemExit(report(found, expect, output_format, strict=strict))
+        found = Kubeconfig.as_kubectl_finds(kubeconfig, context, kuberc)
+        raise SystemExit(
+            report_live(lambda: collect(found, expect), save, output_format, strict=strict)
+        )
 
 
 def main() -> None:
-    with safe_streams(), exit_2_on_errors():
+    with safe_streams(), redacting(), exit_2_on_errors():
         plugin.main(prog_name="kubectl pluginwatcher")
 
 

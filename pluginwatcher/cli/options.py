@@ -91,6 +91,15 @@ in_cluster: Decorator = click.option(
 )
 
 
+save = path("--save", "FILE", "Also write the evidence here, for --load. With -, print only that.")
+load = path("--load", "FILE", "Judge the evidence that --save wrote, and look at nothing else.")
+
+
+def refuse_beside_load(**given: object) -> None:
+    for name in filter(given.get, given):
+        raise click.UsageError(f"--{name.replace('_', '-')} cannot be used with --load")
+
+
 def uses_api(kubeconfig: Path | None, in_cluster: bool) -> bool:
     if kubeconfig and in_cluster:
         raise click.UsageError("give --kubeconfig or --in-cluster, not both")

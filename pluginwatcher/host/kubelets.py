@@ -1,5 +1,6 @@
 """Finds the kubelets that run on this machine, also where one is built into another program."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -7,11 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pluginwatcher.host import proc
+from pluginwatcher.host import links, proc
 from pluginwatcher.host.layout import DEFAULT_ROOT
 
 _DISTRIBUTION = re.compile(r"(k3s|rke2|k0s|kubelite|microk8s|hyperkube)\b")
 _POD_RESOURCES = re.compile(r"(/.*)/pod-resources/[^/]+")
+_K3S_DATA = "/var/lib/rancher/k3s"
+_K3S_PROGRAM = re.compile(r"(/.*)/data/[^/]+/bin/k3s")
+_LONGEST_SETTINGS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,25 @@ def _served_roots(pid: int) -> dict[int, str]:
     return {inode: found[1] for inode, name in names if (found := _POD_RESOURCES.fullmatch(name))}
 
 
-def _by_program(pid: int) -> RunningKubelet | None:
+def kubelet_arguments(pid: int) -> list[str]:
+    """The flags of the kubelet in this process, as far as we can see them."""
+    program, arguments = _command(pid)
+    if not _DISTRIBUTION.match(program):
+        return arguments
+    embedded = _embedded_arguments(pid, program, arguments)
+    # The flags of k3s are not the kubelet's, though both have a --config.
+    return embedded if program.startswith("k3s") else arguments + embedded
+
+
+def _command(pid: int) -> tuple[str, list[str]]:
     words = proc.command_line(pid)
     # k3s overwrites its arguments with one title, such as "/usr/local/bin/k3s server".
     first, *arguments = (words[0].split() or [""]) if len(words) == 1 else words
-    program = os.path.basename(first)
+    return os.path.basename(first), arguments
+
+
+def _by_program(pid: int) -> RunningKubelet | None:
+    program, arguments = _command(pid)
     if program != "kubelet":
         if not _DISTRIBUTION.match(program):
             return None
@@ -84,15 +102,53 @@ def _embedded_arguments(pid: int, program: str, arguments: list[str]) -> list[st
         return re.sub(r"""(?m)^\s*#.*|["']""", "", text).split()
     if not _embeds_kubelet(program, arguments):
         return []
-    config = _text(pid, proc.flag(arguments, "config", "c") or "/etc/rancher/k3s/config.yaml")
-    names = re.findall(r"""(?m)^node-name: *["']?([\w.-]+)""", config)
-    passed = re.findall(r"--kubelet-arg[= ]-*(\S+)", " ".join(arguments))
-    is_named = proc.flag(arguments, "node-name")
-    return [f"--node-name={name}" for name in names if not is_named] + [f"--{e}" for e in passed]
+    return _k3s_arguments(pid, arguments)
+
+
+def _k3s_arguments(pid: int, arguments: list[str]) -> list[str]:
+    """k3s erases its arguments, so the files that it writes at each start are the best evidence."""
+    path = proc.flag(arguments, "config", "c") or "/etc/rancher/k3s/config.yaml"
+    drop_ins = sorted(glob.glob("*.y*ml", root_dir=proc.path_in(pid, f"{path}.d")))
+    config = "\n".join(_text(pid, each) for each in (path, *(f"{path}.d/{e}" for e in drop_ins)))
+
+    def setting(name: str) -> str | None:
+        values = re.findall(rf"""(?m)^["']?{name}["']?: *["']?([^\s"']+)""", config)
+        return proc.flag(arguments, name) or (values[-1] if values else None)
+
+    # k3s unpacks itself into its data directory, and runs from there.
+    unpacked = _K3S_PROGRAM.match(links.read_link(f"/proc/{pid}/exe") or "")
+    agent = f"{unpacked[1] if unpacked else setting('data-dir') or _K3S_DATA}/agent"
+    endpoints = re.findall(r"(?m)^runtime-endpoint: *(\S+)", _text(pid, f"{agent}/etc/crictl.yaml"))
+    flags = [f"container-runtime-endpoint={each}" for each in endpoints]
+    flags += re.findall(r"""(?m)^[^#\n]*?\b(container-runtime-endpoint=[^\s"',\]]+)""", config)
+    if name := _node_of(_text(pid, f"{agent}/client-kubelet.crt")) or setting("node-name"):
+        flags.append(f"hostname-override={name}")
+    flags += re.findall(r"--kubelet-arg[= ]-*(\S+)", " ".join(arguments))
+    return [f"--{each}" for each in flags]
+
+
+def _node_of(pem: str) -> str | None:
+    """The node to which a kubelet's client certificate was issued."""
+    if not pem:
+        return None
+    from cryptography import x509
+
+    try:
+        subject = x509.load_pem_x509_certificate(pem.encode()).subject
+    except ValueError:
+        return None
+    users = (str(each.value) for each in subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME))
+    return next((e.removeprefix("system:node:") for e in users if "system:node:" in e), None)
+
+
+def read_settings(path: str) -> str | None:
+    """A small file of settings, or None if we cannot read it."""
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, errors="replace") as file:
+                return file.read(_LONGEST_SETTINGS)
+    return None
 
 
 def _text(pid: int, path: str) -> str:
-    with suppress(OSError):
-        if (file := Path(proc.path_in(pid, path))).is_file():
-            return file.read_text(errors="replace")
-    return ""
+    return read_settings(proc.path_in(pid, path)) or ""

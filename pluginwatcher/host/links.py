@@ -38,6 +38,14 @@ def resolve_under(root: str, path: str) -> str:
     return root + resolve(path, lambda step: read_link(root + step))
 
 
+def locate(root: str, path: str) -> str:
+    """As `resolve_under`, but a loop of links gives a path that cannot be opened either."""
+    try:
+        return resolve_under(root.rstrip("/"), path)
+    except OSError:
+        return os.path.join(os.devnull, "a loop of links")
+
+
 def read_link(path: str) -> str | None:
     try:
         return os.readlink(path)

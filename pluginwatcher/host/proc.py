@@ -1,14 +1,14 @@
-"""What /proc tells about other processes: their Unix listeners, mounts and use of inotify."""
+"""What /proc tells about other processes: their Unix listeners, signals and use of inotify."""
 
 import os
 import re
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
 
 from pluginwatcher.host import links
@@ -17,6 +17,8 @@ Disposition = Literal["caught", "ignored", "default"]
 
 _STREAM = re.compile(r"^\S+ \S+ \S+ 000([01])0000 0001 \S+ +(\d+) (.+)$", re.MULTILINE)
 _TCP_LISTEN = "0A"
+_CLOCK_BOOTTIME = 7
+"""Some builds of Python, such as conda-forge's, lack this name."""
 
 
 def read(path: str) -> str:
@@ -129,6 +131,14 @@ def _stat(pid: int) -> list[str]:
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
+def start_time(pid: int) -> float | None:
+    """When a process started, by the wall clock."""
+    if not (fields := _stat(pid)):
+        return None
+    uptime = time.clock_gettime(_CLOCK_BOOTTIME)
+    return time.time() - uptime + int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
 def is_suspended(pid: int) -> bool:
     return _stat(pid)[:1] == ["T"]
 
@@ -204,61 +214,6 @@ def is_partial() -> bool:
     """Whether there are signs that we cannot see every process of the machine."""
     is_nested = program(2) != "kthreadd"
     return is_nested or not os.path.exists("/proc/1/root")
-
-
-@dataclass(frozen=True)
-class Place:
-    """A path within a file system: the same from every mount namespace."""
-
-    device: str
-    path: PurePath
-
-    def is_within(self, other: "Place") -> bool:
-        return self.device == other.device and self.path.is_relative_to(other.path)
-
-
-def mounts(pid: int | str) -> tuple[tuple[Place, PurePath], ...]:
-    return _parse_mounts(read(f"/proc/{pid}/mountinfo"))
-
-
-@lru_cache(maxsize=8)  # many processes have the same table, and on a node it is long
-def _parse_mounts(table: str) -> tuple[tuple[Place, PurePath], ...]:
-    def path(field: str) -> PurePath:
-        plain = re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
-        return PurePath(plain.removesuffix("//deleted"))
-
-    rows = (line.split(" ") for line in table.split("\n") if line)
-    return tuple((Place(row[2], path(row[3])), path(row[4])) for row in rows)
-
-
-def count_mounts(pid: int, path: str) -> int:
-    return sum(point == PurePath(path) for _, point in mounts(pid))
-
-
-def filesystem_types(pid: int) -> dict[str, str]:
-    """The type of each file system that a process has mounted, by its device."""
-    rows = (line.partition(" - ") for line in read(f"/proc/{pid}/mountinfo").split("\n") if line)
-    return {mount.split(" ")[2]: source.split(" ")[0] for mount, _, source in rows}
-
-
-def place_of(pid: int | str, path: str) -> Place | None:
-    """Where a process's path really is, even if its directory has been deleted."""
-    parts = PurePath(path).parts
-    over = [
-        (source, point) for source, point in mounts(pid) if parts[: len(point.parts)] == point.parts
-    ]
-    if not over:
-        return None
-    source, point = max(reversed(over), key=lambda mount: len(mount[1].parts))
-    return Place(source.device, source.path / PurePath(path).relative_to(point))
-
-
-def host_path(place: Place) -> str | None:
-    """The path at which PID 1 sees the place. On a node, that is the path on the host."""
-    for source, point in mounts(1):
-        if place.is_within(source):
-            return str(point / place.path.relative_to(source.path))
-    return None
 
 
 def inotify_use() -> Iterator[tuple[str, int, int, int]]:

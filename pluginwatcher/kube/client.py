@@ -18,7 +18,8 @@ PAGE_SIZE = 500
 PAGE_BYTES = 4 << 20
 """Where objects are large, pages after the first hold fewer, so as to be about this size."""
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
-LOG_LINES = 200
+LOG_LINES = 1000
+"""Enough for the line before a Go program's dump of all its goroutines."""
 LOG_BYTES = 1 << 20
 
 
@@ -27,6 +28,10 @@ class Reader:
 
     def __init__(self, connection: ApiConnection) -> None:
         self._connection = connection
+
+    @property
+    def server(self) -> str:
+        return self._connection.server
 
     @property
     def server_time(self) -> datetime | None:
@@ -81,12 +86,13 @@ class Reader:
         params = {"fieldSelector": selector, "limit": str(first_page)}
         params |= {"labelSelector": labels} if labels else {}
         accept = f"{_METADATA_LIST},{Request.accept}" if only_metadata else Request.accept
+        longest = max(first_page, PAGE_SIZE)
         while True:
             content = await self._connection.read(Request("GET", kind.url(), params, accept=accept))
             page, size = decode(content), len(content)
             del content
             if count := len(page.get("items") or ()):
-                params["limit"] = str(min(PAGE_BYTES * count // size + 1, PAGE_SIZE))
+                params["limit"] = str(min(PAGE_BYTES * count // size + 1, longest))
             for item in page.pop("items", None) or ():
                 yield item
             if not (token := at(page, "metadata", "continue")):
@@ -106,6 +112,22 @@ class Reader:
         params |= {"tailLines": str(LOG_LINES), "limitBytes": str(LOG_BYTES)}
         url = replace(PODS, namespace=namespace).url(pod, "log")
         return (await self._connection.read(Request("GET", url, params))).decode(errors="replace")
+
+    async def proxy(self, namespace: str, pod: str, port: int, path: str, limit: int) -> bytes:
+        """A page of at most `limit` bytes that a pod serves over HTTP.
+
+        An error may be the pod's own, so it pauses no other request and renews no credentials.
+        """
+        url = replace(PODS, namespace=namespace).url(f"{pod}:{port}", "proxy", path)
+        headers, content = {"User-Agent": FIELD_MANAGER}, bytearray()
+        async with self._connection.forward("GET", url, headers, b"", is_watch=False) as response:
+            async for chunk in response.chunks:
+                content += chunk
+                if len(content) > limit:
+                    raise ApiError(0, f"the reply is larger than {limit >> 10:,} KiB")
+        if response.status != 200:
+            raise ApiError(response.status, f"the status of the reply is {response.status}")
+        return bytes(content)
 
     async def watch(
         self, kind: Kind, selector: str, on_change: Callable[[Object | None], None]

@@ -14,6 +14,8 @@ from pluginwatcher.model.validation import is_resource_name
 
 FIELD_MANAGER = "pluginwatcher"
 NODE_ID = "csi.volume.kubernetes.io/nodeid"
+PROVISIONER = "volume.kubernetes.io/storage-provisioner"
+BETA_PROVISIONER = "volume.beta.kubernetes.io/storage-provisioner"
 MIGRATED = "storage.alpha.kubernetes.io/migrated-plugins"
 MIGRATED_PLUGINS = {
     "kubernetes.io/aws-ebs": ("awsElasticBlockStore", "ebs.csi.aws.com"),

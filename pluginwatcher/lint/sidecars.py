@@ -10,6 +10,7 @@ from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.paths import place_of
 from pluginwatcher.manifest.pod import port_number
 from pluginwatcher.model import sidecar_faults as faults
+from pluginwatcher.model.broken_releases import HEALTHZ_EXPIRES, broken_release
 from pluginwatcher.model.goflags import FlagError
 from pluginwatcher.model.podspec import LOCALHOST
 from pluginwatcher.model.rules import Severity
@@ -56,7 +57,7 @@ def flags(pod: LintedPod) -> Findings:
 @rule("sidecar-release-broken")
 def broken_releases(pod: LintedPod) -> Findings:
     for registrar in pod.registrars:
-        if not (registrar.sidecar and (broken := faults.broken_release(registrar.sidecar))):
+        if not (registrar.sidecar and (broken := broken_release(registrar.sidecar))):
             continue
         failing = (
             _healthz_probes(pod, registrar)
@@ -66,7 +67,7 @@ def broken_releases(pod: LintedPod) -> Findings:
         if probes := set(failing):
             message = f"{registrar.sidecar.title} cannot pass its probe: {broken.fault}"
             # A startup probe is asked only until it passes, which it may do in time.
-            may_pass = broken is faults.HEALTHZ_EXPIRES and probes == {"startupProbe"}
+            may_pass = broken is HEALTHZ_EXPIRES and probes == {"startupProbe"}
             severity: Severity = "warning" if may_pass else "error"
             at, fix = registrar.source["image"], f"Use {broken.mended_in} or later."
             yield pod.finding("sidecar-release-broken", at, message, fix, severity=severity)
@@ -82,7 +83,7 @@ def registrar_probe(pod: LintedPod) -> Findings:
         fix += (
             f"the port {port}." if port else "a free port, such as 9809 with --http-endpoint=:9809."
         )
-        broken = faults.broken_release(registrar.sidecar) if registrar.sidecar else None
+        broken = broken_release(registrar.sidecar) if registrar.sidecar else None
         if broken and broken.probe == "httpGet":
             fix += f" That needs {broken.mended_in} or later."
         command = action.command if action else ()

@@ -8,7 +8,7 @@ Every line that leaves this module is masked and printable.
 import json
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -191,13 +191,17 @@ class Transcript:
         else:
             self._entries.append(_Entry(self.line_count, line))
 
-    def last_words(self, unfinished: str = "", since: int = 0) -> list[str]:
+    def last_words(
+        self, unfinished: str = "", since: int = 0, mask: Callable[[str], str] = str
+    ) -> list[str]:
         """The few lines that say why the program ended, or else its last meaningful ones.
 
         `unfinished` is a last line that has no line end. Lines before number `since` are ignored.
+        `mask` sees each line before it is cut.
         """
         words, _ = _cause([each for each in self._all(unfinished) if each.number >= since])
-        return [printable(_shortened(" ".join(each.split())), LONGEST_CAUSE) for each in words]
+        lines = (mask(" ".join(each.split())) for each in words)
+        return [printable(_shortened(each), LONGEST_CAUSE) for each in lines]
 
     def around_cause(self, count: int, unfinished: str = "") -> list[str]:
         """The last lines, or if the cause of the end comes before those, the lines around it."""

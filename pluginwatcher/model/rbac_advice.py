@@ -9,7 +9,7 @@ from pluginwatcher.model.rbac import Access, Account, Binding, Rights
 
 def advice(rights: Rights | None, access: Access, *, is_of_informer: bool = False) -> str:
     """The likeliest mistake in the input if there is one, and the rule that would allow it."""
-    rule = _rule(access, ["list", "watch"] if is_of_informer else [access.verb])
+    rule = rule_for(access, ["list", "watch"] if is_of_informer else [access.verb])
     if not rights:
         return f"Add the rule {rule} to a role that is bound to that account."
     if rights.allows(access):
@@ -46,7 +46,7 @@ def _holders(rights: Rights, access: Access) -> list[tuple[Binding, Account]]:
     ]
 
 
-def _rule(access: Access, verbs: list[str]) -> str:
+def rule_for(access: Access, verbs: list[str]) -> str:
     """As YAML on one line."""
     what = {"apiGroups": [access.group], "resources": [access.resource]}
     fields = ({"nonResourceURLs": [access.path]} if access.path else what) | {"verbs": verbs}

@@ -1,13 +1,12 @@
-"""What keeps a stock sidecar from working: a flag that parses but is wrong, or a broken release."""
+"""The flags that parse, but keep a stock sidecar from working."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.quantity import parse_quantity
-from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR, SidecarVersion
+from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR
 from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.text import quote
 
@@ -24,36 +23,6 @@ class FatalFlag:
     message: str
     fix: str
     status: int = 1
-
-
-@dataclass(frozen=True)
-class BrokenRelease:
-    """Releases of the registrar in which one kind of probe fails although all is well."""
-
-    versions: tuple[SidecarVersion, ...]
-    probe: Literal["httpGet", "exec"]
-    fault: str
-    mended_in: str
-
-
-HEALTHZ_MISSING = BrokenRelease(
-    ((2, 4, 0), (2, 5, 0)), "httpGet", "its /healthz always answers 404", "v2.5.1"
-)
-PROBE_FILE_MISSING = BrokenRelease(
-    ((2, 6, 0), (2, 6, 1)),
-    "exec",
-    "it does not make the directory of the file that its exec probe looks for",
-    "v2.6.2",
-)
-HEALTHZ_EXPIRES = BrokenRelease(
-    ((2, 11, 0),), "httpGet", "its /healthz answers 500 once --timeout has passed", "v2.11.1"
-)
-
-
-def broken_release(sidecar: Sidecar) -> BrokenRelease | None:
-    known = (HEALTHZ_MISSING, PROBE_FILE_MISSING, HEALTHZ_EXPIRES)
-    found = (each for each in known if sidecar.version in each.versions)
-    return next(found, None) if sidecar.program == REGISTRAR else None
 
 
 def fatal_at_start(sidecar: Sidecar, flags: Flags) -> Iterator[FatalFlag]:

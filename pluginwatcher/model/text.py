@@ -39,6 +39,18 @@ def quote(text: str) -> str:
     return f'"{printable(text, 300)}"'
 
 
+def abridged(text: str, limit: int) -> str:
+    """Text that is masked already, cut in the middle: a long error ends with its cause."""
+    return (
+        text if len(text) <= limit else f"{text[: limit // 2 - 3]} ... {text[-(limit // 2 - 2) :]}"
+    )
+
+
+def excerpt(text: str) -> str:
+    """Like `quote`, for an error or a log's line."""
+    return f'"{printable(abridged(redacted(text, 20_000), 600))}"'
+
+
 def quote_all(texts: Iterable[str]) -> str:
     shown = [quote(text) for text in islice(texts, 9)]
     return "[" + ", ".join([*shown[:8], "..."] if len(shown) > 8 else shown) + "]"

@@ -258,8 +258,23 @@ PLUGIN_START = 30
 """How long a plugin gets to register after its container starts, and a new node to get its pods."""
 POD_CHANGE = 180
 """How long a pod gets to pull its images and become ready, or to go after its grace period."""
+EVENT_LAG = 360
+"""How late the event of a repeated failure may be: a kubelet sends one in 5 minutes for a pod."""
 EVIDENCE = 10
 """To read all the logs and events that may explain the findings."""
+
+# Whether pods are being served
+
+FAILING_NOW = 900
+"""An error counts for this long. A kubelet's tries are up to 4 minutes apart, and after the first
+25 it reports only one in 5 minutes.
+"""
+LOGGED_FAILING_NOW = 300
+"""The same for an error in a kubelet's log, which has every try."""
+NEXT_TRY = 10
+"""How long after a try was due its failure should be in that log."""
+FIRST_TRY = 60
+"""For this long after a pod's start, one failed try to mount or attach is no error."""
 
 # `monitor` and `status`
 
@@ -273,6 +288,18 @@ MONITOR_THOROUGH = 300
 """Between the looks that also read claims, volumes and the use of inotify."""
 MONITOR_THOROUGH_RETRY = 30
 """The same after such a look could not read everything."""
+MONITOR_LINGER = 120
+"""The longest that a plugin which has gone keeps its series. The alerts wait for longer."""
+MONITOR_MEMORY = 3600
+"""If it returns within this time, it gets the same series again."""
+MONITOR_STALE = 90
+"""A monitor whose next look is this late is stuck, and its findings are not used."""
+ASK_MONITOR = 3
+"""For one monitor to answer `doctor --all-nodes`, through the API server."""
+ASK_MONITORS = 8
+"""For all of them, in a small cluster."""
+ASK_MONITORS_AT_LEAST = 1.5
+"""The same in the largest cluster, whose lists have taken most of the command's time."""
 DOCTOR_JOURNAL = 5
 """For journalctl to give the kubelet's log."""
 CRASH_LOOP_RUN = 600

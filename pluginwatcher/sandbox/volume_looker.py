@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from pluginwatcher.host import proc
+from pluginwatcher.host.mount_table import count_mounts, filesystem_types, place_of
 from pluginwatcher.model.volume_sights import Sight
 from pluginwatcher.model.volumes import PodVolume
 from pluginwatcher.runtime.files import Files
@@ -24,16 +24,16 @@ class Looker:
 
     async def note_start(self) -> None:
         """Call this after each start of the driver, and before any volume call to it."""
-        of_node = proc.filesystem_types(await self._files.pid())
+        of_node = filesystem_types(await self._files.pid())
         for name, pid in self._containers():
-            types, root = proc.filesystem_types(pid), proc.place_of(pid, "/")
+            types, root = filesystem_types(pid), place_of(pid, "/")
             own = {d for d, type_ in types.items() if type_ == "overlay"} - of_node.keys()
             self._of_containers |= dict.fromkeys([*own, *([root.device] if root else [])], name)
             self._earlier |= types.keys() - of_node.keys()
 
     async def note_boot(self) -> None:
         """The numbers of devices are used again, so all that was known of them is void."""
-        self._earlier, self._of_containers = set(proc.filesystem_types(await self._files.pid())), {}
+        self._earlier, self._of_containers = set(filesystem_types(await self._files.pid())), {}
         await self.note_start()
 
     async def look(self, use: PodVolume) -> Sight:
@@ -51,18 +51,18 @@ class Looker:
         except OSError as failure:
             error = str(failure.strerror)
         pid = await self._files.pid()
-        place, staging = proc.place_of(pid, real), use.staging_path
+        place, staging = place_of(pid, real), use.staging_path
         device = place.device if place else ""
-        is_bare = not proc.count_mounts(pid, staging) and place == proc.place_of(pid, staging)
-        is_in_memory = proc.filesystem_types(pid).get(device) in ("tmpfs", "ramfs")
-        mounting = (name for name, its in self._containers() if proc.count_mounts(its, target))
+        is_bare = not count_mounts(pid, staging) and place == place_of(pid, staging)
+        is_in_memory = filesystem_types(pid).get(device) in ("tmpfs", "ramfs")
+        mounting = (name for name, its in self._containers() if count_mounts(its, target))
         return Sight(
             exists=exists,
             link=real if real != target else "",
             error=error,
             has_files=has_files,
             has_new_files=has_files and changed_at > self._began,
-            mounts=proc.count_mounts(pid, target),
+            mounts=count_mounts(pid, target),
             mounted_in=next(mounting, ""),
             text=text,
             is_bare_staging=is_bare,
@@ -73,7 +73,7 @@ class Looker:
     async def count_mounts(self, use: PodVolume) -> int:
         """At the target and the staging directory together."""
         pid = await self._files.pid()
-        return sum(proc.count_mounts(pid, each) for each in (use.target_path, use.staging_path))
+        return sum(count_mounts(pid, each) for each in (use.target_path, use.staging_path))
 
     def _containers(self) -> list[tuple[str, int]]:
         return [

@@ -22,6 +22,19 @@ os.mkdir(f"/var/lib/kubelet/device-plugins/{name}.taken")
 FakePlugin("device", "/var/lib/kubelet", route="kubelet.sock", file=name).start()
 signal.pause()
 """
+DIES_WHEN_ASKED_IN_A_LATER_POD = """
+import os, signal
+from fakeplugin import FakePlugin
+signal.signal(signal.SIGTERM, lambda *_: (open("/csi/stopped", "w"), os._exit(0)))
+def on_call(call):
+    if "NodeGetInfo" in str(call) and os.path.exists("/csi/stopped"):
+        print("panic: asked again", flush=True)
+        os._exit(2)
+plugin = FakePlugin("csi", "/tmp", name="disk.example.com", route="none", endpoint="/csi/csi.sock")
+plugin.on_call = on_call
+plugin.start()
+signal.pause()
+"""
 
 
 def with_field(text):
@@ -53,10 +66,21 @@ def test_a_container_may_become_ready_late_and_no_delay_is_waited_out():
 @pytest.mark.parametrize(("limit", "said"), [("100m", "is 1 byte"), ("10Mi", "limit is 10 MiB")])
 def test_a_memory_limit_that_is_too_low(limit, said):
     manifest = with_field(f"resources: {{limits: {{memory: {limit}}}}}")
-    code, report = shipped(manifest, "--skip=lint")
-    [found] = report["findings"]
-    assert (code, found["rule"], failed_stages(report)) == (1, "memory-limit-too-low", ["start"])
-    assert said in found["message"]
+    # The fake may register before its memory is first read, but it cannot stay up.
+    code, report = shipped(manifest, "--skip=lint", "--settle=10")
+    assert [each["rule"] for each in report["findings"]] == ["memory-limit-too-low"], report
+    assert (code, failed_stages(report)) == (1, ["start"])
+    assert said in report["findings"][0]["message"]
+
+
+def test_checks_that_share_a_new_pod_share_the_finding_for_its_crash():
+    driver = shlex.join([sys.executable, "-c", DIES_WHEN_ASKED_IN_A_LATER_POD])
+    code, report = shipped(
+        MANIFEST, "--only=restart,upgrade", "--kubelet-version=1.34", driver=driver
+    )
+    found = [(each["rule"], each["checks"]) for each in report["findings"]]
+    assert (code, found) == (1, [("lost-after-restart", ["restart", "upgrade"])]), report
+    assert "panic: asked again" in report["findings"][0]["message"]
 
 
 def test_a_plugin_may_name_its_socket_after_the_second():

@@ -1,12 +1,21 @@
 """Which exits are crashes, and which finding tells of each, by table."""
 
+from dataclasses import replace
+
 import pytest
 
-from pluginwatcher.check.crashes import because_of, crashes, exit_finding, with_crashes
+from pluginwatcher.check.crashes import (
+    because_of,
+    crashes,
+    exit_finding,
+    has_ended_since_registering,
+    with_crashes,
+)
 from pluginwatcher.check.observation import Observation, ObservedPod
-from pluginwatcher.check.outcome import ExitFinding
+from pluginwatcher.check.outcome import ExitFinding, keyed
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import finding
+from pluginwatcher.rpc.dialing import unreachable
 from tests.check.observations import NAME, PANIC, ended, pod, refused, registered, rules, seen
 
 UP = registered()
@@ -85,6 +94,16 @@ def test_a_warning_about_the_call_that_it_died_in_takes_it_too():
     assert rules(with_crashes([cut_off], seen(UP), seen(UP, ended(5)))) == cut_off.rule
 
 
+@pytest.mark.parametrize("reach", ["refused", "missing", "timed out", "listening"])
+@pytest.mark.parametrize("rule", ["csi-identity-incomplete", "lost-after-refusal"])
+def test_a_warning_about_the_socket_of_a_dead_driver_is_an_effect_of_its_end(rule, reach):
+    cut_off = finding(rule, NAME, str(unreachable("/none/csi.sock", reach, "endpoint-dead")))
+    after = seen(UP, ended(5, 137, cause="memory limit"))
+    kill, effect = with_crashes([cut_off], seen(UP), after)
+    assert (kill.rule, effect.rule, effect.exit) == ("memory-limit-too-low", rule, kill.exit)
+    assert with_crashes([cut_off], seen(UP), seen(UP)) == [cut_off]
+
+
 @pytest.mark.parametrize("rule", ["csi-name-invalid", "slow-call"])
 def test_a_crash_is_not_hidden_by_a_finding_that_it_cannot_have_caused(rule):
     found = with_crashes([finding(rule, NAME, "no")], seen(UP), seen(UP, ended(5)))
@@ -102,6 +121,34 @@ def test_a_crash_is_not_hidden_by_a_finding_that_it_cannot_have_caused(rule):
 def test_a_crash_is_known_again_in_another_run(other, is_same):
     first = ended(1, words="F0101 10:00:00.0 1 a.go:1] lost 0xab in /tmp/pw-aa")
     assert (exit_finding(seen(), first).exit == exit_finding(seen(), other).exit) is is_same
+
+
+def test_a_number_is_a_number_with_or_without_a_fraction():
+    texts = ("lost after 3s", "lost after 2.8s", "lost after 1m2.05s")
+    assert len({exit_finding(seen(), ended(1, words=each)).exit for each in texts}) == 1
+    slow = (finding("slow-call", NAME, f"it took {each} s") for each in ("3", "2.8"))
+    assert len({key for each in slow for key, _ in keyed([each])}) == 1
+
+
+def test_kills_at_a_memory_limit_are_the_same_whatever_was_held():
+    kill = ended(1, 137, cause="memory limit")
+    kills = (replace(kill, evidence=each) for each in ("16.9 MiB", "12 MiB", "1 GiB"))
+    assert len({exit_finding(seen(), each).exit for each in kills}) == 1
+
+
+@pytest.mark.parametrize(
+    ("observed", "has_ended"),
+    [
+        (seen(UP), False),
+        (seen(UP, ended(5)), True),
+        (seen(UP, ended(5, 137, cause="memory limit")), True),
+        (seen(UP, ended(5), registered(6)), False),
+        (seen(UP, ended(5, container="sidecar")), False),
+        (seen(UP, ended(5, cause="stop")), False),
+    ],
+)
+def test_whether_the_process_that_registered_was_there_for_the_signal(observed, has_ended):
+    assert has_ended_since_registering(observed) is has_ended
 
 
 def test_a_real_registrar_is_not_taken_for_the_driver():

@@ -2,12 +2,14 @@
 
 import json
 import re
+import socket
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from pluginwatcher.kube.objects import MIGRATED
+from tests.consumers import INLINE, consumer
 from tests.kube.servers import ApiServer, Reply, status
 from tests.support import Service, cli_json, http_get, until
 
@@ -79,12 +81,12 @@ def test_memory_and_findings_do_not_grow_with_the_cluster(server, words):
     assert large < small + 10  # to hold the 18,000 further claims would take about 30 MiB
     ours = [each for each in findings if each["subject"].startswith("PersistentVolume")]
     assert Counter((each["rule"], each["severity"]) for each in ours) == {
-        ("beta-provisioner-annotation", "info"): 101,
+        ("beta-provisioner-annotation", "info"): 1,
         ("beta-provisioner-annotation", "warning"): 1,
-        ("migrated-driver-missing", "warning"): 101,
+        ("migrated-driver-missing", "warning"): 1,
     }
-    totals = {each["message"].split()[0] for each in ours if "/" not in each["subject"]}
-    assert totals == {"19,999", "20,000"}
+    rest = {each["subject"].partition(" and ")[2] for each in ours}
+    assert rest == {"", "19,994 more", "19,995 more"}
 
 
 def test_a_dra_driver_is_known_by_the_slices_of_an_older_version(server, words, fake):
@@ -131,3 +133,22 @@ def test_findings_stand_only_while_their_own_evidence_is_missing(server, words, 
         node = NODE
         forbidden.remove("/nodes/n")
         monitor.wait_log("resolved", rule="cordon-mismatch")
+
+
+@pytest.mark.parametrize(("waited", "lists_again"), [(3600, False), (5, True)])
+def test_a_look_that_a_file_has_caused_lists_pods_only_if_one_has_just_begun_to_wait(
+    server, words, root, waited, lists_again
+):
+    def lists():
+        return sum(each.path.endswith("/pods") for each in server.seen)
+
+    pod = consumer(node="n", volumes=[INLINE], age=waited)
+    server.answer = answering({"/pods": listing(1, lambda _: pod), "/events": listing(0, None)})
+    flags = ["--http-endpoint=127.0.0.1:0", "--interval=3600", "--grace=0"]
+    with Service("monitor", *words, *flags) as monitor:
+        until(lambda: http_get(monitor.port, "/readyz")[0], expected=200)
+        before, path = lists(), str(root / "plugins_registry/dead-reg.sock")
+        with socket.socket(socket.AF_UNIX) as dead:
+            dead.bind(path)
+        monitor.wait_log("found", rule="stale-socket", subject=path)
+    assert before > 0 and (lists() > before) == lists_again

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import PLUGINWATCHER, Service, cli, cli_json, http_get, rules_in, until
+from pluginwatcher.doctor.saving import load
+from tests.support import CHECKOUT, PLUGINWATCHER, Service, cli, cli_json, http_get, rules_in, until
 
 # Ends the process at the first attempt to change a file, send on a socket or start a program.
 AUDITED = """
@@ -20,7 +21,7 @@ def audit(event, args):
         print("forbidden:", event, args, file=sys.stderr, flush=True)
         os._exit(99)
 sys.addaudithook(audit)
-sys.modules["grpc"] = None
+sys.modules["grpc"] = sys.modules["httpcore2"] = None
 from pluginwatcher.cli import main
 main()
 """
@@ -88,7 +89,7 @@ def test_it_only_looks(root, listener, fake):
 
 
 def test_the_audit_would_notice_a_write(root):
-    code = AUDITED.replace('sys.modules["grpc"] = None', "")
+    code = AUDITED.replace('sys.modules["grpc"] = sys.modules["httpcore2"] = None', "")
     done = subprocess.run(
         [sys.executable, "-B", "-c", code, "run", "--root-dir", root],
         capture_output=True,
@@ -262,6 +263,21 @@ def test_with_no_kubelet_the_root_that_was_last_used_is_taken():
     )
     report = json.loads(done.stdout)
     assert (report["root_dir"], rules_in(report, "error")) == (root, {"kubelet-down"})
+
+
+def test_a_deleted_service_socket_is_traced_past_a_covered_mount(tmp_path):
+    """The mount table still lists an older mount at the root, and the driver has another path."""
+    script = """mount -t tmpfs none /var/lib; mkdir /var/lib/kubelet
+        mount -t tmpfs none /var/lib/kubelet; mount -t tmpfs none /var/lib
+        mkdir -p /var/lib/kubelet/plugins_registry /var/lib/kubelet/plugins/a.io /var/lib/csi
+        mount --bind /var/lib/kubelet/plugins/a.io /var/lib/csi; mkfifo up
+        "$1" -u "$0" /var/lib/csi/csi.sock >up & read _ <up; rm /var/lib/csi/csi.sock
+        "$@" doctor --root-dir=/var/lib/kubelet --save=evidence.json || true"""
+    apart = ["unshare", "-Urpfn", "--mount-proc", "sh", "-ec", script]
+    listener = CHECKOUT / "tests/e2e/plugins/listener.py"
+    subprocess.run([*apart, listener, *PLUGINWATCHER], cwd=tmp_path, check=True, timeout=60)
+    lost = load(tmp_path / "evidence.json").machine.sockets.lost
+    assert [each.path for each in lost] == ["/var/lib/kubelet/plugins/a.io/csi.sock"]
 
 
 def test_a_kubelet_that_we_cannot_see_is_unknown_until_its_socket_is_dead(root, listener):

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pluginwatcher.doctor.logs import mentions
-from pluginwatcher.doctor.names import name_in, resource_of
-from pluginwatcher.doctor.pods import crash_loops, is_plugin_pod
-from pluginwatcher.doctor.refusals import find_refusal
+from pluginwatcher.doctor.evidence.pods import Revision, SeenContainer, SeenPod
+from pluginwatcher.doctor.rules.node.names import mentions, name_in, resource_of
+from pluginwatcher.doctor.rules.plugins import is_plugin, roles_of
+from pluginwatcher.doctor.rules.pods import PluginRevision, crash_loops
+from pluginwatcher.doctor.rules.refusals import find_refusal
 from pluginwatcher.model.versions import nearest_release
 
 
@@ -28,7 +29,7 @@ from pluginwatcher.model.versions import nearest_release
 def test_which_pods_are_plugins(path, mount, args, expected):
     container = {"args": args, "volumeMounts": [{"name": "v", "mountPath": "/m"} | mount]}
     spec = {"containers": [container], "volumes": [{"name": "v", "hostPath": {"path": path}}]}
-    assert is_plugin_pod({"spec": spec}) is expected
+    assert is_plugin(roles_of(spec, "Pod/a/b")) is expected
 
 
 def run(start, end):
@@ -55,8 +56,9 @@ def running(since):
 )
 def test_which_containers_keep_exiting(state, last, restarts, expected):
     status = {"name": "c", "state": state, "lastState": last, "restartCount": restarts}
-    pod = {"status": {"containerStatuses": [status]}}
-    assert any(crash_loops(pod, datetime(2026, 1, 1, 12, tzinfo=UTC))) is expected
+    pod = SeenPod("a", "b", containers=(SeenContainer.of(status, with_id=False),))
+    revision = PluginRevision(Revision("Pod/a/b", {}, (pod,)))
+    assert any(crash_loops(pod, revision, datetime(2026, 1, 1, 12, tzinfo=UTC))) is expected
 
 
 def test_a_refusal_is_the_last_word_of_a_log():

@@ -13,7 +13,7 @@ tests:
           - exp_labels: {severity: critical, instance: i, name: a.io, node: "n", type: CSIPlugin}
             exp_annotations:
               summary: The plugin a.io (CSIPlugin) is broken on n
-              description: The /status of i shows where its chain breaks, and the fix.
+              description: kubectl pluginwatcher, or the /status of i, has the cause and the fix.
       - {alertname: PluginBroken, eval_time: 11m}
   - interval: 1m
     input_series:

@@ -265,6 +265,7 @@ class Cluster:
     def add_slice(self, node, driver="d.example.com", slices=SLICES):
         """Publish a ResourceSlice, and return a function that tells whether it is still there."""
         spec = {"driver": driver, "nodeName": node, "pool": {"name": "p", "resourceSliceCount": 1}}
+        spec["devices"] = [{"name": "d"} | ({"basic": {}} if "v1beta1" in slices else {})]
         name = f"{node}-{time.monotonic_ns()}"
         self.create(slices, name, spec=spec)
         return lambda: bool(self.get(slices, name))

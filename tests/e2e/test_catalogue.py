@@ -36,6 +36,8 @@ def texts_of(value, module):
             return set()  # passed on from a rule, a refusal or a finding
         case ast.Call(ast.Attribute(ast.Attribute(_, "kubelet_for"), "get")):
             return set()  # the catalogue's words for one type of plugin
+        case ast.Call(ast.Name("printable"), [text]):
+            return texts_of(text, module)
         case ast.Name(name):
             given = [v for target, v in assignments(module) if ast.unparse(target) == name]
             if given:

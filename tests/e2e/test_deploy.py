@@ -1,10 +1,12 @@
-"""What is in deploy/: the DaemonSet beside the real kubelet, the alerts and the systemd unit."""
+"""What is in deploy/: the DaemonSet beside the real kubelet, alerts, dashboard and unit."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -69,10 +71,10 @@ def test_the_daemonset_as_deployed(node, cluster, spec, token, plant, pod, stack
     registry = node.root / "plugins_registry"
     pod(registry, "pod.io-reg.sock")
     (registry / "pod.io-reg.sock").unlink()
-    for rule in ("ghost-driver", "stale-socket", "socket-unlinked"):
+    for rule in ("stale-socket", "socket-unlinked"):
         monitor.wait_log("found", rule=rule)
-    ghost = 'pluginwatcher_findings{rule="ghost-driver",severity="error"} 1.0'
-    until(lambda: ghost in http_get(monitor.port, "/metrics")[1])
+    dead = 'pluginwatcher_findings{rule="stale-socket",severity="error"} 1.0'
+    until(lambda: dead in http_get(monitor.port, "/metrics")[1])
     assert not monitor.logged("found", rule="unknown", level="warning")
     assert not monitor.logged("found", subject="Pods")
     metrics = http_get(monitor.port, "/metrics")[1]
@@ -83,14 +85,14 @@ def test_the_daemonset_as_deployed(node, cluster, spec, token, plant, pod, stack
     cluster.api_server.kill()
     try:
         monitor.wait_log("found", rule="unknown", subject="Node/real")
-        assert "ghost-driver" in rules_in(json.loads(http_get(monitor.port, "/status")[1]))
+        assert "stale-socket" in rules_in(json.loads(http_get(monitor.port, "/status")[1]))
         assert http_get(monitor.port, "/healthz")[0] == 200
     finally:
         cluster.start_api_server()
     monitor.wait_log("resolved", rule="unknown", subject="Node/real")
     plugin.socket.unlink()
-    monitor.wait_log("resolved", rule="ghost-driver")
-    assert len(monitor.logged("found", rule="ghost-driver")) == 1
+    monitor.wait_log("resolved", rule="stale-socket")
+    assert len(monitor.logged("found", rule="stale-socket")) == 1
     assert not monitor.logged("found", rule="not-published")
     assert healthy.calls == ["GetInfo", "NotifyRegistrationStatus"]
     requests = cluster.requests()[before:]
@@ -117,7 +119,9 @@ def test_a_role_without_pods_and_a_directory_that_root_may_not_enter(
         "info"
     }
     [row] = [each for each in report["plugins"] if each["name"] == "a.io"]
-    assert [link["state"] for link in row["chain"]] == ["ok", "unknown", "ok", "ok", "ok"]
+    states = {link["link"]: link["state"] for link in row["chain"]}
+    assert states["pod"] == "unknown"
+    assert {states[link] for link in ("runtime", "kubelet", "socket", "endpoint", "api")} == {"ok"}
 
 
 def test_each_alert_fires_and_resolves():
@@ -131,6 +135,22 @@ def test_each_alert_fires_and_resolves():
         for steps in (case["alert_rule_test"] for case in cases)
     }
     assert states == {rule["alert"]: [False, True, False] for rule in group["rules"]}
+
+
+def start_prometheus(targets, tmp_path, stack):
+    job = {"job_name": "pluginwatcher", "static_configs": [{"targets": targets}]}
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(CHECKOUT / "deploy/alerts.yaml")],
+        "scrape_configs": [job],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    flags = [f"--config.file={tmp_path}/config", f"--storage.tsdb.path={tmp_path}/data"]
+    prometheus = Program(
+        ["prometheus", *flags, "--web.listen-address=127.0.0.1:9090"], tmp_path / "log"
+    )
+    stack.callback(prometheus.kill)
+    prometheus.wait_for(lambda: "ready to receive" in (tmp_path / "log").read_text())
 
 
 def test_prometheus_scrapes_a_monitor_and_raises_the_alerts(root, fake, tmp_path, stack):
@@ -147,19 +167,7 @@ def test_prometheus_scrapes_a_monitor_and_raises_the_alerts(root, fake, tmp_path
     ]
     monitor = stack.enter_context(Service("monitor", *words))
     at = f"127.0.0.1:{monitor.port}"
-    job = {"job_name": "pluginwatcher", "static_configs": [{"targets": [at]}]}
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-        "rule_files": [str(CHECKOUT / "deploy/alerts.yaml")],
-        "scrape_configs": [job],
-    }
-    (tmp_path / "config").write_text(json.dumps(config))
-    flags = [f"--config.file={tmp_path}/config", f"--storage.tsdb.path={tmp_path}/data"]
-    prometheus = Program(
-        ["prometheus", *flags, "--web.listen-address=127.0.0.1:9090"], tmp_path / "log"
-    )
-    stack.callback(prometheus.kill)
-    prometheus.wait_for(lambda: "ready to receive" in (tmp_path / "log").read_text())
+    start_prometheus([at], tmp_path, stack)
 
     def alerts():
         """Pending ones, since none fires within five minutes."""
@@ -177,6 +185,89 @@ def test_prometheus_scrapes_a_monitor_and_raises_the_alerts(root, fake, tmp_path
     until(alerts, timeout=60, expected=expected)
     monitor.stop()
     until(alerts, expected={("PluginwatcherDown", f"pluginwatcher on {at} cannot be scraped")})
+
+
+def query(expression):
+    """Each series' value, by the values of its labels in the order of their names."""
+    code, body = http_get(9090, f"/api/v1/query?{urlencode({'query': expression})}")
+    assert code == 200, body
+    return {
+        tuple(value for _, value in sorted(each["metric"].items())): float(each["value"][1])
+        for each in json.loads(body)["data"]["result"]
+    }
+
+
+def test_each_query_of_the_dashboard(node, cluster, plant, tmp_path, stack):
+    disk, widget = plant("csi", name="disk.io"), plant("device", name="example.com/widget")
+    assert (disk.wait_verdict(), widget.wait_verdict()) == (YES, YES)
+    words = [f"--kubeconfig={cluster.kubeconfig()}", "--http-endpoint=127.0.0.1:0"]
+    monitor = stack.enter_context(Service("monitor", *words, "--grace=1", "--interval=0.5"))
+    at = f"127.0.0.1:{monitor.port}"
+    start_prometheus([at], tmp_path, stack)
+
+    dashboard = json.loads((CHECKOUT / "deploy/dashboard.json").read_text())
+    source, job, instance = dashboard["templating"]["list"]
+    assert (source["name"], source["type"]) == ("datasource", "datasource")
+    for each in (job, instance, *dashboard["panels"]):
+        assert each["datasource"]["uid"] == "${datasource}"
+
+    def filled(text, chosen=instance["allValue"]):
+        return text.replace("$job", job["current"]["value"]).replace("$instance", chosen)
+
+    def choices(variable):
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
+        return list(query(f"group by ({label}) ({filled(series)})"))
+
+    def panels(*chosen):
+        shown = {}
+        for panel in dashboard["panels"]:
+            [target] = panel["targets"]
+            for label in re.findall(r"{{(\w+)}}", target.get("legendFormat", "")):
+                assert label in re.match(r"sum by \((.*?)\)", target["expr"])[1].split(", ")
+            shown[panel["title"]] = query(filled(target["expr"], *chosen))
+        # The age itself varies, so only its presence is compared.
+        shown["Oldest look"] = {key: age < 60 for key, age in shown["Oldest look"].items()}
+        # Other tests have left their resources on the Node.
+        shown["Devices"] = {key: n for key, n in shown["Devices"].items() if widget.name in key}
+        return shown
+
+    healthy = {
+        "Nodes": {(): 1},
+        "Monitors down": {(): 0},
+        "Broken plugins": {(): 0},
+        "Errors": {(): 0},
+        "Oldest look": {(): True},
+        "Broken plugins by node": {},
+        "Findings by node": {},
+        "Nodes on which each plugin is healthy": {(disk.name,): 1, (widget.name,): 1},
+        "Findings by rule": {},
+        "Devices": {(widget.name, "allocatable"): 2, (widget.name, "capacity"): 2},
+        "Sockets": {("listening",): 2},
+        "Monitors that are down": {},
+    }
+    until(panels, timeout=60, expected=healthy)
+    assert (choices(job), choices(instance)) == ([("pluginwatcher",)], [(at,)])
+
+    disk.kill()
+    broken = healthy | {
+        "Broken plugins": {(): 1},
+        "Errors": {(): 1},
+        "Broken plugins by node": {(disk.name, node.name, "CSIPlugin"): 0},
+        "Findings by node": {(node.name, "stale-socket", "error"): 1},
+        "Nodes on which each plugin is healthy": {(disk.name,): 0, (widget.name,): 1},
+        "Findings by rule": {("stale-socket", "error"): 1},
+        "Sockets": {("listening",): 1, ("refused",): 1},
+    }
+    until(panels, expected=broken)
+    assert panels(at) == broken
+    nothing = {title: {} for title in healthy}
+    assert panels("another") == nothing
+
+    # With no monitor to tell, no panel may say that nothing is broken.
+    monitor.stop()
+    until(
+        panels, expected=nothing | {"Monitors down": {(): 1}, "Monitors that are down": {(at,): 0}}
+    )
 
 
 def test_the_command_of_the_systemd_unit():

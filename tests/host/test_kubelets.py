@@ -1,12 +1,10 @@
 """Stand-in processes with the command lines of the distributions. tests/e2e has a real one."""
 
-import subprocess
-
 import pytest
 
-from pluginwatcher.host import proc
 from pluginwatcher.host.kubelets import running_kubelets
-from tests.support import until
+from tests.host.stand_ins import stand_in, unpacked_k3s
+from tests.kube.servers import ROOT, Certificate
 
 
 @pytest.mark.parametrize(
@@ -27,11 +25,30 @@ def test_which_processes_hold_a_kubelet(words, expected, tmp_path, stack):
     file = tmp_path / "kubelet"
     file.write_text('--root-dir="/a"\n# --root-dir=/b\n--hostname-override n\n')
     words = [word.format(file=file) for word in words]
-    # `yes` takes any words, and then blocks on its full pipe.
-    options = {"executable": "yes", "env": {"POSIXLY_CORRECT": "1", "PATH": "/usr/bin:/bin"}}
-    words[1:1] = ["-"] if words[1:] and words[1].startswith("-") else []
-    process = stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE, **options))
-    stack.callback(process.kill)
-    until(lambda: proc.command_line(process.pid), expected=words)
-    found = [(e.root, e.node_name) for e in running_kubelets() if e.pid == process.pid]
+    pid = stand_in(stack, words)
+    found = [(e.root, e.node_name) for e in running_kubelets() if e.pid == pid]
     assert found == ([expected] if expected else [])
+
+
+@pytest.mark.parametrize(
+    ("issued_to", "expected"),
+    [("system:node:edge-1-3f2a", "edge-1-3f2a"), ("somebody", "second"), (None, "second")],
+)
+def test_k3s_is_named_by_its_certificate_and_else_by_its_files(
+    issued_to, expected, tmp_path, stack
+):
+    (tmp_path / "agent").mkdir()
+    pem = Certificate(issued_to).pem + ROOT.pem if issued_to else "half written"
+    (tmp_path / "agent/client-kubelet.crt").write_text(pem)
+    (tmp_path / "k3s.yaml").write_text("node-name: first\n")
+    (tmp_path / "k3s.yaml.d").mkdir()
+    (tmp_path / "k3s.yaml.d/50.yaml").write_text('node-name: "second"\n')
+    pid = stand_in(stack, ["k3s", "agent", f"--config={tmp_path}/k3s.yaml"], unpacked_k3s(tmp_path))
+    assert [each.node_name for each in running_kubelets() if each.pid == pid] == [expected]
+
+
+def test_k3s_is_named_though_it_has_erased_its_arguments(tmp_path, stack):
+    (tmp_path / "agent").mkdir()
+    (tmp_path / "agent/client-kubelet.crt").write_text(Certificate("system:node:edge").pem)
+    pid = stand_in(stack, ["/usr/local/bin/k3s server"], unpacked_k3s(tmp_path))
+    assert [each.node_name for each in running_kubelets() if each.pid == pid] == ["edge"]

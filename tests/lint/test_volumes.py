@@ -3,13 +3,11 @@
 # ruff: noqa: E501 (each case of the tables is one line)
 
 import pytest
-import yaml
 
-from pluginwatcher.doctor.all_nodes.inventory import DaemonSet, Inventory
-from pluginwatcher.doctor.all_nodes.lint import lint_findings
 from pluginwatcher.lint import concerning, lint
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.paths import MICROK8S
+from tests.doctor.planted import Planted
 from tests.manifests import CSI, DEVICE, RELEASES, edited, parsed
 
 ROOT, K0S = "/var/lib/kubelet", "/var/lib/k0s/kubelet"
@@ -209,8 +207,6 @@ def test_an_example_needs_only_one_version_that_has_its_mode(tmp_path):
 
 def test_doctor_shows_a_faulty_mount_but_does_not_guess_at_a_drivers_modes():
     inline = "        - {name: own, csi: {driver: disk.example.com}}\n"
-    source = yaml.safe_load(driver(ELSEWHERE) + inline)
-    source["metadata"]["namespace"] = "default"
-    live = DaemonSet.of(source)
-    inventory = Inventory(daemonsets={live.name: live}, attaches={"disk.example.com": False})
-    assert verdicts(lint_findings(inventory)) == ["error pods-mount"]
+    planted = Planted(attaches={"disk.example.com": False})
+    planted.daemonset(driver(ELSEWHERE) + inline)
+    assert verdicts(planted.lint_findings()) == ["error pods-mount"]

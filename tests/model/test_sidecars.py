@@ -3,6 +3,7 @@
 import pytest
 
 from pluginwatcher.model import sidecar_faults as faults
+from pluginwatcher.model.broken_releases import broken_release
 from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR
 from pluginwatcher.model.sidecars import recognise
 
@@ -134,5 +135,5 @@ def test_each_version_takes_its_own_flags_and_values(program, line, statuses):
     ],
 )
 def test_a_broken_release_is_known_by_its_whole_version(image, mended_in):
-    broken = faults.broken_release(recognise(image, [], []))
+    broken = broken_release(recognise(image, [], []))
     assert (broken and broken.mended_in) == mended_in

@@ -3,9 +3,10 @@
 import os
 from contextlib import suppress
 
+from pluginwatcher.check.crashes import has_ended_since_registering
 from pluginwatcher.check.readiness import Readiness
 from pluginwatcher.check.recorder import now
-from pluginwatcher.check.scenario import check
+from pluginwatcher.check.scenario import Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import losses, steps
 from pluginwatcher.check.suite.pod import probe_ahead
@@ -33,7 +34,12 @@ async def kubelet_restart(session: Session) -> list[Finding]:
     "recover",
 )
 async def sigterm(session: Session) -> list[Finding]:
-    return await session.once(_stop_first_pod)
+    findings = await session.once(_stop_first_pod)
+    # A process that has died leaves its socket, and a new one may have no handler yet.
+    if findings and has_ended_since_registering(session.observe()):
+        of_hooks = [each for each in findings if each.rule == "prestop-failed"]
+        raise Skipped("it had ended before the signal was sent", "not reached", of_hooks)
+    return findings
 
 
 async def _stop_first_pod(session: Session) -> list[Finding]:

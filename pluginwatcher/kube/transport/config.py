@@ -14,7 +14,8 @@ from urllib.parse import quote as percent_encode
 from pluginwatcher.kube.transport.address import Address, parse_proxy, parse_server
 from pluginwatcher.kube.transport.errors import ConfigError
 from pluginwatcher.kube.transport.fields import Fields, Warn, read_file
-from pluginwatcher.kube.transport.files import Entry, Files, Kubeconfig
+from pluginwatcher.kube.transport.files import Entry, Files, Folder, Kubeconfig, locate
+from pluginwatcher.kube.transport.kuberc import require_allowed
 from pluginwatcher.model.text import quote
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -32,9 +33,16 @@ class Source:
     """The field that gave it."""
     data: bytes = field(default=b"", repr=False)
     path: Path | None = None
+    root: Path | None = None
+    """The node's root directory, if the path is a node's."""
+
+    @property
+    def file(self) -> Path | None:
+        """Our path to the file. It is found anew each time, as rotation may change a link."""
+        return self.path and locate(self.path, self.root)
 
     def read(self) -> bytes:
-        return read_file(self.path, self.name) if self.path else self.data
+        return read_file(file, self.name) if (file := self.file) else self.data
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +54,8 @@ class Exec:
     install_hint: str
     interactive_mode: str
     provide_cluster_info: bool
+    root: Path | None = None
+    """The node's root directory, if the command is a node's."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +93,7 @@ def in_cluster() -> tuple[ClusterConfig, User]:
 
 
 def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[ClusterConfig, User]:
-    files = Files(kubeconfig.paths, warn)
+    files = Files(kubeconfig, warn)
     current = files.current_context()
     if not (context_name := kubeconfig.context or current):
         raise ConfigError("current-context is not set")
@@ -109,12 +119,14 @@ def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[ClusterConfig, User]
         entry.fields.warn_of_unread(warn)
     if cluster.server.scheme != "https":
         return _without_tls(cluster, user, warn)
+    if user.exec and kubeconfig.kuberc:
+        require_allowed(user.exec.command, kubeconfig.kuberc, warn)
     if cluster.server.login and (user.token or user.basic or user.exec):
         warn("the login in cluster.server is sent, in place of the user's token or password")
     return cluster, user
 
 
-def _cluster(fields: Fields, folder: Path) -> ClusterConfig:
+def _cluster(fields: Fields, folder: Folder) -> ClusterConfig:
     server, proxy = fields.text("server"), fields.text("proxy-url")
     ca = _file_or_data(fields, "certificate-authority", folder)
     name, insecure = fields.text("tls-server-name"), fields.get("insecure-skip-tls-verify", bool)
@@ -145,7 +157,7 @@ def _cluster(fields: Fields, folder: Path) -> ClusterConfig:
     )
 
 
-def _user(fields: Fields, folder: Path, warn: Warn) -> User:
+def _user(fields: Fields, folder: Folder, warn: Warn) -> User:
     token = _token(fields, folder, warn)
     username, password = fields.text("username"), fields.text("password")
     if token and (username or password):
@@ -175,33 +187,25 @@ def _user(fields: Fields, folder: Path, warn: Warn) -> User:
     return User(token, basic, certificate, certificate and key, exec_, _impersonation(fields))
 
 
-def _token(fields: Fields, folder: Path, warn: Warn) -> Source | None:
+def _token(fields: Fields, folder: Folder, warn: Warn) -> Source | None:
     token, file = fields.text("token"), fields.text("tokenFile")
-    if file and token and not os.path.exists(_beside(folder, file)):
+    if file and token and not os.path.exists(locate(folder.beside(file), folder.root)):
         warn("user.tokenFile does not exist, so user.token is used")
     elif file:
-        return Source("user.tokenFile", path=_beside(folder, file))
+        return Source("user.tokenFile", path=folder.beside(file), root=folder.root)
     return Source("user.token", token.encode()) if token else None
 
 
-def _file_or_data(fields: Fields, key: str, folder: Path) -> Source | None:
+def _file_or_data(fields: Fields, key: str, folder: Folder) -> Source | None:
     name, file, data = fields.name_of(key), fields.text(key), fields.data(f"{key}-data")
     if file and data:
         raise ConfigError(f"{name} and {key}-data exclude each other")
     if file:
-        return Source(name, path=_beside(folder, file))
+        return Source(name, path=folder.beside(file), root=folder.root)
     return Source(f"{name}-data", data) if data else None
 
 
-def _beside(folder: Path, file: str) -> Path:
-    """Resolve a path relative to the kubeconfig's folder.
-
-    As in Go, `..` is resolved in the text, without following symbolic links.
-    """
-    return Path(file if os.path.isabs(file) else os.path.normpath(folder / file))
-
-
-def _exec(fields: Fields, folder: Path, warn: Warn) -> Exec:
+def _exec(fields: Fields, folder: Folder, warn: Warn) -> Exec:
     version, command = fields.text("apiVersion"), fields.text("command")
     if version not in _EXEC_VERSIONS:
         raise ConfigError(f"user.exec.apiVersion must be {' or '.join(_EXEC_VERSIONS)}")
@@ -216,12 +220,13 @@ def _exec(fields: Fields, folder: Path, warn: Warn) -> Exec:
         raise ConfigError("each item of user.exec.env needs a name")
     plugin = Exec(
         version,
-        str(_beside(folder, command)) if "/" in command else command,
+        str(folder.beside(command)) if "/" in command else command,
         fields.texts("args"),
         env,
         fields.text("installHint"),
         mode,
         fields.get("provideClusterInfo", bool),
+        folder.root,
     )
     for each in (fields, *variables):
         each.warn_of_unread(warn)

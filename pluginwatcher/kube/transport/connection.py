@@ -50,16 +50,19 @@ class Request:
 
 @asynccontextmanager
 async def connect(
-    kubeconfig: Path | Kubeconfig | None, warn: Warn = lambda _: None
+    kubeconfig: Path | Kubeconfig | None, warn: Warn = lambda _: None, host_root: Path | None = None
 ) -> AsyncIterator["ApiConnection"]:
     """Connect with this kubeconfig, or if it is None with the pod's service account.
 
-    No other kubeconfig is looked for.
+    No other kubeconfig is looked for. With `host_root`, the kubeconfig and all that it names are
+    those of the node whose root directory is mounted there.
 
     `warn` is told of each field that has no effect. Nothing is sent until the first request.
     """
     if isinstance(kubeconfig, Path):
         kubeconfig = Kubeconfig((kubeconfig,))
+    if kubeconfig and host_root:
+        kubeconfig = kubeconfig.on_node(host_root)
     source = f"the kubeconfig {kubeconfig}" if kubeconfig else "the pod's service account"
 
     def warn_of_file(message: str) -> None:

@@ -37,7 +37,7 @@ class Credentials:
         before, user = self._identity, self._user
         sources = (self._cluster.ca, user.token, user.certificate, user.key)
         # A pipe, as from the shell's <(...), can be read only once.
-        if all(os.path.isfile(each.path) for each in sources if each and each.path):
+        if all(os.path.isfile(file) for each in sources if each and (file := each.file)):
             # Halfway through a rotation a file is empty, or a key does not fit its certificate.
             with suppress(ConfigError, OSError):
                 self._load()

@@ -12,7 +12,7 @@ import signal
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from subprocess import DEVNULL
+from subprocess import DEVNULL, SubprocessError
 
 from pluginwatcher.host.limits import restore_limits
 from pluginwatcher.kube.transport.config import ClusterConfig, Exec, Source
@@ -82,11 +82,17 @@ async def _output_of(plugin: Exec, env: dict[str, str], *, is_interactive: bool)
 async def _start(
     plugin: Exec, env: dict[str, str], stdout: int, *, is_interactive: bool
 ) -> asyncio.subprocess.Process:
+    def prepare() -> None:
+        restore_limits()
+        # A node's plugin needs the node's libraries and files.
+        if plugin.root:
+            os.chroot(plugin.root)
+            os.chdir("/")
+
     try:
         # As in kubectl, our PATH finds the command, even if the plugin's env has another.
-        if not (
-            program := plugin.command if "/" in plugin.command else shutil.which(plugin.command)
-        ):
+        is_found_by_exec = "/" in plugin.command or plugin.root
+        if not (program := plugin.command if is_found_by_exec else shutil.which(plugin.command)):
             raise FileNotFoundError
         return await asyncio.create_subprocess_exec(
             program,
@@ -97,13 +103,19 @@ async def _start(
             # Standard error may have a login prompt or a secret, so it goes only to a terminal.
             stderr=None if os.isatty(2) else DEVNULL,
             start_new_session=not is_interactive,
-            preexec_fn=restore_limits,
+            preexec_fn=prepare,
         )
     except FileNotFoundError:
         hint = " ".join(plugin.install_hint.split())
         raise ConfigError(f"it is not installed. {hint}".removesuffix(". ")) from None
     except OSError as error:
         raise ConfigError(f"it cannot be started: {error.strerror}") from None
+    except SubprocessError:
+        raise ConfigError(
+            f"it is the node's program, and we may not chroot to {plugin.root} to run it. Run as "
+            "root with the capability SYS_CHROOT (kubectl debug --profile=sysadmin), or give a "
+            "kubeconfig with a token"
+        ) from None
     except ValueError:
         raise ConfigError("its args or env have a character that no process can be given") from None
 

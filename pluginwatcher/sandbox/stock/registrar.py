@@ -12,14 +12,14 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pluginwatcher.model.errors import Refusal, SetupError
-from pluginwatcher.model.goflags import Flags
-from pluginwatcher.model.sidecar_faults import (
+from pluginwatcher.model.broken_releases import (
     HEALTHZ_EXPIRES,
     HEALTHZ_MISSING,
     PROBE_FILE_MISSING,
     broken_release,
 )
+from pluginwatcher.model.errors import Refusal, SetupError
+from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.timings import REGISTRAR_PATIENCE
 from pluginwatcher.rpc.connection import GET_INFO

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pluginwatcher.doctor.all_nodes.nodes import NodeSummary
-from pluginwatcher.doctor.all_nodes.placement import NodeConstraints
+from pluginwatcher.doctor.evidence.nodes import NodeSummary
+from pluginwatcher.doctor.rules.placement import NodeConstraints
 from pluginwatcher.kube import client, kinds
 from tests.kube.servers import ApiServer, Reply, status
 from tests.support import cli
@@ -23,7 +23,7 @@ def affinity(*terms):
 def obstacle(spec, **node_spec):
     metadata = {"name": "a", "uid": "1", "labels": {"pool": "x", "cores": "8"}}
     return NodeConstraints.of(spec).obstacle(
-        NodeSummary.of({"metadata": metadata, "spec": node_spec})
+        NodeSummary.of({"metadata": metadata, "spec": node_spec}, "a")
     )
 
 

@@ -1,8 +1,12 @@
 import asyncio
+import json
 
 import pytest
 
-from pluginwatcher.doctor.all_nodes.diagnosis import diagnose_cluster
+from pluginwatcher.doctor.collect.cluster import collect_cluster
+from pluginwatcher.doctor.evidence import Evidence
+from pluginwatcher.doctor.evidence.encoding import decode, encode
+from pluginwatcher.doctor.rules.cluster.diagnosis import judge_cluster
 from pluginwatcher.kube.client import Reader, connect
 from tests.clusters import (
     Planter,
@@ -40,11 +44,13 @@ def look(operator):
     """Asserts each finding's rule, severity and nodes, and returns all their text."""
 
     def look(*expected, expect=(), kubeconfig=operator):
-        async def diagnose():
+        async def collect():
             async with connect(kubeconfig) as connection:
-                return await diagnose_cluster(Reader(connection), expect)
+                return await collect_cluster(Reader(connection), expect)
 
-        findings = asyncio.run(diagnose()).findings
+        evidence = asyncio.run(collect())
+        assert decode(Evidence, json.loads(json.dumps(encode(evidence)))) == evidence
+        findings = judge_cluster(evidence).findings
         text = "\n".join(f"{each.subject}: {each}" for each in findings)
         seen = [" ".join([each.severity, each.rule, *each.nodes]) for each in findings]
         assert sorted(seen) == sorted(expected), text

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 
-from pluginwatcher.doctor.all_nodes import inventory
+from pluginwatcher.doctor.collect import cluster as collector
 from tests.clusters import DAEMONSETS, PODS
 from tests.e2e.all_nodes.rights import ROLE, kubeconfig_of
 from tests.e2e.rig import SERVER
@@ -42,13 +42,13 @@ def test_many_nodes_are_paged_and_summed_up(plant, cluster, operator, look, monk
     assert len(text.splitlines()) < 15
 
     plant.daemonset(edited(DEVICE, "widget-device-plugin", "x", "kubelet/device-plugins", "x"))
-    monkeypatch.setattr(inventory, "MAX_PODS_IN_FULL", 10)
+    monkeypatch.setattr(collector, "MAX_PODS_IN_FULL", 10)
     look(" ".join(["error not-published", *names[35:]]))
     assert any("app%21%3Dwidgets" in uri for _, uri in cluster.requests()[before:])
 
 
 def test_a_large_cluster_does_not_hide_a_deployments_plugin(plant, cluster, look, monkeypatch):
-    monkeypatch.setattr(inventory, "MAX_PODS_IN_FULL", 0)
+    monkeypatch.setattr(collector, "MAX_PODS_IN_FULL", 0)
     plant.node("a")
     source = plant.daemonset(CSI)
     cluster.delete(DAEMONSETS, "disk-node")

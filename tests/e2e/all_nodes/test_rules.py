@@ -192,12 +192,12 @@ def test_crash_loops_are_parted_by_the_refusals_in_their_logs(plant, look, kubel
     def log(seen):
         is_previous = seen.query.get("previous") == "true"
         is_refused = ("-a-" if is_previous else "-b-") in seen.path
-        return Reply(body=f"{COLLISION}\n".encode() if is_refused else b"panic: \x1b[2J\n")
+        return Reply(body=f"{COLLISION}\n".encode() if is_refused else b"panic: boom\x07\x1b[2J\n")
 
     kubelets.answer = log
     text = look(*(f"error crash-looping {nodes}" for nodes in ("a b", "c", "d")), expect=[DISK])
     assert re.search(r'on a, b: .*existing label is "zone":"a".*kubectl label node', text)
-    assert re.search(r'on c: .*ends: "panic: \\x1b\[2J"', text)
+    assert re.search(r'on c: .*ends: "panic: boom\\x07"', text)
     assert re.search("on d: .*OOMKilled", text)
 
 
@@ -250,8 +250,10 @@ def test_devices_at_zero(plant, look):
 def test_devices_at_zero_with_no_pod(plant, look):
     plant.node("a", devices={WIDGET: (1000, 0)})
     plant.node("b", devices={WIDGET: (0, 0)})
+    look("info nothing-allocatable a", "info nothing-allocatable b")
+    look("error expected-missing a b", expect=[WIDGET])
+    plant.node("c", devices={WIDGET: (2, 2)})  # so its plugin runs on the hosts
     look("error nothing-allocatable a", "info nothing-allocatable b")
-    look("error nothing-allocatable a", "error expected-missing b", expect=[WIDGET])
 
 
 def test_a_dra_driver_with_no_slices(plant, look):
@@ -339,3 +341,13 @@ def test_a_crash_loop_whose_log_cannot_be_read(plant, look, kubelets):
     plant.pod(plant.daemonset(CSI), "a", registrar=crashing())
     kubelets.answer = lambda _: Reply(500)
     look("error crash-looping a", "info unknown")
+
+
+def test_the_log_of_a_run_that_has_just_been_deleted(plant, look, kubelets):
+    plant.node("a")
+    plant.pod(plant.daemonset(CSI), "a", driver=crashing())
+    gone = b"unable to retrieve container logs for containerd://1"
+    kubelets.answer = lambda seen: Reply(
+        body=gone if seen.query.get("previous") == "true" else b"no zone"
+    )
+    assert 'ends: "no zone"' in look("error crash-looping a")

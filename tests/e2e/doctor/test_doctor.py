@@ -68,11 +68,11 @@ def test_a_killed_driver(plant, doctor):
     plugin.wait_verdict()
     plugin.kill()
     report = doctor("--expect", plugin.name)
-    assert faults(report) == {
-        ("stale-socket", str(plugin.socket)),
-        ("ghost-driver", plugin.name),
-        ("expected-missing", plugin.name),
-    }
+    assert faults(report) == {("stale-socket", str(plugin.socket))}
+    assert only(report, "stale-socket")["effects"] == [
+        {"rule": "ghost-driver", "subject": plugin.name}
+    ]
+    assert "see stale-socket" in only(report, "expected-missing")["message"]
     assert "connection refused" in only(report, "stale-socket")["message"]
 
 
@@ -106,14 +106,14 @@ def test_a_refused_driver_is_accused_and_dra_drivers_are_not(node, cluster, plan
             "driver": "four.io",
             "nodeName": node.name,
             "pool": {"name": "p", "resourceSliceCount": 1},
+            "devices": [{"name": "d"}],
         },
     )
     told = [each.wait_verdict(timeout=30)[0] for each in (by_socket, by_object, *drivers, unclear)]
     assert told == [False] * 2 + [True] * 4
     report = doctor()
-    accused = {("not-published", "one.io"), ("not-published", "two.io")}
-    accused |= {("no-slices", "three.io"), ("no-slices", "five.io")}
-    assert faults(report) == accused
+    sliceless = {("no-slices", "three.io"), ("no-slices", "five.io")}
+    assert faults(report) == {("not-published", "one.io"), ("not-published", "two.io"), *sliceless}
     assert [
         f["subject"]
         for f in report["findings"]
@@ -124,7 +124,7 @@ def test_a_refused_driver_is_accused_and_dra_drivers_are_not(node, cluster, plan
         ("csi-version-unsupported", str(by_object.socket)),
         ("no-slices", "six.io"),
     }
-    assert faults(doctor("--get-info")) == accused | causes
+    assert faults(doctor("--get-info")) == sliceless | causes
 
 
 def test_an_unlinked_registrar_in_other_namespaces(node, pod, doctor):
@@ -183,7 +183,7 @@ def test_the_csinodes_owner(node, cluster, doctor):
     until(node.node)
     assert "will be garbage-collected" in only(doctor(), "csinode-owner")["message"]
     cluster.delete(CSINODES, node.name)
-    assert only(doctor(), "csinode-owner")["message"] == "it does not exist"
+    assert only(doctor(), "csinode-owner")["message"] == "the CSINode does not exist"
     node.restart()
     assert faults(doctor()) == set()
 

@@ -79,6 +79,31 @@ fake:
           - {name: pods, hostPath: {path: /var/lib/kubelet/pods, type: Directory}}
           - *staging
 
+# The DRA driver of doctor/. No Service leads to the API server, so the pod has its address.
+dra:
+  apiVersion: apps/v1
+  kind: DaemonSet
+  metadata: {name: plugin, namespace: <row>}
+  spec:
+    selector: {matchLabels: {app: plugin}}
+    template:
+      metadata: {labels: {app: plugin}}
+      spec:
+        hostNetwork: true
+        containers:
+          - name: dra
+            args: [dra, --root-dir=/var/lib/kubelet, --name=<row>.example.com, --cdi-root=/var/run/cdi, --node-name=real]
+            env: [{name: KUBERNETES_SERVICE_HOST, value: 127.0.0.1}, {name: KUBERNETES_SERVICE_PORT, value: "6443"}]
+            volumeMounts:
+              - {name: socket, mountPath: /var/lib/kubelet/plugins/<row>.example.com}
+              - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
+              - {name: cdi, mountPath: /var/run/cdi}
+        volumes:
+          - name: socket
+            hostPath: {path: /var/lib/kubelet/plugins/<row>.example.com, type: DirectoryOrCreate}
+          - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
+          - {name: cdi, hostPath: {path: /run/cdi, type: DirectoryOrCreate}}
+
 device:
   apiVersion: apps/v1
   kind: DaemonSet

@@ -22,11 +22,14 @@ class Image:
     file with no text is the program."""
     without: tuple = ()
     """Paths of the shared layers that it lacks."""
+    tag: str = ""
+    """In place of its usual one."""
 
     @property
     def reference(self):
         digest = sha256(json.dumps([self.config, self.files, self.without]).encode())
-        return f"example.com/{digest[:8]}/{_NAMES.get(self.program, f'{self.program}:1.0')}"
+        name, _, tag = _NAMES.get(self.program, f"{self.program}:1.0").partition(":")
+        return f"example.com/{digest[:8]}/{name}:{self.tag or tag}"
 
     def add_to(self, layout):
         layers, config = [shell_layer()], {"Env": ["PATH=/usr/bin:/bin"]}

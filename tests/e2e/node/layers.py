@@ -13,7 +13,7 @@ from pluginwatcher.rpc import messages
 from tests.images import directory, file, libraries_of, symlink, tar
 
 PROGRAMS = Path(__file__).with_name("programs")
-PYTHON_PROGRAMS = ("driver", "registrar", "liveness", "device", "fake")
+PYTHON_PROGRAMS = ("driver", "registrar", "liveness", "device", "fake", "cloud", "devices", "dra")
 _MODULES = "usr/lib/python"
 _LIST_MODULES = f"""
 import json, sys, {", ".join(PYTHON_PROGRAMS)}

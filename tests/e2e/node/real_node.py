@@ -70,7 +70,29 @@ class Node:
     def __init__(self, cluster):
         self.cluster = cluster
         self.kubelet_log = cluster.directory / "kubelet.log"
-        self._kubelet = None
+        self._kubelet = self._runtime = self._node_controller = None
+
+    def start_runtime(self):
+        here = self.cluster.directory
+        words = ["containerd", f"--config={here / 'containerd.toml'}"]
+        self._runtime = Program(words, here / "containerd.log")
+        self._runtime.wait_for(lambda: knock(_SOCKET).reach == "listening")
+
+    def stop_runtime(self):
+        """The containers go on."""
+        if self._runtime:
+            self._runtime.kill()
+
+    def start_node_controller(self):
+        """It soon calls a silent node unreachable, so it would misjudge one on a busy machine."""
+        flags = "--controllers=nodelifecycle", "--node-monitor-period=1s"
+        flags += "--node-monitor-grace-period=3s", *_control_plane_flags(self.cluster)
+        log = self.cluster.directory / "node-controller.log"
+        self._node_controller = Program(["kube-controller-manager", *flags], log)
+
+    def stop_node_controller(self):
+        if self._node_controller:
+            self._node_controller.kill()
 
     def start_kubelet(self):
         cluster, socket = self.cluster, ROOT / "device-plugins/kubelet.sock"
@@ -113,29 +135,39 @@ def real_node(images):
         raise SystemExit("A container runtime may start only inside scripts/jail.sh --node.")
     os.umask(0o022)
     subprocess.run(["ip", "address", "add", ADDRESS, "dev", "lo"], check=True)
+    # The API server finds the kubelet, and the pull of a missing image is refused with no look-up.
+    with Path("/etc/hosts").open("a") as hosts:  # in the jail's overlay
+        hosts.write(f"\n127.0.0.1 {NAME} example.com\n")
     with ExitStack() as stack:
         cluster = stack.enter_context(closing(Cluster(audit=False)))
-        here, kubeconfig = cluster.directory, f"--kubeconfig={cluster.kubeconfig()}"
+        here = cluster.directory
 
         def start(name, *flags):
             program = Program([name, *flags], here / f"{name}.log")
             stack.callback(program.kill)
-            return program
 
-        shared = kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"
+        shared = _control_plane_flags(cluster)
         start("kube-scheduler", *shared)
         start(
             "kube-controller-manager",
             *shared,
             f"--controllers={_CONTROLLERS}",
             "--pvclaimbinder-sync-period=2s",
+            f"--root-ca-file={here / 'certs/apiserver.crt'}",
         )
-        start("containerd", f"--config={_containerd_config(here)}").wait_for(Path(_SOCKET).exists)
-        ctr("images", "import", "-", input=archive([PAUSE, *images]))
         node = Node(cluster)
-        stack.callback(node.stop_kubelet)
+        for stop in (node.stop_runtime, node.stop_kubelet, node.stop_node_controller):
+            stack.callback(stop)
+        _configure_containerd(here)
+        node.start_runtime()
+        ctr("images", "import", "-", input=archive([PAUSE, *images]))
         node.start_kubelet()
         yield node
+
+
+def _control_plane_flags(cluster):
+    kubeconfig = f"--kubeconfig={cluster.kubeconfig()}"
+    return kubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"
 
 
 def _is_ready(cluster):
@@ -143,16 +175,14 @@ def _is_ready(cluster):
     return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
 
-def _containerd_config(directory):
+def _configure_containerd(directory):
     (cni := directory / "cni").mkdir()
     (cni / "loopback").symlink_to(shutil.which("loopback"))
     (cni / "address").write_text(_ADDRESS_PLUGIN)
     (cni / "address").chmod(0o755)
     network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "address"}]}
     (cni / "pods.conflist").write_text(json.dumps(network))
-    path = directory / "containerd.toml"
-    path.write_text(_CONTAINERD.format(pause=PAUSE.reference, cni=cni))
-    return path
+    (directory / "containerd.toml").write_text(_CONTAINERD.format(pause=PAUSE.reference, cni=cni))
 
 
 def _kubelet_config(directory):
@@ -160,6 +190,7 @@ def _kubelet_config(directory):
         "containerRuntimeEndpoint": f"unix://{_SOCKET}",
         "volumePluginDir": str(directory / "volume-plugins"),
         "resolvConf": "",
+        "authentication": {"webhook": {"enabled": False}, "anonymous": {"enabled": True}},
         "imageGCHighThresholdPercent": 100,
         "eventRecordQPS": 0,
         "kubeAPIQPS": 500,

@@ -78,7 +78,7 @@ class Row:
         """The workload comes last."""
         workload = self._changed_workload()
         for container in _containers(workload):
-            container["image"] = self.container_images[container["name"]].reference
+            container.setdefault("image", self.container_images[container["name"]].reference)
         metadata = {"name": "<row>", "labels": self.namespace_labels}
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
         text = json.dumps([namespace, *self.objects, workload]).replace("<row>", self.name)

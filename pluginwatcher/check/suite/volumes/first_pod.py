@@ -12,7 +12,7 @@ from pluginwatcher.check.outcome import DenialFinding
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.suite.volumes.proofs import Surroundings, proof
 from pluginwatcher.check.suite.volumes.trial import RETRIED, Fault, Trial
-from pluginwatcher.host import proc
+from pluginwatcher.host.mount_table import place_of
 from pluginwatcher.manager.volumes import CAPABILITIES, PUBLISH, STAGE, VolumeFailure
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model import timings
@@ -87,7 +87,7 @@ async def _surroundings(trial: Trial, use: PodVolume, *, is_stage: bool) -> Surr
         container=seen.container(seen.driver),
         path=path,
         directory=f"{use.root}/{STAGING if is_stage else 'pods'}",
-        has_path=proc.place_of(node, path) in (proc.place_of(each, path) for each in pids),
+        has_path=place_of(node, path) in (place_of(each, path) for each in pids),
         can_mount=any("SYS_ADMIN" in each.security.capabilities for each in own),
         has_file=lambda file: os.path.lexists(f"/proc/{pid}/root{file}"),
     )

@@ -39,7 +39,8 @@ def main():
     stop_signal = signal.Signals[flag("stop-signal", "SIGTERM")]
     exit_on(stop_signal)
     await_directory()
-    plugin = FakePlugin("device", "/var/lib/kubelet", name=flag("resource"), route="kubelet.sock")
+    settings = {"name": flag("resource"), "route": "kubelet.sock", "faults": flag("fault", ())}
+    plugin = FakePlugin("device", "/var/lib/kubelet", **settings)
     plugin.on_call = say
     exit_on(stop_signal, plugin.socket)
     _kept_alive = (port := flag("grpc-port")) and serve_grpc_health(port)

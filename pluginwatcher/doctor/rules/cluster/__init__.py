@@ -1,0 +1,1 @@
+"""The rules that compare the nodes of a cluster, for `doctor --all-nodes`."""

@@ -1,0 +1,46 @@
+"""Folds the pods that are not served into the plugin's fault that explains them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pluginwatcher.doctor.evidence.cluster import ClusterObjects
+from pluginwatcher.doctor.rules.consumers import has_own_cause
+from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
+
+_EFFECTS = ("mount-failing", "attach-failing", "allocation-failing", "prepare-failing")
+_OF_A_PLUGIN = (
+    *("crash-looping", "pod-not-running", "pod-unscheduled", "expected-missing"),
+    *("not-published", "no-slices", "no-devices", "nothing-allocatable"),
+)
+_ABSENCES = ("pod-unscheduled", "not-published")
+"""A warning of these becomes an error once a pod waits for the plugin that is absent."""
+
+
+def without_effects(problems: Sequence[NodeProblem], cluster: ClusterObjects) -> NodeProblems:
+    causes: dict[tuple[str, str], NodeProblem] = {}
+    for each in problems:
+        found = each.finding
+        # A pod that exists and is not scheduled is only a warning while the old one serves.
+        is_absent = found.rule in _ABSENCES and not (each.pod and each.pod.state == "unscheduled")
+        if is_absent or (found.rule in _OF_A_PLUGIN and found.severity == "error"):
+            causes |= {(name, each.node): each for name in (found.subject, *each.plugins)}
+    effects: dict[NodeProblem, NodeProblem] = {}
+    kept = []
+    for each in problems:
+        rule, plugin = each.finding.rule, each.finding.subject
+        is_apart = plugin in cluster.drivers_on(each.node) and has_own_cause(each.finding)
+        if rule in _EFFECTS and not is_apart and (cause := causes.get((plugin, each.node))):
+            effects.setdefault(cause, each)
+        else:
+            kept.append(each)
+    # The nodes that share a finding share its detail, so each is told of the first effect.
+    told = {(cause.finding, cause.cause): effect for cause, effect in reversed(effects.items())}
+    for each in kept:
+        effect = told.get((each.finding, each.cause))
+        if effect and (each.finding.severity == "error" or each in effects):
+            said = (
+                f"As a result, on {effect.node}, {effect.alone().message} ({effect.finding.rule})"
+            )
+            detail = ". ".join(filter(None, (each.detail, said)))
+            each = replace(each, finding=replace(each.finding, severity="error"), detail=detail)
+        yield each

@@ -1,0 +1,1 @@
+"""The rules that need what was seen on one node's own machine."""

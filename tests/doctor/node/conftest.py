@@ -1,0 +1,8 @@
+import pytest
+
+from tests.doctor.node.planted import PlantedNode
+
+
+@pytest.fixture
+def node():
+    return PlantedNode()

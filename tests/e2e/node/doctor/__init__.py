@@ -1,0 +1,1 @@
+"""`doctor` on the whole real node: see docs/real-node.md."""
