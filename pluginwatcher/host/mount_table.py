@@ -101,6 +101,14 @@ def count_mounts(pid: int, path: str) -> int:
     return sum(each.point == point for each in visible_mounts(pid))
 
 
+def covered_by(pid: int, path: str) -> str:
+    """The point of the mount that hides what was mounted at the path, or "" if none does."""
+    if count_mounts(pid, path) or all(each.point != path for each in all_mounts(pid)):
+        return ""
+    above = (each.point for each in visible_mounts(pid) if path.startswith(f"{each.point}/"))
+    return max(above, key=len, default="")
+
+
 def filesystem_types(pid: int) -> dict[str, str]:
     """The type of each file system that a process has mounted, by its device."""
     return {each.device: each.type for each in all_mounts(pid)}

@@ -33,6 +33,8 @@ FAULTS = {
         BARE | {"is_inline": True, "is_mounted_elsewhere": True},
         "has not reached",
     ),
+    "covered": (BARE | {"covered_by": "/var/lib/kubelet"}, "a later one at /var/lib/kubelet"),
+    "inline-covered": (BARE | {"is_inline": True, "covered_by": "/var"}, "a later one at /var"),
     "read-only-and-empty": (BARE | {"is_read_only": True}, "is read in its place"),
     "pods-is-a-link": (BARE | {"seen": {"pods_link": "/data/pods"}}, "a link to /data/pods"),
     "known-from-the-api": (BY_API | {"consumers": RUNS}, "the data goes to the node's disk"),

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from pluginwatcher.doctor.evidence.volumes import Content, SeenTarget, SeenVolumes
 from pluginwatcher.host import links, proc
-from pluginwatcher.host.mount_table import Mount, visible_mounts
+from pluginwatcher.host.mount_table import Mount, covered_by, visible_mounts
 from pluginwatcher.model.volumes import STAGING
 
 _CSI = "volumes/kubernetes.io~csi"
@@ -111,6 +111,7 @@ class _Node:
             else bool(mount and mount.is_read_only),
             has_files=self._has_files(path, content),
             is_mounted_elsewhere=not mount and tail in processes.mounted,
+            covered_by="" if mount else covered_by(self._pid, path),
             pod=pod if bare or content in ("directory", "staging") else "",
         )
 

@@ -27,6 +27,8 @@ class SeenTarget:
     """Whether that directory, or the one that the target shows, holds anything."""
     is_mounted_elsewhere: bool = False
     """Whether the target has a mount that the kubelet does not see there."""
+    covered_by: str = ""
+    """The directory above the target whose later mount hides the volume's."""
     pod: str = ""
     """NAMESPACE/NAME, if the pod's log directory tells."""
 

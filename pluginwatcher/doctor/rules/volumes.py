@@ -16,6 +16,10 @@ _PROPAGATE = (
     "Mount the kubelet's {} directory in the driver's container at the same path, with "
     "mountPropagation: Bidirectional and privileged: true. " + _RESCUE
 )
+_UNCOVER = (
+    "Find what has mounted over that directory, and have it do so before the kubelet starts, or "
+    "with --rbind, which keeps the mounts below it. " + _RESCUE
+)
 
 
 def volume_findings(evidence: Evidence) -> Iterator[Finding]:
@@ -57,7 +61,7 @@ def _is_running(target: SeenTarget, seen: SeenVolumes, evidence: Evidence) -> bo
 def _lacks_volume(target: SeenTarget, evidence: Evidence) -> bool:
     if target.content not in _ON_DISK:
         return target.given is not None
-    if target.is_mounted_elsewhere:
+    if target.is_mounted_elsewhere or target.covered_by:
         return True
     # A driver may just write files to the target. Without the record, it may be an inline volume.
     may_be_inline = target.is_inline or not target.driver
@@ -84,6 +88,8 @@ def _cause(target: SeenTarget, seen: SeenVolumes) -> tuple[str, str]:
     if target.content == "staging":
         what = "the target shows a staging directory on which the volume was not mounted"
         return what, f"Have the driver stage the volume again. {_PROPAGATE.format('plugins')}"
+    if target.covered_by:
+        return f"the volume's mount is hidden by a later one at {target.covered_by}", _UNCOVER
     what = "nothing is mounted at the volume's target"
     if target.is_mounted_elsewhere:
         what = "the driver's mount has not reached the volume's target on the node"
