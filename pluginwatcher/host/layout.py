@@ -10,6 +10,7 @@ from pluginwatcher.host import links
 from pluginwatcher.host.sockets import is_abstract
 
 DEFAULT_ROOT = "/var/lib/kubelet"
+POD_LOGS = "/var/log/pods"
 DEVICE_PLUGINS = f"{DEFAULT_ROOT}/device-plugins"
 """A kubelet keeps this directory here, whatever its root is."""
 CDI_DIRECTORIES = ("/etc/cdi", "/var/run/cdi")

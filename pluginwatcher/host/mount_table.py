@@ -101,12 +101,16 @@ def count_mounts(pid: int, path: str) -> int:
     return sum(each.point == point for each in visible_mounts(pid))
 
 
-def covered_by(pid: int, path: str) -> str:
-    """The point of the mount that hides what was mounted at the path, or "" if none does."""
-    if count_mounts(pid, path) or all(each.point != path for each in all_mounts(pid)):
-        return ""
-    above = (each.point for each in visible_mounts(pid) if path.startswith(f"{each.point}/"))
-    return max(above, key=len, default="")
+def covered_points(pid: int) -> dict[str, str]:
+    """Each mount point whose mounts are all covered, with the point of the mount that covers it."""
+    table = proc.read(f"/proc/{pid}/mountinfo")
+    visible = {each.point for each in _visible(table)}
+
+    def cover_of(point: str) -> str:
+        above = map(str, PurePath(point).parents[:-1])
+        return next((each for each in above if each in visible), "")
+
+    return {each.point: cover_of(each.point) for each in _parse(table) if each.point not in visible}
 
 
 def filesystem_types(pid: int) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pluginwatcher.kube.kinds import PODS, Kind
 from pluginwatcher.kube.objects import FIELD_MANAGER
@@ -34,9 +34,9 @@ class Reader:
         return self._connection.server
 
     @property
-    def server_time(self) -> datetime | None:
-        """The date of the last answer, by the server's own clock."""
-        return self._connection.server_time
+    def now(self) -> datetime:
+        """The date of the last answer, by the server's own clock. Without one, our own time."""
+        return self._connection.server_time or datetime.now(UTC)
 
     async def get(self, kind: Kind, name: str) -> Object | None:
         return await self._if_found("GET", kind.url(name))

@@ -15,6 +15,17 @@ def at(value: Object | None, *keys: str) -> Any:
     return found
 
 
+def containers_of(spec: Object) -> list[Object]:
+    """The containers in a pod's spec, with its init containers first."""
+    return [*at(spec, "initContainers"), *at(spec, "containers")]
+
+
+def statuses_of(pod: Object) -> list[Object]:
+    """The statuses of a pod's containers, with those of its init containers first."""
+    status = at(pod, "status")
+    return [*at(status, "initContainerStatuses"), *at(status, "containerStatuses")]
+
+
 def merged(target: Object, patch: Mapping[str, Any]) -> Object:
     result = copy.deepcopy(target)
     for key, value in patch.items():

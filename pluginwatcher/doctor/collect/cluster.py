@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 
 from pluginwatcher.doctor.collect.consumers import read_consumers
 from pluginwatcher.doctor.collect.events import read_warnings
 from pluginwatcher.doctor.collect.monitors import read_monitors
 from pluginwatcher.doctor.collect.reads import (
+    FIRST_PAGE,
+    LATE,
     Attempts,
     count_devices,
     read_claims,
@@ -36,13 +37,11 @@ from pluginwatcher.model.objects import Object, at
 MAX_PODS_IN_FULL = 10_000
 """With more pods than this, we ask the server to leave out those that cannot be plugins."""
 
-_FIRST_PAGE = 50
 _CONCURRENT_LOGS = 8
 _OF_A_DEPLOYMENT = "pod-template-hash"
 _NAMING_LABELS = ("app", "k8s-app", "app.kubernetes.io/name", "name")
 _GONE = "unable to retrieve container logs"
 """What a kubelet sends as the log of a run that it has just deleted, for a newer one has ended."""
-_LATE = f"there was no answer within {timings.EVIDENCE} s"
 
 
 async def collect_cluster(
@@ -71,12 +70,12 @@ async def _read_lists(api: Reader) -> tuple[ClusterObjects, Consumers]:
     attempts, workloads = Attempts(), Workloads()
 
     async def daemonsets() -> None:
-        async for each in api.items(kinds.DAEMONSETS, first_page=_FIRST_PAGE):
+        async for each in api.items(kinds.DAEMONSETS, first_page=FIRST_PAGE):
             if not each["metadata"].get("deletionTimestamp"):
                 workloads.add_daemonset(each)
 
     async def nodes() -> dict[str, NodeSummary]:
-        listed = api.items(kinds.NODES, first_page=_FIRST_PAGE)
+        listed = api.items(kinds.NODES, first_page=FIRST_PAGE)
         return {_name(each): NodeSummary.of(each, _name(each)) async for each in listed}
 
     async def csinodes() -> dict[str, CsiNodeSummary]:
@@ -88,7 +87,7 @@ async def _read_lists(api: Reader) -> tuple[ClusterObjects, Consumers]:
 
     async def slices() -> dict[str, dict[str, int]] | None:
         kind = await api.served(kinds.SLICES, prefer=kinds.SLICES.version)
-        return await count_devices(api.items(kind, first_page=_FIRST_PAGE)) if kind else None
+        return await count_devices(api.items(kind, first_page=FIRST_PAGE)) if kind else None
 
     await attempts.of("DaemonSets", daemonsets(), is_vital=True)
     async with asyncio.TaskGroup() as group:
@@ -104,7 +103,7 @@ async def _read_lists(api: Reader) -> tuple[ClusterObjects, Consumers]:
     kept_daemonsets, revisions = workloads.masked()
     found = ClusterObjects(
         server=api.server,
-        now=api.server_time or datetime.now(UTC),
+        now=api.now,
         read=frozenset(attempts.read),
         unread=attempts.unread,
         nodes=of_nodes.result() or {},
@@ -132,7 +131,7 @@ async def _read_pods(api: Reader, workloads: Workloads) -> None:
     count = await api.count(kinds.PODS)
     is_small = count is not None and count <= MAX_PODS_IN_FULL
     labels = "" if is_small else _without_other_workloads(workloads, await _deployed_plugins(api))
-    async for each in api.items(kinds.PODS, labels=labels, first_page=_FIRST_PAGE):
+    async for each in api.items(kinds.PODS, labels=labels, first_page=FIRST_PAGE):
         workloads.add_pod(each)
 
 
@@ -141,7 +140,7 @@ async def _deployed_plugins(api: Reader) -> list[Object]:
     try:
         return [
             {**at(each, "spec", "template", "metadata", "labels"), _OF_A_DEPLOYMENT: ""}
-            async for each in api.items(kinds.DEPLOYMENTS, first_page=_FIRST_PAGE)
+            async for each in api.items(kinds.DEPLOYMENTS, first_page=FIRST_PAGE)
             if is_plugin(roles_of(at(each, "spec", "template", "spec"), _name(each)))
         ]
     except ApiError:
@@ -172,7 +171,7 @@ async def _read_warnings(
         async with asyncio.timeout(timings.EVIDENCE):
             return (await attempts.of("Events", read_warnings(api, uids)) if uids else None) or {}
     except TimeoutError:
-        attempts.unread["Events"] = _LATE
+        attempts.unread["Events"] = LATE
         return {}
 
 
@@ -201,5 +200,5 @@ async def _read_logs(
             for each in wanted:
                 group.create_task(read(*each))
     except TimeoutError:
-        attempts.unread.setdefault("pod logs", _LATE)
+        attempts.unread.setdefault("pod logs", LATE)
     return logs

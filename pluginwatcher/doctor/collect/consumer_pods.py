@@ -11,7 +11,7 @@ from pluginwatcher.doctor.rules.pods import is_recent
 from pluginwatcher.doctor.rules.serving_errors import HOOK_FAILED, dead_volume_in
 from pluginwatcher.kube.objects import MIGRATED_PLUGINS
 from pluginwatcher.model import timings
-from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.objects import Object, at, containers_of, statuses_of
 from pluginwatcher.model.validation import is_resource_name
 
 _BEFORE_SANDBOX = ("", "ContainerCreating", "PodInitializing")
@@ -49,7 +49,7 @@ def candidate_of(pod: Object, now: datetime) -> Candidate | None:
         return _rejected(pod, now) if status.get("reason") == "UnexpectedAdmissionError" else None
     claims = _resource_claims(pod)
     inline, volume_claims = _inline_volumes(pod), tuple(_volume_claims(pod).items())
-    for each in _statuses(pod):
+    for each in statuses_of(pod):
         if error := _container_error(each):
             resources = resources_of(pod, each["name"])
             blocked = replace(_consumer(pod), container_error=masked(error), resources=resources)
@@ -78,7 +78,9 @@ def is_running(pod: Object) -> bool:
     return (
         at(pod, "status").get("phase") == "Running"
         and "deletionTimestamp" not in pod["metadata"]
-        and (not _statuses(pod) or any("running" in at(each, "state") for each in _statuses(pod)))
+        and (
+            not statuses_of(pod) or any("running" in at(each, "state") for each in statuses_of(pod))
+        )
     )
 
 
@@ -92,7 +94,7 @@ def running_pod_of(pod: Object) -> RunningPod | None:
         for each in pod["spec"]["volumes"]
         if each["name"] in claims and not at(each, "persistentVolumeClaim", "readOnly")
     }
-    mounts = (mount for each in _containers(pod) for mount in at(each, "volumeMounts"))
+    mounts = (mount for each in containers_of(pod["spec"]) for mount in at(each, "volumeMounts"))
     writes = any(each["name"] in writable and not each.get("readOnly") for each in mounts)
     return RunningPod(str(_consumer(pod)), not writes)
 
@@ -104,7 +106,7 @@ def driver_of(source: Object) -> str | None:
 
 
 def resources_of(pod: Object, container: str = "") -> tuple[str, ...]:
-    chosen = (each for each in _containers(pod) if container in ("", each["name"]))
+    chosen = (each for each in containers_of(pod["spec"]) if container in ("", each["name"]))
     names = {name for each in chosen for name in at(each, "resources", "limits")}
     return tuple(sorted(filter(is_resource_name, names)))
 
@@ -134,7 +136,7 @@ def _consumer(pod: Object) -> Consumer:
 def _rejected(pod: Object, now: datetime) -> Candidate | None:
     metadata, status = pod["metadata"], pod["status"]
     stamps = [each.get("lastTransitionTime") for each in at(status, "conditions")]
-    stamps += [at(each, "state", "terminated").get("finishedAt") for each in _statuses(pod)]
+    stamps += [at(each, "state", "terminated").get("finishedAt") for each in statuses_of(pod)]
     rejected = max(filter(None, (started_of(pod), *map(time_of, stamps))), default=None)
     # A status does not say when the pod was rejected. Only a lately written one is worth its event.
     writes = (each for each in at(metadata, "managedFields") if each.get("subresource") == "status")
@@ -150,7 +152,7 @@ def _rejected(pod: Object, now: datetime) -> Candidate | None:
 
 
 def _awaits_sandbox(pod: Object) -> bool:
-    states = [at(each, "state") for each in _statuses(pod)]
+    states = [at(each, "state") for each in statuses_of(pod)]
     has_sandbox = condition(pod, "PodReadyToStartContainers").get("status")
     if has_sandbox == "True" or any("running" in each for each in states):
         return False
@@ -169,15 +171,6 @@ def _container_error(status: Object) -> str:
     said = ended if ended.get("reason") == "StartError" else waiting
     message: str = said.get("message", "")
     return message if _DEVICE_ERROR.search(message) or dead_volume_in(message) else ""
-
-
-def _containers(pod: Object) -> list[Object]:
-    return [*at(pod, "spec", "initContainers"), *at(pod, "spec", "containers")]
-
-
-def _statuses(pod: Object) -> list[Object]:
-    status = at(pod, "status")
-    return [*at(status, "initContainerStatuses"), *at(status, "containerStatuses")]
 
 
 def _inline_volumes(pod: Object) -> tuple[AwaitedVolume, ...]:

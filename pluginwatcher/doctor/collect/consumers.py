@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 
 from pluginwatcher.doctor.collect import consumer_pods
 from pluginwatcher.doctor.collect.consumer_log import logged_events
 from pluginwatcher.doctor.collect.consumer_pods import Candidate
 from pluginwatcher.doctor.collect.events import read_events
+from pluginwatcher.doctor.collect.reads import FIRST_PAGE
 from pluginwatcher.doctor.evidence.consumers import AwaitedVolume, Consumer, Consumers, RunningPod
 from pluginwatcher.doctor.rules.serving_errors import PROGRESS, READ
 from pluginwatcher.kube import kinds
@@ -26,7 +27,6 @@ MOST_PODS_IN_FULL = 1000
 MOST_LOOKUPS = 20
 """In a cluster, more objects of one kind than this are found in one list of them all."""
 
-_FIRST_PAGE = 50
 _ROUTINE_REASONS = (
     *("Scheduled", "Pulled", "Created", "Started", "Killing", "AddedInterface"),
     *("FailedScheduling", "Unhealthy", "BackOff"),
@@ -70,17 +70,13 @@ class _Reading:
         """When the newest running pod started: of each owner, and of each NODE/RESOURCE."""
         self._has_all_pods = False
 
-    @property
-    def _now(self) -> datetime:
-        return self._api.server_time or datetime.now(UTC)
-
     async def list_pods(self) -> None:
         counts: Counter[bool] = Counter()
         async for pod in self._pods():
             if consumer_pods.is_running(pod):
                 self._note_running(pod)
-            self.unscheduled |= consumer_pods.long_unscheduled(pod, self._now)
-            if not (found := consumer_pods.candidate_of(pod, self._now)):
+            self.unscheduled |= consumer_pods.long_unscheduled(pod, self._api.now)
+            if not (found := consumer_pods.candidate_of(pod, self._api.now)):
                 continue
             counts[is_rejected := bool(found.consumer.rejected)] += 1
             if counts[is_rejected] <= MOST_PODS:
@@ -96,13 +92,13 @@ class _Reading:
             self._has_all_pods = count is not None and count <= MOST_PODS_IN_FULL
             selector = "status.phase!=Succeeded"
             selector += "" if self._has_all_pods else ",status.phase!=Running"
-        async for pod in self._api.items(kinds.PODS, selector, first_page=_FIRST_PAGE):
+        async for pod in self._api.items(kinds.PODS, selector, first_page=FIRST_PAGE):
             yield pod
         if self._node_name or self._has_all_pods:
             return
         # After a reboot a pod stays Running, but it has no address until it has a sandbox again.
         listed, selector = 0, "status.phase=Running,status.podIP="
-        async for pod in self._api.items(kinds.PODS, selector, first_page=_FIRST_PAGE):
+        async for pod in self._api.items(kinds.PODS, selector, first_page=FIRST_PAGE):
             if (listed := listed + 1) > MOST_PODS:
                 self.left_out += not consumer_pods.is_running(pod)
                 return
@@ -200,7 +196,7 @@ class _Reading:
 
         def with_events(pod: Candidate) -> Consumer:
             if pod.key in unread:
-                logged = logged_events(lines, pod.consumer, self._now)
+                logged = logged_events(lines, pod.consumer, self._api.now)
                 return replace(pod.consumer, events=logged, has_unread_events=True)
             kept = (
                 replace(each, message="") if each.reason in PROGRESS else each

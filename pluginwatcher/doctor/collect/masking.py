@@ -6,11 +6,11 @@ A variable keeps its value only if a rule may read it. Nothing that is named as 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pluginwatcher.doctor.evidence.secrets import is_credential, without_url_secrets
-from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.objects import Object, at, containers_of
 from pluginwatcher.model.redaction import MASK, conceal, redacted
 
 _CREDENTIAL = (
@@ -44,7 +44,7 @@ def conceal_credentials(spec: Object, workload: str) -> None:
     A value that the spec has outside its commands too is only a name, such as that of a Secret.
     """
     public = json.dumps([workload, without_settings(masked_specs([spec]))])
-    for container in _containers(spec):
+    for container in containers_of(spec):
         words = " ".join([*at(container, "command"), *at(container, "args")])
         flags = {_name(name): value.strip("\"'") for name, value in _SETTING.findall(words)}
         conceal(
@@ -64,7 +64,7 @@ def without_settings(value: Any) -> Any:
 def masked_specs(specs: Sequence[Object]) -> list[Object]:
     """The specs of one workload. Masks are numbered, so that a change to a secret still shows."""
     values: dict[tuple[str, str], set[str | None]] = defaultdict(set)
-    containers = [each for spec in specs for each in _containers(spec)]
+    containers = [each for spec in specs for each in containers_of(spec)]
     every = {(each["name"], name) for each in containers for name in _variables(each)}
     for each in containers:
         for key in (key for key in every if key[0] == each["name"]):
@@ -150,10 +150,6 @@ class _Masker:
 
 def _name(setting: str) -> str:
     return setting.strip("-=: \"'")
-
-
-def _containers(spec: Object) -> Iterator[Object]:
-    yield from (*at(spec, "initContainers"), *at(spec, "containers"))
 
 
 def _variables(container: Object) -> dict[str, str]:

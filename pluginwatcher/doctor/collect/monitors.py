@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pluginwatcher.doctor.collect.monitor_status import report_in
+from pluginwatcher.doctor.collect.reads import LATE
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.evidence.consumers import Consumers
 from pluginwatcher.doctor.evidence.monitors import MonitorOutcome, MonitorReport, MonitorReports
@@ -100,7 +101,7 @@ async def _list_pods(api: Reader, cluster: ClusterObjects) -> tuple[list[_Monito
                 if node and not is_away and (pod := _monitor_in(each, node.name)):
                     pods.append(pod)
     except TimeoutError:
-        return pods, f"there was no answer within {timings.EVIDENCE} s"
+        return pods, LATE
     except ApiError as error:
         return pods, masked(str(error))
     return pods, ""

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from pluginwatcher.doctor.collect.events import read_warnings
@@ -46,7 +45,7 @@ async def read_node_objects(
     )
     found = ClusterObjects(
         server=api.server,
-        now=api.server_time or datetime.now(UTC),
+        now=api.now,
         nodes={node_name: NodeSummary.of(node, node_name)} if node else {},
         csinodes={node_name: CsiNodeSummary.of(csinode)} if csinode else {},
     )

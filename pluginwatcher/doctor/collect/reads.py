@@ -9,6 +9,7 @@ from pluginwatcher.doctor.evidence.secrets import masked
 from pluginwatcher.kube.kinds import CLAIMS, VOLUMES
 from pluginwatcher.kube.objects import BETA_PROVISIONER, MIGRATED_PLUGINS, PROVISIONER
 from pluginwatcher.kube.transport.errors import ApiError
+from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.objects import Object, at
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
 
+FIRST_PAGE = 50
+LATE = f"there was no answer within {timings.EVIDENCE} s"
 NAMED = 5
 """How many names are kept of the claims or volumes that are alike."""
 

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 
 from pluginwatcher.doctor.evidence.volumes import Content, SeenTarget, SeenVolumes
 from pluginwatcher.host import links, proc
-from pluginwatcher.host.mount_table import Mount, covered_by, visible_mounts
+from pluginwatcher.host.layout import POD_LOGS
+from pluginwatcher.host.mount_table import Mount, covered_points, visible_mounts
 from pluginwatcher.model.volumes import STAGING
 
 _CSI = "volumes/kubernetes.io~csi"
@@ -59,6 +60,7 @@ class _Node:
         self._root = self._resolve(kubelet_root)
         self._pods = self._resolve(f"{self._root}/pods")
         self._table: _Table = {}
+        self._covered: dict[str, str] = {}
 
     def _resolve(self, path: str) -> str:
         return links.resolve(path, lambda step: links.read_link(self._top + step))
@@ -70,7 +72,7 @@ class _Node:
         # A volume is mounted before its containers start and after they end. So a container that
         # runs both before and after we read the kubelet's table must have its volume in it.
         processes = _read_processes(set(uids))
-        self._table = _read_table(self._pid)
+        self._table, self._covered = _read_table(self._pid), covered_points(self._pid)
         if not self._table:
             return SeenVolumes(unread="the kubelet has ended", may_have_targets=True)
         names = self._pod_names()
@@ -111,7 +113,7 @@ class _Node:
             else bool(mount and mount.is_read_only),
             has_files=self._has_files(path, content),
             is_mounted_elsewhere=not mount and tail in processes.mounted,
-            covered_by="" if mount else covered_by(self._pid, path),
+            covered_by="" if mount else self._covered.get(path, ""),
             pod=pod if bare or content in ("directory", "staging") else "",
         )
 
@@ -129,7 +131,7 @@ class _Node:
     def _pod_names(self) -> dict[str, str]:
         """By UID. A pod's log directory is named NAMESPACE_NAME_UID."""
         with suppress(OSError):
-            parts = (e.split("_") for e in os.listdir(self._top + self._resolve("/var/log/pods")))
+            parts = (e.split("_") for e in os.listdir(self._top + self._resolve(POD_LOGS)))
             return {each[2]: f"{each[0]}/{each[1]}" for each in parts if len(each) == 3}
         return {}
 

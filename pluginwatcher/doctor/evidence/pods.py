@@ -6,7 +6,7 @@ from datetime import datetime
 
 from pluginwatcher.doctor.evidence.nodes import condition, time_of
 from pluginwatcher.doctor.evidence.secrets import masked
-from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.objects import Object, at, statuses_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +104,6 @@ class SeenPod:
         is_scheduled = bool(pod["spec"].get("nodeName"))
         awaited = condition(pod, "Ready" if is_scheduled else "PodScheduled")
         is_unready = is_scheduled and awaited.get("status") == "False"
-        statuses = (*at(status, "initContainerStatuses"), *at(status, "containerStatuses"))
         return cls(
             sys.intern(metadata["namespace"]),
             metadata["name"],
@@ -120,7 +119,7 @@ class SeenPod:
             time_of(awaited.get("lastTransitionTime")) if is_unready else None,
             is_unready,
             bool(awaited) and not is_scheduled,
-            tuple(SeenContainer.of(each, with_id=with_ids) for each in statuses),
+            tuple(SeenContainer.of(each, with_id=with_ids) for each in statuses_of(pod)),
         )
 
     @property

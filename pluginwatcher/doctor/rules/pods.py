@@ -12,7 +12,7 @@ from pluginwatcher.doctor.evidence.pods import EndedRun, Revision, SeenContainer
 from pluginwatcher.doctor.rules.plugins import WorkloadPlugin, plugin_of, roles_of
 from pluginwatcher.manifest.plugin_pod import PluginPod
 from pluginwatcher.model import timings
-from pluginwatcher.model.objects import Object, at
+from pluginwatcher.model.objects import Object, at, containers_of
 from pluginwatcher.model.rules import Severity
 from pluginwatcher.model.text import plural
 
@@ -41,7 +41,7 @@ class PluginRevision:
 
     def container(self, name: str) -> Object:
         """The container's part of the spec."""
-        every = (*at(self.seen.spec, "initContainers"), *at(self.seen.spec, "containers"))
+        every = containers_of(self.seen.spec)
         return next((each for each in every if each.get("name") == name), {})
 
     def container_at(self, field: str) -> str:

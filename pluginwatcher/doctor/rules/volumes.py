@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.volumes import SeenTarget, SeenVolumes
+from pluginwatcher.doctor.rules.troubles import UNNAMED_CSI
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import some_of
 from pluginwatcher.model.volume_sights import NOT_MOUNTED
@@ -35,7 +36,7 @@ def volume_findings(evidence: Evidence) -> Iterator[Finding]:
             running = evidence.consumers.running.get(each.pod_uid)
             pod = running.name if running else each.pod or each.pod_uid
             what, fix = _cause(each, seen)
-            key = each.driver or "a CSI driver", f"{what}, so {_harm(each, evidence)}", fix
+            key = each.driver or UNNAMED_CSI, f"{what}, so {_harm(each, evidence)}", fix
             groups[key].append(f"{pod} (volume {each.volume})")
     for (driver, what, fix), pods in groups.items():
         message = f"for the running pod{'s' * (len(pods) > 1)} {some_of(sorted(pods), 3)}, {what}"

@@ -10,10 +10,10 @@ from functools import cached_property, lru_cache
 
 from pluginwatcher.doctor.collect.node.files import NodeFiles
 from pluginwatcher.doctor.collect.node.kubelet import FoundKubelet
-from pluginwatcher.doctor.collect.node.processes import POD_LOGS
 from pluginwatcher.doctor.rules.node.names import mentions
 from pluginwatcher.doctor.rules.refusals import telling_lines
 from pluginwatcher.host import proc
+from pluginwatcher.host.layout import POD_LOGS
 from pluginwatcher.model import timings
 
 CONTAINER_LOG_BYTES = 64 << 10

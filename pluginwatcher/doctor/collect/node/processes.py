@@ -8,9 +8,9 @@ from pluginwatcher.doctor.evidence.machine import PodTrace, SeenProcess
 from pluginwatcher.doctor.evidence.pods import SeenPod
 from pluginwatcher.doctor.evidence.secrets import masked
 from pluginwatcher.host import mount_table, proc
+from pluginwatcher.host.layout import POD_LOGS
 from pluginwatcher.manifest.command_lines import advertised_by
 
-POD_LOGS = "/var/log/pods"
 _CONTAINER_LOGS = "/var/log/containers"
 
 _CGROUP = re.compile(r"pod([0-9a-f_-]{32,36})(?:\.slice)?(?:[/:].*?([0-9a-f]{64}))?")

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.rules.consumers import has_own_cause
 from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
+from pluginwatcher.doctor.rules.troubles import FAILING_RULES
 
-_EFFECTS = ("mount-failing", "attach-failing", "allocation-failing", "prepare-failing")
 _OF_A_PLUGIN = (
     *("crash-looping", "pod-not-running", "pod-unscheduled", "expected-missing"),
     *("not-published", "no-slices", "no-devices", "nothing-allocatable"),
@@ -29,7 +29,7 @@ def without_effects(problems: Sequence[NodeProblem], cluster: ClusterObjects) ->
     for each in problems:
         rule, plugin = each.finding.rule, each.finding.subject
         is_apart = plugin in cluster.drivers_on(each.node) and has_own_cause(each.finding)
-        if rule in _EFFECTS and not is_apart and (cause := causes.get((plugin, each.node))):
+        if rule in FAILING_RULES and not is_apart and (cause := causes.get((plugin, each.node))):
             effects.setdefault(cause, each)
         else:
             kept.append(each)

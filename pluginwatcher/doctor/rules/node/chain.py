@@ -62,6 +62,12 @@ class PluginChain:
         own = frozenset(printable(each) for each in (self.name, self.pod, *paths) if each)
         return own.union(*(each.subjects for each in self.others))
 
+    def subjects_on(self, node: NodeView) -> frozenset[str]:
+        """Its subjects, with the kubelet's own socket if it registers through that."""
+        if self.route != "kubelet.sock":
+            return self.subjects
+        return self.subjects | {printable(node.machine.kubelet.socket.path)}
+
 
 def one_for_each_plugin(chains: list[PluginChain], node: NodeView) -> list[PluginChain]:
     """Join the instances of each plugin. The one that is nearest to working stands for them all."""

@@ -68,7 +68,7 @@ class Diagnosis:
         if evidence.needs_claims and "PersistentVolumeClaims" not in evidence.cluster.read:
             skipped = skipped | {"beta-provisioner-annotation"}
         if evidence.cluster.server and not evidence.consumers.is_read:
-            skipped = skipped | troubles.RULES
+            skipped = skipped | set(troubles.WAITING_RULES)
         return unjudged_rules(evidence.cluster) | skipped
 
     @property

@@ -2,13 +2,13 @@
 
 import math
 import os
-import re
 from dataclasses import replace
 
 from pluginwatcher.doctor.evidence.machine import SeenSocket
 from pluginwatcher.doctor.rules.node import names
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.view import NodeView
+from pluginwatcher.doctor.rules.plugins import is_called_csi
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 
@@ -95,9 +95,8 @@ class DriverMatcher:
         on_disk = {names.service_type(each.path) for each in self._node.services_of(name)}
         if on_disk or name in objects.dra_drivers:
             return CSI if CSI in on_disk else DRA
-        words = re.split(r"[-.]", (name or "").lower())
-        is_called_csi = objects.has_read("ResourceSlices") and "csi" in words
-        return CSI if objects.has_csidriver(name or "") or is_called_csi else None
+        is_by_name = objects.has_read("ResourceSlices") and is_called_csi((name or "").lower())
+        return CSI if objects.has_csidriver(name or "") or is_by_name else None
 
     def _endpoint(self, socket: SeenSocket, name: str | None, pid: int) -> SeenSocket | None:
         if not name:

@@ -6,35 +6,34 @@ from dataclasses import replace
 
 from pluginwatcher.doctor.rules.consumers import has_own_cause
 from pluginwatcher.doctor.rules.node.chain import PluginChain
-from pluginwatcher.doctor.rules.node.links import WAITING_RULES
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.problems import with_sentence
+from pluginwatcher.doctor.rules.troubles import WAITING_RULES
 from pluginwatcher.model.rules import RULES, Finding
 from pluginwatcher.model.text import printable
 
 _POD = ("crash-looping", "pod-not-running")
 _UNREGISTERED = ("not-published", "not-registered", "no-devices")
-_WAITING = (*WAITING_RULES, "pod-waiting")
-_UNLISTED = ("ghost-driver", "no-slices", "nothing-allocatable", *_WAITING)
+_UNLISTED = ("ghost-driver", "no-slices", "nothing-allocatable", *WAITING_RULES)
 _ALL_AFTER = (*_UNREGISTERED, "stale-socket", *_UNLISTED)
 _NO_SERVICE = ("endpoint-dead", "endpoint-missing", "getinfo-failed", "getinfo-timeout")
 
 _EFFECTS = {
     **dict.fromkeys(_POD, ("wrong-root", *_NO_SERVICE, *_ALL_AFTER)),
-    "runtime-down": ("node-not-ready", *_WAITING),
-    "kubelet-down": ("node-not-ready", "node-missing", *_WAITING),
+    "runtime-down": ("node-not-ready", *WAITING_RULES),
+    "kubelet-down": ("node-not-ready", "node-missing", *WAITING_RULES),
     "kubelet-socket-dead": ("no-devices",),
     **dict.fromkeys(_UNREGISTERED, ("stale-socket", *_UNLISTED)),
     "endpoint-shared": ("driver-renamed", *_ALL_AFTER),
     "stale-socket": _UNLISTED,
-    "ghost-driver": _WAITING,
-    "nothing-allocatable": _WAITING,
+    "ghost-driver": WAITING_RULES,
+    "nothing-allocatable": WAITING_RULES,
     # A kubelet registers the driver's own socket whatever else lies beside it.
     "not-a-registration-socket": (),
 }
 """What each rule's fault may cause. Any other fault of a socket may cause _ALL_AFTER."""
 _NO_CAUSES = (
-    *("no-slices", "volume-not-mounted", *_WAITING),
+    *("no-slices", "volume-not-mounted", *WAITING_RULES),
     *("unknown", "descriptors-exhausted", "pod-not-followed"),
 )
 _MOST_QUOTED = 3
@@ -50,9 +49,7 @@ def effects_by_cause(
         by_subject[each.subject].append(each)
     causes: dict[Finding, Finding] = {}
     for chain in chains:
-        subjects = set(chain.subjects)
-        if chain.route == "kubelet.sock":
-            subjects.add(printable(node.machine.kubelet.socket.path))
+        subjects = chain.subjects_on(node)
         own = [each for subject in sorted(subjects) for each in by_subject.get(subject, ())]
         own.sort(key=lambda each: -len(_effects_of(each)))
         for effect in own:
@@ -112,7 +109,7 @@ def naming_effects(cause: Finding, effects: list[Finding]) -> Finding:
     if cause.rule == "stale-socket" and "ghost-driver" in rules:
         cause = replace(cause, fix=RULES["ghost-driver"].fix)
     cause = with_sentence(cause, f"The same fault shows as {', '.join(rules)}")
-    told = (each for each in effects if each.rule in ("ghost-driver", *_WAITING))
+    told = (each for each in effects if each.rule in ("ghost-driver", *WAITING_RULES))
     for each in list(told)[:_MOST_QUOTED]:
         cause = with_sentence(cause, f"Of {each.subject}: {each.message}")
     return cause

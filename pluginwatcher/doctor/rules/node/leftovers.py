@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from pluginwatcher.doctor.rules.node.chain import PluginChain
-from pluginwatcher.doctor.rules.node.links import WAITING_RULES
 from pluginwatcher.doctor.rules.node.owners import may_be_of_type, pod_of
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.problems import with_sentence
+from pluginwatcher.doctor.rules.troubles import FAILING_RULES
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import Finding
 
@@ -22,7 +22,7 @@ def with_leftovers(
         return found
     if node.sockets.unlisted:
         return found
-    wanted = {*node.evidence.expect, *(e.subject for e in found if e.rule in WAITING_RULES)}
+    wanted = {*node.evidence.expect, *(e.subject for e in found if e.rule in FAILING_RULES)}
     gone = {
         subject
         for each in (*chains, *_resources_of_nobody(chains, node))

@@ -8,15 +8,14 @@ from pluginwatcher.doctor.rules.consumers import is_serving_known
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.runtime import LinkState, runtime_link
+from pluginwatcher.doctor.rules.troubles import FAILING_RULES, WAITING_RULES
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 
-WAITING_RULES = ("mount-failing", "attach-failing", "allocation-failing", "prepare-failing")
-"""The rules for pods that a plugin does not serve."""
 NODE_RULES = ("runtime-down", "node-not-ready", "kubelet-down")
 """The rules that concern every plugin of the node."""
-BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published", *WAITING_RULES)
+BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published", *FAILING_RULES)
 
 _LINK_OF_RULE = {
     "runtime-down": "runtime",
@@ -27,16 +26,14 @@ _LINK_OF_RULE = {
     **dict.fromkeys(("endpoint-not-a-path", "driver-renamed"), "endpoint"),
     **dict.fromkeys(("not-published", "not-registered", "ghost-driver"), "api"),
     **dict.fromkeys(("no-slices", "no-devices", "nothing-allocatable"), "api"),
-    **dict.fromkeys((*WAITING_RULES, "volume-not-mounted"), "pods"),
+    **dict.fromkeys((*FAILING_RULES, "volume-not-mounted"), "pods"),
 }
 """Every other rule about a plugin concerns its registration socket."""
 
 
 def row(chain: PluginChain, node: NodeView, findings: Sequence[Finding]) -> dict[str, Any]:
     """The plugin as the JSON report gives it."""
-    subjects = set(chain.subjects)
-    if chain.route == "kubelet.sock":
-        subjects.add(printable(node.machine.kubelet.socket.path))
+    subjects = chain.subjects_on(node)
     own = [
         each
         for each in findings
@@ -81,7 +78,7 @@ def row(chain: PluginChain, node: NodeView, findings: Sequence[Finding]) -> dict
 
 def _may_wait_for(chain: PluginChain, found: Finding) -> bool:
     """The subject has all of a pod's plugins if its error does not say which is at fault."""
-    is_waiting = found.rule in (*WAITING_RULES, "pod-waiting")
+    is_waiting = found.rule in WAITING_RULES
     return is_waiting and chain.name in found.subject.split(", ")
 
 
