@@ -112,7 +112,10 @@ async def _exec(launch: Launch, timeout: float | None) -> ActionFailure | None:
     process = Process(launch)
     try:
         await process.started()  # the time that we take to start it is not the pod's
-        if code := await asyncio.wait_for(process.ended(), timeout):
+        # In Python 3.11, wait_for loses a cancellation that comes just as the process ends.
+        async with asyncio.timeout(timeout):
+            code = await process.ended()
+        if code:
             output = " ".join(process.last_lines(3))
             reason = f"command {quote_all(launch.command)} exited with {code}: {output}"
             return ActionFailure(reason.rstrip(": "))

@@ -120,7 +120,8 @@ async def control_plane(
 async def _version_from(process: Process) -> str:
     await process.started()
     with suppress(TimeoutError):
-        await asyncio.wait_for(process.exited(), timings.CONTROL_PLANE_START)
+        async with asyncio.timeout(timings.CONTROL_PLANE_START):
+            await process.exited()
     if found := re.search(r"Kubernetes (v\d+\.\d+\.\d+)", process.output):
         return found[1]
     raise SetupError(f"{printable(process.args[0])} does not say its version: {_said(process)}")
