@@ -110,7 +110,7 @@ newest: $(TOOLS)/python-$(NEWEST)/bin/python ## Run most quick tests on conda-fo
 # The commit against which the speed of `check` is measured.
 $(TOOLS)/baseline/.installed:
 	$(PYTHON) -m venv "$(TOOLS)/baseline"
-	git archive --output "$(TOOLS)/baseline/source.tar" --prefix source/ 619830e
+	git archive --output "$(TOOLS)/baseline/source.tar" --prefix source/ 1bf0ab8
 	"$(TOOLS)/baseline/bin/pip" install --quiet "$(TOOLS)/baseline/source.tar"
 	touch $@
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from pluginwatcher.apiserver.status import Refused
+from pluginwatcher.model.plugin import Plugin
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -12,6 +13,8 @@ class Baseline:
     names: tuple[str, ...]
     """The names that must be registered for the plugin to work as it did then."""
     types: tuple[str, ...]
+    plugins: tuple[Plugin, ...] = field(compare=False)
+    """Every plugin that has said what it is."""
     csi_drivers: tuple[str, ...]
     dra_drivers: tuple[str, ...]
     needs_stand_in: bool
@@ -25,5 +28,5 @@ class Baseline:
     """Each DRA driver that no pod can use, with the reason."""
     unserved: tuple[Refused, ...]
     """The requests that we could not serve, and that it worked without."""
-    denied: frozenset[str] = field(default=frozenset(), compare=False)
+    denied: frozenset[str] = frozenset()
     """The keys of the denials that it worked in spite of."""

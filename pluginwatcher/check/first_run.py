@@ -1,13 +1,15 @@
 """What the first sandbox has shown of the plugin, besides its findings."""
 
 import asyncio
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from pluginwatcher.check.baseline import Baseline
+from pluginwatcher.check.observation import ObservedInstance
 from pluginwatcher.check.session import Session
 from pluginwatcher.model.events import Call
 from pluginwatcher.model.node import Snapshot
-from pluginwatcher.model.plugin import CSI, Plugin
+from pluginwatcher.model.plugin import CSI, DRA, Plugin
 from pluginwatcher.model.text import printable
 
 
@@ -48,15 +50,27 @@ async def first_run_of(session: Session, first: FirstRun) -> FirstRun:
     first = replace(first, calls=session.timed_calls())
     if not first.registered:
         return first
-    seen, plugins, ports = session.observe(), [each.info for each in session.working], set[int]()
+    ports = set[int]()
     if session.subject.make_pod and session.subject.isolation != "containers":
         # The kernel is slow to list its TCP sockets, and we must go on listening to the plugin.
         ports = await asyncio.to_thread(session.pod.tcp_ports)
-    baseline = Baseline(
-        names=tuple(sorted({each.name for each in plugins})),
+    return replace(first, baseline=baseline_of(session, session.working, ports))
+
+
+def baseline_of(
+    session: Session, working: Sequence[ObservedInstance], ports: Iterable[int] = ()
+) -> Baseline:
+    seen, plugins = session.observe(), [each.info for each in working]
+
+    def names(type_: str | None = None) -> tuple[str, ...]:
+        return tuple(sorted({each.name for each in plugins if type_ in (None, each.type)}))
+
+    return Baseline(
+        names=names(),
         types=tuple(sorted({each.type for each in plugins})),
-        csi_drivers=tuple(sorted({each.name for each in plugins if each.type == CSI})),
-        dra_drivers=session.dra_drivers,
+        plugins=tuple(seen.plugins),
+        csi_drivers=names(CSI),
+        dra_drivers=names(DRA),
         needs_stand_in=session.stand_in.is_playing,
         uses_kubelet_socket=any(each.route == "kubelet.sock" for each in plugins),
         tcp_ports=frozenset(ports),
@@ -65,7 +79,6 @@ async def first_run_of(session: Session, first: FirstRun) -> FirstRun:
         unserved=seen.unserved,
         denied=frozenset(each.key for each in seen.denials),
     )
-    return replace(first, baseline=baseline)
 
 
 def _shown(session: Session, plugin: Plugin) -> Plugin:

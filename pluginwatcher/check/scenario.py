@@ -97,6 +97,11 @@ class Scenario:
     """
 
     checks: tuple[Check[Session], ...]
+    awaits_first_run: bool = False
+    """It needs what the first run's last checks find, or acts outside its sandbox.
+
+    The others may begin while the first run is still settling.
+    """
     mostly_waits: bool = False
     """Its sandbox is idle for a long time, so it need not wait for a place among the others."""
 

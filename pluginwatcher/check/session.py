@@ -1,7 +1,9 @@
 """The things that a check can do to one sandbox: start, stop, restart, wait and observe."""
 
 import asyncio
+import math
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -204,9 +206,14 @@ class Session:
         self._start_stand_in()
 
     async def until_restart_may_come(self) -> None:
-        """Some plugins name their socket after the second, and no node restarts one within it."""
+        """Some plugins name their socket after the second, and no node restarts one within it.
+
+        So wait for the clock to leave the second in which the plugin last registered.
+        """
         if registrations := self.observe().registrations:
-            await self.pause(max(registrations) + timings.RELIST - now())
+            wall_time = time.time()
+            registered_at = wall_time - (now() - max(registrations))
+            await self.pause(math.floor(registered_at) + 1 + timings.CLOCK_LAG - wall_time)
 
     async def delete_older_pod(self, pod: Pod, grace: float) -> None:
         """End the overlap of two pods, as a rolling update does."""

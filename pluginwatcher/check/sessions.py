@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
@@ -27,7 +27,7 @@ from pluginwatcher.model.release import Release, unconsulted
 from pluginwatcher.model.rules import RULES
 
 T = TypeVar("T")
-_MOST_SIDE_BY_SIDE = 8
+_MOST_SIDE_BY_SIDE = 16
 
 
 class Sessions:
@@ -40,6 +40,7 @@ class Sessions:
         self._starts = asyncio.Semaphore(len(os.sched_getaffinity(0)))
         """Limits how many pods start at once. Each keeps a core busy while it does."""
         self._shown_root = ""
+        self._names: set[str] = set()
         self._does_not_start_again: set[Baseline] = set()
 
     async def for_each(
@@ -57,8 +58,10 @@ class Sessions:
         self, release: Release, baseline: Baseline | None, name: str, *, mostly_waits: bool = False
     ) -> AsyncIterator[tuple[Session, Performer]]:
         """`name` is that of the session's directory under --log-dir."""
-        log_dir = self._plan.log_dir
-        log_dir = log_dir and log_dir / f"kubelet-{unconsulted(release).version}" / name
+        name = f"kubelet-{unconsulted(release).version}/{name}"
+        name += "-again" * (name in self._names)
+        self._names.add(name)
+        log_dir = self._plan.log_dir and self._plan.log_dir / name
         async with nullcontext() if mostly_waits else self._places, AsyncExitStack() as starting:
             await starting.enter_async_context(self._starts)
             async with new_session(self._plan, release, baseline, log_dir) as session:
@@ -68,9 +71,16 @@ class Sessions:
                 yield session, Performer(session, self._selection, self._shown_root, self._progress)
 
     async def try_scenario(
-        self, scenario: Scenario, baseline: Baseline, release: Release
+        self,
+        scenario: Scenario,
+        baseline: Baseline,
+        counts: Callable[[Release], Awaitable[bool]],
+        release: Release,
     ) -> Outcomes:
-        """A scenario that the plugin fails is repeated, to tell a race from a lasting fault."""
+        """A scenario that the plugin fails is repeated, to tell a race from a lasting fault.
+
+        `counts` waits for the first runs to end, and says whether they confirm the baseline.
+        """
         checks = scenario.checks
         if baseline in self._does_not_start_again:
             return skipped(checks, "it did not work when it was started again")
@@ -83,11 +93,13 @@ class Sessions:
                 async with opened as (_, performer):
                     results.append({check: await performer.perform(check) for check in checks})
             except SetupError:
+                if not await counts(release):
+                    return {}
                 if not (results and self._has_failed(results[0])):
                     raise
                 break  # the failure that we have seen stands, although we cannot repeat it
             failed_starts += performer.has_failed_to_start
-            if not self._has_failed(results[0]):
+            if not (self._has_failed(results[0]) and await counts(release)):
                 break
         if failed_starts == tries.TRIES:
             self._does_not_start_again.add(baseline)
@@ -112,4 +124,4 @@ async def _close_once_started(session: Session, starting: AsyncExitStack) -> Non
 def _count_places() -> int:
     """A scenario spends most of its time waiting, so several can share a core."""
     affordable = limits.free_descriptors() // limits.TO_RUN_PLUGINS.descriptors - 2
-    return max(1, min(4 * len(os.sched_getaffinity(0)), affordable, _MOST_SIDE_BY_SIDE))
+    return max(1, min(8 * len(os.sched_getaffinity(0)), affordable, _MOST_SIDE_BY_SIDE))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from pluginwatcher.check.outcome import Outcome, keyed
+from pluginwatcher.check.outcome import ExitFinding, Outcome, keyed
 from pluginwatcher.model.rules import RULES, Finding
 
 TRIES = 3
@@ -41,6 +41,18 @@ def combined(tries: Sequence[Outcome], failed: Sequence[bool]) -> Outcome:
         tries=tuple(tries),
         output=max(tries, key=lambda each: (bool(each.errors), bool(each.findings))).output,
     )
+
+
+def with_early_try(outcome: Outcome, early: Outcome) -> Outcome:
+    """Add the failures of a try that does not count, since the plugin had not yet settled."""
+    known = {each.rule for each in outcome.findings}
+    failures = (
+        _with_count(each, "in a try that began before the plugin had settled", is_race=True)
+        for each in early.findings
+        if each.rule not in known and RULES[each.rule].blames == "plugin"
+        if each.severity == "error" or isinstance(each, ExitFinding)
+    )
+    return replace(outcome, findings=(*outcome.findings, *failures))
 
 
 def _with_count(found: Finding, count: str, *, is_race: bool) -> Finding:

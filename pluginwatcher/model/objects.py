@@ -27,7 +27,7 @@ def statuses_of(pod: Object) -> list[Object]:
 
 
 def merged(target: Object, patch: Mapping[str, Any]) -> Object:
-    result = copy.deepcopy(target)
+    result = {key: old if key in patch else copy.deepcopy(old) for key, old in target.items()}
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)

@@ -226,6 +226,8 @@ STARTUP_MARGIN, STARTUP_SLACK = 1.5, 1
 """A plugin has surely started after its first start-up time, times the margin, plus the slack."""
 FIRST_ATTEMPT = 0.3
 """How long a plugin that has made its socket may take to try to register."""
+CLOCK_LAG = 0.02
+"""How far the coarse clock, from which a program may read the second, can be behind ours."""
 POD_START_PLACE = 0.4
 """The longest that the start of one check's pod holds up that of another."""
 SANDBOX_POLL = 0.02

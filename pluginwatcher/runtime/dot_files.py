@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from pluginwatcher.host import links
@@ -61,26 +62,34 @@ def named_dot_files(text: str, user_words: Iterable[str]) -> list[str]:
     return [each for each in dot_files_to_hide(user_words) if Path(each) in paths]
 
 
-def _homes() -> set[Path]:
+def _homes() -> frozenset[Path]:
     """Under sudo, the caller's home counts too. /root is the HOME of every container."""
     homes = {"/root", os.path.expanduser("~"), os.path.expanduser(f"~{os.getenv('SUDO_USER', '')}")}
     with suppress(KeyError):
         homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
-    return {_real(Path(home)) for home in homes if os.path.isabs(home)}
+    return frozenset(_real(Path(home)) for home in homes if os.path.isabs(home))
 
 
-def _needed_along_links(user_words: Iterable[str], homes: set[Path]) -> set[Path]:
-    return {each for path in _needed(user_words, homes) for each in _along_links(path)}
+def _needed_along_links(user_words: Iterable[str], homes: frozenset[Path]) -> set[Path]:
+    of_any = _needed_by_any(homes, tuple(sys.path), tuple(os.get_exec_path()))
+    return of_any | {each for path in _needed(user_words, homes) for each in _along_links(path)}
 
 
-def _needed(user_words: Iterable[str], homes: set[Path]) -> Iterator[Path]:
-    """The paths that a container may need. A script may start our Python, or anything on PATH."""
-    yield from (home / ".local/lib" for home in homes)  # where pip install --user puts packages
-    yield from _absolute([sys.prefix, sys.base_prefix, *sys.path, str(Path(__file__).parents[2])])
+@lru_cache(maxsize=1)
+def _needed_by_any(
+    homes: frozenset[Path], python_path: tuple[str, ...], exec_path: tuple[str, ...]
+) -> set[Path]:
+    """Any script may start our Python, or anything on PATH. A check asks this dozens of times."""
+    paths = {home / ".local/lib" for home in homes}  # where pip install --user puts packages
+    paths |= _absolute([sys.prefix, sys.base_prefix, *python_path, str(Path(__file__).parents[2])])
+    paths |= {path for each in _absolute(exec_path) for path in _installation(each, homes)}
+    return {each for path in paths for each in _along_links(path)}
+
+
+def _needed(user_words: Iterable[str], homes: frozenset[Path]) -> Iterator[Path]:
+    """The further paths that a container with these words may need."""
     with suppress(FileNotFoundError):
         yield Path.cwd()
-    for directory in _absolute(os.get_exec_path()):
-        yield from _installation(directory, homes)
     yield from (named := {path for word in user_words for path in _paths_in(word)})
     for program in _programs(named):
         for path in _along_links(program):
@@ -110,7 +119,7 @@ def _script(program: Path) -> str:
     return ""
 
 
-def _installation(directory: Path, homes: set[Path]) -> Iterator[Path]:
+def _installation(directory: Path, homes: frozenset[Path]) -> Iterator[Path]:
     """A directory of programs, and the libraries that are installed beside it."""
     prefix, shared = directory.parent, {home / name for home in homes for name in _SHARED}
     if _real(directory) not in shared:

@@ -47,7 +47,7 @@ SUITE = Suite(
     ),
     afterwards=(deadlines.deadlines, api_requests.api_requests),
     scenarios=(
-        Scenario((then.then,)),
+        Scenario((then.then,), awaits_first_run=True),
         Scenario((lifecycles.kubelet_restart,)),
         # These three judge one replacement of a pod.
         Scenario((lifecycles.sigterm, lifecycles.restart, upgrade.without_overlap)),
@@ -57,10 +57,10 @@ SUITE = Suite(
         Scenario((lifecycles.refusal,)),
         Scenario((upgrade.with_overlap,)),
         Scenario((story.publish, story.repeat, story.restart, story.unpublish, story.reboot)),
-        Scenario((dra_lifecycles.restart,)),
-        Scenario((dra_lifecycles.kubelet_restart,)),
-        Scenario((dra_lifecycles.reboot,)),
-        Scenario((dra_lifecycles.upgrade,)),
-        Scenario((dra_lifecycles.republish,), mostly_waits=True),
+        Scenario((dra_lifecycles.restart,), awaits_first_run=True),
+        Scenario((dra_lifecycles.kubelet_restart,), awaits_first_run=True),
+        Scenario((dra_lifecycles.reboot,), awaits_first_run=True),
+        Scenario((dra_lifecycles.upgrade,), awaits_first_run=True),
+        Scenario((dra_lifecycles.republish,), awaits_first_run=True, mostly_waits=True),
     ),
 )
