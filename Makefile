@@ -107,14 +107,14 @@ newest: $(TOOLS)/python-$(NEWEST)/bin/python ## Run most quick tests on conda-fo
 	.venv-newest/bin/pip install --quiet --editable '.[node,test]'
 	.venv-newest/bin/pytest -q -n 3 -m 'not slow' -k 'not (test_storms or test_tables or test_surface)'
 
-# The commit against which the speed of `check` is measured.
-$(TOOLS)/baseline/.installed:
-	$(PYTHON) -m venv "$(TOOLS)/baseline"
-	git archive --output "$(TOOLS)/baseline/source.tar" --prefix source/ 1bf0ab8
-	"$(TOOLS)/baseline/bin/pip" install --quiet "$(TOOLS)/baseline/source.tar"
+# An earlier commit of ours, against which speed is measured. benchmarks/baseline.py names it too.
+$(TOOLS)/baseline-%/.installed:
+	$(PYTHON) -m venv "$(@D)"
+	git archive --output "$(@D)/source.tar" --prefix source/ $*
+	"$(@D)/bin/pip" install --quiet "$(@D)/source.tar[node]"
 	touch $@
 
-bench: .venv/.installed kubernetes $(TOOLS)/baseline/.installed ## Measure against a real kubelet, in a jail
+bench: .venv/.installed kubernetes runtime $(TOOLS)/baseline-1bf0ab8/.installed ## Measure against a real node and kubelet, in a jail
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(JAILED) python -m benchmarks $(ARGS)
 

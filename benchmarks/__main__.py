@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from statistics import median
 
-from benchmarks import all_nodes, checks, dead_sockets, measures
+from benchmarks import all_nodes, baseline, checks, dead_sockets, measures, real_node
 from benchmarks.measures import Figures, Watcher
 from tests.e2e import subjects
 from tests.e2e.rig import Cluster
@@ -44,43 +44,47 @@ PLOTTED = ("device median", "csi median", "100 csi", "1000 device", "idle cpu", 
 TOOLS = {
     "check socket": ("`check --socket` on a healthy plugin", "s"),
     "doctor": ("`doctor` with no API server", "s"),
-    "lint": ("`lint` on twenty manifests", "s"),
     "fixture": ("A fixture with one registration, set-up to clean-up", "ms"),
 }
 
 
-async def compare(names: list[str]) -> dict[str, tuple[float, float]]:
-    """The kubelet's figure and ours. They take turns, so that both meet the same machine."""
-    samples: dict[tuple[str, bool], list[float]] = defaultdict(list)
+SUBJECTS = (subjects.Kubelet, baseline.BaselineWatcher, subjects.Watcher)
+Comparison = dict[str, tuple[float, ...]]
+"""Each figure, for each of the subjects."""
+
+
+async def compare(names: list[str]) -> Comparison:
+    """The subjects take turns, so that all meet the same machine."""
+    samples: dict[tuple[str, type], list[float]] = defaultdict(list)
     with closing(Cluster(audit=False)) as cluster:
         for measure, repeats in (RUNS[name] for name in names):
-            for subject in [subjects.Kubelet, subjects.Watcher] * repeats:
+            for subject in SUBJECTS * repeats:
                 with closing(subject(cluster)) as watcher:
                     await asyncio.sleep(2)
                     for key, value in (await measure(watcher)).items():
-                        samples[key, watcher.is_kubelet].append(value)
-    keys = [key for key in COMPARED if (key, True) in samples]
-    return {key: (median(samples[key, True]), median(samples[key, False])) for key in keys}
+                        samples[key, subject].append(value)
+    keys = [key for key in COMPARED if (key, subjects.Kubelet) in samples]
+    return {key: tuple(median(samples[key, each]) for each in SUBJECTS) for key in keys}
 
 
 def _number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,g}"
 
 
-def print_comparison(figures: dict[str, tuple[float, float]]) -> None:
-    print("| Measure | Kubelet | pluginwatcher | Ratio |\n|---|---|---|---|")
-    for key, (theirs, ours) in figures.items():
+def print_comparison(figures: Comparison) -> None:
+    print(f"| Measure | Kubelet | At {baseline.COMMIT} | Now | Ratio |\n|---|---|---|---|---|")
+    for key, values in figures.items():
         title, unit = COMPARED[key]
-        cells = [title, f"{_number(theirs)} {unit}", f"{_number(ours)} {unit}"]
-        print("|", " | ".join([*cells, f"{theirs / ours:.1f}x"]), "|")
+        cells = [title, *(f"{_number(each)} {unit}" for each in values)]
+        print("|", " | ".join([*cells, f"{values[0] / values[-1]:.1f}x"]), "|")
 
 
-def plot(figures: dict[str, tuple[float, float]], path: str) -> None:
+def plot(figures: Comparison, path: str) -> None:
     from matplotlib.figure import Figure
 
     keys = [key for key in reversed(PLOTTED) if key in figures]
     titles = [COMPARED[key][0] for key in keys]
-    ratios = [figures[key][0] / figures[key][1] for key in keys]
+    ratios = [figures[key][0] / figures[key][-1] for key in keys]
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(titles, [ratio - 1 for ratio in ratios], left=1, color="#3572a5")
@@ -95,12 +99,18 @@ def plot(figures: dict[str, tuple[float, float]], path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    everything = [*RUNS, "tools", "checks", "real-node", "dead", "all-nodes"]
+    parser.add_argument("--only", action="append", choices=everything)
     parser.add_argument(
-        "--only", action="append", choices=[*RUNS, "tools", "checks", "dead", "all-nodes"]
+        "--driver",
+        action="append",
+        default=[],
+        metavar="ARGUMENTS",
+        help="time only `check` with these arguments, such as for a real driver",
     )
     parser.add_argument("--plot", metavar="FILE")
     arguments = parser.parse_args()
-    chosen = arguments.only or [*RUNS, "tools", "checks", "dead", "all-nodes"]
+    chosen = ["checks"] if arguments.driver else arguments.only or everything
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if "tools" in chosen:
@@ -109,7 +119,9 @@ def main() -> None:
             print(f"| {TOOLS[key][0]} | {_number(value)} {TOOLS[key][1]} |")
         print(flush=True)
     if "checks" in chosen:
-        checks.print_table()
+        checks.print_table(arguments.driver)
+    if "real-node" in chosen:
+        real_node.print_table()
     if "all-nodes" in chosen:
         all_nodes.print_table()
     if "dead" in chosen:

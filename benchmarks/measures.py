@@ -7,16 +7,12 @@ import sys
 import time
 from pathlib import Path
 from statistics import median, quantiles
-from tempfile import TemporaryDirectory
 from typing import Any, Protocol
-
-import yaml
 
 from benchmarks.plugins import hanging, register, staged
 from fakeplugin import FakePlugin
 from pluginwatcher.host.layout import private_root
 from pluginwatcher.testing import SyncKubelet
-from tests.manifests import CSI
 
 Figures = dict[str, float]
 IDLE_SECONDS = 30
@@ -110,22 +106,9 @@ def tools() -> Figures:
             kubelet.wait_registered(kubelet.start_fake("csi").name)
         return 1000 * (time.perf_counter() - started)
 
-    def lint() -> float:
-        """Each file has a DaemonSet and three other workloads: 320 lines, as a chart renders."""
-        with TemporaryDirectory() as folder:
-            for n in range(20):
-                plugin = CSI.replace("disk", f"disk{n}")
-                other = plugin.replace("regist", "other").replace("DaemonSet", "Deployment")
-                other = other.replace("kubelet/plugins/", "controller/")
-                other = other.replace("updateStrategy", "strategy")
-                documents = yaml.safe_load_all("---\n".join([plugin, other, other, other]))
-                Path(folder, f"{n}.yaml").write_text(yaml.safe_dump_all(documents))
-            return median(command("lint", folder) for _ in range(5))
-
     with private_root() as root, FakePlugin("csi", root) as plugin:
         return {
             "check socket": median(command("check", "--socket", plugin.socket) for _ in range(5)),
             "doctor": median(command("doctor", "--root-dir", root) for _ in range(5)),
-            "lint": lint(),
             "fixture": median(fixture() for _ in range(100)),
         }

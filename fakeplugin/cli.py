@@ -118,6 +118,9 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
     gc.freeze()  # otherwise Python scans all its modules for garbage at exit
     # Blocked before any thread starts, so that only sigwait below receives them.
     signals = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1}
+    if "ignore-sigterm" in faults:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signals.remove(signal.SIGTERM)
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     given["versions"] = given["versions"] or None
     given["stages"] = not given.pop("no_stage")
@@ -136,10 +139,7 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
         plugin.start()
     except (OSError, RuntimeError, ValueError, TypeError) as error:
         raise click.ClickException(f"cannot start under {root_dir}: {error}") from None
-    while (received := signal.sigwait(signals)) == signal.SIGUSR1 or "ignore-sigterm" in faults:
-        if received == signal.SIGUSR1:
-            for id_, health in plugin.devices[:1]:
-                plugin.set_health(id_, "Unhealthy" if health == "Healthy" else "Healthy")
-        elif received == signal.SIGINT:
-            break
+    while signal.sigwait(signals) == signal.SIGUSR1:
+        for id_, health in plugin.devices[:1]:
+            plugin.set_health(id_, "Unhealthy" if health == "Healthy" else "Healthy")
     plugin.stop()

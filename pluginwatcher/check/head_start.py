@@ -13,7 +13,6 @@ from pluginwatcher.check.first_run import baseline_of
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.shared_runs import counts_for
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.release import Release
 
@@ -29,7 +28,7 @@ class HeadStart:
 
     async def watch(self, session: Session) -> None:
         """Follow a first run, until it has a baseline to begin from."""
-        with suppress(SetupError):  # the run's own waits raise the same error
+        with suppress(Exception):  # the run's own waits raise the same error
             await session.until(lambda: session.readiness().is_ready, None)
             if any(each.info.type == DEVICE for each in session.readiness().working):
                 await asyncio.sleep(timings.HOLD)  # its other resources may follow at once

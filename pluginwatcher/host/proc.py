@@ -145,12 +145,12 @@ def is_suspended(pid: int) -> bool:
 
 def disposition(pid: int, number: int) -> Disposition:
     """How a process treats a signal. One that it blocks, to read it by other means, is caught."""
-    if _has_signal(pid, "SigIgn", number):
-        return "ignored"
     # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked.
     is_waiting = "sigtimedwait" in read(f"/proc/{pid}/wchan")
     is_caught = _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number)
-    return "caught" if is_caught or is_waiting else "default"
+    if is_caught or is_waiting:
+        return "caught"
+    return "ignored" if _has_signal(pid, "SigIgn", number) else "default"
 
 
 def is_left_blocked(pid: int, number: int) -> bool:

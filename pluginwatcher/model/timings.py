@@ -78,6 +78,8 @@ LONGEST_GRACE = 60
 """The most of a manifest's grace period that `check` waits out, without --timeout."""
 UNHANDLED_GRACE = 5
 """How long we wait for a process that has no handler for its stop signal."""
+IGNORED_GRACE = 0.1
+"""The same if it ignores the signal, and has no other container whose end it could notice."""
 MEMORY_POLL = 0.1
 MEMORY_RECHECK = 0.02
 STALL_POLL = 0.5

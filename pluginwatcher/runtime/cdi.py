@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,7 @@ def _read(directories: Sequence[Path]) -> _Specs:
                     continue
                 if len(text) > LARGEST_SPEC:
                     raise SetupError(f"the CDI spec {path} is over {LARGEST_SPEC >> 20} MiB")
-                spec = parse_spec(_decode(text))
+                spec = _parsed(text)
             except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
                 specs.dropped.append((text, f"{path} is invalid: {' '.join(str(error).split())}"))
             else:
@@ -127,6 +128,12 @@ class _StrictLoader(yaml.SafeLoader):
         if isinstance(node, yaml.ScalarNode) and ":" in node.value:
             return node.value
         return super().construct_object(node, deep)
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: bytes) -> CdiSpec:
+    """A wait for a spec reads the others again and again, and PyYAML is slow."""
+    return parse_spec(_decode(text))
 
 
 def _decode(text: bytes) -> object:

@@ -36,7 +36,7 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
     hidden = []
     for home in homes:
         never = [home / name for name in _CREDENTIALS]
-        kept = {path for path in needed if home in path.parents}
+        kept = {path for path in needed if path.parts[: len(home.parts)] == home.parts} - {home}
         ways = {parent for path in kept for parent in path.parents}
         ahead = [path for path in entries(home) if path.name.startswith(".")]
         while ahead:

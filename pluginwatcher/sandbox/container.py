@@ -79,6 +79,7 @@ class Surroundings:
     """What the containers of one pod share."""
 
     grace_period: float
+    has_one_container: bool
     pace: Pace
     stalls: Stalls
     stand_in_ports: Callable[[], set[int]]
@@ -195,7 +196,8 @@ class ContainerRunner:
         # This is read first, since a handler may restore the default as soon as it has run.
         disposition = proc.disposition(pid, stop.number)
         if disposition != "caught" and not hook:  # nothing has told it to end
-            grace = min(grace, timings.UNHANDLED_GRACE)
+            is_certain = disposition == "ignored" and self._pod.has_one_container
+            grace = min(grace, timings.IGNORED_GRACE if is_certain else timings.UNHANDLED_GRACE)
         process.send_signal(stop.number)
         signalled_at = _now()
         while (left := grace - self._pod.stalls.charged_since(signalled_at)) > 0:

@@ -79,6 +79,7 @@ class Pod:
         )
         shared = Surroundings(
             grace_period=spec.grace_period,
+            has_one_container=len(spec.containers) == 1,
             pace=self.pace,
             stalls=self.stalls,
             stand_in_ports=self._stand_in_ports,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pluginwatcher.check.outcome import Outcome
-from pluginwatcher.check.tries import combined
+from pluginwatcher.check.outcome import Ending, ExitFinding, Outcome
+from pluginwatcher.check.tries import combined, with_early_try
 from pluginwatcher.model.rules import finding
 
 TRY = {
@@ -47,3 +47,28 @@ def test_no_try_is_dropped(tries, status, messages):
     assert (outcome.status, [each.message for each in outcome.findings]) == (status, messages)
     assert outcome.output == ("why",) * ("fail" in tries)
     assert len(outcome.tries) == 3 * (" " in tries)
+
+
+CRASH = ExitFinding.of(finding("plugin-crashed", "a", "crashed"), Ending("status 2", "panic"))
+EARLY = TRY | {
+    "crash": Outcome(id="a", findings=(CRASH,)),
+    "deaf": Outcome(id="a", findings=(finding("sigterm-ignored", "a", "no handler yet"),)),
+}
+LOST_EARLY = "a race, lost in a try that began before the plugin had settled: lost"
+
+
+@pytest.mark.parametrize(
+    ("early", "later", "status", "messages"),
+    [
+        ("pass", "fail", "failed", ["lost"]),
+        ("fail", "fail-otherwise", "failed", ["gone"]),
+        ("fail", "pass", "warned", [LOST_EARLY]),
+        ("crash", "pass", "warned", ["crashed"]),
+        ("crash", "crash", "warned", ["crashed"]),
+        ("deaf", "pass", "passed", []),
+        ("pass", "skip", "skipped", []),
+    ],
+)
+def test_a_try_that_began_too_early_adds_only_its_failures(early, later, status, messages):
+    outcome = with_early_try(EARLY[later], EARLY[early])
+    assert (outcome.status, [each.message for each in outcome.findings]) == (status, messages)

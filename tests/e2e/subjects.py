@@ -71,6 +71,7 @@ class Watcher(Published):
 
     root = Path("/var/lib/watcher")
     name = "watcher"
+    command = PLUGINWATCHER
     usual_flags = ("--register-node",)
     release = None
 
@@ -81,7 +82,7 @@ class Watcher(Published):
     def start(self, *flags):
         kubeconfig = self.cluster.kubeconfig(f"system:node:{self.name}")
         words = [
-            *(*PLUGINWATCHER, "run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
+            *(*self.command, "run", "--root-dir", self.root, "--kubeconfig", kubeconfig),
             *("--node-name", self.name, *self.usual_flags, *flags),
             *([f"--kubelet-version={self.release.version}"] if self.release else []),
         ]

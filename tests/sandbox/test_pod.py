@@ -65,6 +65,25 @@ async def test_an_exit_is_told_and_the_container_restarted(node, isolation):
     assert pod.last_output()[:2] == ["[sh] idle", "[sidecar 1] bye"]
 
 
+async def test_a_lone_process_that_ignores_sigterm_is_not_waited_for(node):
+    pod = await node.start(
+        bare_pod(["sh", "-c", "trap '' TERM; echo deaf; sleep 600"], node.layout)
+    )
+    await printed(pod, "deaf")
+    assert await pod.terminate(600) == {"sh": Overrun("ignored", timings.IGNORED_GRACE)}
+
+
+async def test_a_process_that_ignores_sigterm_but_waits_for_it_has_its_time(node):
+    script = (
+        "from signal import *; import time; signal(SIGTERM, SIG_IGN); "
+        "pthread_sigmask(SIG_BLOCK, [SIGTERM]); print('waiting'); sigwait([SIGTERM]); "
+        f"time.sleep({3 * timings.IGNORED_GRACE})"
+    )
+    pod = await node.start(bare_pod([sys.executable, "-c", script], node.layout))
+    await printed(pod, "waiting")
+    assert await pod.terminate(600) == {}
+
+
 @every_isolation
 async def test_terminate_names_what_needed_sigkill_and_the_pod_starts_again(node, isolation):
     deaf = ["sh", "-c", "trap '' TERM; echo deaf; sleep 600"]

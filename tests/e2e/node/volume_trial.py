@@ -64,8 +64,7 @@ class VolumeTrial:
 
     def after_kubelet_restart(self):
         # A container can start only when the new kubelet has staged and published again.
-        status = self._await("setup", lambda: self._running_status("a"))
-        ctr("tasks", "kill", "--signal=SIGKILL", status["containerID"].rpartition("/")[2])
+        self._kill("a")
         self._use("kubelet-restart", "a")
         mounts = [each for each in mount_points() if self._uids["a"] in each]
         if len(mounts) > 1:
@@ -77,6 +76,10 @@ class VolumeTrial:
         for name in "cd":
             self._create(name)
             self._use("later-pod", name)
+
+    def kill_driver(self):
+        [pod] = self._cluster.http.get(self._pods, params={"labelSelector": "app"}).json()["items"]
+        self._kill(pod["metadata"]["name"])
 
     def while_down(self):
         self._cluster.delete(self._pods, "d")
@@ -92,6 +95,10 @@ class VolumeTrial:
     def _create(self, name):
         spec = self.row.pod(name)["spec"] | {"nodeName": NAME}
         self._uids[name] = self._cluster.create(self._pods, name, spec=spec)["metadata"]["uid"]
+
+    def _kill(self, pod):
+        status = self._await("setup", lambda: self._running_status(pod))
+        ctr("tasks", "kill", "--signal=SIGKILL", status["containerID"].rpartition("/")[2])
 
     def _attach(self):
         """If the row has an attacher, record what the fake's Controller service would answer."""
