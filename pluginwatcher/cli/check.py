@@ -54,7 +54,7 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
     help="Check the plugin pod of this manifest. Repeats.",
 )
 @_repeated_pair("--exec", "exec", "CONTAINER=PROGRAM", "Run PROGRAM as that container.")
-@_repeated_pair("--image", "images", "CONTAINER=ARCHIVE", "Run it from an OCI or docker archive.")
+@_repeated_pair("--image", "images", "CONTAINER=ARCHIVE", "Run it from an image file or folder.")
 @click.option(
     "--without", multiple=True, metavar="CONTAINER", help="Do not run this container. Repeats."
 )

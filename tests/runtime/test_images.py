@@ -1,22 +1,21 @@
 import gzip
+import io
+import json
 import os
 import random
 import stat
 import subprocess
-import sys
 import tarfile
 
 import pytest
 
 from pluginwatcher import SetupError
-from pluginwatcher.runtime.images import layers
+from pluginwatcher.runtime.images import errors
 from pluginwatcher.runtime.images.cache import load_image
 from tests import images
 from tests.images import Layout, directory, entry, file, hard_link, oci, symlink, tar
-from tests.support import until
 
 LAYOUTS = [oci, images.new_docker, images.old_docker]
-LOAD = "import sys, pluginwatcher.runtime.images.cache as i; print(i.load_image(sys.argv[1]).root)"
 
 
 def listing(root):
@@ -34,7 +33,7 @@ def listing(root):
 
 
 def unpacked(cache):
-    return sorted(path.name for path in cache.iterdir() if path.name != "lock")
+    return sorted(path.name for path in cache.iterdir())
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -100,6 +99,13 @@ STACKS = {
         [[file("a", "old"), hard_link("b", "a")], [hard_link("c", "/a"), file("a", "new")]],
         {"a": "new", "b": "old", "c": "old"},
     ),
+    "a path leads elsewhere once its link is replaced or hidden": (
+        [
+            [symlink("l", "a"), symlink("m", "a")],
+            [file("l/1"), file("m/2"), symlink("l", "b"), file("l/3"), file(".wh.m"), file("m/4")],
+        ],
+        {"l": "-> b", "a/1": "", "a/2": "", "b/3": "", "m/4": ""},
+    ),
     "device nodes and pipes are left out": (
         [[file("dev/null")], [entry("dev/null", tarfile.CHRTYPE), entry("p", tarfile.FIFOTYPE)]],
         {"dev": None},
@@ -115,6 +121,36 @@ STACKS = {
 @pytest.mark.parametrize(("stack_", "expected"), STACKS.values(), ids=STACKS)
 def test_layers(saved, stack_, expected):
     assert listing(load_image(saved(oci(*(tar(*layer) for layer in stack_)))).root) == expected
+
+
+@pytest.mark.parametrize("format_", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+@pytest.mark.parametrize("first_type", [tarfile.REGTYPE, tarfile.AREGTYPE], ids=["usual", "old"])
+def test_every_tar_format_gives_the_same_files(saved, format_, first_type):
+    """After a header of the old type, it is tarfile that reads the layer."""
+    name = f"{'d' * 90}/{'é' * 40}"
+    target = "t" if format_ == tarfile.USTAR_FORMAT else name
+    entries = [entry("a", first_type), file(name, "x" * 513, uid=7), symlink("l", target)]
+    with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w", format=format_) as packed:
+        for member, data in entries:
+            member.mtime += 0.5
+            packed.addfile(member, io.BytesIO(data))
+    image = load_image(saved(oci(layer.getvalue())))
+    assert listing(image.root) == {"a": "", name: "x" * 513, "l": f"-> {target}"}
+    assert json.loads(image.owners.read_text()) == [[f"/{name}", 7, 0, 0o644, ""]]
+    fraction = 0.5 if format_ == tarfile.PAX_FORMAT else 0
+    assert (image.root / name).stat().st_mtime == images.MTIME + fraction
+
+
+@pytest.mark.parametrize("format_", ["gnu", "posix"])
+def test_a_file_with_holes(saved, tmp_path, format_):
+    with (tmp_path / "holes").open("w") as holes:
+        holes.seek(2**20)
+        holes.write("end")
+    for name in ("before", "after"):
+        (tmp_path / name).write_text(name)
+    words = ["tar", "-c", "--sparse", f"--format={format_}", "before", "holes", "after"]
+    root = load_image(saved(oci(subprocess.check_output(words, cwd=tmp_path)))).root
+    assert listing(root) == {"before": "before", "holes": "\0" * 2**20 + "end", "after": "after"}
 
 
 def test_a_layer_may_lack_its_closing_blocks(saved):
@@ -165,10 +201,65 @@ def test_nothing_outside_its_folder_is_touched(saved, tmp_path, cache):
             with pytest.raises(SetupError, match="which is no file of the image"):
                 load_image(saved(oci(links, tar(hard_link("copy", f"{top}/secret")))))
     assert state() == before
-    assert all(name.startswith("sha256-") for name in unpacked(cache))
+    assert all(name.startswith(("image-", "layer-")) for name in unpacked(cache))
 
 
-def test_an_index_gives_the_image_for_this_machine(saved):
+@pytest.fixture
+def extracted(saved):
+    """Writes an archive's files to a new folder."""
+
+    def extract(data):
+        (folder := (archive := saved(data)).with_suffix("")).mkdir()
+        subprocess.run(["tar", "-C", folder, "-xf", archive], check=True)
+        return folder
+
+    return extract
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_may_be_a_folder(extracted, layout):
+    first, second = tar(file("a", "1")), tar(file("a", "2"), file("b", "2"))
+    folder = extracted(layout(first, second, first, compression="gzip"))
+    assert listing(load_image(folder).root) == {"a": "1", "b": "2"}
+
+
+def test_a_folders_blobs_may_be_links_but_must_be_whole_files(extracted, tmp_path):
+    layer = tar(file("a"))
+    folder = extracted(oci(layer, compression="plain"))
+    (blob := folder / "blobs/sha256" / images.sha256(layer)).rename(real := tmp_path / "real")
+    blob.symlink_to(real)
+    assert listing(load_image(folder).root) == {"a": ""}
+    real.write_bytes(layer[:-1])
+    with pytest.raises(SetupError, match=r"truncated.* is too short"):
+        load_image(folder)
+    real.unlink()
+    os.mkfifo(real)
+    with pytest.raises(SetupError, match="it lacks"):
+        load_image(folder)
+
+
+def test_a_folders_manifest_names_no_file_outside(extracted, tmp_path):
+    (tmp_path / "outside.json").write_bytes(images.configuration([]))
+    for name in ("../outside.json", str(tmp_path / "outside.json")):
+        manifest = json.dumps([{"Config": name, "Layers": []}])
+        with pytest.raises(SetupError, match="it lacks"):
+            load_image(extracted(tar(file("manifest.json", manifest))))
+
+
+def test_a_tag_alone_picks_an_image_that_has_no_other_name(extracted):
+    layout = Layout()
+    index = [
+        layout.image(tar(file(tag))) | {"annotations": {"org.opencontainers.image.ref.name": tag}}
+        for tag in ("v1", "v2")
+    ]
+    folder = extracted(layout.pack(*index))
+    assert listing(load_image(folder, "example.com/driver:v2").root) == {"v2": ""}
+    with pytest.raises(SetupError, match="several images"):
+        load_image(folder, "example.com/driver:v3")
+
+
+@pytest.mark.parametrize("form", ["saved", "extracted"])
+def test_an_index_gives_the_image_for_this_machine(request, form):
     layout = Layout()
     index = [
         layout.image(tar(file("attestation")), architecture="unknown"),
@@ -179,7 +270,7 @@ def test_an_index_gives_the_image_for_this_machine(saved):
         layout.image(tar(file("ours"))),
     ]
     data = layout.pack(layout.blob({"manifests": index}), prefix="./")
-    assert listing(load_image(saved(data)).root) == {"ours": ""}
+    assert listing(load_image(request.getfixturevalue(form)(data)).root) == {"ours": ""}
 
 
 def test_the_containers_image_name_picks_one_of_several(saved):
@@ -256,7 +347,7 @@ def test_a_truncated_archive_is_refused_even_if_its_image_is_cached(saved, layou
 def test_what_is_no_file_is_explained(tmp_path, cache, saved, monkeypatch):
     with pytest.raises(SetupError, match="never pulled"):
         load_image("example.com/driver:v1")
-    with pytest.raises(SetupError, match="it is a directory"):
+    with pytest.raises(SetupError, match="a folder with no index"):
         load_image(tmp_path)
     path = saved(oci())
     monkeypatch.setenv("XDG_CACHE_HOME", str(path))
@@ -265,8 +356,8 @@ def test_what_is_no_file_is_explained(tmp_path, cache, saved, monkeypatch):
 
 
 def test_the_limits_count_every_layer(saved, cache, monkeypatch):
-    monkeypatch.setattr(layers, "MAX_BYTES", 2**20)
-    monkeypatch.setattr(layers, "MAX_ENTRIES", 20)
+    monkeypatch.setattr(errors, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(errors, "MAX_ENTRIES", 20)
     half = tar(file("a", bytes(600_000)))
     for data in (oci(half, half), gzip.compress(tar(file("a", bytes(2**21))))):
         with pytest.raises(SetupError, match="unpacks to more than the limit"):
@@ -276,33 +367,17 @@ def test_the_limits_count_every_layer(saved, cache, monkeypatch):
     assert unpacked(cache) == []
 
 
+def test_the_limits_count_layers_that_are_cached(saved, monkeypatch):
+    monkeypatch.setattr(errors, "MAX_BYTES", 2**20)
+    halves = [tar(file(name, bytes(600_000))) for name in "ab"]
+    for half in halves:
+        load_image(saved(oci(half)))
+    with pytest.raises(SetupError, match="unpacks to more than the limit"):
+        load_image(saved(oci(*halves)))
+
+
 def test_a_size_past_the_limit_is_refused_before_it_is_read(saved):
     member, _ = file("a")
-    member.size = layers.MAX_BYTES + 1
+    member.size = errors.MAX_BYTES + 1
     with pytest.raises(SetupError, match="limit of 16 GiB"):
         load_image(saved(oci(member.tobuf())))
-
-
-def test_the_cache_goes_by_digest_not_by_file(saved, cache):
-    layer = tar(file("a", "1"))
-    path = saved(oci(layer))
-    root = load_image(path).root
-    assert root.parent == cache / f"sha256-{images.sha256(images.configuration([layer]))}"
-    inode = (root / "a").stat().st_ino
-    assert (load_image(saved(images.old_docker(layer))).root / "a").stat().st_ino == inode
-    path.write_bytes(oci(tar(file("a", "2"))))
-    assert listing(load_image(path).root) == {"a": "2"}
-
-
-@pytest.mark.slow
-def test_runs_that_race_after_a_killed_one_get_the_whole_image(saved, cache):
-    expected = {f"d/{number}": str(number) for number in range(4000)}
-    words = [sys.executable, "-c", LOAD, saved(oci(tar(*map(file, expected, expected.values()))))]
-    with subprocess.Popen(words) as killed:
-        until(lambda: (cache / "partial/2").exists() or killed.poll() is not None)
-        killed.kill()
-    racers = [subprocess.Popen(words, stdout=subprocess.PIPE, text=True) for _ in range(3)]
-    roots = {racer.communicate()[0].strip() for racer in racers}
-    (name,) = unpacked(cache)
-    assert roots == {str(cache / name / "root")}
-    assert listing(cache / name / "root") == expected

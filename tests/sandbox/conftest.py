@@ -11,7 +11,7 @@ from tests.sandbox.pods import new_node
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/pluginwatcher/images/v2"
+    return tmp_path / "cache/pluginwatcher/images/v3"
 
 
 @pytest.fixture

@@ -160,3 +160,9 @@ async def test_owners_never_reach_the_cache(run, cache):
     await run("true", owned(file("setuid", "", 0o4755), 1000, 1000))
     [unpacked] = cache.glob("*/root/setuid")
     assert (unpacked.stat().st_uid, unpacked.stat().st_mode & 0o7777) == (os.geteuid(), 0o755)
+
+
+async def test_a_write_reaches_no_image_that_shares_the_layer(run):
+    script, data = "read -r old < /note; echo $old; echo changed > /note", file("note", "first\n")
+    assert await run(script, data) == ["first"]
+    assert await run(script, data, user="0") == ["first"]

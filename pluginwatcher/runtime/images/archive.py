@@ -1,10 +1,14 @@
-"""Reads an OCI archive or the output of `docker save`, and picks the image for this machine."""
+"""Reads an OCI layout or the output of `docker save`, and picks the image for this machine.
+
+Either may be a tar file or a folder.
+"""
 
 import bz2
 import gzip
 import hashlib
 import json
 import lzma
+import os
 import platform
 import posixpath
 import re
@@ -20,7 +24,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from pluginwatcher.model.text import printable, quote, quote_all
-from pluginwatcher.runtime.images.layers import (
+from pluginwatcher.runtime.images.errors import (
     ImageError,
     require_count_within_limit,
     require_size_within_limit,
@@ -69,13 +73,53 @@ class Manifest:
     user: str
 
 
-class Archive:
+class _TarFiles:
     def __init__(self, tar: tarfile.TarFile) -> None:
         self._tar = tar
         self._members: dict[str, tarfile.TarInfo] = {}
         for count, member in enumerate(tar, 1):
             require_count_within_limit(count)
             self._members[posixpath.normpath(member.name)] = member
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._members
+
+    def open(self, name: str) -> IO[bytes] | None:
+        try:
+            return self._tar.extractfile(self._members[name])
+        except KeyError:  # it is missing, or is a link to a member that is
+            return None
+
+    def why_no_index(self) -> str:
+        if any(re.match(r"blobs/|[0-9a-f]{64}", name) for name in self._members):
+            return "it is truncated: it has no manifest.json or index.json"
+        return _NOT_AN_IMAGE
+
+
+class _FolderFiles:
+    """Only regular files count. Links are followed, since Bazel's blobs are links to its cache."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def __contains__(self, name: str) -> bool:
+        return ".." not in name.split("/") and os.path.isfile(f"{self._folder}/{name}")
+
+    def open(self, name: str) -> IO[bytes] | None:
+        return open(f"{self._folder}/{name}", "rb") if name in self else None
+
+    def why_no_index(self) -> str:
+        return (
+            "it is a folder with no index.json or manifest.json. "
+            "Make one with `docker buildx build --output type=oci,tar=false,dest=FOLDER`"
+        )
+
+
+class Archive:
+    def __init__(self, files: _TarFiles | _FolderFiles) -> None:
+        self._files = files
+        self._sizes: dict[str, int] = {}
+        """What the manifests say of their layers' files."""
 
     def choose(self, name: str) -> Manifest:
         """The image for this machine. `name` is used only if the archive has several."""
@@ -104,7 +148,9 @@ class Archive:
                 "tell which is meant. Save that one alone"
             )
         for file, _ in first.layers:
-            self._open(file).close()
+            with self._open(file) as stream:
+                if stream.seek(0, os.SEEK_END) < self._sizes.get(file, 0):
+                    raise ImageError(f"it is truncated: {quote(file)} is too short")
         return first
 
     @contextmanager
@@ -113,10 +159,8 @@ class Archive:
             yield stream
 
     def _images(self) -> list[Manifest]:
-        if not {"manifest.json", "index.json"} & self._members.keys():
-            if any(re.match(r"blobs/|[0-9a-f]{64}", name) for name in self._members):
-                raise ImageError("it is truncated: it has no manifest.json or index.json")
-            raise ImageError(_NOT_AN_IMAGE)
+        if "manifest.json" not in self._files and "index.json" not in self._files:
+            raise ImageError(self._files.why_no_index())
         images: dict[str, Manifest] = {}
         try:
             for image in filter(None, [*self._docker_images(), *self._oci_images()]):
@@ -131,7 +175,7 @@ class Archive:
         return list(images.values())
 
     def _docker_images(self) -> Iterator[Manifest | None]:
-        entries = self._json("manifest.json")[0] if "manifest.json" in self._members else None
+        entries = self._json("manifest.json")[0] if "manifest.json" in self._files else None
         for count, entry in enumerate(entries or (), 1):
             _require_few_manifests(count)
             yield self._image(entry["Config"], entry["Layers"], _strings(entry.get("RepoTags")))
@@ -141,16 +185,17 @@ class Archive:
         for count, (file, names) in enumerate(ahead):
             _require_few_manifests(count)
             # Docker lists every platform of an image, but saves only those that it has pulled.
-            if file not in self._members:
+            if file not in self._files:
                 continue
             document = self._json(file)[0]
             for entry in document.get("manifests") or ():
                 notes = entry.get("annotations") or {}
                 more = _strings([notes[key] for key in _NAME_ANNOTATIONS if key in notes])
                 ahead.append((_blob(entry), names + more))
-            if "config" in document and _blob(document["config"]) in self._members:
-                layers = [_blob(layer) for layer in document.get("layers") or ()]
-                yield self._image(_blob(document["config"]), layers, names)
+            if "config" in document and _blob(document["config"]) in self._files:
+                layers = document.get("layers") or ()
+                self._sizes |= {_blob(layer): int(layer.get("size") or 0) for layer in layers}
+                yield self._image(_blob(document["config"]), [*map(_blob, layers)], names)
 
     def _image(self, file: str, layers: object, names: tuple[str, ...]) -> Manifest | None:
         """Read a configuration. None if it is not an image's, but an attestation's or a chart's."""
@@ -188,19 +233,18 @@ class Archive:
         return json.loads(data), digest
 
     def _open(self, file: str) -> BufferedReader:
-        try:
-            stream = self._tar.extractfile(self._members[posixpath.normpath(file)])
-        except KeyError:
-            stream = None
-        if stream is None:
+        if (stream := self._files.open(posixpath.normpath(file))) is None:
             raise ImageError(f"it is truncated or incomplete: it lacks {quote(file)}")
         return cast(BufferedReader, stream)
 
 
 @contextmanager
-def open_archive(file: BufferedReader, scratch: Path) -> Iterator[Archive]:
+def open_archive(path: Path, scratch: Path) -> Iterator[Archive]:
     """A compressed archive, or a pipe, is first copied to a nameless file in `scratch`."""
-    with ExitStack() as stack:
+    if path.is_dir():
+        yield Archive(_FolderFiles(path))
+        return
+    with path.open("rb") as file, ExitStack() as stack:
         stream = stack.enter_context(_decompressed(file))
         if stream is not file or not file.seekable():
             copy = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
@@ -212,7 +256,7 @@ def open_archive(file: BufferedReader, scratch: Path) -> Iterator[Archive]:
         if stream.read(5) != b"ustar":
             raise ImageError(_NOT_AN_IMAGE)
         stream.seek(0)
-        yield Archive(stack.enter_context(tarfile.open(fileobj=stream, mode="r:")))
+        yield Archive(_TarFiles(stack.enter_context(tarfile.open(fileobj=stream, mode="r:"))))
 
 
 def _decompressed(stream: BufferedReader) -> IO[bytes]:
@@ -245,13 +289,22 @@ def _strings(value: object) -> tuple[str, ...]:
     return tuple(items)
 
 
-def _name_match(image: Manifest, wanted: str) -> tuple[bool, bool, bool]:
-    """Whether a name matches: in full; ignoring the registry; ignoring the registry and the tag."""
+def _name_match(image: Manifest, wanted: str) -> tuple[bool, bool, bool, bool]:
+    """Whether a name matches: in full; ignoring the registry; ignoring that and the tag.
+
+    Last comes the tag alone, for an image that has no other name, as skopeo writes it.
+    """
     forms = [_forms(name) for name in image.names]
     whole, tagged, untagged = (
         any(form[place] == _forms(wanted)[place] for form in forms) for place in range(3)
     )
-    return whole, tagged, untagged
+    tag = _forms(wanted)[1].partition(":")[2]
+    return (
+        whole,
+        tagged,
+        untagged,
+        tag in image.names and not re.search("[/:]", "".join(image.names)),
+    )
 
 
 def _forms(name: str) -> tuple[str, str, str]:

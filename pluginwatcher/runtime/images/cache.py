@@ -1,13 +1,12 @@
-"""Unpacks an image archive into the user's cache, once for each digest.
+"""Gives an archive's image as a directory in the user's cache, and unpacks only what that lacks.
 
-A directory gets its digest as its name only when it is whole and every layer is verified. So a run
-that is killed, or two that race, leave nothing that a later run would take for an image.
+A layer is shared only after it has matched its digest, so no archive can spoil another's image.
 """
 
-import fcntl
+import errno
 import json
 import os
-import shutil
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,15 +16,21 @@ from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.security import Accounts
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.images.archive import DAMAGE, Archive, Manifest, open_archive
-from pluginwatcher.runtime.images.layers import ImageError, Tree
+from pluginwatcher.runtime.images.errors import ImageError
+from pluginwatcher.runtime.images.layers import read_layer, unpack_layer
+from pluginwatcher.runtime.images.location import cache_bound, make_cache
+from pluginwatcher.runtime.images.old_caches import reclaim_old_caches
+from pluginwatcher.runtime.images.store import Store
+from pluginwatcher.runtime.images.tree import Tree
 
-CACHE_FORMAT = "v2"
-"""Raise it whenever the same archive would unpack differently."""
 _LONGEST_ACCOUNTS = 2**22
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Image:
+    """No run prunes its files for as long as this object lives."""
+
     root: Path
     """Its files, which other runs share: nobody may write there."""
     owners: Path
@@ -54,32 +59,100 @@ class Image:
 def load_image(path: str | os.PathLike[str], name: str = "") -> Image:
     """The archive's image for this machine. If it has several, `name` says which."""
     try:
-        with open(_existing(os.path.expanduser(path)), "rb") as file:
-            cache = _cache()
-            with open_archive(file, cache) as archive:
-                manifest = archive.choose(name)
-                folder = cache / f"sha256-{manifest.digest}"
-                if not folder.is_dir():
-                    _unpack(archive, manifest, folder)
+        return _load_making_room(_existing(os.path.expanduser(path)), name)
     except ImageError as error:
         reason = str(error)
     except DAMAGE as error:
         reason = f"it is truncated or damaged ({printable(str(error), 200)})"
     except OSError as error:
         reason = printable(str(error), 300)
-    else:
-        pairs = (variable.partition("=") for variable in manifest.env)
-        return Image(
-            root=(root := folder / "root"),
-            owners=folder / "owners.json",
-            accounts=Accounts(manifest.user, _read(root, "/etc/passwd"), _read(root, "/etc/group")),
-            entrypoint=manifest.entrypoint,
-            cmd=manifest.cmd,
-            env={key: value for key, _, value in pairs if key},
-            working_dir=manifest.working_dir,
-            stop_signal=manifest.stop_signal,
-        )
     raise SetupError(f"cannot use the image {printable(os.fspath(path))}: {reason}")
+
+
+def _existing(path: str) -> Path:
+    if not os.path.exists(path):
+        raise ImageError(
+            "there is no such file. Images are never pulled: "
+            "make an archive with `docker save -o FILE IMAGE`"
+        )
+    return Path(path)
+
+
+def _load_making_room(path: Path, name: str) -> Image:
+    """If the disk is full, give up every image that is not in use, and try once more."""
+    bound = cache_bound()
+    reclaim_old_caches()
+    store = Store(make_cache())
+    for _ in range(2 if path.is_file() or path.is_dir() else 1):  # a pipe can be read only once
+        try:
+            return _load(path, name, store, bound)
+        except OSError as error:
+            if error.errno not in _DISK_IS_FULL:
+                raise
+            store.prune(0)
+    raise ImageError(
+        f"there is no room for it in the cache, {printable(str(store.directory))}. "
+        "Free some space, or set XDG_CACHE_HOME to a directory on another disk"
+    )
+
+
+def _load(path: Path, name: str, store: Store, bound: int) -> Image:
+    try:
+        with open_archive(path, store.directory) as archive:
+            manifest = archive.choose(name)
+            key = f"image-sha256-{manifest.digest}"
+            if not (folder := store.find(key)):
+                # We take hold of the layers that we can use, before pruning makes room.
+                for _, digest in manifest.layers:
+                    store.find(_layer_key(digest))
+                store.prune(bound)
+                folder = _assemble(key, _merge_layers(archive, manifest, store), store)
+        image = _image(manifest, folder)
+        weakref.finalize(image, store.release)
+        return image
+    except BaseException:
+        store.release()
+        raise
+    finally:
+        store.prune(bound)
+
+
+def _layer_key(digest: str) -> str:
+    return f"layer-{digest.replace(':', '-')}"
+
+
+def _merge_layers(archive: Archive, manifest: Manifest, store: Store) -> Tree:
+    tree = Tree()
+    for number, (file, digest) in enumerate(manifest.layers, 1):
+        if not (folder := store.find(key := _layer_key(digest))):
+            folder = store.new_folder(key)
+            with archive.layer(file) as stream:
+                if not unpack_layer(stream, digest, folder, size_below=tree.size):
+                    raise ImageError(f"it is damaged: layer {number} does not match its digest")
+            folder = store.seal(key, folder)
+        tree.apply(read_layer(folder))
+    return tree
+
+
+def _assemble(key: str, tree: Tree, store: Store) -> Path:
+    folder = store.new_folder(key)
+    tree.write(folder / "root")
+    (folder / "owners.json").write_text(json.dumps(tree.owners()), encoding="ascii")
+    return store.seal(key, folder)
+
+
+def _image(manifest: Manifest, folder: Path) -> Image:
+    pairs = (variable.partition("=") for variable in manifest.env)
+    return Image(
+        root=(root := folder / "root"),
+        owners=folder / "owners.json",
+        accounts=Accounts(manifest.user, _read(root, "/etc/passwd"), _read(root, "/etc/group")),
+        entrypoint=manifest.entrypoint,
+        cmd=manifest.cmd,
+        env={key: value for key, _, value in pairs if key},
+        working_dir=manifest.working_dir,
+        stop_signal=manifest.stop_signal,
+    )
 
 
 def _read(root: Path, path: str) -> str:
@@ -88,54 +161,3 @@ def _read(root: Path, path: str) -> str:
             return file.read(_LONGEST_ACCOUNTS)
     except OSError:
         return ""
-
-
-def _existing(path: str) -> str:
-    if os.path.isdir(path):
-        raise ImageError("it is a directory. Pack an OCI layout with `tar -C DIR -cf FILE .`")
-    if not os.path.exists(path):
-        raise ImageError(
-            "there is no such file. Images are never pulled: "
-            "make an archive with `docker save -o FILE IMAGE`"
-        )
-    return path
-
-
-def _cache() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    base = home if os.path.isabs(home) else os.path.expanduser("~/.cache")
-    cache = Path(base, "pluginwatcher", "images", CACHE_FORMAT).absolute()
-    try:
-        # Private, because an image may hold secrets, and directories that anybody can write to.
-        cache.mkdir(0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise ImageError(
-            f"cannot make the cache {cache}: {error.strerror}. "
-            "Set XDG_CACHE_HOME to a directory that you can write to"
-        ) from None
-    # Under `sudo -E` it is another user's, but a container's root must own its image's files.
-    if cache.stat().st_uid != os.geteuid():
-        (cache := cache / f"user-{os.geteuid()}").mkdir(0o700, exist_ok=True)
-    return cache
-
-
-def _unpack(archive: Archive, manifest: Manifest, folder: Path) -> None:
-    partial = folder.with_name("partial")
-    with folder.with_name("lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if folder.is_dir():
-            return
-        # Only the lock's holder works here, so anything that we find is from a killed run.
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir()
-        try:
-            tree = Tree(partial)
-            for file, digest in manifest.layers:
-                with archive.layer(file) as layer:
-                    tree.apply(layer, digest)
-            (whole := partial / "image").mkdir()
-            tree.write(whole / "root")
-            (whole / "owners.json").write_text(json.dumps(tree.owners()), encoding="ascii")
-            whole.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)

@@ -1,6 +1,8 @@
 """Pods from one manifest, each with its own placeholders, and all from one reading of an image."""
 
+import gc
 import gzip
+import os
 
 import pytest
 
@@ -39,3 +41,11 @@ def test_an_archive_is_read_once(tmp_path, monkeypatch):
     first = pods.new_pod()
     archive.unlink()
     assert pods.new_pod().containers[0] == first.containers[0]
+
+
+def test_a_pod_keeps_its_image_from_being_pruned(saved, monkeypatch):
+    monkeypatch.setenv("PLUGINWATCHER_IMAGE_CACHE_SIZE", "0")
+    pod = template(images={"driver": saved(oci(tar(file("first"))))}).new_pod()
+    gc.collect()
+    template(images={"driver": saved(oci(tar(file("second"))))}).new_pod()
+    assert os.listdir(pod.containers[0].image_root) == ["first"]
