@@ -43,7 +43,8 @@ def report_saved(path: Path, expect: Sequence[str], output_format: str, *, stric
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         # Each value has its type, but an edit can still leave them at odds with each other.
         reason = printable(f"{type(error).__name__}: {error}", 200)
-        raise SetupError(f"{path} cannot be judged, as if it had been edited ({reason})") from None
+        name = saving.input_name(path)
+        raise SetupError(f"{name} cannot be judged, as if it had been edited ({reason})") from None
 
 
 def _report(evidence: Evidence, output_format: str | None, strict: bool) -> int:

@@ -62,39 +62,45 @@ def save(evidence: Evidence, path: Path) -> None:
         raise SetupError(f"cannot write {path}: {error.strerror}") from None
 
 
+def input_name(path: Path) -> str:
+    """What an error calls the input of `--load`."""
+    return "standard input" if path == STANDARD else str(path)
+
+
 def load(path: Path) -> Evidence:
-    document = _read(path)
+    name, document = input_name(path), _read(path)
     if not isinstance(document, dict) or document.get("kind") != KIND:
         is_report = isinstance(document, dict) and "findings" in document
         what = "a report of --format json, and not" if is_report else "not"
-        raise SetupError(f"{path} is {what} the evidence that `doctor --save` writes")
+        raise SetupError(f"{name} is {what} the evidence that `doctor --save` writes")
     if (version := document.get("version")) != VERSION:
         raise SetupError(
-            f"{path} has version {printable(json.dumps(version), 20)} of the format, and this "
+            f"{name} has version {printable(json.dumps(version), 20)} of the format, and this "
             f"release reads version {VERSION}: upgrade pluginwatcher"
         )
     try:
         evidence: Evidence = decode(Evidence, document.get("evidence"))
     except MalformedError as error:
-        raise SetupError(f"{path} is damaged: {printable(str(error), 300)}") from None
+        raise SetupError(f"{name} is damaged: {printable(str(error), 300)}") from None
     return evidence
 
 
 def _read(path: Path) -> Any:
+    name = input_name(path)
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD else _open(path) as file:
             data = file.read(LARGEST + 1)
     except _UNREADABLE as error:
-        raise SetupError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+        raise SetupError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None
     if len(data) > LARGEST:
-        raise SetupError(f"{path} has over {LARGEST >> 20} MiB of JSON, which is the limit")
+        raise SetupError(f"{name} has over {LARGEST >> 20} MiB of JSON, which is the limit")
     try:
         return json.loads(data)
     except RecursionError:
-        raise SetupError(f"{path} nests too deeply to be evidence") from None
+        raise SetupError(f"{name} nests too deeply to be evidence") from None
     except ValueError as error:
         causes = "it may be cut short, have other output before it, or be gzipped and not named .gz"
-        raise SetupError(f"{path} is not JSON ({error}): {causes}") from None
+        raise SetupError(f"{name} is not JSON ({error}): {causes}") from None
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:

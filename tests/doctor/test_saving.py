@@ -1,6 +1,7 @@
 """`--save` and `--load`: the format, its limits, and files that are not what they should be."""
 
 import gzip
+import io
 import json
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pluginwatcher.cli.diagnosis import report_saved
 from pluginwatcher.doctor import saving
 from pluginwatcher.model.errors import SetupError
 from tests.doctor.planted import Planted, looping
@@ -83,6 +85,22 @@ def test_a_damaged_file_is_refused_with_the_reason(saved, damage, words):
     with pytest.raises(SetupError) as caught:
         saving.load(saved)
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-9],
+        lambda _: b"[]",
+        changed("version", to=2),
+        changed("evidence", to={}),
+        changed(*REVISION, "workload", to=""),
+    ],
+)
+def test_an_error_calls_standard_input_by_its_name(saved, damage, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(damage(saved.read_bytes()))))
+    with pytest.raises(SetupError, match=r"^standard input "):
+        report_saved(saving.STANDARD, (), "json", strict=False)
 
 
 def test_a_file_that_unpacks_to_more_than_the_limit(tmp_path):
