@@ -20,6 +20,12 @@ REPORTED_RULES = set()
 """The rules of the findings that the running test has been given. See tests/check/conftest.py."""
 
 
+def python_example(page, heading=""):
+    """The first block of Python in a page of docs/, or the first one after this heading."""
+    text = (CHECKOUT / "docs" / page).read_text()
+    return re.search(rf"{re.escape(heading)}.*?```python\n(.*?)```", text, re.DOTALL)[1]
+
+
 def until(probe, timeout=30, expected=None):
     """Wait for a state that makes no event here: a true value, or the expected one."""
     give_up = time.monotonic() + timeout

@@ -1,16 +1,22 @@
 """The docs agree with the code and with the tests."""
 
+import inspect
 import re
+from collections import Counter
 from typing import get_args
 
 import pytest
 
 from fakeplugin.cli import main as fakeplugin
+from pluginwatcher.check.entry import make_plan
 from pluginwatcher.check.stages import StageStatus
 from pluginwatcher.check.suite import SUITE
 from pluginwatcher.cli import kubectl, main
 from pluginwatcher.lint import RULE_IDS
 from pluginwatcher.model.rules import RULES, STAGES
+from tests.e2e.node.doctor.table import PLANTS
+from tests.e2e.node.table import ROWS
+from tests.e2e.node.volume_table import VOLUME_ROWS
 from tests.support import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -68,6 +74,38 @@ def test_each_flag_is_described_on_its_commands_page(command, pages):
     text = "".join((CHECKOUT / f"docs/{page}.md").read_text() for page in pages.split())
     flags = {flag for each in COMMANDS[command].params for flag in each.opts if flag[0] == "-"}
     assert flags - {"--version"} <= set(re.findall(r"--?[a-z][a-z-]*", text))
+
+
+def test_each_option_of_check_plugin_is_listed():
+    listed = re.findall(r"`(\w+)`", (CHECKOUT / "docs/fixtures.md").read_text())
+    assert set(inspect.signature(make_plan).parameters) <= set(listed)
+
+
+def test_the_real_nodes_figures_are_those_of_its_tables():
+    page = (CHECKOUT / "docs/real-node.md").read_text()
+
+    def figures(title):
+        cells = re.search(rf"^\| \[?{title}\S* \|(.*)", page, re.MULTILINE)[1].split("|")
+        return [int(each) for each in cells if each.strip().isdigit()]
+
+    # For each case, whether `check` departs from the node, and how.
+    manifests = ["not-judged" if each.fails and each.not_judged else "" for each in ROWS.values()]
+    volumes = [each.serve for each in VOLUME_ROWS.values()]
+    tables = {"Plugin manifests": manifests, "CSI volumes": volumes, "Both": manifests + volumes}
+    for title, cases in tables.items():
+        assert figures(title) == [len(cases), *map(cases.count, ("", "not-judged", "passed"))]
+    for stages, count in Counter(each.fails for each in ROWS.values()).items():
+        named = " and ".join(f"`{stage}`" for stage in stages.split())
+        assert figures(f"Fails at {named}" if stages else "Works") == [count]
+    assert f"has {len(PLANTS)} cases" in page
+
+
+def test_each_page_leads_with_a_command():
+    """architecture.md is the one page that is not for users."""
+    pages = (each for each in CHECKOUT.glob("docs/*.md") if each.name != "architecture.md")
+    leads = {each.name: each.read_text().partition("\n## ")[0] for each in pages}
+    command = re.compile(r"^```(console|sh|python)$", re.MULTILINE)
+    assert sorted(name for name, lead in leads.items() if not command.search(lead)) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

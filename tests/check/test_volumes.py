@@ -69,10 +69,9 @@ def test_a_healthy_driver_serves_each_sort_of_volume(sort, arguments):
     assert any("fsGroup and SELinux" in each["reason"] for each in report["not_judged"])
 
 
-@pytest.mark.parametrize(
-    "prefix", [(), ("unshare", "--user", "--map-user=1000", "--map-group=1000")]
-)
-def test_a_manifest_goes_as_far_as_a_pod_by_default(prefix):
+def test_a_manifest_goes_as_far_as_a_pod_without_root():
+    """The command in docs/volumes.md does the same as the user who runs the tests."""
+    prefix = "unshare", "--user", "--map-user=1000", "--map-group=1000"
     words = ["check", "-f", "-", f"--exec=driver={EXEC['driver']}", NOT_FOR_SPEED]
     done = cli(*words, input=manifest(WITH_PV), prefix=prefix)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "It would serve a pod.")

@@ -17,7 +17,8 @@ from tests.checking import NOT_FOR_SPEED, fake_command, noticed, raises, statuse
 from tests.e2e.rig import SLICES, require_jail
 from tests.manifests import edited
 from tests.rbac import binding, documents, subject
-from tests.support import FAKEPLUGIN, PLUGINWATCHER, cli_json, until
+from tests.support import CHECKOUT, FAKEPLUGIN, PLUGINWATCHER, cli_json, until
+from tests.test_guides import run_page
 
 HERE = Path(__file__).parent
 CHART = (HERE / "chart.yaml").read_text()
@@ -179,6 +180,10 @@ def test_until_apply_needs_no_program(tmp_path):
     assert (report.ok, report.not_judged, report.notes[1:]) == (True, (), ())
     assert report.stages[0].status == "passed"
     assert "Serving securely" in (tmp_path / "run-1/kube-apiserver.log").read_text()
+
+
+def test_the_guide_shows_what_its_command_prints():
+    assert run_page((CHECKOUT / "docs/real-apiserver.md").read_text(), CHECKOUT)
 
 
 @raises("custom-resource-refused")

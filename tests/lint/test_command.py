@@ -20,13 +20,6 @@ ACCOUNT = "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: a}\n"
 TEMPLATE = edited(CSI, "name: disk-node", "name: {{ .Release.Name }}")
 
 
-def test_the_guide_shows_the_real_output(tmp_path):
-    (tmp_path / "node.yaml").write_text(BROKEN)
-    done = cli("lint", "node.yaml", cwd=tmp_path)
-    assert done.returncode == 1
-    assert f"```text\n{done.stdout}```" in (CHECKOUT / "docs/lint.md").read_text()
-
-
 def test_json_and_sarif_point_at_the_line(tmp_path):
     (tmp_path / "deploy").mkdir()
     (tmp_path / "deploy/a b.yml").write_text(BROKEN)

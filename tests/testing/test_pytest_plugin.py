@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import CHECKOUT, FAKEPLUGIN
+from tests.support import CHECKOUT, FAKEPLUGIN, python_example
 
 CSI, RESOURCE = "fake.csi.example.com", "example.com/fake"
 
@@ -40,7 +40,17 @@ def generated(pytester):
 def test_the_guides_examples_pass_under_xdist(user, generated, pytester):
     for example in CHECKOUT.glob("examples/test_*.py"):
         shutil.copy(example, pytester.path)
-    user(None, "-n", "2").assert_outcomes(passed=10)
+    pytester.makepyfile(
+        test_fixtures=python_example("fixtures.md"),
+        test_settings=python_example("fixtures.md", "### Settings"),
+        test_fakeplugin=python_example("fakeplugin.md"),
+    )
+    user(None, "-n", "2").assert_outcomes(passed=13)
+
+
+def test_the_guides_example_without_pytest(capsys):
+    exec(python_example("fixtures.md", "## Without pytest"), {})
+    assert "name='fake.dra.example.com'" in capsys.readouterr().out
 
 
 def test_the_library_example():
@@ -272,7 +282,6 @@ def test_check_plugin_is_given_only_a_version_that_the_test_names(user):
 
 @pytest.mark.slow
 def test_the_guides_driver_runs_in_an_environment_of_its_own(user, pytester):
-    guide = (CHECKOUT / "docs/fixtures.md").read_text().partition("## A driver with other pins")[2]
     venv.create(theirs := pytester.path / ".venv-driver")
     # Only that environment has this driver, which borrows our fake once it has started.
     (next(theirs.glob("lib/*/site-packages")) / "my_driver.py").write_text(
@@ -280,4 +289,4 @@ def test_the_guides_driver_runs_in_an_environment_of_its_own(user, pytester):
         f"fake = {[*FAKEPLUGIN, 'csi', '--route=none', '--name=my.csi.example.com']}\n"
         "os.execv(fake[0], [*fake, '--root-dir', os.environ['PLUGINWATCHER_ROOT'], sys.argv[1]])"
     )
-    user(guide.partition("```python\n")[2].partition("```")[0]).assert_outcomes(passed=1)
+    user(python_example("fixtures.md", "## A driver with other pins")).assert_outcomes(passed=1)
