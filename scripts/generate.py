@@ -22,6 +22,7 @@ def proto_files() -> dict[Path, bytes]:
 
 
 def rules_page() -> list[str]:
+    from pluginwatcher.model.checks import check_descriptions
     from pluginwatcher.model.rules import GROUPS, RULES
 
     lines = [
@@ -29,6 +30,7 @@ def rules_page() -> list[str]:
         "",
         "Each [finding](findings.md) cites one of these rules, and `pluginwatcher rules ID` prints",
         "one. A rule is listed once, with its usual severity, though several commands may find it.",
+        "[The checks](#the-checks) are at the end.",
         "`make docs` writes this page from `pluginwatcher/model/catalogue/`.",
     ]
     for group, title in GROUPS.items():
@@ -39,6 +41,21 @@ def rules_page() -> list[str]:
             fix, echo = rule.fixes(" "), errors and f"`{errors}`"
             cells = [f"`{rule.id}` ({rule.severity})", rule.expected, fix, echo, rule.source]
             lines.append(f"| {' | '.join(cells)} |")
+    lines += [
+        "",
+        "## The checks",
+        "",
+        "These are the steps of [`check`](check.md), in the order of its report, and",
+        "`pluginwatcher rules ID` prints one. Most checks of the stage `serve` run only with `-f`,",
+        "`--allocate` or `--mount`.",
+        "",
+        "| Check | Stage | Needs | Passes if | More |",
+        "|---|---|---|---|---|",
+    ]
+    for check in check_descriptions().values():
+        more = f"[{check.page.removesuffix('.md')}]({check.page})"
+        cells = [f"`{check.id}`", check.stage, check.needs, check.passes_if, more]
+        lines.append(f"| {' | '.join(cells)} |")
     return lines
 
 

@@ -29,10 +29,10 @@ def rule_ids() -> Iterable[str]:
 
 @_among
 def check_and_rule_ids() -> Iterable[str]:
-    from pluginwatcher.check.suite import SUITE
+    from pluginwatcher.model.checks import check_descriptions
     from pluginwatcher.model.rules import RULES
 
-    return [*(check.id for check in SUITE.checks), *RULES]
+    return [*check_descriptions(), *RULES]
 
 
 @_among

@@ -1,10 +1,12 @@
 """`pluginwatcher rules`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 
 import click
 
 from pluginwatcher.cli import completion, options
+from pluginwatcher.model.checks import CheckDescription, check_descriptions
 from pluginwatcher.model.rules import RULES, Rule, unknown_id
 from pluginwatcher.report.terminal import console, print_json, table
 
@@ -12,26 +14,33 @@ _INNER_FIELDS = ("stage", "traits", "foretold_by")
 
 
 @click.command()
-@click.argument("rule_id", metavar="[ID]", required=False, shell_complete=completion.rule_ids)
+@click.argument("id_", metavar="[ID]", required=False, shell_complete=completion.check_and_rule_ids)
 @options.output_format
-def rules(rule_id: str | None, output_format: str) -> None:
-    """List the rules, or explain one.
+def rules(id_: str | None, output_format: str) -> None:
+    """List the rules and the checks, or explain one.
+
+    A finding cites a rule. A check is one step of `pluginwatcher check`, which may find several.
 
     \b
     Examples:
       pluginwatcher rules
       pluginwatcher rules endpoint-missing
+      pluginwatcher rules sigkill
     """
-    if rule_id is not None and rule_id not in RULES:
-        raise unknown_id(rule_id, RULES)
-    chosen = [RULES[rule_id]] if rule_id else list(RULES.values())
+    chosen = [RULES[each] for each in RULES if id_ in (None, each)]
+    checks = [each for each in check_descriptions().values() if id_ in (None, each.id)]
+    if id_ is not None and not (chosen or checks):
+        raise unknown_id(id_, [*RULES, *check_descriptions()])
     if output_format == "json":
-        print_json({"schema": 1, "rules": list(map(_as_json, chosen))})
-    elif rule_id:
-        console().print(_explain(chosen[0]))
+        described = {"rules": list(map(_as_json, chosen)), "checks": list(map(asdict, checks))}
+        print_json({"schema": 1, **described})
+    elif id_:
+        print("\n\n".join([*map(_explain_rule, chosen), *map(_explain_check, checks)]))
     else:
         rows = [[rule.id, rule.severity, rule.expected] for rule in chosen]
-        console().print(table(["RULE", "SEVERITY", "EXPECTED"], rows))
+        console().print(table(["RULE", "SEVERITY", "EXPECTED"], rows), end="\n\n")
+        rows = [[check.id, check.stage, check.passes_if] for check in checks]
+        console().print(table(["CHECK", "STAGE", "PASSES IF"], rows))
 
 
 def _as_json(rule: Rule) -> dict[str, object]:
@@ -39,12 +48,22 @@ def _as_json(rule: Rule) -> dict[str, object]:
     return {key: value for key, value in asdict(rule).items() if key not in _INNER_FIELDS}
 
 
-def _explain(rule: Rule) -> str:
+def _explain_rule(rule: Rule) -> str:
     facts = {
         "expected": rule.expected,
         "fix": rule.fixes(f"\n{'':11}"),
         "kubelet": rule.kubelet_errors(f"\n{'':11}"),
         "source": rule.source,
     }
-    lines = [f"  {label:9}{text}" for label, text in facts.items() if text]
-    return "\n".join([f"{rule.id} ({rule.severity})", *lines])
+    return _explanation(f"{rule.id} ({rule.severity})", facts)
+
+
+def _explain_check(check: CheckDescription) -> str:
+    facts = {"passes if": check.passes_if, "needs": check.needs, "more": f"docs/{check.page}"}
+    return _explanation(f"{check.id} (a check of the stage {check.stage})", facts)
+
+
+def _explanation(heading: str, facts: Mapping[str, str]) -> str:
+    width = max(map(len, facts))
+    lines = [f"  {label:{width}} {text}" for label, text in facts.items() if text]
+    return "\n".join([heading, *lines])

@@ -23,6 +23,7 @@ def test_each_command_has_an_example_and_explains_its_options(name):
     [
         ("mon", "plain,monitor"),
         ("rules node-id-e", "plain,node-id-empty"),
+        ("rules sigk", "plain,sigkill"),
         ("check --only socket,sigk", "plain,socket,sigkill"),
         ("check --kubelet-version 1.37", "plain,1.37"),
         ("check --kubelet-version a", "plain,all"),
