@@ -20,7 +20,8 @@ install() {
 if ! { command -v etcd && command -v kubelet && command -v kubectl &&
     kube-apiserver --version | grep "v$version"; } >/dev/null 2>&1; then
     install kubernetes \
-        "kubernetes-node=$version" "kubernetes-server=$version" "kubernetes-client=$version" etcd
+        "kubernetes-node=$version" "kubernetes-server=$version" "kubernetes-client=$version" \
+        etcd=3.4.16
 fi
 for older in 1.31.4 1.32.3 1.33.4; do
     [ -x "$tools/kubelet-$older/bin/kubelet" ] || install "kubelet-$older" "kubernetes-node=$older"

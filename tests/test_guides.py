@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
+from tests.ci_jobs import ARGS, WORKFLOW, yaml_blocks
 from tests.e2e.node.table import ROWS
 from tests.e2e.node.volume_table import VOLUME_ROWS
 from tests.support import CHECKOUT
@@ -56,8 +56,8 @@ def test_a_page_shows_what_its_commands_print(page):
 def test_the_walk_through_ends_with_its_ci_jobs_command(tmp_path):
     page = (CHECKOUT / "docs/walkthrough.md").read_text()
     commands = run_page(page, shutil.copytree(CHECKOUT / "examples/walkthrough", tmp_path / "copy"))
-    workflow = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    assert workflow["jobs"]["registration"]["steps"][-1]["run"] == commands[-1]
+    assert yaml_blocks("walkthrough.md") == [WORKFLOW]
+    assert commands[-1] == f"pluginwatcher check {ARGS}"
 
 
 def test_the_real_nodes_command_selects_each_case():

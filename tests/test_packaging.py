@@ -8,50 +8,33 @@ import sys
 
 import pytest
 
+from tests.installing import (
+    OLD_CLICK,
+    PINNED,
+    copy_sources,
+    installed,
+    pin,
+    run,
+    unpinned_environment,
+)
 from tests.support import CHECKOUT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
-def run(*words, **options):
-    done = subprocess.run(words, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def copy_sources(source, target):
-    """Other tests write bytecode meanwhile, under names that are gone a moment later."""
-    shutil.copytree(
-        source, target, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
-    )
-
-
-def from_wheel(tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, CHECKOUT)
-    return str(next(tmp_path.glob("*.whl")))
-
-
-def from_git(tmp_path):
-    repository = tmp_path / "repository"
-    for name in ("pluginwatcher", "fakeplugin"):
-        copy_sources(CHECKOUT / name, repository / name)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
-        shutil.copy(CHECKOUT / name, repository)
-    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for words in (["init"], ["add", "."], ["commit", "-m", "test"]):
-        run(*git, *words)
-    return f"git+file://{repository}"
-
-
-@pytest.mark.parametrize("source", [from_wheel, from_git])
-def test_installed(tmp_path, source):
+def test_installed_from_a_wheel(tmp_path, root, fake):
+    env = unpinned_environment() | PINNED
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, CHECKOUT, env=env)
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv/bin"
-    run(programs / "pip", "install", source(tmp_path))
-    assert (
-        run(programs / "python", CHECKOUT / "scripts/demo.py", cwd=tmp_path).count(" registered ")
-        == 3
-    )
+    run(programs / "pip", "install", next(tmp_path.glob("*.whl")), env=env)
+    with subprocess.Popen([programs / "pluginwatcher", "run", "--root-dir", root]) as daemon:
+        try:
+            waits = [f"--wait={fake(kind).name}" for kind in ("csi", "device", "dra")]
+            status = run(programs / "pluginwatcher", "status", "--root-dir", root, *waits)
+        finally:
+            daemon.terminate()
+    assert status.count(" registered ") == 3
     plugin = [programs / "fakeplugin", "dra", "--root-dir={root}"]
     assert "It would register;" in run(
         programs / "pluginwatcher", "check", "--only=registration", "--", *plugin, cwd=tmp_path
@@ -62,8 +45,9 @@ def test_installed(tmp_path, source):
 def test_the_contents_of_the_image(tmp_path, root):
     """The Dockerfile's own steps, with a fresh virtual environment in place of its base image."""
     run(sys.executable, "-m", "venv", tmp_path / "base")
-    env = os.environ | {"PATH": f"{tmp_path}/base/bin:{os.defpath}"}
+    env = unpinned_environment() | {"PATH": f"{tmp_path}/base/bin:{os.defpath}"}
     lines = (CHECKOUT / "deploy/Dockerfile").read_text().replace("/src", f"{tmp_path}/src")
+    lines = lines.replace("\\\n", "")
     steps = [line.split(" ", 1) for line in lines.splitlines() if not line.startswith("#")]
     assert {step for step, _ in steps} == {"FROM", "COPY", "RUN", "ENTRYPOINT"}
     for step, text in steps:
@@ -76,7 +60,9 @@ def test_the_contents_of_the_image(tmp_path, root):
                 else:
                     shutil.copy(source, target)
         elif step == "RUN":
+            pin(tmp_path / "src", "click", OLD_CLICK)
             run("sh", "-c", text, env=env, cwd=tmp_path)
+    assert installed(tmp_path / "base")["click"] == OLD_CLICK
 
     # As in the DaemonSet, nothing can be written, not even in /tmp.
     (root / "plugins_registry").mkdir()

@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 
 import click
 
-from pluginwatcher.cli import completion, options
+from pluginwatcher.cli import completion, github, options
 from pluginwatcher.cli import junit as junit_option
 from pluginwatcher.cli.lint import kubelet_root, kubelet_version, namespace, runtime_config
 from pluginwatcher.host.clock import PausingLoop
-from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.text import quote
-from pluginwatcher.report.terminal import console, print_json
+from pluginwatcher.report.terminal import console, print_error, print_json
 
 T = TypeVar("T")
 
@@ -36,7 +35,7 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
     return click.option(flag, name, multiple=True, metavar=metavar, callback=_pairs, help=help_)
 
 
-@click.command(cls=junit_option.Command, context_settings={"allow_interspersed_args": False})
+@click.command(cls=github.Command, context_settings={"allow_interspersed_args": False})
 @click.argument(
     "command",
     nargs=-1,
@@ -133,7 +132,7 @@ def _repeated_pair(flag: str, name: str, metavar: str, help_: str) -> options.De
     "How long to watch the first registration.  [default: 2.5; 0.4 for a running plugin]",
 )
 @click.option("--no-registrar", is_flag=True, help="Never stand in for node-driver-registrar.")
-@options.output_format
+@options.output_format_or("github")
 @junit_option.option
 def check(
     command: tuple[str, ...],
@@ -177,7 +176,7 @@ def check(
     )
     if plan.subject.isolation == "containers" and plan.running_releases and not plan.then_uses_sudo:
         take_subordinate_ids()
-    text = TextReport(console()) if output_format == "text" else None
+    text = TextReport(console()) if output_format != "json" else None
     with (
         closing(ShownProgress(text)) as progress,
         asyncio.Runner(loop_factory=PausingLoop) as runner,
@@ -191,8 +190,10 @@ def check(
             print_json(report.to_json())
         elif report.checks or not report.error:
             text.finish(report)
+        if output_format == "github":
+            github.publish(report)
     if report.error:
-        raise SetupError(report.error)
+        print_error(f"Error: {report.error}")
     raise SystemExit(report.exit_code)
 
 

@@ -14,14 +14,16 @@ class Command(click.Command):
     """Clears the report before parsing arguments, so that even a usage error leaves no old one."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if not ctx.resilient_parsing and (path := self._report(ctx, args)):
+        if path := self.value_of("--junit", ctx, args):
             from pluginwatcher.report.junit import prepare_report
 
             prepare_report(Path(os.path.expanduser(path)))
         return super().parse_args(ctx, args)
 
-    def _report(self, ctx: click.Context, args: list[str]) -> str | None:
-        """Find the value of --junit. Click's parser would stop at an earlier unknown option."""
+    def value_of(self, flag: str, ctx: click.Context, args: list[str]) -> str | None:
+        """Find an option's value. Click's parser would stop at an earlier unknown option."""
+        if ctx.resilient_parsing:  # the shell is only completing a word
+            return None
         valued = {
             name
             for each in self.params
@@ -29,7 +31,7 @@ class Command(click.Command):
             for name in each.opts
         }
         known = {name for each in self.params for name in each.opts}
-        path, previous, words = None, "", iter(args)
+        found, previous, words = None, "", iter(args)
         for word in words:
             name, has_value, value = word.partition("=")
             may_be_value = previous.startswith("-") and previous.partition("=")[0] not in known
@@ -39,5 +41,5 @@ class Command(click.Command):
                 break  # the rest is the plugin's command
             if name in valued and not has_value:
                 value = next(words, "")
-            path, previous = value if name == "--junit" else path, word
-        return path
+            found, previous = value if name == flag else found, word
+        return found

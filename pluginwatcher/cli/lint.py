@@ -105,13 +105,7 @@ runtime_config = click.option(
     is_flag=True,
     help="Lint each file alone, and skip those that are not manifests.",
 )
-@click.option(
-    "--format",
-    "output_format",
-    type=click.Choice(["text", "json", "sarif"]),
-    default="text",
-    help="How to print.  [default: text]",
-)
+@options.output_format_or("sarif")
 @junit_option.option
 def lint(
     paths: tuple[str, ...],

@@ -73,16 +73,22 @@ def http_endpoint(*, required: bool) -> Decorator:
     )
 
 
-_FORMATS = click.Choice(["text", "json"])
-output_format: Decorator = click.option(
-    "--format",
-    "output_format",
-    type=_FORMATS,
-    default="text",
-    help="How to print.  [default: text]",
-)
+def output_format_or(*others: str) -> Decorator:
+    return click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(["text", "json", *others]),
+        default="text",
+        help="How to print.  [default: text]",
+    )
+
+
+output_format = output_format_or()
 log_format: Decorator = click.option(
-    "--log-format", type=_FORMATS, default="text", help="How to write the log.  [default: text]"
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="How to write the log.  [default: text]",
 )
 strict: Decorator = click.option("--strict", is_flag=True, help="Fail on warnings too.")
 kubeconfig = path("--kubeconfig", "FILE", "Reach the API server with this file.")
