@@ -9,7 +9,7 @@ from contextlib import closing
 from functools import partial
 from statistics import median
 
-from benchmarks import all_nodes, baseline, checks, dead_sockets, measures, real_node
+from benchmarks import all_nodes, baseline, checks, dead_sockets, images, measures, real_node
 from benchmarks.measures import Figures, Watcher
 from tests.e2e import subjects
 from tests.e2e.rig import Cluster
@@ -99,7 +99,7 @@ def plot(figures: Comparison, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = [*RUNS, "tools", "checks", "real-node", "dead", "all-nodes"]
+    everything = [*RUNS, "tools", "checks", "real-node", "images", "dead", "all-nodes"]
     parser.add_argument("--only", action="append", choices=everything)
     parser.add_argument(
         "--driver",
@@ -122,6 +122,8 @@ def main() -> None:
         checks.print_table(arguments.driver)
     if "real-node" in chosen:
         real_node.print_table()
+    if "images" in chosen:
+        images.print_table()
     if "all-nodes" in chosen:
         all_nodes.print_table()
     if "dead" in chosen:

@@ -118,7 +118,3 @@ def print_table() -> None:
                 cells = [title, compression, *times, f"{disk:.0f} MB"]
                 print("|", " | ".join(cells), "|", flush=True)
     print()
-
-
-if __name__ == "__main__":
-    print_table()

@@ -10,7 +10,6 @@ import pytest
 from fakeplugin.cli import main as fakeplugin
 from pluginwatcher.check.entry import make_plan
 from pluginwatcher.check.stages import StageStatus
-from pluginwatcher.check.suite import SUITE
 from pluginwatcher.cli import kubectl, main
 from pluginwatcher.lint import RULE_IDS
 from pluginwatcher.model.rules import RULES, STAGES
@@ -40,9 +39,8 @@ def test_each_difference_is_declared_and_asserted():
     )
 
 
-def test_each_check_is_described():
-    of_stages = {*STAGES, *get_args(StageStatus)}
-    assert ids_in_table("check.md") == {check.id for check in SUITE.checks} | of_stages
+def test_each_stage_and_result_is_described():
+    assert ids_in_table("check.md") == {*STAGES, *get_args(StageStatus)}
 
 
 def test_each_lint_rule_is_described():
