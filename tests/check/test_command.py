@@ -274,7 +274,9 @@ def is_alive(pid):
 
 
 @pytest.mark.parametrize("host_paths", [[], ["--host-paths"]], ids=["plain", "host paths"])
-@pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [None, signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+)
 def test_nothing_survives(tmp_path, number, host_paths):
     note = tmp_path / "note"
     announce = f"echo $$ {{root}} > {note}.new; mv {note}.new {note}"
@@ -303,6 +305,20 @@ def test_nothing_survives(tmp_path, number, host_paths):
         assert process.returncode == (128 + number if number else 1)
         assert not is_alive(pid)
         assert host_paths or not os.path.exists(root)
+
+
+def test_under_nohup_a_hangup_does_not_end_the_check(tmp_path):
+    started, go_on = tmp_path / "started", tmp_path / "go-on"
+    script = f': >{started}; until [ -e {go_on} ]; do sleep 0.05; done; exec "$@"'
+    words = "check", "--settle=0.4", "--only=registration", NOT_FOR_SPEED
+    command = ["nohup", *PLUGINWATCHER, *words, "--", "sh", "-c", script, "sh"]
+    with subprocess.Popen(
+        [*command, *fake_command("csi")], stdout=subprocess.DEVNULL, start_new_session=True
+    ) as process:
+        until(started.exists)
+        os.killpg(process.pid, signal.SIGHUP)
+        go_on.touch()
+    assert process.returncode == 0
 
 
 def test_the_text_report_and_junit_with_hostile_text(tmp_path):
