@@ -202,7 +202,8 @@ class ContainerRunner:
         signalled_at = _now()
         while (left := grace - self._pod.stalls.charged_since(signalled_at)) > 0:
             with suppress(TimeoutError):
-                code = await asyncio.wait_for(process.exited(), left)
+                async with asyncio.timeout(left):
+                    code = await process.exited()
                 self.last_exit = self._exit(process, code, "stop", lines_before)
                 return None
         if proc.is_left_blocked(pid, stop.number):

@@ -133,7 +133,8 @@ class Storage:
         """Undo what is left, as far as the drivers still answer."""
         try:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._undo(), timings.LEEWAY)
+                async with asyncio.timeout(timings.LEEWAY):
+                    await self._undo()
         finally:
             await self.files.close()
 

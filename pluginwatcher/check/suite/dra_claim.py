@@ -112,7 +112,8 @@ class TrialClaim:
         """A claim must not stay prepared, since preparing it may have changed real hardware."""
         if self.is_held:
             with suppress(TimeoutError, Shortage, Unanswered):
-                await asyncio.wait_for(self.unprepare(), timings.LEEWAY)
+                async with asyncio.timeout(timings.LEEWAY):
+                    await self.unprepare()
 
 
 async def unprepared(
