@@ -50,8 +50,8 @@ def serve(report):
     return report["stages"][-1]["status"]
 
 
-def calls_in(log_dir, method):
-    logs = sorted(log_dir.glob("*/*/volume-publish/pod-*/driver.log"))
+def calls_in(log_dir, method, session="volume-publish"):
+    logs = sorted(log_dir.glob(f"*/*/{session}/pod-*/driver.log"))
     lines = [line for log in logs for line in log.read_text().splitlines() if line.startswith("{")]
     return [each for each in map(json.loads, lines) if each["call"] == method]
 
@@ -275,6 +275,15 @@ ATTACHER["spec"]["containers"][0]["image"] = "example.com/csi-attacher:v4"
 def test_attaching_that_nothing_can_do(objects, arguments, severities):
     code, report = run(objects, arguments, only=("--only=csi-node",))
     assert (code, [each["severity"] for each in report["findings"]]) == (0, severities)
+
+
+def test_two_checks_share_the_replies_about_capabilities(tmp_path):
+    options = "--kubelet-version=1.34", f"--log-dir={tmp_path}"
+    objects = [csi_driver(attachRequired=True)]
+    code, report = run(objects, "", *options, only=("--only=csi-spec,csi-node",))
+    assert (code, statuses(report)) == (0, {"csi-spec": "passed", "csi-node": "passed"})
+    for method in ("GetPluginCapabilities", "NodeGetCapabilities"):
+        assert len(calls_in(tmp_path, method, "first")) == 1
 
 
 def test_a_class_is_provisioned_and_attached_with_its_secrets_which_no_report_shows(tmp_path):

@@ -1,6 +1,7 @@
 """The CSI specification's rules that a kubelet does not enforce."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
 
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
@@ -43,13 +44,25 @@ async def csi_spec(session: Session) -> list[Finding]:
     return [each for plugin, driver in drivers async for each in _breaches(session, plugin, driver)]
 
 
+async def reply_to(
+    session: Session, plugin: Plugin, method: rpc.Method[rpc.R], deadline: float = timings.CSI_PROBE
+) -> rpc.R:
+    """The checks of a session share a reply. A call that fails raises Refusal, and is not kept."""
+    reply: rpc.R = await session.once(_call, plugin, method, deadline)
+    return reply
+
+
+async def _call(session: Session, plugin: Plugin, method: rpc.Method[Any], deadline: float) -> Any:
+    async with session.dial(plugin, wait=timings.CSI_PROBE) as connection:
+        return await connection.call(method, None, deadline, session.recorder.add_call)
+
+
 async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIterator[Finding]:
     breaches, deadlines = list(_node_info(driver)), session.subject.sidecar_deadlines
 
     async def ask(method: rpc.Method[rpc.R], deadline: float = timings.CSI_PROBE) -> rpc.R | None:
         try:
-            async with session.dial(plugin, wait=timings.CSI_PROBE) as connection:
-                return await connection.call(method, None, deadline, session.recorder.add_call)
+            return await reply_to(session, plugin, method, deadline)
         except Refusal as refusal:
             breaches.append((method.rule, str(refusal)))
             return None
@@ -64,7 +77,8 @@ async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIt
     probe = await ask(_PROBE, deadlines.probe)
     if probe is not None and probe.HasField("ready") and not probe.ready.value:
         breaches.append((_INCOMPLETE, "Probe says that the registered driver is not ready"))
-    plan = session.plan  # with a volume, that failure is an error of the stage `serve`
+    # If the stage `serve` tries a volume, it makes this call too, and there a failure is an error.
+    plan = session.plan
     if plan.only or not (plan.tries_serve and choice.sources_of(plan, plugin.name)):
         await ask(NODE_CAPABILITIES)
     for rule, message in breaches:

@@ -5,11 +5,10 @@ from contextlib import suppress
 
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
-from pluginwatcher.check.suite.csi_spec import NODE_CAPABILITIES, PLUGIN_CAPABILITIES
+from pluginwatcher.check.suite.csi_spec import NODE_CAPABILITIES, PLUGIN_CAPABILITIES, reply_to
 from pluginwatcher.check.suite.volumes import choice
 from pluginwatcher.manager.volumes import STAGES
 from pluginwatcher.manifest.paths import shares_mounts_at
-from pluginwatcher.model import timings
 from pluginwatcher.model.errors import Refusal
 from pluginwatcher.model.not_judged import ATTACHING, NotJudged
 from pluginwatcher.model.plugin import CSI, Plugin
@@ -71,8 +70,7 @@ async def _unmet_needs(session: Session, plugin: Plugin) -> AsyncIterator[Findin
 
 
 async def _ask(session: Session, plugin: Plugin, method: Method[R]) -> R | None:
-    """Another check reports a failure."""
-    with suppress(Refusal):
-        async with session.dial(plugin, wait=timings.CSI_PROBE) as connection:
-            return await connection.call(method, None, timings.CSI_PROBE)
+    """None if the call fails. Other checks report that, and time the call."""
+    with suppress(Refusal), session.recorder.untimed():
+        return await reply_to(session, plugin, method)
     return None
