@@ -1,4 +1,4 @@
-"""Tells a lack of ours from a fault of the plugin's. This is pure.
+"""Tells a limit of pluginwatcher's from a fault of the plugin's. This is pure.
 
 If something that pluginwatcher lacks may have stopped the plugin, the plugin cannot be judged.
 """
@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from pluginwatcher.apiserver.status import Refused
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.model import timings
+from pluginwatcher.model.errors import Shortage
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import RULES, Finding, finding
 
@@ -29,7 +30,11 @@ def our_limit(seen: Observation, timeout: float | None) -> str | None:
                 f"{longest_wait:g} s, and a kubelet would go on waiting. Raise --timeout"
             )
     ours = (each for each in causes if RULES[each.rule].blames == "pluginwatcher")
-    return next((f"cannot judge {seen.name}, for a reason of ours: {each}" for each in ours), None)
+    return next((at_our_limit(seen.name, each) for each in ours), None)
+
+
+def at_our_limit(name: str, cause: Finding | Shortage) -> str:
+    return f"cannot judge {name}, since pluginwatcher has met a limit of its own: {cause}"
 
 
 def unserved_findings(seen: Observation, reported: Collection[Refused]) -> list[Finding]:
@@ -51,7 +56,7 @@ def unserved_cause(
         else "Add it, or its definition, to the input of -f, or give a cluster with --kubeconfig"
     )
     return (
-        f"cannot judge the plugin, which failed after a request that we could not serve "
-        f"({UNSERVED}): {'; '.join(map(str, requests[-3:]))}. Then came {errors[0].rule}: "
+        f"cannot judge the plugin, which failed after a request that the API server could not "
+        f"serve ({UNSERVED}): {'; '.join(map(str, requests[-3:]))}. Then came {errors[0].rule}: "
         f"{errors[0].message}. {remedy}; --skip {UNSERVED} gives the verdict all the same"
     )

@@ -16,8 +16,8 @@ HUNG = pending(plugin=plugin(DEVICE), awaits_verdict=True)
     ("observed", "words"),
     [
         (seen(refused("node-id-empty")), None),
-        (seen(refused("descriptors-exhausted")), "a reason of ours"),
-        (seen(problems=(failure("inotify-exhausted").finding,)), "a reason of ours"),
+        (seen(refused("descriptors-exhausted")), "a limit of its own"),
+        (seen(problems=(failure("inotify-exhausted").finding,)), "a limit of its own"),
         (seen(HUNG, time=100), None),
         (seen(HUNG, time=200), "a kubelet would go on waiting"),
     ],

@@ -88,7 +88,7 @@ def failed(rule):
         (serving_dra("--fault=missing-device-node"), NOT_JUDGED, "not on the host"),
         (serving_dra("--fault=NodeUnprepareResources=hang"), NOT_JUDGED, "within 2 s"),
         (serving_dra("--fault=NodePrepareResources=3"), NOT_JUDGED, "NodePrepareResources within"),
-        (serving_dra("--fault=demand-config"), NOT_JUDGED, "which ours lacks"),
+        (serving_dra("--fault=demand-config"), NOT_JUDGED, "check's claim has none"),
         (serving_dra("--fault=demand-config") + device_class("a", "true", DRIVER), PASSED, "dev-0"),
         (serving_dra("--fault=misnamed-slices"), failed("dra-slices-missing"), "other.example"),
         (serving_dra("--node-name=node-2"), failed("dra-slices-missing"), "node-2"),

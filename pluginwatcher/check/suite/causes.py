@@ -158,7 +158,7 @@ def _nothing_appeared(plan: Plan, seen: Observation, files: SocketFiles) -> Find
             "; it did not call Register on kubelet.sock, and no kubelet watches that directory"
         )
     elif files.serves_csi and not subject.manifest and files.why_no_stand_in:
-        message += f"; we did not play the registrar, because {files.why_no_stand_in}"
+        message += f"; check did not play the registrar, because {files.why_no_stand_in}"
     elif files.serves_csi and subject.manifest and not has_registrar:
         message += "; no container that ran is a node-driver-registrar"
         fix = "Add that sidecar, or have the driver listen in plugins_registry too."

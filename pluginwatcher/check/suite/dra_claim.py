@@ -201,7 +201,9 @@ async def why_not_prepared(session: Session, failed: TrialClaim) -> Finding:
     driver, refusal, device_class = failed.driver, failed.first_failure, failed.device_class
     if not (device_class and device_class.configures(driver)):
         if not session.plan.requires_serve and _ASKS_FOR_CONFIG.search(str(refusal)):
-            raise Skipped(f"it may need a claim with a config, which ours lacks: {refusal}")
+            raise Skipped(
+                f"it may need a claim with a config, and check's claim has none: {refusal}"
+            )
         return finding("dra-prepare-failed", driver, str(refusal))
     await failed.unprepare()
     await failed.delete()

@@ -94,7 +94,10 @@ async def republish(session: Session, driver: str) -> list[Finding]:
     if not (await published(session, driver)).devices:
         raise Skipped(NO_DEVICE, "not reached")
     if not sandbox.api.can_wipe(driver):
-        raise Skipped("its slices are not ours to wipe: pass it {kubeconfig}, and not its own")
+        raise Skipped(
+            "check wipes only the slices that were written through {kubeconfig}: "
+            "pass the driver that, and not a kubeconfig of its own"
+        )
     seconds = timings.SLICE_REPAIR
     if sandbox.api.is_watched(SLICES.plural):
         seconds = timings.YOUNG_SLICE_REPAIR

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
+from pluginwatcher.check.blame import at_our_limit
 from pluginwatcher.check.scenario import Check, Condition, Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite.hardware import patience
@@ -33,7 +34,7 @@ def driver_check(
                 except Skipped as skipped:
                     skips.append(skipped)
                 except Shortage as shortage:
-                    raise SetupError(f"cannot judge {driver}: {shortage}") from None
+                    raise SetupError(at_our_limit(driver, shortage)) from None
             if skips and not findings:
                 raise min(skips, key=lambda each: each.skip != "impossible")
             return findings

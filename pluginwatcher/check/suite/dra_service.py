@@ -31,7 +31,7 @@ async def dra_service(session: Session) -> list[Finding]:
                 lead = (
                     f"it advertises {service}"
                     if service in plugin.versions
-                    else f"it lists no service that this kubelet knows, so that calls {service}"
+                    else f"it lists no service that this kubelet knows, so the kubelet calls {service}"
                 )
                 message = f"{lead}, but with no claims, {refusal}"
                 is_fatal = service == chosen and not objects

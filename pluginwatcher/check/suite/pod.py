@@ -83,7 +83,7 @@ async def probe_ahead(
 
 
 def _excused(seen: Observation, ended: Exit) -> Finding:
-    why = "this may have come of a probe that we sent before its initialDelaySeconds"
+    why = "the cause may be a probe that check sent before its initialDelaySeconds"
     message = f"{why}: {exit_finding(seen, ended).message}"
     return finding("plugin-crashed", ended.container, message, "info")
 

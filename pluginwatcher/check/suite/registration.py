@@ -57,7 +57,7 @@ async def socket(session: Session) -> list[Finding]:
 async def get_info(session: Session) -> list[Finding]:
     findings = await _of_step(session, get_info, is_reached=bool(session.observe().plugins))
     if session.stand_in.is_playing and not findings:
-        raise Skipped("we played the registrar", "needless")
+        raise Skipped("pluginwatcher's stand-in played the registrar", "needless")
     return findings
 
 

@@ -91,6 +91,6 @@ def time_to_notice(session: Session) -> float:
 def require_own_registrar(session: Session) -> None:
     if session.baseline and session.baseline.needs_stand_in:
         raise Skipped(
-            "it tests the registrar, which we are playing; give yours with --sidecar, "
-            "or use --no-registrar if the driver registers by itself"
+            "it tests the registrar, which pluginwatcher's stand-in is playing; give yours with "
+            "--sidecar, or use --no-registrar if the driver registers by itself"
         )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from pluginwatcher.check.blame import at_our_limit
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite.hardware import (
     Unanswered,
@@ -91,7 +92,7 @@ class Trial:
             finally:  # a plugin may make its files only in PreStartContainer
                 self._create_containers(pod)
         except Shortage as shortage:
-            raise SetupError(f"cannot judge {resource}, for a reason of ours: {shortage}") from None
+            raise SetupError(at_our_limit(resource, shortage)) from None
         except Refusal as refusal:
             return finding_for(refusal, resource)
         return None

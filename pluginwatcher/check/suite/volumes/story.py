@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from pluginwatcher.check.blame import at_our_limit
 from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Check, Function, Skipped, check
 from pluginwatcher.check.session import Session
@@ -28,7 +29,7 @@ from pluginwatcher.sandbox.volume_looker import Looker
 _LATER = "volume-not-repeatable volume-data-lost volume-not-mounted volume-call-retried"
 _LOST = "lost-after-restart"
 _NOT_TRIED = "block volumes, expansion, statistics, fsGroup and SELinux are not tried"
-_MADE_UP = "the only volume that was tried is one that we made up, with no attributes"
+_MADE_UP = "the only volume that was tried is one that check made up, with no attributes"
 _ONLY_ONE = "only one inline volume, and one that persists, are tried"
 
 
@@ -57,7 +58,7 @@ class Story:
                 self.skips.append(stop)
                 self.why_none = self.why_none or str(stop)
         except Shortage as shortage:
-            raise SetupError(f"cannot judge {trial.driver}: {shortage}") from None
+            raise SetupError(at_our_limit(trial.driver, shortage)) from None
         self.findings += trial.findings
         trial.findings = []
 
