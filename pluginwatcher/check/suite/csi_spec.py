@@ -3,11 +3,12 @@
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
+from pluginwatcher.check.blame import at_our_limit
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite.volumes import choice
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.errors import Refusal, SetupError, Shortage
 from pluginwatcher.model.node import Driver
 from pluginwatcher.model.plugin import CSI, Plugin
 from pluginwatcher.model.rules import Finding, finding
@@ -53,8 +54,11 @@ async def reply_to(
 
 
 async def _call(session: Session, plugin: Plugin, method: rpc.Method[Any], deadline: float) -> Any:
-    async with session.dial(plugin, wait=timings.CSI_PROBE) as connection:
-        return await connection.call(method, None, deadline, session.recorder.add_call)
+    try:
+        async with session.dial(plugin, wait=timings.CSI_PROBE) as connection:
+            return await connection.call(method, None, deadline, session.recorder.add_call)
+    except Shortage as shortage:
+        raise SetupError(at_our_limit(plugin.name, shortage)) from None
 
 
 async def _breaches(session: Session, plugin: Plugin, driver: Driver) -> AsyncIterator[Finding]:

@@ -1,10 +1,11 @@
 """Whether a DRA driver serves the service that the release would call for a pod."""
 
+from pluginwatcher.check.blame import at_our_limit
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
 from pluginwatcher.manager.dra import dra_method
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import Refusal
+from pluginwatcher.model.errors import Refusal, SetupError, Shortage
 from pluginwatcher.model.plugin import DRA, Plugin
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.validation import dra_service as chosen_service
@@ -26,21 +27,22 @@ async def dra_service(session: Session) -> list[Finding]:
         for service in dict.fromkeys([chosen, *listed]):
             try:
                 await _prepare_nothing(session, plugin, service)
+            except Shortage as shortage:
+                raise SetupError(at_our_limit(plugin.name, shortage)) from None
             except Refusal as refusal:
-                objects = isinstance(refusal, CallError) and refusal.code in _OBJECTIONS
-                lead = (
-                    f"it advertises {service}"
-                    if service in plugin.versions
-                    else f"it lists no service that this kubelet knows, so the kubelet calls {service}"
-                )
-                message = f"{lead}, but with no claims, {refusal}"
-                is_fatal = service == chosen and not objects
-                findings.append(
-                    finding(
-                        "dra-service-missing", plugin.name, message, None if is_fatal else "warning"
-                    )
-                )
+                findings.append(_missing(plugin, service, refusal, is_called=service == chosen))
     return findings
+
+
+def _missing(plugin: Plugin, service: str, refusal: Refusal, *, is_called: bool) -> Finding:
+    """It is an error only for the service that this kubelet calls."""
+    lead = f"it advertises {service}"
+    if service not in plugin.versions:
+        lead = f"it lists no service that this kubelet knows, so the kubelet calls {service}"
+    message = f"{lead}, but with no claims, {refusal}"
+    may_be_objection = isinstance(refusal, CallError) and refusal.code in _OBJECTIONS
+    is_fatal = is_called and not may_be_objection
+    return finding("dra-service-missing", plugin.name, message, None if is_fatal else "warning")
 
 
 async def _prepare_nothing(session: Session, plugin: Plugin, service: str) -> None:
