@@ -9,13 +9,13 @@ from pluginwatcher.model.events import Call
 from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE, REGISTRAR
 from pluginwatcher.model.timings import Deadlines
 
-_OF_REGISTRAR = {"GetInfo": Deadlines.get_info, "NotifyRegistrationStatus": Deadlines.notify}
-_OF_VOLUMES = (
+_REGISTRAR_DEADLINES = {"GetInfo": Deadlines.get_info, "NotifyRegistrationStatus": Deadlines.notify}
+_VOLUME_METHODS = (
     *("NodeGetCapabilities", "NodeStageVolume", "NodePublishVolume"),
     *("NodeUnpublishVolume", "NodeUnstageVolume", "CreateVolume", "DeleteVolume"),
     *("ControllerPublishVolume", "ControllerUnpublishVolume"),
 )
-_OF_SERVICE = {
+_SERVICE_DEADLINES = {
     "NodeGetInfo": Deadlines.node_get_info,
     "GetDevicePluginOptions": Deadlines.device_call,
     "GetPreferredAllocation": Deadlines.device_call,
@@ -23,7 +23,7 @@ _OF_SERVICE = {
     "PreStartContainer": Deadlines.device_call,
     "NodePrepareResources": timings.DRA_CALL,
     "NodeUnprepareResources": timings.DRA_CALL,
-    **dict.fromkeys(_OF_VOLUMES, timings.VOLUME_CALL),
+    **dict.fromkeys(_VOLUME_METHODS, timings.VOLUME_CALL),
 }
 
 
@@ -50,6 +50,6 @@ def with_deadlines(
     calls: Iterable[Call], sidecars: SidecarDeadlines, *, has_stand_in: bool
 ) -> tuple[Call, ...]:
     """A stand-in's own answers say nothing about the plugin, so those calls are left out."""
-    limits = _OF_SERVICE | {"GetPluginInfo": sidecars.get_plugin_info}
-    limits |= {} if has_stand_in else _OF_REGISTRAR
+    limits = _SERVICE_DEADLINES | {"GetPluginInfo": sidecars.get_plugin_info}
+    limits |= {} if has_stand_in else _REGISTRAR_DEADLINES
     return tuple(replace(c, deadline=limits[c.method]) for c in calls if c.method in limits)

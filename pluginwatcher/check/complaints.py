@@ -9,7 +9,7 @@ from pluginwatcher.check.outcome import ExitFinding
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
-from pluginwatcher.sandbox.pod import Exit
+from pluginwatcher.sandbox.container import Exit
 
 _LAST_LINES, _RECOGNISABLE = 5, 200
 _QUOTES_A_REPLY = re.compile(r"\b[A-Z][A-Z_]{6,}: | failed for the claim \S+: ")
@@ -25,8 +25,8 @@ class Complaint:
     """False if the container ran on, so that it may have got over whatever it said."""
 
 
-def _whole(ended: Exit) -> tuple[str, ...]:
-    """Its last words. They are cut short for the report, but a line's cause is often at its end."""
+def _uncut_last_words(ended: Exit) -> tuple[str, ...]:
+    """`Exit.last_words` are cut short for the report, but a line's cause is often at its end."""
     lines = [" ".join(each.split()) for each in reversed(ended.output)]
     return tuple(
         next((line for line in lines if line.startswith(words[:_RECOGNISABLE])), words)
@@ -45,7 +45,7 @@ def complaints(error: Finding, pod: ObservedPod, output: Sequence[str]) -> Itera
         printed = [each.removeprefix(prefix) for each in output if each.startswith(prefix)]
         if exits and exits[-1].cause in ("itself", "init"):
             if isinstance(error, ExitFinding) or is_waiting:
-                yield Complaint(container, _whole(exits[-1]))
+                yield Complaint(container, _uncut_last_words(exits[-1]))
         elif is_waiting:
             yield Complaint(container, tuple(printed[-_LAST_LINES:]), is_final=False)
         if container.name == pod.driver and (status := _QUOTES_A_REPLY.search(error.message)):

@@ -26,9 +26,16 @@ _ABORTED = 134
 """The status after SIGABRT, which is also how glog.Fatal ends a program on purpose."""
 _UNCAUGHT = re.compile(r"thread '.*panicked at|Traceback \(most recent|Node\.js v\d")
 """What Rust, Python and Node.js print when an error ends the program."""
-_WITH_A_DIGIT = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|pw-\w+|\b\w*\d\w*(\.\d\w*)*")
+_VARYING_WORDS = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|pw-\w+|\b\w*\d\w*(\.\d\w*)*")
+"""What may differ in the last words of one crash from run to run: any word with a digit.
+
+`outcome.keyed` drops less, since it must keep apart two subjects such as gpu0 and nic0.
+"""
 _NO_CONNECTION = re.compile("UNAVAILABLE|nobody listens on|cannot dial|takes connections but")
-"""How we say that a call has lost its connection, or could not make one."""
+"""gRPC's status for a lost connection, and the words of `dialing.unreachable`.
+
+A finding keeps only the text of the error that it quotes. A test holds these words to their source.
+"""
 
 
 def exit_finding(seen: Observation, ended: Exit) -> ExitFinding:
@@ -178,8 +185,8 @@ def _about(found: Finding, seen: Observation, ended: Exit) -> ExitFinding:
     words = ended.evidence if _was_killed(ended) else " ".join(ended.last_words)
     is_crash = any(ended in crashes(seen, pod) for pod in seen.pods)
     is_at_limit = ended.cause == "memory limit"
-    # How much it held when we looked, and so even the unit of that, is a matter of chance.
-    words = "" if is_at_limit else _WITH_A_DIGIT.sub("", words)
+    # The memory that a killed container held differs from run to run, and so may its unit.
+    words = "" if is_at_limit else _VARYING_WORDS.sub("", words)
     return ExitFinding.of(found, Ending(_ending(ended), words, is_crash, is_at_limit))
 
 

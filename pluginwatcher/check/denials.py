@@ -60,7 +60,7 @@ def with_causes(
         for error in errors:
             suspects = [d for d in denials if _may_have_stopped(d, error, d in fresh)]
             suspects = [each for each in suspects if may_guess or each.is_of_informer]
-            if cause := next(iter(causes.values()), None) or _last(suspects):
+            if cause := next(iter(causes.values()), None) or _likeliest(suspects):
                 causes[error] = cause
     replaced = []
     for denial in dict.fromkeys(causes.values()):
@@ -81,7 +81,7 @@ def standing(
     registered from ever serving a pod, which is an error if it `must_serve`.
     """
     denials, name = seen.denials, seen.name
-    stopper = _last(filter(stops_slices, denials)) if awaits_slices else None
+    stopper = _likeliest(filter(stops_slices, denials)) if awaits_slices else None
     informers = [each.access for each in denials if each.is_of_informer]
     findings = []
     for each in denials:
@@ -98,7 +98,7 @@ def standing(
 
 
 def after_serving(outcome: Outcome) -> Outcome:
-    """An informer that never syncs was feared to keep a pod from a volume that it has now got."""
+    """Once a pod has got its volume, an informer that never syncs is only a warning."""
 
     def is_disproved(found: Finding) -> bool:
         is_feared = isinstance(found, DenialFinding) and found.stage == "serve"
@@ -132,12 +132,14 @@ def _named_by(found: Finding, denials: Sequence[Denial], fresh: Sequence[Denial]
     """The denial that the plugin's own error tells of."""
     text = found.message.replace("\\", "")
     if _is_silent(found):  # the output that it quotes may be of any denial that was survived
-        return _last(each for each in fresh if _is_quoted(each, text) and not _is_optional(each))
+        return _likeliest(
+            each for each in fresh if _is_quoted(each, text) and not _is_optional(each)
+        )
     if _LOCAL_CAUSE.search(last_line := text.rpartition(" | ")[2]):
-        return _last(each for each in denials if _is_quoted(each, last_line))
+        return _likeliest(each for each in denials if _is_quoted(each, last_line))
     quoted = [each for each in denials if _is_quoted(each, text)]
     words = found.exit.last_words if isinstance(found, ExitFinding) else text
-    return _last(quoted) or _last(
+    return _likeliest(quoted) or _likeliest(
         each
         for each in fresh
         if re.search(_WORDS_FOR[each.by], text, re.IGNORECASE) or _names_resource(each, words)
@@ -156,7 +158,7 @@ def _is_quoted(denial: Denial, text: str) -> bool:
 
 
 def _names_resource(denial: Denial, words: str) -> bool:
-    """As what it wanted to get or write. "On this node" is in many an unrelated message."""
+    """Whether the words name the resource after a verb such as "get", and not in "on this node"."""
     plural = denial.access.resource.partition("/")[0]
     noun = re.escape(plural.removesuffix("s"))
     pattern = rf"{_REQUESTING}(?:(?!\bon\b).){{0,30}}\b{noun}s?(?![\w-])"
@@ -183,8 +185,8 @@ def _is_optional(denial: Denial) -> bool:
     return denial.access.resource == "events" or denial.access.verb == "watch"
 
 
-def _last(denials: Iterable[Denial]) -> Denial | None:
-    """The likeliest cause. A plugin that went on to a later request had survived the earlier."""
+def _likeliest(denials: Iterable[Denial]) -> Denial | None:
+    """A plugin that went on to a later request had survived the earlier one."""
     return max(denials, key=lambda d: (d.is_of_informer, not _is_optional(d), d.time), default=None)
 
 

@@ -21,16 +21,16 @@ from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.text import printable, quote
 from pluginwatcher.runtime.node import HARDWARE, is_hardware
 
-_ONLY_OVER_A_MACHINE = {
+_KERNEL_CAPABILITIES = {
     *("SYS_ADMIN", "SYS_MODULE", "SYS_RAWIO", "SYS_TIME", "SYS_RESOURCE", "SYS_NICE", "SYSLOG"),
     *("BPF", "PERFMON", "IPC_LOCK"),
 }
 """The capabilities that lose some of their power in a user namespace."""
-_OF_THE_SYSTEM = (
+_SYSTEM_DIRECTORIES = (
     *("/dev", "/sys", "/proc", "/run", "/etc", "/boot", "/opt", "/usr", "/bin", "/sbin", "/lib"),
     *("/lib64", "/var/lib/containerd", "/var/lib/docker"),
 )
-_NOT_PLAIN = ("Socket", "CharDevice", "BlockDevice")
+_SOCKET_AND_DEVICE_TYPES = ("Socket", "CharDevice", "BlockDevice")
 _SUPPLY = "Supply it with --node-files DIR, which is laid over the node's files"
 _REAL_NODE = "Only a real node can judge that"
 REAL_IDS = "Real users take root, or ranges in /etc/subuid and /etc/subgid with newuidmap"
@@ -59,9 +59,9 @@ class Lack:
 
 
 def lack(complaints: Iterable[Complaint], node: NodeFacts, *, made_nothing: bool) -> Lack | None:
-    """A plugin that `made_nothing` runs, but offers nothing."""
+    """What it lacks, if anything. `made_nothing` means that it runs, but offers nothing."""
     empty = printable(" and ".join(sorted(each for each in node.listed if not node.has(each))))
-    look = (
+    empty_listing = (
         Lack(f"hardware in {empty}", _SUPPLY, "it has listed that, which is empty here")
         if empty
         else None
@@ -75,14 +75,14 @@ def lack(complaints: Iterable[Complaint], node: NodeFacts, *, made_nothing: bool
             if complaint.is_final and not is_last and wordings.SURVIVED.search(line):
                 continue
             if found := _lack_in(line, complaint.container, node):
-                return (made_nothing and look) or replace(found, evidence=said)
+                return (made_nothing and empty_listing) or replace(found, evidence=said)
             if wordings.PATH.search(line) and wordings.FAILURE.search(line):
                 return None  # a later complaint of another file outweighs an earlier one
-            if look and is_last and wordings.FINDS_NOTHING.search(line):
-                return replace(look, evidence=f"{look.evidence}, and {said}")
+            if empty_listing and is_last and wordings.FINDS_NOTHING.search(line):
+                return replace(empty_listing, evidence=f"{empty_listing.evidence}, and {said}")
         if complaint.is_final:
             return None  # the other containers may have ended only because this one did
-    return look if made_nothing else None
+    return empty_listing if made_nothing else None
 
 
 def _lack_in(line: str, container: Container, node: NodeFacts) -> Lack | None:
@@ -90,8 +90,10 @@ def _lack_in(line: str, container: Container, node: NodeFacts) -> Lack | None:
     needs_ids = capabilities & {"CHOWN", "SETUID", "SETGID"} and wordings.CHANGES_IDS.search(line)
     if node.has_one_id and (needs_ids or wordings.INSPECTS_IDS.search(line)):
         return Lack("a second user or group", REAL_IDS)
-    is_mighty = capabilities & _ONLY_OVER_A_MACHINE or ("MKNOD" in capabilities and "mknod" in line)
-    if is_mighty and wordings.NO_PRIVILEGE.search(line):
+    is_privileged = capabilities & _KERNEL_CAPABILITIES or (
+        "MKNOD" in capabilities and "mknod" in line
+    )
+    if is_privileged and wordings.NO_PRIVILEGE.search(line):
         return Lack("privileges over this machine's kernel", _REAL_NODE)
     sources = set(map(source_of, container.mounts))
     if wordings.RUNS_ON_THE_NODE.search(line) and ("/" in sources or "SYS_ADMIN" in capabilities):
@@ -115,7 +117,11 @@ def _absent_paths(line: str, container: Container, node: NodeFacts) -> list[str]
         return [each.rstrip(".:") for each in named if wordings.ABSENT.search(line)]
     if not wordings.NOT_REAL.search(line):
         return []
-    files = (m.path for m in container.mounts if node.assumed.get(source_of(m)) in _NOT_PLAIN)
+    files = (
+        m.path
+        for m in container.mounts
+        if node.assumed.get(source_of(m)) in _SOCKET_AND_DEVICE_TYPES
+    )
     return [*files, *(each for each in paths_named_by(container) if each.endswith(".sock"))]
 
 
@@ -135,4 +141,4 @@ def _of_a_real_node(path: str, line: str, container: Container, node: NodeFacts)
     is_made = mount.volume.host_path_type.endswith("OrCreate") or is_within(place, "/run/cdi")
     if is_made and not (is_hardware(place) or wordings.DIALS.search(f"{line} {path}")):
         return None
-    return place if any(is_within(place, each) for each in _OF_THE_SYSTEM) else None
+    return place if any(is_within(place, each) for each in _SYSTEM_DIRECTORIES) else None

@@ -99,7 +99,10 @@ def assumptions(session: Session) -> Iterator[NotJudged]:
 
 
 def denied_sidecars(session: Session) -> Iterator[Finding]:
-    """An imitated user can dial any socket that is made after its start, so the mode decides."""
+    """The sidecars that could not dial the driver's socket on a node, judged by the socket's mode.
+
+    A run cannot show that: an imitated user can dial any socket that is made after its start.
+    """
     manifest, pod = session.subject.manifest, session.observe().pod
     if not (manifest and pod and pod.driver) or pod.container(pod.driver).user.uid:
         return
@@ -119,7 +122,10 @@ def denied_sidecars(session: Session) -> Iterator[Finding]:
 
 
 def _imitated(session: Session) -> list[Container]:
-    """Root needs no group, unless it has lost the capability to override a file's mode."""
+    """The containers that depend on a user or a group that our node can only imitate.
+
+    Root needs no group, unless it has lost the capability to override a file's mode.
+    """
     node = session.sandbox.node
     return [
         each

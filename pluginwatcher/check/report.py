@@ -24,7 +24,7 @@ _WORST_FIRST = ("failed", "warned", "passed", "skipped")
 
 @dataclass(frozen=True)
 class Report:
-    """What is not given for each release is that of the newest one on which the plugin works."""
+    """Facts such as `plugins` and `node` come from the newest release on which the plugin works."""
 
     releases: tuple[Verdict, ...]
     check_ids: tuple[str, ...]
@@ -39,28 +39,28 @@ class Report:
     """The fields and objects of the input that the run did not apply."""
 
     @property
-    def _sample(self) -> Verdict:
+    def _newest_working(self) -> Verdict:
         return max(reversed(self.releases), key=lambda each: bool(each.plugins))
 
     @property
     def plugins(self) -> tuple[Plugin, ...]:
-        return self._sample.plugins
+        return self._newest_working.plugins
 
     @property
     def calls(self) -> tuple[Call, ...]:
-        return self._sample.calls
+        return self._newest_working.calls
 
     @property
     def node(self) -> Object:
-        return self._sample.node
+        return self._newest_working.node
 
     @property
     def csinode(self) -> Object:
-        return self._sample.csinode
+        return self._newest_working.csinode
 
     @property
     def played_registrar(self) -> bool:
-        return self._sample.played_registrar
+        return self._newest_working.played_registrar
 
     @property
     def allocations(self) -> tuple[Allocation, ...]:
@@ -169,7 +169,7 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return {
             "schema": 1,
-            "kubelet_version": self._sample.release.patch,
+            "kubelet_version": self._newest_working.release.patch,
             "ok": self.ok,
             "error": self.error,
             "stages": list(map(asdict, self.stages)),

@@ -21,10 +21,9 @@ def with_restriction(
         container = complaint.container
         for line in reversed(complaint.lines):
             if cause := _cause(line, container, is_imitated=container.name in imitated):
-                said = f"the container {printable(container.name)} {cause[0]}"
-                return replace(
-                    error, message=f"{printable(error.message, 700)}; {said}", fix=cause[1]
-                )
+                fact, fix = cause
+                said = f"the container {printable(container.name)} {fact}"
+                return replace(error, message=f"{printable(error.message, 700)}; {said}", fix=fix)
     return error
 
 
@@ -46,8 +45,6 @@ def _cause(line: str, container: Container, *, is_imitated: bool) -> tuple[str, 
         which = "every capability" if not security.capabilities else ", ".join(sorted(dropped))
         return f"drops {which}", "Add the capability that it needs, or give the file to root."
     if is_denied and re.search(r"(?i)\bmount\b", line) and "SYS_ADMIN" not in security.capabilities:
-        return (
-            "is not privileged, and so cannot mount",
-            "Set privileged: true in its securityContext.",
-        )
+        fix = "Set privileged: true in its securityContext."
+        return "is not privileged, and so cannot mount", fix
     return None

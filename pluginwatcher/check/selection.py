@@ -97,7 +97,10 @@ class Selection:
         return ""
 
     def notes(self, report: Report) -> Iterator[str]:
-        """One list of ids may serve for plugins of several types, so this is no error."""
+        """Name each request that no check of this plugin could judge.
+
+        That is no error, since one list of ids may serve for plugins of several types.
+        """
         present = {each.id for each in report.checks}
         for request, checks in self._requests() if report.plugins and not report.error else ():
             if present.isdisjoint(each.id for each in checks):

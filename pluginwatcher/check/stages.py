@@ -30,7 +30,7 @@ class StageResult:
 
     @property
     def brief_reason(self) -> str:
-        """A driver's error can be long, and stands whole among what is not judged."""
+        """A driver's error can be long. The report has all of it under "Not judged"."""
         return escaped(self.reason, 300)
 
 
@@ -120,8 +120,8 @@ def _without_errors(
         more = f" and {len(left_out) - 1} more" if left_out[1:] else ""
         return "skipped", f"--only or --skip leaves out {left_out[0]}{more}"
     is_any_made = any(not each.skip for each in decisive)
-    for each in (each for each in decisive if each.skip == "impossible" or not is_any_made):
-        return "not-judged", f"{each.id}: {each.reason}"
+    if blocked := [each for each in decisive if each.skip == "impossible" or not is_any_made]:
+        return "not-judged", f"{blocked[0].id}: {blocked[0].reason}"
     if stage == "serve" and any(gap.field == ATTACHING for o in own for gap in o.not_judged):
         return "passed", IF_ATTACHED
     unmade = [

@@ -123,7 +123,7 @@ class ContainerRunner:
 
     @property
     def probes(self) -> list[ProbeState]:
-        """The others begin only when the startup probe has passed."""
+        """Those that have begun. Liveness and readiness wait for the startup probe to pass."""
         return [each.state for each in self._probers]
 
     def last_output(self) -> list[str]:
@@ -297,9 +297,8 @@ class ContainerRunner:
             # A kubelet discards the result. That keeps a container alive, but never makes it Ready.
             if kind != "liveness" and isinstance(error, ProgramError) and self._has_its_real_files:
                 return ActionFailure(str(error), is_final=self.container.is_stand_in, has_run=False)
-            await asyncio.sleep(
-                timings.PROBE_PERIOD
-            )  # if the container is ending, this is cancelled
+            # If the probe failed only because the container is ending, this sleep is cancelled.
+            await asyncio.sleep(timings.PROBE_PERIOD)
             self._note_unhealthy(kind, f"errored: {error}")
             return None
         is_other_path = action.path.partition("?")[0] != "/healthz"

@@ -16,7 +16,7 @@ from pluginwatcher.sandbox.sandbox import Sandbox
 
 
 def host_path(sandbox: Sandbox, path: str) -> str:
-    """Where a path of the host is on this machine, or else a path that does not exist."""
+    """Where a path of the host is on this machine, or an empty string if it is not there."""
     if not os.path.isabs(path):
         return ""
     places = [sandbox.layout.locate(path), path]

@@ -50,9 +50,6 @@ class Storage:
     async def can_provision(self, driver: str) -> bool:
         return _Offer.CREATE_DELETE_VOLUME in await self._offered(driver)
 
-    def has_attached(self, volume: CsiVolume) -> bool:
-        return volume.key in self._attached
-
     async def provision(self, volume: CsiVolume) -> CsiVolume:
         """The volume with its handle. One that comes from no StorageClass is returned as it is."""
         if volume.handle or not (wanted := volume.provisioning):
@@ -94,9 +91,8 @@ class Storage:
 
     async def mount(self, use: PodVolume) -> None:
         volume = use.volume
-        is_due = volume.settings.attach_required and not (
-            volume.is_inline or self.has_attached(volume)
-        )
+        needs_attaching = volume.settings.attach_required and not volume.is_inline
+        is_due = needs_attaching and volume.key not in self._attached
         if is_due and _Offer.PUBLISH_UNPUBLISH_VOLUME in await self._offered(volume.driver):
             request = csi.ControllerPublishVolumeRequest(
                 volume_id=volume.handle,
@@ -112,7 +108,7 @@ class Storage:
     async def unmount(self, use: PodVolume) -> None:
         volume = use.volume
         await self.manager.unmount(use)
-        if self.has_attached(volume) and not self.manager.is_in_use(volume):
+        if volume.key in self._attached and not self.manager.is_in_use(volume):
             request = csi.ControllerUnpublishVolumeRequest(
                 volume_id=volume.handle,
                 node_id=self._node_id(volume),

@@ -8,7 +8,7 @@ from pluginwatcher.model.plugin import CSI, Plugin
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.release import DEFAULT
 from pluginwatcher.model.rules import finding
-from pluginwatcher.sandbox.pod import Exit
+from pluginwatcher.sandbox.container import Exit
 
 NAME = "a.example.com"
 CONTAINERS = (Container(name="driver"), Container(name="sidecar"))

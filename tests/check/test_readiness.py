@@ -4,7 +4,7 @@ import pytest
 
 from pluginwatcher.check.readiness import causes, readiness
 from pluginwatcher.model.plugin import DEVICE, DRA
-from pluginwatcher.sandbox.pod import PodEvent
+from pluginwatcher.sandbox.container import PodEvent
 from tests.check.observations import (
     NAME,
     ended,

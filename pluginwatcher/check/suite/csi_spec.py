@@ -16,7 +16,7 @@ from pluginwatcher.model.text import quote, quote_all
 from pluginwatcher.model.validation import MAX_NODE_ID, is_restricted_label
 from pluginwatcher.rpc import connection as rpc
 from pluginwatcher.rpc.messages import csi
-from pluginwatcher.sandbox.registrar import GET_PLUGIN_INFO
+from pluginwatcher.sandbox.registration_server import GET_PLUGIN_INFO
 
 _MAX_STRING = 128
 _MAX_MAP = 4096

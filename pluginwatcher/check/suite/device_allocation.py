@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pluginwatcher.check.scenario import Check, Function, Skipped, check
 from pluginwatcher.check.session import Session
-from pluginwatcher.check.suite.trial_pods import Trial, try_pods
+from pluginwatcher.check.suite.trial_pods import DeviceTrial, try_pods
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import Finding
 
@@ -52,7 +52,7 @@ async def device_paths(session: Session) -> list[Finding]:
 
 
 async def _of_step(
-    session: Session, step: Check[Session], is_reached: Callable[[Trial], bool]
+    session: Session, step: Check[Session], is_reached: Callable[[DeviceTrial], bool]
 ) -> list[Finding]:
     trial = await session.once(try_pods)
     findings = [each for each in trial.findings if each.rule in step.rules]

@@ -49,9 +49,7 @@ class TrialClaim:
         session.cleanups.push_async_callback(self._clean_up)
 
     async def prepare(self, *others: "TrialClaim") -> Refusal | None:
-        """Prepare it with its pod's other claims, and retry a failure. Return the first one, if
-        no retry succeeds.
-        """
+        """Prepare it with its pod's other claims. If each try fails, return the first failure."""
         self.first_failure, self.is_held = None, True
         batch = [each._stored for each in (self, *others)]
         for pause in (0, *timings.PREPARE_PAUSES):

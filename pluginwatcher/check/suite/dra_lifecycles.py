@@ -15,14 +15,14 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.sandbox.dra_devices import offer_of
 
-_SURVIVAL = "dra-prepare-not-repeatable dra-unprepare-failed"
+_CLAIM_RULES = "dra-prepare-not-repeatable dra-unprepare-failed"
 _LOST, _LOST_TO_KUBELET = "lost-after-restart", "lost-after-kubelet-restart"
 
 
-@driver_check("dra-restart", "A claim survives the driver's restart", f"{_SURVIVAL} {_LOST}")
+@driver_check("dra-restart", "A claim survives the driver's restart", f"{_CLAIM_RULES} {_LOST}")
 async def restart(session: Session, driver: str) -> list[Finding]:
-    claim, when = await _running_pod(session, driver), "after the driver was restarted"
-    if lost := _unless_back(session, await _replace_pod(session, driver), _LOST, when):
+    claim, when = await _start_with_claim(session, driver), "after the driver was restarted"
+    if lost := _lost_with_claim(session, await _replace_pod(session, driver), _LOST, when):
         return lost
     # The kubelet makes no call now, so a container that restarts depends on the old spec.
     for problem in await claim.unresolved(claim.resolved):
@@ -31,21 +31,21 @@ async def restart(session: Session, driver: str) -> list[Finding]:
 
 
 @driver_check(
-    "dra-kubelet", "A claim survives a kubelet restart", f"{_SURVIVAL} {_LOST_TO_KUBELET}"
+    "dra-kubelet", "A claim survives a kubelet restart", f"{_CLAIM_RULES} {_LOST_TO_KUBELET}"
 )
 async def kubelet_restart(session: Session, driver: str) -> list[Finding]:
-    claim, when = await _running_pod(session, driver), "after a kubelet restart"
+    claim, when = await _start_with_claim(session, driver), "after a kubelet restart"
     state = await steps.restart_kubelet(session, hold=0)
-    if lost := _unless_back(session, state, _LOST_TO_KUBELET, when):
+    if lost := _lost_with_claim(session, state, _LOST_TO_KUBELET, when):
         return lost
     return await claim.prepare_again(when) + await claim.unprepare(when)
 
 
 @driver_check(
-    "dra-reboot", "A claim survives a reboot", f"{_SURVIVAL} {_LOST} cdi-lost-after-reboot"
+    "dra-reboot", "A claim survives a reboot", f"{_CLAIM_RULES} {_LOST} cdi-lost-after-reboot"
 )
 async def reboot(session: Session, driver: str) -> list[Finding]:
-    claim = await _running_pod(session, driver)
+    claim = await _start_with_claim(session, driver)
     when = "after a reboot had emptied the CDI directory"
     sandbox, pod = session.sandbox, session.pod
     await session.stop_kubelet()
@@ -55,7 +55,7 @@ async def reboot(session: Session, driver: str) -> list[Finding]:
     since = now()
     await session.start_kubelet()
     await session.start_pod_again()
-    if lost := _unless_back(session, await session.until_ready(since, hold=0), _LOST, when):
+    if lost := _lost_with_claim(session, await session.until_ready(since, hold=0), _LOST, when):
         return lost
     await _until_started(session, driver)
     findings = await claim.prepare_again(when, lost="cdi-lost-after-reboot")
@@ -68,7 +68,7 @@ async def reboot(session: Session, driver: str) -> list[Finding]:
     "dra-unprepare-failed dra-device-not-reusable",
 )
 async def upgrade(session: Session, driver: str) -> list[Finding]:
-    claim, old = await _running_pod(session, driver), session.pod
+    claim, old = await _start_with_claim(session, driver), session.pod
     when = "when a new instance had taken over"
     overlaps = _can_overlap(session)
     _require_return(
@@ -125,7 +125,7 @@ async def _let_slices_settle(session: Session, driver: str, *, to_publish: float
         await session.pause(timings.SLICE_REPAIR)
 
 
-async def _running_pod(session: Session, driver: str) -> TrialClaim:
+async def _start_with_claim(session: Session, driver: str) -> TrialClaim:
     """Start the driver, and have it prepare the claim of a pod."""
     if driver in session.notebook.obstacles:
         raise Skipped(session.notebook.obstacles[driver], "not reached")
@@ -153,7 +153,7 @@ async def _terminate(session: Session) -> None:
     await steps.until_deregistered(session)
 
 
-def _unless_back(session: Session, state: Readiness, rule: str, when: str) -> list[Finding]:
+def _lost_with_claim(session: Session, state: Readiness, rule: str, when: str) -> list[Finding]:
     """A driver may fail to start only when its checkpoint has a claim, as it has here."""
     return steps.lost(session, state, rule, f"with a claim prepared, {when}")
 

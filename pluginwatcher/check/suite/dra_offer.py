@@ -52,15 +52,15 @@ async def published(session: Session, driver: str) -> Offer:
     sandbox, api = session.sandbox, session.sandbox.api
 
     def is_decided() -> object:
-        now = offer_of(sandbox, driver)
-        is_duplicate = any(each.rule == "dra-device-duplicate" for each in now.faults)
+        offer = offer_of(sandbox, driver)
+        is_duplicate = any(each.rule == "dra-device-duplicate" for each in offer.faults)
         is_denied = any(
             each.access.resource == SLICES.plural
             and (each.is_of_informer or each.access.verb == "create")
             and each.by != "version"
             for each in api.denials.standing
         )
-        return now.devices or is_duplicate or is_denied or refused_slices(sandbox)
+        return offer.devices or is_duplicate or is_denied or refused_slices(sandbox)
 
     if session.plan.cluster:  # our watch of a real server begins with the first request
         await api.get(NODES, sandbox.kubelet.state.name)
@@ -68,11 +68,11 @@ async def published(session: Session, driver: str) -> Offer:
         api.is_given or session.plan.kubeconfig
     ):
         await sandbox.until(is_decided, patience(session))
-    now = offer_of(sandbox, driver)
-    if now.devices:
+    offer = offer_of(sandbox, driver)
+    if offer.devices:
         if session.notebook.obstacles.get(driver) == NO_DEVICE:
             del session.notebook.obstacles[driver]
-        return now
+        return offer
     session.notebook.obstacles[driver] = NO_DEVICE
     if not (
         api.was_asked or session.subject.manifest or "kubeconfig" in session.subject.placeholders
@@ -81,7 +81,7 @@ async def published(session: Session, driver: str) -> Offer:
             "pass it {kubeconfig}" if session.subject.make_pod else "name its own with --kubeconfig"
         )
         raise lacking(session, f"{driver} was given no API server: {how}", "dra-slices-missing")
-    return now
+    return offer
 
 
 def lacking(session: Session, what: str, *waivers: str) -> Exception:
@@ -101,6 +101,6 @@ async def class_fits(session: Session, devices: Sequence[Device]) -> list[Fit]:
 async def usable_devices(
     session: Session, devices: Sequence[Device]
 ) -> tuple[DeviceClass | None, Sequence[Device]]:
-    """The first class that selects any, with those. `dra-classes` says so if there is none."""
+    """The first class that selects a device, with its devices. Without one, all are usable."""
     fits = await class_fits(session, devices)
     return next(((f.device_class, f.devices) for f in fits if f.devices), (None, devices))

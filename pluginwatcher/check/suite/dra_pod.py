@@ -50,18 +50,18 @@ async def slices(session: Session, driver: str) -> list[Finding]:
         await sandbox.until(lambda: not offer_of(sandbox, driver).faults, leeway)
     others = set(session.dra_drivers) - {driver}
     listed = [s for s in await sandbox.api.list(SLICES) if s["spec"]["driver"] not in others]
-    now = offer_of(sandbox, driver, listed)
+    offer = offer_of(sandbox, driver, listed)
     # A driver that lets the server name its slices is refused under a new name each time.
     refusals = [
         finding("dra-slice-refused", driver, f"the API server refused a slice: {each.message}")
         for each in refused_slices(sandbox)[:1]
     ]
-    if now.why_none and not refusals:
-        missing = finding("dra-slices-missing", driver, now.why_none)
+    if offer.why_none and not refusals:
+        missing = finding("dra-slices-missing", driver, offer.why_none)
         node = sandbox.kubelet.state.name
         is_proved = sandbox.api.slice_writes and is_misaddressed(listed, driver, node)
         return [marked(Proved, missing) if is_proved else missing]
-    return [*refusals, *now.faults]
+    return [*refusals, *offer.faults]
 
 
 @driver_check(
@@ -185,8 +185,8 @@ async def health(session: Session, driver: str) -> list[Finding]:
     known = {(s["pool"]["name"], d["name"]) for s in specs for d in s.get("devices") or ()}
     if stream.end:
         problem = str(stream.end)
-    elif strangers := sorted(map("/".join, stream.devices - known)):
-        problem = f"it reports on {quote_all(strangers)}, which are in none of its slices"
+    elif unknown := sorted(map("/".join, stream.devices - known)):
+        problem = f"it reports on {quote_all(unknown)}, which are in none of its slices"
     elif not (stream.devices or session.plan.requires_serve):
         raise Unanswered("it has reported on no device", seconds)
     elif not stream.devices:

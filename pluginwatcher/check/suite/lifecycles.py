@@ -145,7 +145,7 @@ def _is_alive(pod: Pod) -> bool:
 
 
 def _nothing_would_notice(session: Session) -> bool:
-    """Our stand-in never looks at its socket again, so only a probe could bring a new one."""
+    """A stand-in never looks at its socket again, so only a probe could bring a new one."""
     manifest, working = session.subject.manifest, session.working
     are_csi = all(each.info.type == CSI for each in working)
     return bool(manifest and are_csi and len(working) <= manifest.unprobed_stand_ins)

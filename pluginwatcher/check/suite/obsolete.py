@@ -33,11 +33,13 @@ async def unsupported_services(session: Session) -> list[Finding]:
     given = filter(None, (session.subject.socket, session.subject.csi_endpoint))
     endpoints = (each.endpoint for each in session.observe().plugins)
     paths = {session.layout.locate(path): path for path in (*endpoints, *session.sockets(), *given)}
-    found = await asyncio.gather(*(_look(*pair) for pair in list(paths.items())[:_MAX_SOCKETS]))
+    found = await asyncio.gather(
+        *(_older_api_at(*pair) for pair in list(paths.items())[:_MAX_SOCKETS])
+    )
     return list(filter(None, found))
 
 
-async def _look(located: str, path: str) -> Finding | None:
+async def _older_api_at(located: str, path: str) -> Finding | None:
     with suppress(Refusal, TimeoutError):
         async with (
             asyncio.timeout(timings.PROBE),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pluginwatcher.check.crashes import because_of, crashes, exit_finding
+from pluginwatcher.check.crashes import CRASHED, because_of, crashes, exit_finding
 from pluginwatcher.check.node_limits import denied_sidecars
 from pluginwatcher.check.observation import Observation, ObservedPod
 from pluginwatcher.check.recorder import now
@@ -14,7 +14,7 @@ from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.signals import parse_stop_signal
 from pluginwatcher.model.text import quote, quote_all
-from pluginwatcher.sandbox.pod import Exit
+from pluginwatcher.sandbox.container import Exit
 
 
 @check(
@@ -85,7 +85,7 @@ async def probe_ahead(
 def _excused(seen: Observation, ended: Exit) -> Finding:
     why = "the cause may be a probe that check sent before its initialDelaySeconds"
     message = f"{why}: {exit_finding(seen, ended).message}"
-    return finding("plugin-crashed", ended.container, message, "info")
+    return finding(CRASHED, ended.container, message, "info")
 
 
 def _invalid_stop_signals(session: Session) -> list[Finding]:

@@ -22,7 +22,7 @@ from pluginwatcher.model.validation import MAX_SOCKET_PATH, check_dialable
 from pluginwatcher.rpc.connection import DEVICE_OPTIONS, GET_INFO, NODE_GET_INFO, Method
 from pluginwatcher.rpc.dialing import dial_path
 from pluginwatcher.runtime.command import Placeholders
-from pluginwatcher.sandbox.registrar import GET_PLUGIN_INFO
+from pluginwatcher.sandbox.registration_server import GET_PLUGIN_INFO
 
 _HIDDEN = "a name in its path starts with a dot"
 _MOST_PROBED = 8
@@ -37,9 +37,8 @@ def path_faults(session: Session, path: str) -> Iterator[Finding]:
     except Refusal as refusal:
         yield finding_for(refusal, given)
         return
-    if relative and not relative.startswith(
-        "device-plugins/"
-    ):  # which is the same under every root
+    # The directory device-plugins has the same path whatever the kubelet's root is.
+    if relative and not relative.startswith("device-plugins/"):
         sizes = {name: len(os.fsencode(f"{root}/{relative}")) for name, root in KNOWN_ROOTS.items()}
         if over := [f"{n} bytes under {name}" for name, n in sizes.items() if n > MAX_SOCKET_PATH]:
             message = f"the path would be {' and '.join(over)}; {MAX_SOCKET_PATH} fit"

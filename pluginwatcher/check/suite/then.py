@@ -13,13 +13,7 @@ from pluginwatcher.runtime.process import Process
 from pluginwatcher.runtime.shared_tmpdir import with_shared_tmpdir
 
 
-@check(
-    "then",
-    "The --then command succeeds",
-    "then-failed",
-    "register",
-    option="--then",
-)
+@check("then", "The --then command succeeds", "then-failed", "register", option="--then")
 async def then(session: Session) -> list[Finding]:
     """The command runs outside the pod, so its placeholders are paths of this machine.
 
@@ -42,11 +36,8 @@ async def then(session: Session) -> list[Finding]:
     words = placeholders.words(session.plan.then)
     log = session.log_dir and session.log_dir / "then.log"
     launch = bare_launch(words, placeholders.environment(None), layout)
-    if (
-        (node := session.sandbox.node)
-        and "csi_socket" in chosen
-        and not session.plan.then_uses_sudo
-    ):
+    node = session.sandbox.node
+    if node and "csi_socket" in chosen and not session.plan.then_uses_sudo:
         launch = with_shared_tmpdir(launch, node)
     process = Process(launch, log=log)
     try:

@@ -25,12 +25,12 @@ from pluginwatcher.model.text import printable, quote
 from pluginwatcher.sandbox.hostpaths import as_created, host_path, in_containers
 
 
-async def try_pods(session: Session) -> "Trial":
-    await (trial := Trial(session)).perform()
+async def try_pods(session: Session) -> "DeviceTrial":
+    await (trial := DeviceTrial(session)).perform()
     return trial
 
 
-class Trial:
+class DeviceTrial:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.findings: list[Finding] = []

@@ -22,9 +22,7 @@ class PodPlaceholders:
         return re.sub(r"\{(\w+)\}", lambda name: self._plain(name[1], container) or name[0], text)
 
     def _plain(self, name: str, container: Container) -> str | None:
-        """The placeholder's value, which must be safe in a shell script: the manifest
-        chooses it.
-        """
+        """The manifest chooses the value, so refuse one that is not safe in a shell script."""
         value = self._value(name, container)
         if value and not re.fullmatch(r"[\w@%+=:,./-]+", value):
             raise SetupError(

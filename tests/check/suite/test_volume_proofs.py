@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pluginwatcher.check.suite.volumes.proofs import Surroundings, proof
+from pluginwatcher.check.suite.volumes.proofs import DriverFacts, proof
 from pluginwatcher.model.podspec import Container, Volume, VolumeMount
 from pluginwatcher.model.security import User
 
@@ -44,7 +44,7 @@ def mounted(path, **fields):
     ],
 )
 def test_a_cause_needs_both_the_words_and_the_facts(error, container, surroundings, cause):
-    sound = Surroundings(
+    sound = DriverFacts(
         container=Container(name="driver", **container),
         path=TARGET,
         directory=PODS,

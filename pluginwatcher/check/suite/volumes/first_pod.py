@@ -10,8 +10,8 @@ from pluginwatcher.check import denials
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import DenialFinding
 from pluginwatcher.check.scenario import Skipped
-from pluginwatcher.check.suite.volumes.proofs import Surroundings, proof
-from pluginwatcher.check.suite.volumes.trial import RETRIED, Fault, Trial
+from pluginwatcher.check.suite.volumes.proofs import DriverFacts, proof
+from pluginwatcher.check.suite.volumes.trial import RETRIED, Fault, VolumeTrial
 from pluginwatcher.host.mount_table import place_of
 from pluginwatcher.manager.volumes import CAPABILITIES, PUBLISH, STAGE, VolumeFailure
 from pluginwatcher.manifest.plugin_pod import PluginPod
@@ -26,7 +26,7 @@ _CHANGES = {
 }
 
 
-async def start_first_pod(trial: Trial) -> None:
+async def start_first_pod(trial: VolumeTrial) -> None:
     storage, before = trial.storage, trial.session.observe()
     uses: list[PodVolume] = []
 
@@ -43,11 +43,11 @@ async def start_first_pod(trial: Trial) -> None:
             quoted = f"{trial.title} may need a backend, or other attributes: {failure}"
             raise Skipped(quoted if failure.code else f"{trial.title}: {failure}")
         uses[0] = use
-    await trial.welcome(uses[0], "for the first pod")
+    await trial.run_pod(uses[0], "for the first pod")
 
 
 async def _raise_proved_fault(
-    trial: Trial, failure: VolumeFailure, before: Observation, uses: list[PodVolume]
+    trial: VolumeTrial, failure: VolumeFailure, before: Observation, uses: list[PodVolume]
 ) -> None:
     session = trial.session
 
@@ -70,12 +70,14 @@ async def _raise_proved_fault(
         return
     if failure.code == "UNIMPLEMENTED":
         raise trial.fault("volume-call-unimplemented", str(failure))
-    seen = await _surroundings(trial, uses[0], is_stage=failure.method == STAGE.name)
+    seen = await _driver_facts(trial, uses[0], is_stage=failure.method == STAGE.name)
     if seen and (cause := proof(failure.details, seen)):
         raise Fault(replace(trial.fault(DENIED, f"{cause[0]}: {failure}").found, fix=cause[1]))
 
 
-async def _surroundings(trial: Trial, use: PodVolume, *, is_stage: bool) -> Surroundings | None:
+async def _driver_facts(
+    trial: VolumeTrial, use: PodVolume, *, is_stage: bool
+) -> DriverFacts | None:
     pod, seen = trial.session.pod, trial.session.observe().pod
     if not (seen and seen.driver and (pid := pod.pid_of(seen.driver))):
         return None
@@ -83,7 +85,7 @@ async def _surroundings(trial: Trial, use: PodVolume, *, is_stage: bool) -> Surr
     own = [c for c in pod.spec.containers if not (c.is_stand_in or roles.sidecar_of(c))]
     path = use.staging_path if is_stage else use.target_path
     pids = filter(None, (pod.pid_of(each.name) for each in own))
-    return Surroundings(
+    return DriverFacts(
         container=seen.container(seen.driver),
         path=path,
         directory=f"{use.root}/{STAGING if is_stage else 'pods'}",
@@ -93,7 +95,7 @@ async def _surroundings(trial: Trial, use: PodVolume, *, is_stage: bool) -> Surr
     )
 
 
-async def _vary(trial: Trial, failure: VolumeFailure) -> PodVolume | None:
+async def _vary(trial: VolumeTrial, failure: VolumeFailure) -> PodVolume | None:
     """Change one thing at a time. It is no fault if a volume of ours only had to be read-only."""
     for volume, rule in _variations(trial):
         changed = volume
@@ -121,7 +123,7 @@ async def _vary(trial: Trial, failure: VolumeFailure) -> PodVolume | None:
     return None
 
 
-def _variations(trial: Trial) -> Iterator[tuple[CsiVolume, str]]:
+def _variations(trial: VolumeTrial) -> Iterator[tuple[CsiVolume, str]]:
     """Each volume to try, and the rule that is broken if the change of that name helps."""
     plain = trial.volume
     may_be_read_only = trial.source.is_made_up and plain.is_inline
@@ -133,7 +135,7 @@ def _variations(trial: Trial) -> Iterator[tuple[CsiVolume, str]]:
         yield volume, _TARGET
 
 
-async def _failure_of(trial: Trial, use: PodVolume) -> VolumeFailure | None:
+async def _failure_of(trial: VolumeTrial, use: PodVolume) -> VolumeFailure | None:
     try:
         await trial.storage.mount(use)
     except VolumeFailure as failure:

@@ -24,7 +24,7 @@ _MAY_NOT_MOUNT = re.compile(r"(?is)\bmount.{0,400}(not permitted|EPERM|superuser
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surroundings:
+class DriverFacts:
     container: Container
     """The one that serves the driver's socket."""
     path: str
@@ -38,7 +38,7 @@ class Surroundings:
     has_file: Callable[[str], bool]
 
 
-def proof(error: str, seen: Surroundings) -> tuple[str, str] | None:
+def proof(error: str, seen: DriverFacts) -> tuple[str, str] | None:
     """The cause and the fix."""
     error, container = error.replace("\\", ""), seen.container
     lead, fix = f"the container {printable(container.name)}", _mount_fix(seen.directory)
@@ -58,7 +58,7 @@ def proof(error: str, seen: Surroundings) -> tuple[str, str] | None:
     return None
 
 
-def _missing_program(error: str, seen: Surroundings) -> str | None:
+def _missing_program(error: str, seen: DriverFacts) -> str | None:
     """A directory of programs that comes from a volume may have it on a real node."""
     if not (found := _MISSING_PROGRAM.search(error)):
         return None

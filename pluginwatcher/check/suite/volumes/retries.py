@@ -1,4 +1,4 @@
-"""Retries a volume's step. A kubelet does so for ever, and we as far as time could cure it."""
+"""Retries a volume's step while time might cure its failure. A kubelet retries for ever."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from pluginwatcher.model import timings
 Step = Callable[[], Awaitable[None]]
 
 _RETRIES = {"UNIMPLEMENTED": 0, "INVALID_ARGUMENT": 1}
+"""The statuses that get fewer retries than the others."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import steps
 from pluginwatcher.check.suite.volumes import choice
 from pluginwatcher.check.suite.volumes.first_pod import start_first_pod
-from pluginwatcher.check.suite.volumes.trial import CLEANUP_FAILED, Fault, Trial
+from pluginwatcher.check.suite.volumes.trial import CLEANUP_FAILED, Fault, VolumeTrial
 from pluginwatcher.manager.volumes import VolumeFailure
 from pluginwatcher.manifest.csi_volumes import VolumeSource
 from pluginwatcher.model import timings
@@ -26,7 +26,9 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.storage import Storage
 from pluginwatcher.sandbox.volume_looker import Looker
 
-_LATER = "volume-not-repeatable volume-data-lost volume-not-mounted volume-call-retried"
+_RULES_OF_LATER_STEPS = (
+    "volume-not-repeatable volume-data-lost volume-not-mounted volume-call-retried"
+)
 _LOST = "lost-after-restart"
 _NOT_TRIED = "block volumes, expansion, statistics, fsGroup and SELinux are not tried"
 _MADE_UP = "the only volume that was tried is one that check made up, with no attributes"
@@ -35,10 +37,12 @@ _ONLY_ONE = "only one inline volume, and one that persists, are tried"
 
 @dataclass
 class Story:
+    """The volumes that are being tried, and what the present check has found of them."""
+
     storage: Storage
     looker: Looker
-    trials: list[Trial] = field(default_factory=list)
-    """Those that go on."""
+    trials: list[VolumeTrial] = field(default_factory=list)
+    """Those that have met no error so far."""
     findings: list[Finding] = field(default_factory=list)
     """Those of the present check."""
     skips: list[Skipped] = field(default_factory=list)
@@ -46,7 +50,9 @@ class Story:
     why_none: str = ""
     """Why no volume goes on, once none does."""
 
-    async def take(self, trial: Trial, step: Callable[[Trial], Awaitable[None]]) -> None:
+    async def take(
+        self, trial: VolumeTrial, step: Callable[[VolumeTrial], Awaitable[None]]
+    ) -> None:
         try:
             await step(trial)
         except (Fault, Skipped) as stop:
@@ -62,22 +68,22 @@ class Story:
         self.findings += trial.findings
         trial.findings = []
 
-    async def take_all(self, step: Callable[[Trial], Awaitable[None]]) -> None:
+    async def take_all(self, step: Callable[[VolumeTrial], Awaitable[None]]) -> None:
         for trial in list(self.trials):
             await self.take(trial, step)
 
     def stop(self, findings: list[Finding]) -> None:
-        """The driver has not come back, if there are any."""
+        """End every trial if there are findings, which say that the driver has not come back."""
         if findings:
             self.findings += findings
             self.trials, self.why_none = [], "the driver did not come back"
 
     def result(self) -> list[Finding]:
+        """End the present check. Unless it has an error, a volume that has stopped may skip it."""
         findings, self.findings, skips, self.skips = self.findings, [], self.skips, []
-        has_failed = any(each.severity == "error" for each in findings)
-        for each in (each for each in skips if each.skip == "impossible" or not findings):
-            if not has_failed:
-                raise Skipped(str(each), each.skip, findings)
+        skips = [each for each in skips if each.skip == "impossible" or not findings]
+        if skips and not any(each.severity == "error" for each in findings):
+            raise Skipped(str(skips[0]), skips[0].skip, findings)
         return findings
 
 
@@ -95,9 +101,13 @@ async def publish(session: Session) -> list[Finding]:
     return (await session.once(_begin)).result()
 
 
-@_step("volume-repeat", "Staging and publishing twice is harmless", f"{_LATER} mounts-pile-up")
+@_step(
+    "volume-repeat",
+    "Staging and publishing twice is harmless",
+    f"{_RULES_OF_LATER_STEPS} mounts-pile-up",
+)
 async def repeat(session: Session) -> list[Finding]:
-    story, when = await _going_on(session), "when the calls were repeated"
+    story, when = await _with_a_pod(session), "when the calls were repeated"
     await story.take_all(lambda trial: trial.repeat(trial.pods[0], when))
     return story.result()
 
@@ -105,14 +115,14 @@ async def repeat(session: Session) -> list[Finding]:
 @_step(
     "volume-restart",
     "A volume survives the driver's restart",
-    f"{_LATER} volume-not-shared {_LOST}",
+    f"{_RULES_OF_LATER_STEPS} volume-not-shared {_LOST}",
 )
 async def restart(session: Session) -> list[Finding]:
-    story, when = await _going_on(session), "after the driver was restarted"
+    story, when = await _with_a_pod(session), "after the driver was restarted"
     await session.pod.terminate(steps.grace_of(session))
     await session.pod.close()
     await steps.until_deregistered(session)
-    await story.take_all(Trial.inspect_without_driver)
+    await story.take_all(VolumeTrial.inspect_without_driver)
     state = await steps.start_new_pod(session)
     story.stop(steps.lost(session, state, _LOST, f"with a volume mounted, {when}"))
     await story.looker.note_start()
@@ -124,18 +134,22 @@ async def restart(session: Session) -> list[Finding]:
 @_step(
     "volume-unpublish",
     "Its pods end, and a later pod finds their data",
-    f"{_LATER} {CLEANUP_FAILED} target-left-behind unpublish-not-repeatable",
+    f"{_RULES_OF_LATER_STEPS} {CLEANUP_FAILED} target-left-behind unpublish-not-repeatable",
 )
 async def unpublish(session: Session) -> list[Finding]:
-    story = await _going_on(session)
+    story = await _with_a_pod(session)
     await story.take_all(_end_pods)
     await story.take_all(lambda trial: trial.start_pod("for a later pod"))
     return story.result()
 
 
-@_step("volume-reboot", "A volume survives a reboot", f"{_LATER} {CLEANUP_FAILED} {_LOST}")
+@_step(
+    "volume-reboot",
+    "A volume survives a reboot",
+    f"{_RULES_OF_LATER_STEPS} {CLEANUP_FAILED} {_LOST}",
+)
 async def reboot(session: Session) -> list[Finding]:
-    story, node = await _going_on(session), session.sandbox.node
+    story, node = await _with_a_pod(session), session.sandbox.node
     assert node
     await story.take_all(_have_two_pods)
     await session.stop_kubelet()
@@ -181,7 +195,7 @@ async def _begin(session: Session) -> Story:
 async def _begin_with(
     session: Session, story: Story, driver: str, sources: list[VolumeSource]
 ) -> None:
-    """The stage is judged if a volume of the driver is. The others are named."""
+    """Try one driver's volumes. If a pod gets one, the others are only listed as not judged."""
     earlier, gaps = len(story.skips), session.notebook.gaps
     if not session.subject.manifest:
         try:
@@ -189,10 +203,10 @@ async def _begin_with(
         except VolumeFailure as failure:
             story.skips.append(Skipped(str(failure)))
             return
-    tried: list[Trial] = []
+    tried: list[VolumeTrial] = []
     for source in choice.candidates(sources):
         if source.volume.is_inline or not any(each.volume.handle and each.pods for each in tried):
-            tried.append(trial := Trial(session, story.storage, story.looker, source))
+            tried.append(trial := VolumeTrial(session, story.storage, story.looker, source))
             story.trials.append(trial)
             await story.take(trial, start_first_pod)
         if any(each.severity == "error" for each in story.findings):
@@ -217,7 +231,7 @@ async def _begin_with(
         story.skips.append(Skipped(story.why_none))
 
 
-async def _going_on(session: Session) -> Story:
+async def _with_a_pod(session: Session) -> Story:
     """The story, for a check that needs a volume with a pod."""
     story = await session.once(_begin)
     story.findings, story.skips = [], []  # those of a first step that the user has left out
@@ -226,7 +240,7 @@ async def _going_on(session: Session) -> Story:
     return story
 
 
-async def _end_pods(trial: Trial) -> None:
+async def _end_pods(trial: VolumeTrial) -> None:
     manager = trial.storage.manager
     for use in list(trial.pods):
         await trial.end_pod(use, "when a pod ended")
@@ -241,12 +255,12 @@ async def _end_pods(trial: Trial) -> None:
         trial.note("unpublish-not-repeatable", f"when the call was repeated, {failure}")
 
 
-async def _have_two_pods(trial: Trial) -> None:
+async def _have_two_pods(trial: VolumeTrial) -> None:
     if trial.is_shared and len(trial.pods) == 1:
         await trial.start_pod("for a second pod")
 
 
-async def _after_reboot(trial: Trial) -> None:
+async def _after_reboot(trial: VolumeTrial) -> None:
     """One pod starts again. The other was deleted while the node was down."""
     (kept, *deleted), when = trial.pods, "after a reboot"
     trial.forget_memory()

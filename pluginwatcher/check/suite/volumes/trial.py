@@ -21,7 +21,7 @@ from pluginwatcher.sandbox.volume_looker import FILE, Looker
 
 CLEANUP_FAILED, NOT_REPEATABLE = "volume-cleanup-failed", "volume-not-repeatable"
 RETRIED = "volume-call-retried"
-_REFUSAL = PUBLISH.name, "FAILED_PRECONDITION"
+_SECOND_POD_REFUSED = PUBLISH.name, "FAILED_PRECONDITION"
 
 
 class Fault(Exception):
@@ -39,7 +39,7 @@ class _Contents:
     text: str | None = None
 
 
-class Trial:
+class VolumeTrial:
     def __init__(
         self, session: Session, storage: Storage, looker: Looker, source: VolumeSource
     ) -> None:
@@ -53,7 +53,7 @@ class Trial:
         """Whether a pod of it has stayed Terminating."""
         self._has_failed_cleanup = False
         self._needs_mount = not source.volume.is_inline
-        """Whether an empty directory is a fault. It is once an inline volume has been more."""
+        """Whether an empty target is a fault. For an inline volume, only once one has had more."""
         self._looker, self._numbers = looker, itertools.count(1)
         self._contents: dict[str, _Contents] = {}
         """By volume ID. Each pod has an inline volume of its own."""
@@ -62,7 +62,7 @@ class Trial:
         self.findings.append(finding(rule, self.driver, f"{self.title}: {message}"))
 
     def note_failed_cleanup(self, failure: VolumeFailure, message: str) -> None:
-        """The kubelet's words that the rule quotes are only those for a failed Unpublish."""
+        """The kubelet's error that the rule quotes applies only to a failed NodeUnpublishVolume."""
         found = finding(CLEANUP_FAILED, self.driver, f"{self.title}: {message}")
         is_quoted = failure.method == UNPUBLISH.name and failure.code
         self.findings.append(found if is_quoted else replace(found, kubelet_error=""))
@@ -115,9 +115,9 @@ class Trial:
             raise Skipped(reason, "not reached")
         if failure:
             raise self.fault(NOT_REPEATABLE, f"{when}, {failure}")
-        await self.welcome(use, when)
+        await self.run_pod(use, when)
 
-    async def welcome(self, use: PodVolume, when: str) -> None:
+    async def run_pod(self, use: PodVolume, when: str) -> None:
         """The pod starts, looks for what earlier pods have written, and writes if it is first."""
         sight, known = await self._looker.look(use), self._contents.get(use.volume_id)
         if use not in self.pods:
@@ -144,7 +144,7 @@ class Trial:
             self.note(sights.PILE_UP, f"{when}, its {before} mounts on the node became {after}")
             if self.volume.is_inline:  # the running pod still has the one below
                 del self._contents[use.volume_id]
-        await self.welcome(use, when)
+        await self.run_pod(use, when)
 
     async def end_pod(self, use: PodVolume, when: str, *, keeps_staged: bool = False) -> None:
         manager = self.storage.manager
@@ -211,7 +211,7 @@ class Trial:
     async def _may_refuse_second_pod(self, failure: VolumeFailure) -> bool:
         """CSI allows that for the access modes that have a single writer."""
         mode = self.volume.access_mode
-        if self.volume.is_inline or (failure.method, failure.code) != _REFUSAL:
+        if self.volume.is_inline or (failure.method, failure.code) != _SECOND_POD_REFUSED:
             return False
         try:
             is_multi_writer = MULTI_WRITER in await self.storage.manager.capabilities(self.driver)
