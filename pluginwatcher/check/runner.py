@@ -167,7 +167,9 @@ class Runner:
             if task and began_from != baseline:
                 early = await task
                 for check in early.keys() & outcomes.keys():
-                    outcomes[check] = tries.with_early_try(outcomes[check], early[check])
+                    outcomes[check] = tries.with_early_try(
+                        outcomes[check], early[check], baseline.denied
+                    )
         self._outcomes[release.version] |= outcomes
 
     async def _result(self, scenario: Scenario, release: Release, baseline: Baseline) -> Outcomes:

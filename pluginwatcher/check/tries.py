@@ -1,11 +1,12 @@
 """Combines the tries of a scenario that was repeated. No try's failure is dropped. This is pure."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 
-from pluginwatcher.check.outcome import ExitFinding, Outcome, keyed
+from pluginwatcher.check.outcome import DenialFinding, ExitFinding, Outcome, keyed
 from pluginwatcher.model.rules import RULES, Finding
+from pluginwatcher.model.text import printable
 
 TRIES = 3
 """How often a scenario is run in all, once the plugin has failed it."""
@@ -32,6 +33,8 @@ def combined(tries: Sequence[Outcome], failed: Sequence[bool]) -> Outcome:
         counts.update(keys)
     findings = (
         _with_count(found, f"in {counts[key]} of {len(counted)} tries", is_race=not all(counted))
+        if len(counted) > 1
+        else found
         for key, found in distinct.items()
     )
     return replace(
@@ -43,14 +46,19 @@ def combined(tries: Sequence[Outcome], failed: Sequence[bool]) -> Outcome:
     )
 
 
-def with_early_try(outcome: Outcome, early: Outcome) -> Outcome:
-    """Add the failures of a try that does not count, since the plugin had not yet settled."""
+def with_early_try(outcome: Outcome, early: Outcome, denied: Collection[str] = ()) -> Outcome:
+    """Add the failures of a try that does not count, since the plugin had not yet settled.
+
+    `denied` has the keys of the denials that the first run has gone on to meet, and to judge.
+    """
+    judged = set(map(printable, denied))
     known = {each.rule for each in outcome.findings}
     failures = (
         _with_count(each, "in a try that began before the plugin had settled", is_race=True)
         for each in early.findings
         if each.rule not in known and RULES[each.rule].blames == "plugin"
         if each.severity == "error" or isinstance(each, ExitFinding)
+        if not (isinstance(each, DenialFinding) and each.request in judged)
     )
     return replace(outcome, findings=(*outcome.findings, *failures))
 

@@ -14,7 +14,7 @@ def why_too_low(limit: int | None, *, is_stock_sidecar: bool = False) -> str | N
     if limit < _FOR_A_RUNTIME:
         return f"is {amount(limit)}, and a runtime cannot start a container in so little"
     if is_stock_sidecar and limit < _FOR_A_STOCK_SIDECAR:
-        return f"is {amount(limit)}, and this sidecar holds 3 MiB as soon as it starts"
+        return f"is {amount(limit)}, and this sidecar holds over 3 MB as soon as it starts"
     return None
 
 

@@ -1,8 +1,10 @@
 """What the tries of a repeated scenario come to, by table."""
 
+from dataclasses import asdict
+
 import pytest
 
-from pluginwatcher.check.outcome import Ending, ExitFinding, Outcome
+from pluginwatcher.check.outcome import DenialFinding, Ending, ExitFinding, Outcome
 from pluginwatcher.check.tries import combined, with_early_try
 from pluginwatcher.model.rules import finding
 
@@ -27,7 +29,7 @@ TRY = {
         ("fail pass pass", "warned", ["a race, lost in 1 of 3 tries: lost"]),
         ("fail pass fail", "warned", ["a race, lost in 2 of 3 tries: lost"]),
         ("fail warn pass", "warned", ["a race, lost in 1 of 3 tries: lost", "crashed"]),
-        ("fail skip skip", "failed", ["in 1 of 1 tries, lost"]),
+        ("fail skip skip", "failed", ["lost"]),
         ("fail fail-otherwise fail", "failed", ["in 3 of 3 tries, lost"]),
         ("fail fails-elsewhere fails-elsewhere", "failed", ["in 1 of 3 tries, lost"]),
         (
@@ -72,3 +74,10 @@ LOST_EARLY = "a race, lost in a try that began before the plugin had settled: lo
 def test_a_try_that_began_too_early_adds_only_its_failures(early, later, status, messages):
     outcome = with_early_try(EARLY[later], EARLY[early])
     assert (outcome.status, [each.message for each in outcome.findings]) == (status, messages)
+
+
+@pytest.mark.parametrize(("denied", "status"), [({"list pods"}, "passed"), (set(), "warned")])
+def test_a_denial_that_the_first_run_has_judged_is_no_race(denied, status):
+    found = asdict(finding("api-request-denied", "a", "it may not list pods", "error"))
+    early = Outcome(id="a", findings=(DenialFinding(**found, request="list pods", cause=""),))
+    assert with_early_try(TRY["pass"], early, denied).status == status

@@ -82,7 +82,7 @@ class PodTemplate:
 def notes_on(programs: Programs) -> tuple[str, ...]:
     """A sentence for each way in which the pod is not what a node would run."""
     notes = [
-        f"The container {name} is played by our stand-in for {each.sidecar.program}."
+        f"The container {name} is played by pluginwatcher's stand-in for {each.sidecar.program}."
         + ("" if each.is_sure else " Only its flags say that it is one: --image runs its own.")
         for name, each in programs.stand_ins.items()
     ]
