@@ -145,12 +145,16 @@ def is_suspended(pid: int) -> bool:
 
 def disposition(pid: int, number: int) -> Disposition:
     """How a process treats a signal. One that it blocks, to read it by other means, is caught."""
-    # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked.
-    is_waiting = "sigtimedwait" in read(f"/proc/{pid}/wchan")
-    is_caught = _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number)
-    if is_caught or is_waiting:
+    if _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number):
         return "caught"
-    return "ignored" if _has_signal(pid, "SigIgn", number) else "default"
+    # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked in it.
+    is_waiting = "sigtimedwait" in read(f"/proc/{pid}/wchan")
+    if not _has_signal(pid, "SigIgn", number):
+        return "caught" if is_waiting else "default"
+    # It may wait for other signals. One that it does wait for is blocked in its other threads.
+    others = (int(each.name) for each in Path(f"/proc/{pid}/task").glob("*"))
+    is_blocked = all(_has_signal(each, "SigBlk", number) for each in others if each != pid)
+    return "caught" if is_waiting and is_blocked else "ignored"
 
 
 def is_left_blocked(pid: int, number: int) -> bool:
