@@ -13,11 +13,11 @@ from pluginwatcher.lint.validation import (
     webhooks,
     workloads,
 )
-from pluginwatcher.lint.validation.invalid import Invalids, Validator
+from pluginwatcher.lint.validation.invalid import Invalids, Validator, before, in_range, only_in
 from pluginwatcher.lint.validation.metadata import object_meta, standard_finalizers
 from pluginwatcher.lint.validation.names import DNS_LABEL, DNS_SUBDOMAIN, PATH_SEGMENT, Form
 from pluginwatcher.manifest.fields import Field
-from pluginwatcher.manifest.schema import DRA, BuiltInKind
+from pluginwatcher.manifest.schema import DRA, EVERY_RELEASE, BuiltInKind
 from pluginwatcher.model.rbac import GROUP as _RBAC
 
 _ADMISSION = "admissionregistration.k8s.io"
@@ -70,6 +70,20 @@ _GROUPS_WITH_STANDARD_FINALIZERS = (
     *("scheduling.k8s.io", _RBAC, DRA, _STORAGE),
 )
 
+_KEEPING_GENERATION = {
+    **dict.fromkeys(
+        (
+            *("ConfigMap", "Namespace", "ResourceQuota", "Secret", "Service", "ServiceAccount"),
+            *("Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding", "RuntimeClass"),
+            *("CSIDriver", "PersistentVolume", "PersistentVolumeClaim", "StorageClass"),
+            *("VolumeAttributesClass", "ResourceClaim", "ResourceClaimTemplate"),
+        ),
+        EVERY_RELEASE,
+    ),
+    "Pod": before("1.33"),
+}
+"""The releases that refuse a negative generation. For the other VALIDATORS' kinds, they set it."""
+
 
 def validate(source: Field, kind: BuiltInKind) -> Invalids:
     """Each value in `source` must have the type that the schema gives it."""
@@ -77,6 +91,8 @@ def validate(source: Field, kind: BuiltInKind) -> Invalids:
         return
     metadata, name = source["metadata"], _NAMES.get(kind.kind, DNS_SUBDOMAIN)
     yield from object_meta(metadata, name, is_namespaced=kind.is_namespaced)
+    if releases := _KEEPING_GENERATION.get(kind.kind):
+        yield from only_in(releases, in_range(metadata["generation"], 0))
     if kind.group in _GROUPS_WITH_STANDARD_FINALIZERS:
         yield from standard_finalizers(metadata)
     if validator := VALIDATORS.get((kind.group, kind.kind)):

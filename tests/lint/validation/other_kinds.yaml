@@ -11,6 +11,7 @@ v1 ServiceAccount:
   - [{metadata: {labels: {a: b c}}}, metadata.labels.a]
   - [{metadata: {finalizers: [mine]}}, "metadata.finalizers[0]"]
   - [{metadata: {name: a.b, finalizers: [example.com/mine]}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 coordination.k8s.io/v1 Lease:
   - [{}]
@@ -24,12 +25,14 @@ v1 Namespace:
   - [{metadata: {labels: {pod-security.kubernetes.io/enforce: Privileged}}}, metadata.labels.pod-security.kubernetes.io/enforce]
   - [{metadata: {labels: {pod-security.kubernetes.io/warn-version: "1.30"}}}, metadata.labels.pod-security.kubernetes.io/warn-version]
   - [{metadata: {namespace: A_B, labels: {pod-security.kubernetes.io/audit: baseline, pod-security.kubernetes.io/audit-version: v1.99}}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 v1 ConfigMap:
   - [{}]
   - [{data: {a/b: c}}, data.a/b]
   - [{data: {a: b}, binaryData: {a: Yg==}}, binaryData.a]
   - [{data: {.a_B-c: null}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 v1 Secret:
   - [{}]
@@ -42,6 +45,7 @@ v1 Secret:
   - [{type: kubernetes.io/dockercfg, data: {.dockercfg: W10=}, stringData: {.dockercfg: "{}"}}]
   - [{type: kubernetes.io/tls, data: {tls.crt: ""}, stringData: {tls.key: ""}}]
   - [{type: kubernetes.io/basic-auth, stringData: {password: ""}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 rbac.authorization.k8s.io/v1 Role:
   - [{}]
@@ -51,12 +55,14 @@ rbac.authorization.k8s.io/v1 Role:
   - [{rules: [{apiGroups: [""], verbs: [get]}]}, "rules[0].resources"]
   - [{rules: [{nonResourceURLs: [/a], verbs: [get]}]}, "rules[0].nonResourceURLs"]
   - [{metadata: {name: "A b:c"}, rules: [{apiGroups: [""], resources: [X], verbs: [fly]}]}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 rbac.authorization.k8s.io/v1 ClusterRole:
   - [{}]
   - [{rules: [{nonResourceURLs: [/a], apiGroups: [""], verbs: [get]}]}, "rules[0].apiGroups"]
   - [{aggregationRule: {clusterRoleSelectors: []}}, aggregationRule.clusterRoleSelectors]
   - [{rules: [{nonResourceURLs: [/a], verbs: [get]}]}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 rbac.authorization.k8s.io/v1 RoleBinding:
   - [{roleRef: {kind: Role, name: a}}]
@@ -68,11 +74,13 @@ rbac.authorization.k8s.io/v1 RoleBinding:
   - [{subjects: [{kind: ServiceAccount, name: a, apiGroup: v1}]}, "subjects[0].apiGroup"]
   - [{subjects: [{kind: Group}]}, "subjects[0].name"]
   - [{subjects: [{kind: ServiceAccount, name: a, apiGroup: ""}, {kind: User, name: A B}]}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 rbac.authorization.k8s.io/v1 ClusterRoleBinding:
   - [{roleRef: {kind: ClusterRole, name: a}}]
   - [{roleRef: {kind: Role}}, roleRef.kind]
   - [{subjects: [{kind: ServiceAccount, name: a}]}, "subjects[0].namespace"]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 storage.k8s.io/v1 CSIDriver:
   - [{spec: {attachRequired: false}}]
@@ -84,6 +92,7 @@ storage.k8s.io/v1 CSIDriver:
   - [{spec: {nodeAllocatableUpdatePeriodSeconds: 9}}, spec.nodeAllocatableUpdatePeriodSeconds, {since: "1.35"}]
   - [{spec: {serviceAccountTokenInSecrets: false}}, spec.serviceAccountTokenInSecrets, {since: "1.35"}]
   - [{spec: {fsGroupPolicy: None, volumeLifecycleModes: [Ephemeral, Ephemeral]}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 storage.k8s.io/v1 StorageClass:
   - [{provisioner: Example.com/Disk}]
@@ -94,11 +103,13 @@ storage.k8s.io/v1 StorageClass:
   - [{allowedTopologies: [{}]}, "allowedTopologies[0].matchLabelExpressions"]
   - [{allowedTopologies: [&term {matchLabelExpressions: [{key: a, values: [b]}]}, *term]}, "allowedTopologies[1]"]
   - [{allowedTopologies: [{matchLabelExpressions: [{key: a, values: [b, b]}]}]}, "allowedTopologies[0].matchLabelExpressions[0].values[1]"]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 storage.k8s.io/v1 VolumeAttributesClass:
   - [{driverName: a, parameters: {a: b}}]
   - [{driverName: a b}, driverName]
   - [{parameters: null}, parameters]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 v1 PersistentVolume:
   - [{spec: {capacity: {storage: 1}, accessModes: [ReadOnlyMany], csi: {driver: a, volumeHandle: a}}}]
@@ -113,10 +124,12 @@ v1 PersistentVolume:
   - [{spec: {persistentVolumeReclaimPolicy: retain}}, spec.persistentVolumeReclaimPolicy]
   - [{spec: {volumeAttributesClassName: ""}}, spec.volumeAttributesClassName, {since: "1.34"}]
   - [{spec: {storageClassName: "", csi: {nodeStageSecretRef: {name: A}}}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 v1 PersistentVolumeClaim:
   - [{spec: {accessModes: [ReadOnlyMany], resources: {requests: {storage: 1}}}}]
   - [{spec: {volumeMode: block}}, spec.volumeMode]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 v1 Service:
   - [{spec: {ports: [{port: 80}]}}]
@@ -145,6 +158,7 @@ v1 Service:
   - [{spec: {type: ExternalName, externalName: example.com., ports: null}}]
   - [{spec: {type: LoadBalancer, loadBalancerSourceRanges: [" 192.0.2.0/24 "]}}]
   - [{spec: {externalIPs: ["2001:db8::1"], externalTrafficPolicy: Local}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 networking.k8s.io/v1 NetworkPolicy:
   - [{spec: {podSelector: {}}}]
@@ -154,6 +168,7 @@ networking.k8s.io/v1 NetworkPolicy:
   - [{spec: {ingress: [{from: [{ipBlock: {cidr: 10.0.0.0/8, except: [11.0.0.0/16]}}]}]}}, "spec.ingress[0].from[0].ipBlock.except[0]"]
   - [{spec: {ingress: [{from: [{ipBlock: {cidr: 10.0.0.1/8}}]}]}}, "spec.ingress[0].from[0].ipBlock.cidr", {since: "1.36"}]
   - [{spec: {ingress: [{from: [{podSelector: {}, namespaceSelector: {}}]}]}}]
+  - [{metadata: {generation: -1}}]
 
 v1 ResourceQuota:
   - [{spec: {hard: {pods: 1}}}]
@@ -164,6 +179,7 @@ v1 ResourceQuota:
   - [{spec: {hard: null, scopes: [VolumeAttributesClass]}}, "spec.scopes[0]", {before: "1.33"}]
   - [{spec: {scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In}]}}}, "spec.scopeSelector.matchExpressions[0].values"]
   - [{spec: {hard: {requests.example.com/gpu: 4, cpu: 1500m}, scopes: [NotBestEffort]}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 scheduling.k8s.io/v1 PriorityClass:
   - [{value: 1000000000}]
@@ -172,12 +188,14 @@ scheduling.k8s.io/v1 PriorityClass:
   - [{metadata: {name: system-node-critical}}, value]
   - [{preemptionPolicy: ""}, preemptionPolicy]
   - [{metadata: {name: system-node-critical}, value: 2000001000}]
+  - [{metadata: {generation: -1}}]
 
 node.k8s.io/v1 RuntimeClass:
   - [{handler: runc}]
   - [{handler: a.b}, handler]
   - [{overhead: {podFixed: {cpu: -1}}}, overhead.podFixed.cpu]
   - [{scheduling: {tolerations: [{key: a}, {key: a}]}}, "scheduling.tolerations[1]"]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 policy/v1 PodDisruptionBudget:
   - [{spec: {minAvailable: 1}}]
@@ -186,6 +204,7 @@ policy/v1 PodDisruptionBudget:
   - [{spec: {minAvailable: 101%}}, spec.minAvailable]
   - [{spec: {unhealthyPodEvictionPolicy: Always}}, spec.unhealthyPodEvictionPolicy]
   - [{metadata: {name: A_b}, spec: {minAvailable: 100%}}]
+  - [{metadata: {generation: -1}}]
 
 admissionregistration.k8s.io/v1 MutatingWebhookConfiguration:
   - [{webhooks: [{name: a.b.c, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://a.example.com/v"}}]}]
@@ -196,6 +215,7 @@ admissionregistration.k8s.io/v1 MutatingWebhookConfiguration:
   - [{webhooks: [{name: a.b.c, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://a.example.com/v"}, rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: ["*", a]}]}]}, "webhooks[0].rules[0].resources[1]"]
   - [{webhooks: [{name: a.b.c, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://a.example.com/v"}, rules: [{operations: ["*"], apiGroups: ["*"], apiVersions: ["*"], resources: [a, "*", a/b, a/*]}]}]}]
   - [{webhooks: [{name: a.b.c, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {name: a, namespace: a, path: /a.b/c/}}}]}]
+  - [{metadata: {generation: -1}}]
 
 resource.k8s.io/v1 DeviceClass:
   - [{spec: {}}]
@@ -209,6 +229,7 @@ resource.k8s.io/v1 DeviceClass:
   - [{spec: {config: [{opaque: {driver: a, parameters: []}}]}}, "spec.config[0].opaque.parameters"]
   - [{spec: {config: [{opaque: {driver: a, parameters: {a: $LONG}}}]}}, "spec.config[0].opaque.parameters", {since: "1.32"}]
   - [{spec: {extendedResourceName: gpu}}, spec.extendedResourceName, {since: "1.36"}]
+  - [{metadata: {generation: -1}}]
 
 resource.k8s.io/v1 ResourceClaim:
   - [{spec: {devices: {requests: [{name: a, exactly: {deviceClassName: a}}]}}}]
@@ -222,7 +243,9 @@ resource.k8s.io/v1 ResourceClaim:
   - [{spec: {devices: {constraints: [{distinctAttribute: a/b}]}}}, "spec.devices.constraints[0].distinctAttribute", {only: "1.35"}]
   - [{spec: {devices: {constraints: [{requests: [b], matchAttribute: a/b}]}}}, "spec.devices.constraints[0].requests[0]"]
   - [{spec: {devices: {requests: [{name: a, exactly: {deviceClassName: a, count: 0}}]}}}]
+  - [{metadata: {generation: -1}}, metadata.generation]
 
 resource.k8s.io/v1 ResourceClaimTemplate:
   - [{spec: {spec: {}}}]
   - [{spec: {metadata: {name: a}}}, spec.metadata.name]
+  - [{metadata: {generation: -1}}, metadata.generation]

@@ -16,14 +16,22 @@ def changed(kind, change):
     return invalids(workload)
 
 
+def dotted(invalid):
+    return re.sub(r"\[(\d+)\]", r".\1", invalid.at.path)
+
+
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name[:120])
 def test_a_mistake_is_named_once_for_the_releases_that_refuse_it(row):
-    found = invalids(row.workload)
+    found = [
+        each
+        for each in invalids(row.workload)
+        if not (dotted(each) == row.second_field and each.releases <= row.refusing)
+    ]
     for is_only_in_pod, releases in ((False, row.refusing), (True, row.refusing_pods)):
         ours = [r for each in found if each.is_only_in_pod == is_only_in_pod for r in each.releases]
         assert sorted(ours) == sorted(releases), [(each.at.path, each.problem) for each in found]
     for each in found:
-        assert re.sub(r"\[(\d+)\]", r".\1", each.at.path) == row.field
+        assert dotted(each) == row.field
         assert row.fix in each.fix
 
 

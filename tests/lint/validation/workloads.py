@@ -65,6 +65,7 @@ class Row:
     refusing_pods: frozenset[str]
     """The releases that take the workload, and refuse its pods."""
     fix: str
+    second_field: str
 
 
 def invalids(workload):
@@ -102,7 +103,8 @@ def _row(section, change, field="", options=None):
     if "pod before" in options:
         in_pods = before(options["pod before"])
     name, path = f"{section}: {change}", ".".join([*steps, field])
-    return Row(name, workload, path, releases - in_pods, in_pods, options.get("fix", ""))
+    second = ".".join([*steps, options["also"]]) if "also" in options else ""
+    return Row(name, workload, path, releases - in_pods, in_pods, options.get("fix", ""), second)
 
 
 _TABLE = yaml.load(Path(__file__).with_suffix(".yaml").read_text(), yaml.CSafeLoader)

@@ -3,6 +3,7 @@
 #   since, before: the releases that refuse it; `only` lists them
 #   pod: the server takes the workload, and refuses its pods; "pod before" says so of some releases
 #   fix: words that the fix must have
+#   also: a second field that some of those releases refuse
 
 container:
   - [{name: Big_One}, name, {fix: '"big-one"'}]
@@ -223,6 +224,8 @@ pod spec:
   - [{hostPID: true, shareProcessNamespace: true}, shareProcessNamespace]
   - [{hostUsers: false, hostNetwork: true}, hostNetwork, {since: "1.33"}]
   - [{hostUsers: false, containers: [{name: a, image: a, volumeDevices: [{name: claim, devicePath: /a}]}]}, containers.0.volumeDevices, {since: "1.34"}]
+  - [{volumes: [{name: a, persistentVolumeClaim: {claimName: a}, image: {reference: a}}], containers: [{name: a, image: a, volumeDevices: [{name: a, devicePath: /a}]}]}, containers.0.volumeDevices.0.name, {also: volumes.0.image}]
+  - [{volumes: [{name: a, persistentVolumeClaim: {claimName: a}, image: {reference: a}}], containers: [{name: a, image: a, volumeMounts: [{name: a, mountPath: /a, subPath: /a}]}]}, containers.0.volumeMounts.0.subPath, {since: "1.35", also: volumes.0.image}]
   - [{securityContext: {supplementalGroups: [-1]}}, securityContext.supplementalGroups.0]
   - [{securityContext: {fsGroupChangePolicy: Never}}, securityContext.fsGroupChangePolicy]
   - [{securityContext: {supplementalGroupsPolicy: strict}}, securityContext.supplementalGroupsPolicy, {since: "1.33"}]
@@ -303,6 +306,7 @@ DaemonSet:
   - [{spec: {updateStrategy: {rollingUpdate: {maxUnavailable: 101%}}}}, spec.updateStrategy.rollingUpdate.maxUnavailable]
   - [{spec: {updateStrategy: {type: OnDelete, rollingUpdate: {maxSurge: -1}}}}]
   - [{spec: {template: &unlike {metadata: {annotations: {container.apparmor.security.beta.kubernetes.io/main: unconfined}}, spec: {securityContext: {appArmorProfile: {type: RuntimeDefault}}}}}}, spec.template.metadata.annotations.container.apparmor.security.beta.kubernetes.io/main]
+  - [{metadata: {generation: -1}}]
 
 Pod:
   - [*unlike]
@@ -313,10 +317,12 @@ Pod:
   - [{spec: {ephemeralContainers: [{name: a, image: a}]}}, spec.ephemeralContainers]
   - [{spec: {restartPolicy: Never, containers: [{name: a, image: a, resizePolicy: [{resourceName: cpu, restartPolicy: RestartContainer}]}]}}, spec.containers.0.resizePolicy.0.restartPolicy, {since: "1.33"}]
   - [{metadata: {annotations: {seccomp.security.alpha.kubernetes.io/pod: unconfined}}, spec: {securityContext: {seccompProfile: {type: RuntimeDefault}}}}, metadata.annotations.seccomp.security.alpha.kubernetes.io/pod]
+  - [{metadata: {generation: -1}}, metadata.generation, {before: "1.33"}]
 
 PodTemplate:
   - [{template: {spec: {containers: [{name: a, image: " a"}]}}}]
   - [{template: {spec: {dnsPolicy: a}}}, template.spec.dnsPolicy]
+  - [{metadata: {generation: -1}}]
 
 Deployment:
   - [{spec: {replicas: -1}}, spec.replicas]
@@ -325,13 +331,16 @@ Deployment:
   - [{spec: {strategy: {rollingUpdate: {maxUnavailable: 0}}}}]
   - [{spec: {strategy: {rollingUpdate: {maxSurge: 200%}}}}]
   - [{spec: {strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 0%}}}}, spec.strategy.rollingUpdate.maxUnavailable]
+  - [{metadata: {generation: -1}}]
 
 ReplicaSet:
   - [{spec: {selector: {matchLabels: null}}}, spec.selector]
+  - [{metadata: {generation: -1}}]
 
 ReplicationController:
   - [{spec: {selector: {app: b}}}, spec.selector.app]
   - [{spec: {template: {metadata: null}}}, spec.selector]
+  - [{metadata: {generation: -1}}]
 
 StatefulSet:
   - [{metadata: {name: a.b}}, metadata.name]
@@ -345,6 +354,7 @@ StatefulSet:
   - [{spec: {template: {spec: {hostname: Overwritten}}}}]
   - [{spec: {template: {spec: {dnsPolicy: a}}}}, spec.template.spec.dnsPolicy, {pod before: "1.34"}]
   - [{spec: {volumeClaimTemplates: [{metadata: {name: dir}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1}}}}], template: {spec: {containers: [{name: a, image: a, volumeDevices: [{name: dir, devicePath: /a}]}]}}}}]
+  - [{metadata: {generation: -1}}]
 
 Job:
   - [{metadata: {name: a123456789-123456789-123456789-123456789-123456789-123456789-123}}, metadata.name]
@@ -368,6 +378,7 @@ Job:
   - [{spec: {podFailurePolicy: {rules: [{action: FailIndex, onPodConditions: [{type: A}]}]}}}, spec.backoffLimitPerIndex]
   - [{spec: {podFailurePolicy: {rules: [{action: Count, onExitCodes: {operator: In, values: [2, 1]}}]}}}, spec.podFailurePolicy.rules.0.onExitCodes.values, {fix: "[1, 2]"}]
   - [{spec: {podFailurePolicy: {rules: [{action: Count, onExitCodes: {operator: In, values: [1], containerName: b}}]}}}, spec.podFailurePolicy.rules.0.onExitCodes.containerName]
+  - [{metadata: {generation: -1}}]
 
 CronJob:
   - [{metadata: {name: a123456789-123456789-123456789-123456789-123456789-12}}, metadata.name]
@@ -381,3 +392,4 @@ CronJob:
   - [{spec: {concurrencyPolicy: Deny}}, spec.concurrencyPolicy]
   - [{spec: {jobTemplate: {spec: {selector: {}}}}}, spec.jobTemplate.spec.selector]
   - [{spec: {jobTemplate: {spec: {completionMode: Indexed}}}}, spec.jobTemplate.spec.completions]
+  - [{metadata: {generation: -1}}]

@@ -34,11 +34,8 @@ class Pod:
 
     @cached_property
     def volume_types(self) -> Mapping[str, str]:
-        """Each volume's type, by its name. A volume with no source is an emptyDir."""
-        types = {
-            volume["name"].text(): next((key for key in given(volume) if key != "name"), "emptyDir")
-            for volume in self.spec["volumes"].items()
-        }
+        """Each volume's type, by its name."""
+        types = {each["name"].text(): _type_of(each) for each in self.spec["volumes"].items()}
         return types | dict.fromkeys(self.claims, "persistentVolumeClaim")
 
     @property
@@ -52,6 +49,13 @@ class Pod:
     @property
     def has_user_namespace(self) -> bool:
         return is_false(self.spec["hostUsers"])
+
+
+def _type_of(volume: Field) -> str:
+    """`image` wins over any other source: without its gate, the server drops the whole volume."""
+    if volume["image"]:
+        return "image"
+    return next((key for key in given(volume) if key != "name"), "emptyDir")
 
 
 def is_false(field: Field) -> bool:

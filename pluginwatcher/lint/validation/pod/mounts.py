@@ -50,7 +50,8 @@ def _uses(container: Field, mounted: list[Field], devices: list[Field], pod: Pod
         type_ = pod.volume_types.get(device["name"].text())
         if type_ not in (None, "persistentVolumeClaim", "ephemeral"):
             problem = f"names a volume of type {type_}, but a block device needs a claim"
-            yield Invalid(device["name"], problem, "Use volumeMounts for this volume.")
+            fix = "Use volumeMounts for this volume, or make a claim its only source."
+            yield Invalid(device["name"], problem, fix)
 
 
 def _propagation(propagation: Field, container: Field) -> Invalids:
