@@ -200,7 +200,7 @@ def _malformed_flags(pod: LintedPod, container: LintedContainer, sidecar: Sideca
         message, meant = f"{program} exits 2: {error.message}", _intended_flag(container, error)
         severity: Severity = "error"
         if error.unknown and sidecar.version and sidecar.version[:2] > NEWEST[sidecar.program]:
-            message = f"{program} is newer than any that we know, and none has -{error.unknown}"
+            message = f"{program} is newer than any that lint knows, and none has -{error.unknown}"
             severity = "warning"
         fix = (
             f"Write --{meant}." if meant else f"{'Remove' if error.unknown else 'Correct'} {word}."

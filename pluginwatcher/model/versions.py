@@ -74,7 +74,8 @@ def _place(version: str, item: str) -> int:
 
 
 def _unknown(item: str) -> SetupError:
-    return SetupError(f"the kubelet version {quote(item)} is unknown: we have {', '.join(_ORDER)}")
+    known = ", ".join(_ORDER)
+    return SetupError(f"the kubelet version {quote(item)} is unknown: pluginwatcher knows {known}")
 
 
 def with_gates(release: Release, gates: Mapping[str, bool]) -> Release:
@@ -84,7 +85,7 @@ def with_gates(release: Release, gates: Mapping[str, bool]) -> Release:
         if name not in states:
             raise SetupError(
                 f"the feature gate {quote(name)} is unknown: for kubelet {release.version} "
-                f"we have {', '.join(sorted(states))}"
+                f"pluginwatcher knows {', '.join(sorted(states))}"
             )
         if states[name] != "locked":
             states[name] = "on" if is_on else "off"

@@ -130,7 +130,7 @@ def test_a_socket_in_a_linked_directory(root, fake):
 @pytest.mark.parametrize(
     ("words", "text"),
     [
-        (["--kubelet-version=1.30", "--", "true"], "we have 1.31, 1.32"),
+        (["--kubelet-version=1.30", "--", "true"], "knows 1.31, 1.32"),
         (["--kubelet-version=1.36-1.33", "--", "true"], "runs backwards"),
         (["--kubelet-version=", "--", "true"], "is unknown"),
         (

@@ -213,7 +213,7 @@ def test_a_long_and_awkward_root(root, stack):
         (["run", "--root-dir="], "empty"),
         (["run", "--root-dir=/dev/null/x"], "cannot use /dev/null/x"),
         (["run", "--root-dir={}", "--http-endpoint=9808"], "HOST:PORT"),
-        (["run", "--root-dir={}", "--kubelet-version=1.30"], "we have 1.31, 1.32"),
+        (["run", "--root-dir={}", "--kubelet-version=1.30"], "knows 1.31, 1.32"),
         (
             [
                 *("run", "--root-dir={}", "--kubelet-version=v1.36.3+k3s1"),

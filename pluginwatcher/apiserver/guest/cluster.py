@@ -95,8 +95,8 @@ async def _require_no_slices(api: Writer, slices: Kind, node_name: str) -> None:
     found = api.items(slices, f"spec.nodeName={node_name}", only_metadata=True)
     if names := [each["metadata"]["name"] async for each in found]:
         raise SetupError(
-            f"the Node {node_name} has the ResourceSlices {quote_all(names)}, which are not ours "
-            "to delete, and which --allocate could take for the plugin's. Delete them, or choose "
+            f"the Node {node_name} has the ResourceSlices {quote_all(names)}, which check may not "
+            "delete, and which --allocate could take for the plugin's. Delete them, or choose "
             "another --node-name"
         )
 
@@ -115,7 +115,7 @@ class _GuestServer(RealServer):
             review = await Writer(own).create(_SELF_REVIEWS, {})
             user = str(at(review, "status", "userInfo", "username"))
             if user != pod.rights.account.user:
-                raise ApiError(0, f"with that token, the server takes us for {user}")
+                raise ApiError(0, f"with that token, the server sees the user {user}")
         except ApiError as error:
             self._cluster.token_failures.append(str(error))
             self._user = replace(self._user, excuse=_POLICY)  # a policy may go by who asks
@@ -144,7 +144,8 @@ class _GuestServer(RealServer):
 
     async def _replace(self, kind: Kind, body: Object) -> Object:
         if body["metadata"].get("uid") not in self._cluster.creations:
-            raise SetupError(f"{kind.plural}/{body['metadata']['name']} is not ours to change")
+            name = f"{kind.plural}/{body['metadata']['name']}"
+            raise SetupError(f"pluginwatcher does not change {name}, which it did not create")
         return await self._api.replace(kind, body)
 
     async def _delete(self, kind: Kind, name: str) -> None:

@@ -106,7 +106,8 @@ def from_files(kubeconfig: Kubeconfig, warn: Warn) -> tuple[ClusterConfig, User]
     if (user_entry := files.entry("user", user_name)) is None:
         user_entry = Entry(Fields(None), context.folder)
         if user_name:
-            warn(f"context.user is {quote(user_name)}, which is not in users: we are anonymous")
+            missing = f"context.user is {quote(user_name)}, which is not in users"
+            warn(f"{missing}: requests are anonymous")
     cluster = replace(_cluster(cluster_entry.fields, cluster_entry.folder), context=context_name)
     user = _user(user_entry.fields, user_entry.folder, warn)
 
@@ -272,6 +273,7 @@ def _without_tls(cluster: ClusterConfig, user: User, warn: Warn) -> tuple[Cluste
         "user.exec": user.exec,
     }
     if names := names + [name for name, value in others.items() if value]:
-        warn(f"cluster.server does not start with https://, so we ignore {', '.join(names)}")
+        ignored = ", ".join(names)
+        warn(f"cluster.server does not start with https://, so pluginwatcher ignores {ignored}")
     plain = replace(cluster, ca=None, tls_server_name="", insecure=False)
     return plain, User(impersonation=user.impersonation)

@@ -108,7 +108,7 @@ class ApiConnection:
         A client certificate or a login in the URL would win over the token.
         """
         if self._cluster.server.scheme != "https":
-            raise ApiError(0, "cluster.server is plain HTTP, over which we send no token")
+            raise ApiError(0, "cluster.server is plain HTTP, over which no token is sent")
         server = replace(self._cluster.server, login=None)
         cluster = replace(self._cluster, server=server, ca=self._credentials.ca)
         user, http = config.User(config.Source("the token", token.encode())), Http(cluster)
@@ -269,7 +269,7 @@ def decode(content: bytearray) -> Object:
 def _refusal(request: Request, response: Response, body: bytearray, identity: Identity) -> ApiError:
     code = response.status
     if code == 401:
-        return ApiError(401, "the API server does not accept our credentials (401 Unauthorized)")
+        return ApiError(401, "the API server does not accept the credentials (401 Unauthorized)")
     try:
         status = decode(body)
     except ApiError:

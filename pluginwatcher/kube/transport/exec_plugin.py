@@ -112,9 +112,9 @@ async def _start(
         raise ConfigError(f"it cannot be started: {error.strerror}") from None
     except SubprocessError:
         raise ConfigError(
-            f"it is the node's program, and we may not chroot to {plugin.root} to run it. Run as "
-            "root with the capability SYS_CHROOT (kubectl debug --profile=sysadmin), or give a "
-            "kubeconfig with a token"
+            f"it is the node's program, and pluginwatcher may not chroot to {plugin.root} to run "
+            "it. Run as root with the capability SYS_CHROOT (kubectl debug --profile=sysadmin), "
+            "or give a kubeconfig with a token"
         ) from None
     except ValueError:
         raise ConfigError("its args or env have a character that no process can be given") from None

@@ -64,9 +64,9 @@ def _read(kuberc: Path, warn: Warn) -> tuple[str, list[str]]:
         raise ConfigError(f"{_POLICY}: Allowlist and entries in {_ALLOWLIST} need each other")
     for key in document.unread():
         if "credential" in str(key).lower() or "policy" in str(key).lower():
-            raise ConfigError(f"{quote(str(key))} is not a field that we know")
+            raise ConfigError(f"{quote(str(key))} is not a field that pluginwatcher knows")
         if key not in ("aliases", "defaults", "overrides"):
-            warn(f"{quote(str(key))} is not a field that we know, and is ignored")
+            warn(f"{quote(str(key))} is not a field that pluginwatcher knows, and is ignored")
     return policy, allowed
 
 

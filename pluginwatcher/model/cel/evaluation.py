@@ -39,11 +39,11 @@ def evaluate(expression: str, driver: str, device: Mapping[str, Any]) -> bool:
     except Failure as failure:
         raise SelectorFailed(failure.args[0]) from None
     except _Lacking as lacking:
-        raise Undecided(f"our CEL library lacks {lacking.args[0]}") from None
+        raise Undecided(f"pluginwatcher's CEL library lacks {lacking.args[0]}") from None
     except Undecided:
         raise
     except Exception:  # the library lets many of Python's errors through, such as RecursionError
-        raise Undecided("our CEL library cannot evaluate it") from None
+        raise Undecided("pluginwatcher's CEL library cannot evaluate it") from None
     if not isinstance(result, BoolType):
         raise SelectorFailed("its result is not a bool")
     return bool(result)
@@ -64,7 +64,7 @@ class _Evaluator(Evaluator):
         value = super().primary(tree)
         self._budget[0] -= _COST_OF_A_STEP + _size(value)
         if self._budget[0] < 0:
-            raise Undecided("it costs more than we spend on one selector")
+            raise Undecided("it costs more than pluginwatcher spends on one selector")
         return value
 
     def member_dot(self, tree: Tree) -> Any:

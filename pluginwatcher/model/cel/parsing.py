@@ -31,14 +31,15 @@ def parse(expression: str) -> Tree:
     if expression.count("\\") + expression.count("\r") > _MOST_ESCAPES:
         raise Undecided(f"it has more than {_MOST_ESCAPES} escapes")
     if _MISREAD_ESCAPE.search(expression):
-        raise Undecided("our CEL library misreads one of its escapes")
+        raise Undecided("pluginwatcher's CEL library misreads one of its escapes")
     try:
         # celpy.Environment would change the recursion limit of the whole process.
         tree = CELParser().parse(expression)
     except CELParseError as error:
         place = f"line {error.line}, column {error.column}"
         if _UNKNOWN_TO_THE_LIBRARY.search(expression):
-            raise Undecided(f"our CEL library does not know the syntax at {place}") from None
+            reason = f"pluginwatcher's CEL library does not know the syntax at {place}"
+            raise Undecided(reason) from None
         raise Malformed(f"a syntax error at {place}") from None
     _refuse_unknown_escapes(expression)
     return tree

@@ -63,7 +63,7 @@ async def refusal(server, home, command="login", given=None):
         (ONLY + "[]", "login", "need each other"),
         (HEAD + "credentialPluginAllowlist: [{name: login}]", "login", "need each other"),
         (HEAD + "credentialPluginPolicy: denyall", "login", "must be AllowAll"),
-        (HEAD + "credentialPluginPolcy: DenyAll", "login", "not a field that we know"),
+        (HEAD + "credentialPluginPolcy: DenyAll", "login", "that pluginwatcher knows"),
         (DENY + "credentialPluginPolicy: AllowAll", "login", "is given again"),
         (f"{HEAD}---\n{DENY}", "login", "cannot be understood"),
         (HEAD.replace("v1beta1", "v9"), "login", "not a Preference"),
