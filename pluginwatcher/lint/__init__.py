@@ -15,6 +15,7 @@ from pluginwatcher.lint import (
     neighbours,
     placement,
     ports,
+    probes,
     references,
     refusals,
     sidecars,
@@ -37,8 +38,8 @@ from pluginwatcher.model.text import printable
 REFUSALS = refusals.IDS
 
 _MODULES = (
-    *(refusals, admission, sidecars, csi, devices, ports, lifecycle, placement, neighbours),
-    *(limits, references, unfollowed, users, volume_modes, volume_paths),
+    *(refusals, admission, sidecars, probes, csi, devices, ports, lifecycle, placement),
+    *(neighbours, limits, references, unfollowed, users, volume_modes, volume_paths),
 )
 LINT_RULES = [
     each for module in _MODULES for each in vars(module).values() if isinstance(each, LintRule)

@@ -18,6 +18,7 @@ from pluginwatcher.lint.driver import (
     is_named_by_a_driver,
 )
 from pluginwatcher.lint.pod import LintedContainer, LintedPod, Setting
+from pluginwatcher.lint.probes import probed_ports
 from pluginwatcher.lint.roots import (
     likely_root,
     registry_findings,
@@ -25,7 +26,7 @@ from pluginwatcher.lint.roots import (
     through_microk8s_link,
 )
 from pluginwatcher.lint.rule import Findings, rule
-from pluginwatcher.lint.sidecars import flags_are_known, probed_ports, served_port
+from pluginwatcher.lint.sidecars import flags_are_known, served_port
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pluginwatcher.lint.pod import LintedContainer, LintedPod
+from pluginwatcher.lint.probes import probed_ports
 from pluginwatcher.lint.rule import Findings, rule
-from pluginwatcher.lint.sidecars import probed_ports, served_port
+from pluginwatcher.lint.sidecars import served_port
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.manifest_finding import ManifestFinding
 

@@ -21,12 +21,7 @@ from pluginwatcher.lint.validation.invalid import (
     required_in_range,
     required_one_of,
 )
-from pluginwatcher.lint.validation.metadata import (
-    is_stored,
-    label_selector,
-    selects_template,
-    unmet_requirements,
-)
+from pluginwatcher.lint.validation.metadata import is_stored
 from pluginwatcher.lint.validation.names import (
     DNS_LABEL,
     LABEL_VALUE,
@@ -35,6 +30,11 @@ from pluginwatcher.lint.validation.names import (
 )
 from pluginwatcher.lint.validation.pod.context import Pod
 from pluginwatcher.lint.validation.pod.spec import template
+from pluginwatcher.lint.validation.selectors import (
+    label_selector,
+    selects_template,
+    unmet_requirements,
+)
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import is_dns_label, is_subdomain

@@ -11,8 +11,8 @@ from pluginwatcher.lint.validation.invalid import (
     one_of,
     required_one_of,
 )
-from pluginwatcher.lint.validation.metadata import label_selector
 from pluginwatcher.lint.validation.names import named_port
+from pluginwatcher.lint.validation.selectors import label_selector
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
 

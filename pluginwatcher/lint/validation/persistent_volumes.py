@@ -13,10 +13,10 @@ from pluginwatcher.lint.validation.invalid import (
     only_in,
     required,
 )
-from pluginwatcher.lint.validation.metadata import node_selector
 from pluginwatcher.lint.validation.names import CSI_DRIVER_NAME, DNS_LABEL, DNS_SUBDOMAIN
 from pluginwatcher.lint.validation.paths import PATH
 from pluginwatcher.lint.validation.pod.volumes import host_path
+from pluginwatcher.lint.validation.selectors import node_selector
 from pluginwatcher.manifest.fields import Field
 
 _SOURCES = ("csi", "hostPath", "local", *IN_TREE)

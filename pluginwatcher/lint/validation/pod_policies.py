@@ -1,10 +1,11 @@
 """The kinds that say how pods are placed, run and evicted."""
 
 from pluginwatcher.lint.validation.invalid import Invalid, Invalids, at_most_one, one_of
-from pluginwatcher.lint.validation.metadata import label_selector, labels
+from pluginwatcher.lint.validation.metadata import labels
 from pluginwatcher.lint.validation.names import DNS_LABEL
 from pluginwatcher.lint.validation.pod.resources import requirements
 from pluginwatcher.lint.validation.pod.scheduling import toleration
+from pluginwatcher.lint.validation.selectors import label_selector
 from pluginwatcher.lint.validation.workloads import count_or_percent
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote

@@ -9,8 +9,8 @@ from pluginwatcher.lint.validation.invalid import (
     required,
     required_one_of,
 )
-from pluginwatcher.lint.validation.metadata import label_selector
 from pluginwatcher.lint.validation.names import DNS_SUBDOMAIN, PATH_SEGMENT
+from pluginwatcher.lint.validation.selectors import label_selector
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.rbac import GROUP
 

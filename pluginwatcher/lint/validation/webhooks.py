@@ -12,8 +12,8 @@ from pluginwatcher.lint.validation.invalid import (
     required_one_of,
     unique,
 )
-from pluginwatcher.lint.validation.metadata import label_selector
 from pluginwatcher.lint.validation.names import DNS_1035_LABEL, QUALIFIED_NAME, Form, matching
+from pluginwatcher.lint.validation.selectors import label_selector
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
 from pluginwatcher.model.validation import is_subdomain

@@ -18,14 +18,10 @@ from pluginwatcher.lint.validation.invalid import (
     since,
 )
 from pluginwatcher.lint.validation.jobs import cron_job, job
-from pluginwatcher.lint.validation.metadata import (
-    is_empty_selector,
-    selects_template,
-    unmatched,
-)
 from pluginwatcher.lint.validation.names import DNS_LABEL
 from pluginwatcher.lint.validation.pod.context import Pod
 from pluginwatcher.lint.validation.pod.spec import pod, template
+from pluginwatcher.lint.validation.selectors import is_empty_selector, selects_template, unmatched
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.text import quote
 

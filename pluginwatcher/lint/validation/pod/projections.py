@@ -13,10 +13,10 @@ from pluginwatcher.lint.validation.invalid import (
     required,
     unique,
 )
-from pluginwatcher.lint.validation.metadata import label_selector
 from pluginwatcher.lint.validation.names import Form
 from pluginwatcher.lint.validation.paths import FILE_IN_VOLUME, file_mode
 from pluginwatcher.lint.validation.pod.env import downward_api_file
+from pluginwatcher.lint.validation.selectors import label_selector
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.model.validation import is_subdomain
 

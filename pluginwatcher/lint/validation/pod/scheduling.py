@@ -19,13 +19,7 @@ from pluginwatcher.lint.validation.invalid import (
     since,
     unique,
 )
-from pluginwatcher.lint.validation.metadata import (
-    is_stored,
-    label_selector,
-    labels,
-    node_selector,
-    node_selector_term,
-)
+from pluginwatcher.lint.validation.metadata import is_stored, labels
 from pluginwatcher.lint.validation.names import (
     DNS_LABEL,
     DNS_SUBDOMAIN,
@@ -33,6 +27,11 @@ from pluginwatcher.lint.validation.names import (
     QUALIFIED_NAME,
 )
 from pluginwatcher.lint.validation.pod.context import Pod
+from pluginwatcher.lint.validation.selectors import (
+    label_selector,
+    node_selector,
+    node_selector_term,
+)
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.schema import EVERY_RELEASE
 from pluginwatcher.model.text import quote
