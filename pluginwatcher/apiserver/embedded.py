@@ -8,9 +8,9 @@ from pluginwatcher.apiserver import resources
 from pluginwatcher.apiserver.authorization import Caller
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.resources import BUILT_IN, CLAIM, NAMESPACE, POD, SLICE, ApiResource
-from pluginwatcher.apiserver.routes import MALFORMED, Routes
+from pluginwatcher.apiserver.routes import Routes
 from pluginwatcher.apiserver.selectors import selector
-from pluginwatcher.apiserver.status import StatusError
+from pluginwatcher.apiserver.status import MALFORMED, StatusError
 from pluginwatcher.apiserver.store import ObjectStore
 from pluginwatcher.apiserver.verbs import normalised
 from pluginwatcher.kube.kinds import SYSTEM_NAMESPACES, Kind

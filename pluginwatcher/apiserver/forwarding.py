@@ -9,8 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.request_path import RequestPath
-from pluginwatcher.apiserver.routes import MALFORMED
-from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.apiserver.status import MALFORMED, StatusError, Unserved
 from pluginwatcher.kube.client import ApiError
 from pluginwatcher.kube.transport.connection import ApiConnection
 from pluginwatcher.manifest.secrets import mask_of

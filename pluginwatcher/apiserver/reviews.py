@@ -9,15 +9,16 @@ from pluginwatcher.model.rbac import CLUSTER_ADMIN, Access, Account, PolicyRule
 def reviewed(review: Object, caller: Caller) -> Object:
     """The review with its status. It is not stored."""
     spec = at(review, "spec")
+    status: Object
     match review["kind"]:
         case "SelfSubjectReview":
             status = {"userInfo": _user_info(caller)}
         case "SelfSubjectAccessReview":
-            return review | {"status": {"allowed": caller.may(_access(spec))}}
+            status = {"allowed": caller.may(_access(spec))}
         case "SelfSubjectRulesReview":
             status = _rules(spec, caller)
         case "SubjectAccessReview" | "LocalSubjectAccessReview" if _is_granted(spec, caller):
-            return review | {"status": {"allowed": True}}
+            status = {"allowed": True}
         case kind:
             raise Unserved(501, f"pluginwatcher's API server cannot answer this {kind}")
     return review | {"status": status}

@@ -14,15 +14,13 @@ from pluginwatcher.apiserver.resources import (
     discovery,
     lacks_version,
 )
-from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.apiserver.status import MALFORMED, StatusError, Unserved
 from pluginwatcher.apiserver.store import ObjectStore
 from pluginwatcher.apiserver.verbs import Request
 from pluginwatcher.model.node import ARCHITECTURE
 from pluginwatcher.model.objects import Object
 from pluginwatcher.model.release import Release
 
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""The exceptions that our code raises on JSON whose shape does not fit its kind."""
 _NO_RESOURCE = "the server could not find the requested resource"
 
 

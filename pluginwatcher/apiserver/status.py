@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pluginwatcher.kube.transport.errors import ApiError
 from pluginwatcher.model.objects import Object
 
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
+"""The exceptions that our code raises on JSON whose shape does not fit its kind."""
+
 _REASONS = {
     400: "BadRequest",
     401: "Unauthorized",

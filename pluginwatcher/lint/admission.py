@@ -10,6 +10,7 @@ from pluginwatcher.lint import pod_security
 from pluginwatcher.lint.input import LintedInput
 from pluginwatcher.lint.rule import Findings, rule_on_input
 from pluginwatcher.lint.validation.invalid import since
+from pluginwatcher.lint.validation.pod_policies import SYSTEM_PRIORITIES
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.namespaces import namespace_of
@@ -18,7 +19,6 @@ from pluginwatcher.model.text import quote, some_of
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 _ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
-_SYSTEM_CLASSES = ("system-node-critical", "system-cluster-critical")
 
 
 @rule_on_input("pod-not-admitted")
@@ -53,9 +53,9 @@ def _breaches(workload: Workload, labels: Field) -> list[pod_security.Breach]:
 @rule_on_input("pod-not-admitted")
 def priority_class(given: LintedInput) -> Findings:
     for field in (each.pod["priorityClassName"] for each in given.workloads):
-        if (name := field.text()).startswith("system-") and name not in _SYSTEM_CLASSES:
+        if (name := field.text()).startswith("system-") and name not in SYSTEM_PRIORITIES:
             message = f"no cluster has the PriorityClass {quote(name)}, since system- is reserved"
-            [meant] = get_close_matches(name[:63], _SYSTEM_CLASSES, 1, 0)
+            [meant] = get_close_matches(name[:63], SYSTEM_PRIORITIES, 1, 0)
             fix = f"Write priorityClassName: {meant}."
             yield given.finding("pod-not-admitted", field, message, fix)
 

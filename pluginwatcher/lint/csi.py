@@ -27,6 +27,7 @@ from pluginwatcher.lint.roots import (
 )
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.lint.sidecars import flags_are_known, served_port
+from pluginwatcher.manifest.command_lines import REGISTRATION_PATH
 from pluginwatcher.manifest.paths import clean_path, is_within, path_to
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.sidecar_flags import LIVENESS_PROBE
@@ -67,7 +68,7 @@ def registration_socket(pod: LintedPod) -> Findings:
 )
 def advertised_path(pod: LintedPod) -> Findings:
     for registrar in filter(flags_are_known, pod.registrars):
-        given, address = registrar.flag("kubelet-registration-path"), csi_address(pod, registrar)
+        given, address = registrar.flag(REGISTRATION_PATH), csi_address(pod, registrar)
         yield from undefined_in(pod, registrar, given.name, given.value, given.source)
         if not given.value or "$" in given.value:
             continue
@@ -105,7 +106,7 @@ def driver_socket(pod: LintedPod) -> Findings:
             yield read_only(driver)
         if not address.is_known:
             continue
-        given = registrar.flag("kubelet-registration-path")
+        given = registrar.flag(REGISTRATION_PATH)
         is_advertised = given.value.startswith("/") and "$" not in given.value
         if driver and driver.place != address.place:
             if is_advertised and is_advertised_as(driver, given.value):
@@ -137,7 +138,7 @@ def liveness_socket(pod: LintedPod) -> Findings:
             each
             for each in addresses
             if each.is_known
-            and is_advertised_as(each, each.container.flags.text("kubelet-registration-path"))
+            and is_advertised_as(each, each.container.flags.text(REGISTRATION_PATH))
         ]
         if not (own.is_known and right and len(right) == len(addresses)):
             continue

@@ -12,6 +12,7 @@ from pluginwatcher.lint.driver import csi_address, driver_name
 from pluginwatcher.lint.pod import PLACEMENT, LintedContainer, LintedPod
 from pluginwatcher.lint.roots import registry_root
 from pluginwatcher.lint.rule import Findings, rule
+from pluginwatcher.manifest.command_lines import REGISTRATION_PATH
 from pluginwatcher.manifest.env import SUB_PATH_VARIABLE
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.image_names import is_image_placeholder, is_image_reference
@@ -60,7 +61,7 @@ def _field_that_needs(pod: LintedPod, container: LintedContainer, absent: Absent
 def runnable_registrar(pod: LintedPod) -> Findings:
     for container in (each for each in pod.containers if each.is_registrar):
         script = container.role and container.role.script
-        if container.spec.role == "init" and container.flags.text("kubelet-registration-path"):
+        if container.spec.role == "init" and container.flags.text(REGISTRATION_PATH):
             message = f"{container.name} is an init container that never exits, so no driver starts"
             fix = "Give it restartPolicy: Always, or move it to containers."
             yield pod.finding("registrar-cannot-run", container.source["name"], message, fix)

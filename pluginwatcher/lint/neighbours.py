@@ -10,6 +10,7 @@ from pluginwatcher.lint.driver import csi_address, driver_name, stated_endpoint
 from pluginwatcher.lint.pod import PLACEMENT, LintedPod
 from pluginwatcher.lint.ports import Port, free_port, ports_of
 from pluginwatcher.lint.rule import Findings, rule_across_pods
+from pluginwatcher.manifest.command_lines import REGISTRATION_PATH
 from pluginwatcher.manifest.fields import Field
 from pluginwatcher.manifest.node_selection import OS_LABELS, Requirement, contradiction_in
 from pluginwatcher.model.rules import Severity
@@ -26,7 +27,7 @@ def shared_sockets(pods: Sequence[LintedPod]) -> Findings:
     for pod in pods:
         for registrar in pod.registrars:
             address, name = csi_address(pod, registrar), driver_name(pod)
-            advertised = registrar.flags.text("kubelet-registration-path")
+            advertised = registrar.flags.text(REGISTRATION_PATH)
             if address.is_known and address.is_on_node and is_advertised_as(address, advertised):
                 uses.append((address.place, pod, address.volume_source))
             if name and (registry := registration_directory(pod, registrar)).is_on_node:

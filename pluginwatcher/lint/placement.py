@@ -1,6 +1,5 @@
 """The rules for which nodes get a plugin's pod."""
 
-import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -15,6 +14,7 @@ from pluginwatcher.manifest.node_selection import (
     contradiction_in,
 )
 from pluginwatcher.model.text import quote
+from pluginwatcher.model.validation import is_label_value
 
 _ARCHITECTURES = (
     *("amd64", "arm64", "arm", "386", "ppc64le", "ppc64", "s390x", "riscv64", "loong64"),
@@ -26,7 +26,6 @@ _SET_BY_KUBELET: dict[str, Sequence[str]] = {
 }
 """A kubelet sets these labels to Go's name for its platform, and undoes any change to them."""
 _GO_NAMES = {"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 Mistake = tuple[Field, str, str]
 """The field to change, why no node can match it, and the fix."""
@@ -70,7 +69,7 @@ def _impossible(requirement: Requirement) -> Mistake | None:
         meant = _GO_NAMES.get(written.lower()) or (close or known)[0]
         why = f"it asks for {requirement}, which no kubelet sets"
         return at, why, f"Write {meant} in place of {quote(written)}."
-    if not any(map(_LABEL_VALUE.fullmatch, requirement.values)):
+    if not any(map(is_label_value, requirement.values)):
         fix = "Give a value that the nodes have: up to 63 letters, digits, '-', '_' and '.'."
         return at, f"no label can have the value {quote(written)}", fix
     return None

@@ -12,7 +12,7 @@ from pluginwatcher.manifest.workloads import Workload
 Breach = tuple[Field, str]
 """The field, and what the pod does wrong there."""
 
-_DEFAULT_CAPABILITIES = {
+_BASELINE_CAPABILITIES = {
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD"),
     *("NET_BIND_SERVICE", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
 }
@@ -41,7 +41,7 @@ def baseline(workload: Workload) -> Iterator[Breach]:
         if (privileged := container["securityContext"]["privileged"]).boolean():
             yield privileged, "is privileged"
         for added in container["securityContext"]["capabilities"]["add"].items():
-            if added.text() not in _DEFAULT_CAPABILITIES:
+            if added.text() not in _BASELINE_CAPABILITIES:
                 yield added, f"adds the capability {added.text()}"
         ports = (each["hostPort"] for each in container["ports"].items())
         yield from ((port, "has a hostPort") for port in ports if port.integer())

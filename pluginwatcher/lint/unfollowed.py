@@ -6,6 +6,7 @@ from pluginwatcher.lint.chain import undefined_in
 from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.rule import Findings, rule_across_pods
 from pluginwatcher.lint.sidecars import flags_are_known
+from pluginwatcher.manifest.command_lines import REGISTRATION_PATH
 
 
 @rule_across_pods("pod-not-followed")
@@ -25,7 +26,7 @@ def unfollowed_pods(pods: Sequence[LintedPod]) -> Findings:
 
 def _why_unread(pod: LintedPod, registrar: LintedContainer) -> str | None:
     flags = registrar.flags
-    names = ("kubelet-registration-path", "csi-address", "plugin-registration-path")
+    names = (REGISTRATION_PATH, "csi-address", "plugin-registration-path")
     words = [flags.text(name) for name in names]
     if flags.ignored_from is not None:
         words.append(registrar.argument(flags.ignored_from)[0])
@@ -34,7 +35,7 @@ def _why_unread(pod: LintedPod, registrar: LintedContainer) -> str | None:
     for name in names:
         setting = registrar.flag(name)
         # endpoint-missing covers a relative advertised path, and variable-undefined most variables.
-        is_path = setting.value.lower().startswith(("/", "unix:")) or name == names[0]
+        is_path = setting.value.lower().startswith(("/", "unix:")) or name == REGISTRATION_PATH
         is_odd = "$" in setting.value or (setting.value and not is_path)
         undefined = undefined_in(pod, registrar, setting.name, setting.value, setting.source)
         if is_odd and not any(undefined):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Literal
 
 from pluginwatcher.manifest import Manifests
 from pluginwatcher.manifest.env import Environment
@@ -12,6 +11,7 @@ from pluginwatcher.manifest.references import References
 from pluginwatcher.manifest.security import optional_id, security_context
 from pluginwatcher.manifest.volumes import PROJECTED_KINDS, resolve_volume
 from pluginwatcher.manifest.workloads import Workload
+from pluginwatcher.model.allocation import Role
 from pluginwatcher.model.podspec import (
     Action,
     Container,
@@ -73,7 +73,7 @@ def _container(
     if not (name := source["name"].text()):
         raise source["name"].error("is missing")
     env = Environment(source, references)
-    role: Literal["init", "native sidecar", "main"] = "main"
+    role: Role = "main"
     if is_init:
         role = "native sidecar" if source["restartPolicy"].text() == "Always" else "init"
     mounts = tuple(_mount(each, volumes, env) for each in source["volumeMounts"].items())

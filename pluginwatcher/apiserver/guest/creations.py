@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from pluginwatcher.apiserver.guest.cascades import CascadeFinder, named
-from pluginwatcher.apiserver.routes import MALFORMED
-from pluginwatcher.apiserver.status import succeeds
+from pluginwatcher.apiserver.status import MALFORMED, succeeds
 from pluginwatcher.kube.client import ApiError, Writer
 from pluginwatcher.kube.kinds import Kind
 from pluginwatcher.model.objects import Object, at, merged

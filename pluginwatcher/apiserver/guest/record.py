@@ -23,7 +23,7 @@ from pluginwatcher.apiserver.guest.fields import (
     is_field,
     with_fields,
 )
-from pluginwatcher.apiserver.routes import MALFORMED
+from pluginwatcher.apiserver.status import MALFORMED
 from pluginwatcher.kube.kinds import Kind
 from pluginwatcher.kube.node_ownership import CHALLENGER
 from pluginwatcher.kube.objects import node_ids

@@ -64,10 +64,7 @@ async def until_roles_apply(api: Writer) -> None:
                 "resource": kind.plural,
                 "namespace": _NAMESPACE,
             }
-            spec = {
-                "user": f"{rbac.ACCOUNT_PREFIX}{_NAMESPACE}:{_MARKER}",
-                "resourceAttributes": asked,
-            }
+            spec = {"user": account.user, "resourceAttributes": asked}
             if not (await api.create(_ACCESS_REVIEWS, {"spec": spec}))["status"]["allowed"]:
                 return f"new {kind.plural} grant nothing"
         return ""
