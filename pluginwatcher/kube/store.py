@@ -182,7 +182,9 @@ class ApiStore(ABC):
             is_soon = now - self._repaired_at < timings.CONTEST_PAUSE
             self._repairs, self._repaired_at = self._repairs + 1 if is_soon else 1, now
             if self._repairs == _CONTESTED_REPAIRS:
-                message = "another writer keeps undoing pluginwatcher's writes to the Node or CSINode"
+                message = (
+                    "another writer keeps undoing pluginwatcher's writes to the Node or CSINode"
+                )
                 self._on_problem(finding("node-contested", f"Node/{self._settings.name}", message))
 
     async def _node(self) -> Object:
