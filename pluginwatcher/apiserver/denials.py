@@ -110,7 +110,7 @@ class Denials:
 
     @property
     def standing(self) -> tuple[Denial, ...]:
-        """A plugin that tries another version of the API, before or afterwards, needs only one."""
+        """The denials, except those of a version if the plugin has also used a served one."""
         return tuple(
             each
             for each in self._denials.values()

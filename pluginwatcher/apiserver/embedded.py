@@ -43,9 +43,8 @@ class EmbeddedServer:
                 version = each["apiVersion"].rpartition("/")[2]
                 if resource.built_in and not resource.is_served(version, self._release):
                     continue
-                its_namespace = (
-                    each["metadata"].get("namespace") or namespace
-                ) * resource.is_namespaced
+                named = each["metadata"].get("namespace") or namespace
+                its_namespace = named if resource.is_namespaced else ""
                 self._store.create(
                     resource, normalised(resource, each, each["apiVersion"], its_namespace)
                 )
@@ -97,9 +96,8 @@ class EmbeddedServer:
             (self._store.update if found else self._store.create)(POD, pod)
 
     def _resource(self, kind: Kind) -> ApiResource:
-        return {(each.group, each.plural): each for each in self._resources}[
-            kind.group, kind.plural
-        ]
+        by_name = {(each.group, each.plural): each for each in self._resources}
+        return by_name[kind.group, kind.plural]
 
     def _add(self, new: ApiResource) -> ApiResource:
         """Start to serve a kind, unless it is served already. Return the one that is served."""

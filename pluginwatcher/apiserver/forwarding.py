@@ -92,13 +92,13 @@ class Forwarder:
             status = StatusError(code, f"the server {reason}").status()
         message = status["message"]
         is_denied = code == 403 and self.is_own_account
-        is_ours = (
+        may_work_elsewhere = (
             (ApiError(code, message).is_misconfigured and not is_denied)
             or (code == 404 and method != "DELETE" and place.may_exist_in_a_real_cluster)
             or (code != 403 and place.subresource.partition("/")[0] in _THROUGH_A_KUBELET)
             or (self.excuse and self.excuse in message)
         )
-        return (Unserved if is_ours else StatusError)(code, message, whole=status)
+        return (Unserved if may_work_elsewhere else StatusError)(code, message, whole=status)
 
 
 def _conceal_secrets(*answers: bytes) -> None:

@@ -37,7 +37,7 @@ class _Client:
         """The method of the request that is being answered, once it is known."""
 
     async def receive(self) -> object:
-        """Wait for h11's next event. Raises Failure if the client has broken the protocol."""
+        """Wait for h11's next event. Raises StatusError if the client has broken the protocol."""
         try:
             while (event := self.http.next_event()) is h11.NEED_DATA:
                 self.http.receive_data(await self.reader.read(_READ_SIZE))

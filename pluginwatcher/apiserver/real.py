@@ -38,7 +38,7 @@ class Cluster(ABC):
     connection: ApiConnection
     node_name: str
     slices: Kind | None
-    """In the version that the server has, if it serves them."""
+    """ResourceSlices in the version that the server has. None if it does not serve them."""
     is_throwaway: ClassVar[bool] = False
 
     @abstractmethod
@@ -60,9 +60,9 @@ class RealServer(ABC):
         self._cluster, self._release, self._on_change = cluster, release, on_change
         self._api, self._stack = Writer(cluster.connection), AsyncExitStack()
         self._user = Forwarder(cluster.connection)
-        """For the requests that come with no token of the server's."""
+        """Forwards the requests that do not carry the token of a pod's account."""
         self._accounts: dict[str, Forwarder] = {}
-        """By the token that a pod was given."""
+        """The forwarder for each token that a pod was given."""
         self._is_stale, self._reading = asyncio.Event(), asyncio.Lock()
 
     async def __aenter__(self) -> Self:

@@ -99,7 +99,7 @@ SLICE, CLAIM = BUILT_IN[DRA, "resourceslices"], BUILT_IN[DRA, "resourceclaims"]
 
 
 def lacks_version(address: RequestPath, release: Release) -> bool:
-    """Whether it is for a built-in resource or group, in a version that the release has not on."""
+    """Whether it is for a built-in resource or group, in a version that is absent or off."""
     if not (address.version and (resources := _built_in_at(address))):
         return False
     return consult(

@@ -58,7 +58,7 @@ class ObjectStore:
         return list(filter(is_selected, (self._objects[(resource, *key)] for key in keys)))
 
     def require_room(self) -> None:
-        """For one more object of a plugin's. The input's objects are always stored."""
+        """Raise Unserved if a plugin may create no more objects. The input's do not count."""
         if len(self._objects) - self.input_size >= MAX_OBJECTS:
             raise Unserved(507, f"pluginwatcher holds at most {MAX_OBJECTS} objects of a plugin")
 
@@ -80,8 +80,8 @@ class ObjectStore:
     def update(self, resource: ApiResource, body: Object, *, is_dry_run: bool = False) -> Object:
         old = self.get(*_key(resource, body))
         check_preconditions(resource, old, body["metadata"])
-        ours = {key: old["metadata"][key] for key in _SET_BY_SERVER if key in old["metadata"]}
-        new = self._validated(resource, body | {"metadata": body["metadata"] | ours}, old)
+        kept = {key: old["metadata"][key] for key in _SET_BY_SERVER if key in old["metadata"]}
+        new = self._validated(resource, body | {"metadata": body["metadata"] | kept}, old)
         if resource == SLICE and new["spec"] != old["spec"]:
             new["metadata"]["generation"] += 1
         return new if is_dry_run or new == old else self._commit(resource, old, new)

@@ -175,7 +175,7 @@ class Reader:
 
 class Writer(Reader):
     async def create(self, kind: Kind, body: Object, *subresource: str, **params: str) -> Object:
-        """A subresource follows the name of its object. The parameters are such as dryRun."""
+        """For a subresource, give its object's name first. `params` go in the URL's query."""
         return await self._connection.request(Request("POST", kind.url(*subresource), params, body))
 
     async def patch(

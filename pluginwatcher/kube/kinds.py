@@ -26,8 +26,6 @@ CSINODES = Kind("storage.k8s.io", "csinodes")
 CSIDRIVERS = Kind("storage.k8s.io", "csidrivers")
 SLICES = Kind("resource.k8s.io", "resourceslices")
 RESOURCE_CLAIMS = Kind("resource.k8s.io", "resourceclaims", "default")
-SYSTEM_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
-"""The namespaces that an API server makes by itself."""
 LEASES = Kind("coordination.k8s.io", "leases", "kube-node-lease")
 CLAIMS = Kind("", "persistentvolumeclaims")
 VOLUMES = Kind("", "persistentvolumes")
@@ -38,3 +36,6 @@ DEPLOYMENTS = Kind("apps", "deployments")
 NAMESPACES = Kind("", "namespaces")
 CLUSTER_ROLES = Kind("rbac.authorization.k8s.io", "clusterroles")
 SERVICE_ACCOUNTS = Kind("", "serviceaccounts")
+
+SYSTEM_NAMESPACES = ("default", "kube-node-lease", "kube-public", "kube-system")
+"""The namespaces that an API server makes by itself."""

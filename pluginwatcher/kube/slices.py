@@ -24,12 +24,12 @@ class SliceWiper:
         self._version = settings.release.slice_version
         self._ownership = ownership
         self._on_problem = on_problem
-        self._ours = f"spec.nodeName={settings.name}"
-        self._selectors = {self._ours}
+        self._of_node = f"spec.nodeName={settings.name}"
+        self._selectors = {self._of_node}
         self._has_work = asyncio.Event()
 
     def set_wanted(self, driver: str, *, wanted: bool) -> None:
-        selector = f"{self._ours},spec.driver={driver}"
+        selector = f"{self._of_node},spec.driver={driver}"
         # A driver with an invalid name can have no slices, and such a name could inject terms into
         # the selector.
         if wanted and driver.isascii() and is_subdomain(driver.lower()):

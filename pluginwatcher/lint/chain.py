@@ -54,9 +54,7 @@ class MountChain:
 
     @property
     def is_known(self) -> bool:
-        """Whether we can follow it: it is a path, and no variable or volume on its way is
-        missing.
-        """
+        """Whether it is a path, and no variable or volume on its way is missing."""
         is_path = self.setting.value.lower().startswith(("/", "unix:"))
         is_declared = not self.mount or self.mount.volume.kind != UNDECLARED
         return is_path and is_declared and "$" not in self.setting.value and "$(" not in self.place
@@ -87,8 +85,9 @@ class MountChain:
     def move_to(self, place: str, *, is_directory: bool = False) -> str:
         """The fix that would put this path at that place on the node, or "" if there is none."""
         if not self.mount:
-            ours, theirs = (p if is_directory else posixpath.dirname(p) for p in (self.path, place))
-            return f"Mount the hostPath {theirs} at {ours} in the container {self.container.name}"
+            paths, name = (self.path, place), self.container.name
+            inside, outside = paths if is_directory else map(posixpath.dirname, paths)
+            return f"Mount the hostPath {outside} at {inside} in the container {name}"
         below = self.path.removeprefix(clean_path(self.mount.path))
         rest = clean_path(f"{self.mount.sub_path}/{below}").rstrip("/")
         if not place.endswith(rest):

@@ -131,9 +131,8 @@ def _count_absent(holder: Field, names: list[str]) -> int:
         ]
         if not found:
             return len(names) - index
-        values = [e for v in found for e in (v.content if isinstance(v.content, list) else [v])][
-            :20
-        ]
+        items = [e for v in found for e in (v.content if isinstance(v.content, list) else [v])]
+        values = items[:20]
     return 0
 
 

@@ -20,10 +20,10 @@ from pluginwatcher.lint.driver import (
 from pluginwatcher.lint.pod import LintedContainer, LintedPod, Setting
 from pluginwatcher.lint.probes import probed_ports
 from pluginwatcher.lint.roots import (
+    is_same_on_node,
     likely_root,
     registry_findings,
     registry_root,
-    through_microk8s_link,
 )
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.lint.sidecars import flags_are_known, served_port
@@ -80,9 +80,8 @@ def advertised_path(pod: LintedPod) -> Findings:
             yield pod.finding(id_, given.source, message, f"{given.change_to(right)}.")
             continue
         yield from undialable_findings(pod, given.value, given.source)
-        if (root := registry_root(given.value)) is not None and is_advertised_as(
-            address, given.value
-        ):
+        root = registry_root(given.value)
+        if root is not None and is_advertised_as(address, given.value):
             message = f"the driver's own socket, {given.value}, is inside the registry"
             right = posixpath.dirname(address.place).replace("/plugins_registry", "/plugins", 1)
             right += "/NAME" if right == f"{root}/plugins" else ""
@@ -108,19 +107,16 @@ def driver_socket(pod: LintedPod) -> Findings:
             continue
         given = registrar.flag(REGISTRATION_PATH)
         is_advertised = given.value.startswith("/") and "$" not in given.value
+        is_served_as_advertised = is_named_by_a_driver(pod, clean_path(given.value))
         if driver and driver.place != address.place:
             if is_advertised and is_advertised_as(driver, given.value):
                 yield _mismatch(address, driver)
                 continue
             # If a proxy serves the advertised socket, only the registrar's address is wrong.
-            if is_advertised_as(address, given.value) or not is_named_by_a_driver(
-                pod, clean_path(given.value)
-            ):
+            if is_advertised_as(address, given.value) or not is_served_as_advertised:
                 yield _mismatch(driver, address)
         # A driver may serve the registrar on one socket, and the kubelet on another.
-        has_both = is_named_by_a_driver(pod, address.place) and is_named_by_a_driver(
-            pod, clean_path(given.value)
-        )
+        has_both = is_named_by_a_driver(pod, address.place) and is_served_as_advertised
         if is_advertised and not is_advertised_as(address, given.value) and not has_both:
             yield _not_advertised(address, given, driver)
 
@@ -142,9 +138,8 @@ def liveness_socket(pod: LintedPod) -> Findings:
         ]
         if not (own.is_known and right and len(right) == len(addresses)):
             continue
-        if all(own.place != each.place for each in right) and not is_named_by_a_driver(
-            pod, own.place
-        ):
+        is_elsewhere = all(own.place != each.place for each in right)
+        if is_elsewhere and not is_named_by_a_driver(pod, own.place):
             is_used = any(served_port(container) in probed_ports(each) for each in pod.running)
             yield _mismatch(own, right[0], is_fatal=is_used)
 
@@ -152,9 +147,7 @@ def liveness_socket(pod: LintedPod) -> Findings:
 def is_advertised_as(chain: MountChain, advertised: str) -> bool:
     if chain.mount and f"/kubernetes.io~empty-dir/{chain.mount.volume.name}/" in advertised:
         return True  # the kubelet's own directory for that emptyDir
-    return through_microk8s_link(chain.pod, chain.place) == through_microk8s_link(
-        chain.pod, clean_path(advertised)
-    )
+    return is_same_on_node(chain.pod, chain.place, clean_path(advertised))
 
 
 def _mismatch(wrong: MountChain, right: MountChain, *, is_fatal: bool = True) -> ManifestFinding:

@@ -17,9 +17,9 @@ from pluginwatcher.lint.chain import (
 )
 from pluginwatcher.lint.pod import LintedContainer, LintedPod
 from pluginwatcher.lint.roots import (
+    is_same_on_node,
     registry_findings,
     registry_root,
-    through_microk8s_link,
 )
 from pluginwatcher.lint.rule import Findings, rule
 from pluginwatcher.manifest.paths import MICROK8S, clean_path, is_within, path_to, paths_named_by
@@ -140,9 +140,7 @@ def advertised_directory(pod: LintedPod) -> Findings:
         chains = [chain for chain in chains if not _knows_node_path(chain)]
     for chain in chains:
         yield from undefined_variables(chain)
-        if chain.is_known and through_microk8s_link(pod, chain.path) != through_microk8s_link(
-            pod, chain.place
-        ):
+        if chain.is_known and not is_same_on_node(pod, chain.path, chain.place):
             fix = chain.move_to(chain.path, is_directory=True)
             if chain.is_on_node:
                 fix += f". Or mount it at {chain.place}, and tell the plugin that path"

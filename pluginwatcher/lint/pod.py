@@ -139,9 +139,7 @@ class LintedContainer:
         return None
 
     def is_unknown(self, text: str) -> bool:
-        """Whether the text needs a running script, or a ConfigMap or Secret that the
-        input lacks.
-        """
+        """Whether its value needs a running script, or an object that the input lacks."""
         if self.role and self.role.needs_shell(text):
             return True
         return bool(_REFERENCE.search(text)) and not self.undefined_in(text)

@@ -32,7 +32,11 @@ def likely_root(pod: LintedPod) -> str:
     return pod.kubelet_root or max(roots, key=roots.count, default=DEFAULT_ROOT)
 
 
-def through_microk8s_link(pod: LintedPod, path: str) -> str:
+def is_same_on_node(pod: LintedPod, one: str, other: str) -> bool:
+    return _through_microk8s_link(pod, one) == _through_microk8s_link(pod, other)
+
+
+def _through_microk8s_link(pod: LintedPod, path: str) -> str:
     """A path on the node, with the link of MicroK8s followed if the pod is meant for it."""
     paths = (clean_path(each.text()) for each in pod.workload.host_paths)
     is_meant = pod.kubelet_root == MICROK8S or (
@@ -62,18 +66,14 @@ def registry_findings(chain: MountChain) -> Iterator[ManifestFinding]:
         yield found("socket-ignored", root, "and a kubelet ignores names that start with a dot")
     elif pod.kubelet_root and root != pod.kubelet_root:
         why = f"but the kubelet's root is {pod.kubelet_root}"
-        if through_microk8s_link(pod, root) == pod.kubelet_root:
+        if _through_microk8s_link(pod, root) == pod.kubelet_root:
             why += ". MicroK8s links the two, so it registers, but mounts can fail"
             yield found("wrong-root", pod.kubelet_root, why, "warning")
         else:
             yield found("wrong-root", pod.kubelet_root, why)
     elif not (pod.kubelet_root and pod.roles.sure_type == CSI):  # then pods-mount can say more
         rooted = _paths_under_a_root(pod)
-        own = [
-            rest
-            for other, rest, _ in rooted
-            if through_microk8s_link(pod, other) == through_microk8s_link(pod, root)
-        ]
+        own = [rest for other, rest, _ in rooted if is_same_on_node(pod, other, root)]
         for other, rest, source in rooted:
             # A driver's socket may be anywhere, but pods/ is always under the kubelet's root.
             if "" in own or "/pods" in own or rest not in ("", "/pods"):

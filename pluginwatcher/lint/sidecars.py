@@ -20,9 +20,8 @@ PROBE_MODE = "kubelet-registration-probe"
 def flags_are_known(container: LintedContainer) -> bool:
     """Whether we know its flags' values: none is misspelt, or follows a word that is unknown."""
     flags = container.flags
-    if flags.ignored_from is not None and container.is_unknown(
-        container.argument(flags.ignored_from)[0]
-    ):
+    stray = flags.ignored_from
+    if stray is not None and container.is_unknown(container.argument(stray)[0]):
         return False
     return not any(_intended_flag(container, error) for error in flags.errors)
 

@@ -53,7 +53,7 @@ class _Edit:
 
 
 @dataclass(frozen=True)
-class _Attempt:
+class _MeantMount:
     """A mount that is meant to give a container one of the kubelet's directories."""
 
     pod: LintedPod
@@ -125,13 +125,13 @@ def _pods_directory(pod: LintedPod, root: str) -> Findings:
     if any(shares_mounts_at(each.spec, directory) for each in pod.possible_drivers):
         return
     purpose = f"the kubelet has the driver mount volumes under {directory}"
-    attempts = _attempts(pod, root, _PODS)
-    if futile := [each for each in attempts if _is_futile(each)]:
+    faulty = _faulty_mounts(pod, root, _PODS)
+    if futile := [each for each in faulty if _is_futile(each)]:
         # If the right path has a mount already, that is the one to mend.
-        placed = [each for each in attempts if not each.is_misplaced]
+        placed = [each for each in faulty if not each.is_misplaced]
         yield (placed or futile)[0].finding("pods-mount", purpose, "error")
-    elif attempts:
-        yield attempts[0].finding("pods-mount", purpose)
+    elif faulty:
+        yield faulty[0].finding("pods-mount", purpose)
     else:
         likely = pod.roles.likely_drivers[0]
         driver = next(each for each in pod.possible_drivers if each.spec is likely)
@@ -149,7 +149,7 @@ def _staging_directory(pod: LintedPod, root: str) -> Findings:
         below = (each.path for each in driver.mounts if is_within(clean_path(each.path), directory))
         if any(shares_mounts_at(driver, path) for path in (directory, *below)):
             return
-    for each in _attempts(pod, root, _STAGING):
+    for each in _faulty_mounts(pod, root, _STAGING):
         is_plain = each.right == directory or each.is_bidirectional
         if is_plain and not is_within(root, each.right):  # pods-mount covers the whole root
             purpose = f"the kubelet has the driver stage volumes under {directory}"
@@ -157,15 +157,17 @@ def _staging_directory(pod: LintedPod, root: str) -> Findings:
             return
 
 
-def _attempts(pod: LintedPod, root: str, rest: str) -> list[_Attempt]:
+def _faulty_mounts(pod: LintedPod, root: str, rest: str) -> list[_MeantMount]:
     """The faulty mounts for the directory `rest` of the root, with the nearest to right first."""
-    found = (each for one in pod.possible_drivers for each in _attempts_of(pod, one, root, rest))
+    found = (
+        each for one in pod.possible_drivers for each in _meant_mounts_of(pod, one, root, rest)
+    )
     return sorted((each for each in found if each.edits), key=lambda each: len(each.edits))
 
 
-def _attempts_of(
+def _meant_mounts_of(
     pod: LintedPod, container: LintedContainer, root: str, rest: str
-) -> Iterator[_Attempt]:
+) -> Iterator[_MeantMount]:
     directory = root + rest
     for mount, source in container.mounts:
         shows, path = on_node_of(root, source_of(mount)), clean_path(mount.path)
@@ -180,22 +182,22 @@ def _attempts_of(
             right = root + (match["rest"] or "")
         else:
             continue
-        yield _Attempt(pod, container, mount, source, shows, right)
+        yield _MeantMount(pod, container, mount, source, shows, right)
 
 
-def _is_futile(attempt: _Attempt) -> bool:
+def _is_futile(meant: _MeantMount) -> bool:
     """Whether the driver means to mount in the directory, and has no way to get there."""
-    pod = attempt.pod
+    pod = meant.pod
     # A driver may change its root to the node's, or enter the node's mount namespace.
     sources = {source_of(mount) for each in pod.running for mount in each.spec.mounts}
     has_other_way = pod.spec.host_pid or not sources.isdisjoint({"/", "/proc"})
     # Unless the user has named the root, the one of this hostPath may be the real one.
-    is_sure = attempt.shows == attempt.right or bool(pod.kubelet_root)
-    return attempt.is_bidirectional and attempt.is_misplaced and is_sure and not has_other_way
+    is_sure = meant.shows == meant.right or bool(pod.kubelet_root)
+    return meant.is_bidirectional and meant.is_misplaced and is_sure and not has_other_way
 
 
 def _root_in_force(pod: LintedPod) -> str:
-    """The kubelet's root or, where `wrong-root` has that to say, the one that the pod is for."""
+    """The kubelet's root or, for a pod with `wrong-root`, the one that it is written for."""
     watching = (registry_root(each.place) for each in _registries(pod))
     root = pod.kubelet_root or next(filter(None, watching), None) or likely_root(pod)
     drivers = [each.spec for each in pod.possible_drivers]

@@ -65,7 +65,7 @@ class VolumeReader:
         )
 
     def sources(self) -> list[VolumeSource]:
-        """Each volume once. Those that a pod uses come first, as the input says most of them."""
+        """Each volume once. Those that a pod uses come first, as the input says most about them."""
         manifests, pod = self._manifests, Consumer(name="", namespace=self._namespace)
         found = [each for user in manifests.workloads for each in self.of_pod(user).values()]
         found += [self.of_object(each, pod) for each in manifests.of_kind("PersistentVolume")]
@@ -90,10 +90,8 @@ class VolumeReader:
         pod = Consumer(name=user.name, namespace=namespace, service_account=user.service_account)
         found: dict[str, VolumeSource | None] = {}
         for name, volume in user.volumes.items():
-            use, template = (
-                volume["persistentVolumeClaim"],
-                volume["ephemeral"]["volumeClaimTemplate"],
-            )
+            use = volume["persistentVolumeClaim"]
+            template = volume["ephemeral"]["volumeClaimTemplate"]
             if volume["csi"]:
                 title = f"the volume {printable(name)} of {printable(str(user))}"
                 found[name] = replace(self.inline(name, volume["csi"], pod), title=title)

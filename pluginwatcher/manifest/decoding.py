@@ -92,10 +92,8 @@ def decode(source: Field) -> Decoded:
         fields = source.entries().items()
         changed = {k: walk.read(at, ANY_OBJECT.get(k, "any"), EVERY_RELEASE, 1) for k, at in fields}
         value = replace(source.value, content=changed)
-    is_exact = kind is not None and (kind.api_version, kind.kind) == (
-        written(source, "apiVersion"),
-        written(source, "kind"),
-    )
+    as_written = written(source, "apiVersion"), written(source, "kind")
+    is_exact = kind is not None and (kind.api_version, kind.kind) == as_written
     unknown = [] if custom else walk.unknown
     return Decoded(
         replace(source, value=value), kind, custom, custom or is_exact, walk.mistyped, unknown

@@ -17,7 +17,7 @@ CUSTOM_WORKLOADS = {("apps.kruise.io", kind) for kind in ("DaemonSet", "Stateful
 
 _REMOVED_GROUPS = ("extensions", "settings.k8s.io", "auditregistration.k8s.io")
 _CONFIGURATION = (".config.k8s.io", "kubeadm.k8s.io", "kind.x-k8s.io", "audit.k8s.io", "k3d.io")
-_OUR_DOMAINS = (".k8s.io", ".kubernetes.io")
+_KUBERNETES_DOMAINS = (".k8s.io", ".kubernetes.io")
 
 
 def written(document: Field, *path: str) -> str:
@@ -105,12 +105,12 @@ def is_for_a_tool(document: Field) -> bool:
 
 @lru_cache(maxsize=2**14)
 def _meant(group: str, kind: str) -> BuiltInKind | None:
-    name, is_ours = kind.lower(), group in _built_in_groups()
-    if (is_ours or "." not in group) and name not in _by_name():
+    name, is_built_in = kind.lower(), group in _built_in_groups()
+    if (is_built_in or "." not in group) and name not in _by_name():
         name = _nearest_name(name, group)
     kinds = _by_name().get(name, [])
     fitting = [each for each in kinds if each.group == group]
-    fitting += [each for each in kinds if is_ours or _is_misspelling(group, each.group)]
+    fitting += [each for each in kinds if is_built_in or _is_misspelling(group, each.group)]
     return fitting[0] if fitting else None
 
 
@@ -133,7 +133,7 @@ def _is_misspelling(group: str, right: str) -> bool:
     if group.endswith((".x-k8s.io", ".sigs.k8s.io")):
         return False
     first, _, domain = group.partition(".")
-    if f".{domain}" in _OUR_DOMAINS and first == (right.partition(".")[0] or "core"):
+    if f".{domain}" in _KUBERNETES_DOMAINS and first == (right.partition(".")[0] or "core"):
         return True
     return bool(get_close_matches(right, [group.lower()], 1, 0.9))
 

@@ -63,13 +63,15 @@ def classes_in(objects: Iterable[Object]) -> list[DeviceClass]:
 
 @dataclass(frozen=True)
 class Fit:
-    """How far the scheduler gets, as it goes through a driver's devices for one class."""
+    """What one DeviceClass selects, when the scheduler goes through a driver's devices."""
 
     device_class: DeviceClass
     devices: tuple[Device, ...]
     """Those that the class selects, up to the first for which it gives no answer."""
     failure: str = ""
+    """Why a selector fails on the next device, as it would in Kubernetes."""
     doubt: str = ""
+    """Why a selector could not be evaluated here."""
 
 
 def fits_of(classes: Iterable[DeviceClass], devices: Sequence[Device]) -> list[Fit]:

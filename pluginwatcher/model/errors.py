@@ -1,4 +1,4 @@
-"""The two errors that cross the public interface: a plugin's fault, and a lack of ours."""
+"""The two errors that cross the public interface: Refusal and SetupError."""
 
 import sys
 from collections.abc import Iterator

@@ -45,6 +45,8 @@ class Device:
 
 @dataclass(frozen=True)
 class Offer:
+    """What one driver's ResourceSlices offer one node."""
+
     devices: tuple[Device, ...]
     faults: tuple[Finding, ...]
     """What is wrong with the driver's pools."""

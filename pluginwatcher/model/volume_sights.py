@@ -1,4 +1,4 @@
-"""Judges what is seen at a volume's target, to which a runtime would give a pod. This is pure."""
+"""Judges what is at a volume's target, which a runtime would mount in a pod. This is pure."""
 
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,8 @@ _KEEP = "Keep a volume's data on a hostPath, and not in the container or an empt
 
 @dataclass(frozen=True, kw_only=True)
 class Sight:
+    """What is at a volume's target at one moment."""
+
     exists: bool = True
     link: str = ""
     """Where it leads, if it is a link."""
@@ -24,11 +26,11 @@ class Sight:
     has_new_files: bool = False
     """They were made in this run, and so are not those of an image."""
     mounts: int = 0
-    """How many lie on each other there, on the node."""
+    """How many mounts the node has at the target, one over the other."""
     mounted_in: str = ""
     """A container that has a mount there."""
     text: str | None = None
-    """What the file that we write holds."""
+    """The contents of the file that check writes to the volume, as a pod would."""
     is_bare_staging: bool = False
     """It shows the staging directory, on which nothing is mounted."""
     is_in_memory: bool = False

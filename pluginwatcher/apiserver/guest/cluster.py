@@ -105,7 +105,7 @@ class _GuestServer(RealServer):
     _cluster: GuestCluster
 
     async def admit(self, pod: PodSpec) -> tuple[PodSpec, str | None]:
-        """There is no Pod, so the token gets the claim of a node's name from the Node."""
+        """There is no Pod, so the token is bound to the Node, which gives it the node's name."""
         assert pod.rights
         try:
             node = await self._cluster.node.read(NODES)

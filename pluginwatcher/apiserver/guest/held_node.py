@@ -98,9 +98,8 @@ class HeldNode:
                 return None
             fields = fields_of(live)
             known = self._known.setdefault(live["metadata"]["uid"], _KnownState(fields, fields))
-            known.theirs |= differences(known.fields, fields).keys() & differences(
-                known.sent, fields
-            )
+            changed = differences(known.fields, fields).keys()
+            known.theirs |= changed & differences(known.sent, fields)
             known.fields = known.sent = fields
             # If somebody has removed the record, we still remember it.
             known.record = UndoRecord.of(live) or known.record

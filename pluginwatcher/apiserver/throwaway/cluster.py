@@ -56,10 +56,8 @@ class ThrowawayCluster(Cluster):
         objects = input_objects(manifests, rights.account.namespace)
         plugin = next((each for each in objects if each.source is workload.source), None)
         plugin = plugin or input_object(workload.source, manifests, rights.account.namespace)
-        installation, controller = (
-            Installation(api, objects, self.node_name),
-            supplied.controller_of(plugin),
-        )
+        installation = Installation(api, objects, self.node_name)
+        controller = supplied.controller_of(plugin)
         additions = list(supplied.unjudged_rights(rights))
         if controller:
             additions += [
@@ -102,7 +100,7 @@ class _ThrowawayServer(RealServer):
         return pod, token
 
     async def _create_pod(self, namespace: str) -> Object | None:
-        """None if the server refuses it, in which case it runs under --skip or another release."""
+        """None if the server refuses it. A refused pod runs under --skip, or on another release."""
         assert self._cluster.pods
         kind, body = replace(PODS, namespace=namespace), self._cluster.pods.body
         await self._snapshot.keep(kind)

@@ -111,14 +111,11 @@ def input_object(source: Field, manifests: Manifests, default_namespace: str) ->
 
 
 def _as_new(body: Object) -> Object:
-    """Without what only the user's cluster could have given it."""
+    """The object without what only the user's cluster could have given it."""
     if isinstance(body.get("metadata"), dict):
         body = merged(body, {"metadata": dict.fromkeys(_SET_BY_A_SERVER)})
-    # Its address may be in another cluster's range.
-    if body.get("kind") == "Service" and find_text(body, "spec", "clusterIP").lower() not in (
-        "",
-        "none",
-    ):
+    has_address = find_text(body, "spec", "clusterIP").lower() not in ("", "none")
+    if body.get("kind") == "Service" and has_address:  # it may be in another cluster's range
         body = merged(body, {"spec": {"clusterIP": None, "clusterIPs": None}})
     return body
 

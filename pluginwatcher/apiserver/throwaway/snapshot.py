@@ -46,11 +46,8 @@ class Snapshot:
         try:
             return {each["metadata"]["name"]: each async for each in self._api.items(kind)}
         except ApiError as error:
-            if error.code not in (
-                400,
-                404,
-                405,
-            ):  # there is no such collection, or it stores nothing
+            # These say that there is no such collection, or that it stores nothing.
+            if error.code not in (400, 404, 405):
                 raise
         return {}
 

@@ -21,7 +21,7 @@ def next_pause(last: float, longest: float = timings.API_LONGEST_BACKOFF) -> flo
 
 
 @dataclass(frozen=True)
-class _Pause:
+class _Hold:
     error: ApiError
     pause: float
     until: float
@@ -31,8 +31,8 @@ class Backoff:
     """An error pauses the requests with its key. Retry-After and bad credentials pause all."""
 
     def __init__(self) -> None:
-        self._holds: dict[Hashable, _Pause] = {}
-        self._retry_after: _Pause | None = None
+        self._holds: dict[Hashable, _Hold] = {}
+        self._retry_after: _Hold | None = None
         self._now = asyncio.get_running_loop().time
 
     def retry_after_left(self) -> float:
@@ -54,7 +54,7 @@ class Backoff:
             pause = max(
                 min(error.retry_after, timings.API_LONGEST_RETRY_AFTER), self.retry_after_left()
             )
-            self._retry_after = _Pause(error, pause, now + pause)
+            self._retry_after = _Hold(error, pause, now + pause)
             return
         if error.code in (0, 401) and error.is_misconfigured:
             key = _EVERYTHING
@@ -66,7 +66,7 @@ class Backoff:
         last = self._holds.get(key)
         if not last or last.until <= now:  # concurrent failures count as one
             pause = next_pause(last.pause if last else 0)
-            self._holds[key] = _Pause(error, pause, now + pause)
+            self._holds[key] = _Hold(error, pause, now + pause)
 
     def credentials_changed(self) -> None:
         self._holds.clear()

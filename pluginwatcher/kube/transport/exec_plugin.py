@@ -68,7 +68,10 @@ async def _output_of(plugin: Exec, env: dict[str, str], *, is_interactive: bool)
                 status = await process.wait()
         except BaseException as error:
             with suppress(ProcessLookupError):
-                process.kill() if is_interactive else os.killpg(process.pid, signal.SIGKILL)
+                if is_interactive:  # it then shares our process group
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
             if isinstance(error, TimeoutError):
                 raise ConfigError(f"it did not finish in {deadline:g} s, and was killed") from None

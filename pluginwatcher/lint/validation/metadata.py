@@ -64,7 +64,7 @@ def annotations(field: Field) -> Invalids:
 
 
 def standard_finalizers(metadata: Field) -> Invalids:
-    """Most kinds of the core group also demand that a finalizer of one's own has a domain."""
+    """For the kinds that demand a domain in each finalizer that is not Kubernetes' own."""
     for item in metadata["finalizers"].items():
         if "/" not in (text := item.text()) and text not in _STANDARD_FINALIZERS:
             fix = f"Put a domain before it, as in {quote(f'example.com/{text}')}."

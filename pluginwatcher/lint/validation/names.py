@@ -12,7 +12,7 @@ from pluginwatcher.model.validation import is_dns_label, is_label_key, is_label_
 
 @dataclass(frozen=True)
 class Form:
-    """Calling it checks a field that is present, even if that is ""."""
+    """A syntax, such as that of a DNS label. A call checks a present field, even an empty one."""
 
     noun: str
     rule: str

@@ -74,10 +74,9 @@ def _source(source: Field, spec: Field) -> Invalids:
             yield from required(spec["nodeAffinity"], "the node that has the disk")
         case _:
             yield from in_tree_source(source)
-            for namespace in filter(
-                None, (source["secretNamespace"], source["endpointsNamespace"])
-            ):
-                yield from required(namespace)
+            for key in ("secretNamespace", "endpointsNamespace"):
+                if source[key]:
+                    yield from required(source[key])
             if source.key in ("cinder", "storageos") and source["secretRef"]:
                 yield from required(source["secretRef"]["namespace"])
             if source.key == "iscsi" and source["secretRef"]:

@@ -116,13 +116,11 @@ def _field_ref(reference: Field, *paths: str) -> Invalids:
         return
     yield from one_of(reference["apiVersion"], "", "v1")
     path = reference["fieldPath"]
-    if entry := re.fullmatch(r"(?s)metadata\.(labels|annotations)\['(.*)'\]", path.text()):
+    whole = path.text()
+    if entry := re.fullmatch(r"(?s)metadata\.(labels|annotations)\['(.*)'\]", whole):
         key = entry[2].lower() if entry[1] == "annotations" else entry[2]
         yield from QUALIFIED_NAME.part(path, key, "has the key")
-    elif (whole := path.text()) in (
-        "metadata.labels",
-        "metadata.annotations",
-    ) and whole not in paths:
+    elif whole in ("metadata.labels", "metadata.annotations") and whole not in paths:
         problem = f"is {whole}, but only a volume can have all of them"
         yield Invalid(path, problem, f"Name one, as in {whole}['KEY'].")
     elif near := re.fullmatch(r"""metadata\.(labels|annotations)[.\["]++([\w./-]+)["\]]*""", whole):

@@ -109,9 +109,8 @@ def _topology_spread(constraints: list[Field], pod: Pod) -> Invalids:
         yield from required_in_range(each["maxSkew"], 1)
         yield from required(each["topologyKey"], "kubernetes.io/hostname")
         yield from required_one_of(action, "DoNotSchedule", "ScheduleAnyway")
-        if (
-            other := first.setdefault((each["topologyKey"].text(), action.text()), each)
-        ) is not each:
+        other = first.setdefault((each["topologyKey"].text(), action.text()), each)
+        if other is not each:
             problem = f"has the same topologyKey and whenUnsatisfiable as {other.where}"
             yield Invalid(each, problem, "Remove one of the two.")
         yield from in_range(each["minDomains"], 1)

@@ -82,7 +82,6 @@ def _spec(pod: Pod) -> Invalids:
         yield from _DELETION_COST(cost)
     if tolerations := pod.annotations.get("scheduler.alpha.kubernetes.io/tolerations"):
         yield from _TOLERATIONS.optional(tolerations)
-    if (mirror := pod.annotations.get("kubernetes.io/config.mirror")) and is_empty(
-        spec["nodeName"]
-    ):
+    mirror = pod.annotations.get("kubernetes.io/config.mirror")
+    if mirror and is_empty(spec["nodeName"]):
         yield Invalid(mirror, "marks a mirror pod, but there is no nodeName", "Remove it.")
