@@ -6,7 +6,6 @@ same one, and they count like any other. Otherwise the runner makes them again.
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 from pluginwatcher.check.baseline import Baseline
 from pluginwatcher.check.first_run import baseline_of
@@ -28,15 +27,17 @@ class HeadStart:
 
     async def watch(self, session: Session) -> None:
         """Follow a first run, until it has a baseline to begin from."""
-        with suppress(Exception):  # the run's own waits raise the same error
+        try:
             await session.until(lambda: session.readiness().is_ready, None)
             if any(each.info.type == DEVICE for each in session.readiness().working):
                 await asyncio.sleep(timings.HOLD)  # its other resources may follow at once
             state = session.readiness()
-            # A driver whose registrar we play may yet turn out to register by itself.
-            if state.is_ready and not session.stand_in.is_playing:
-                self._seen.append((session.release, baseline_of(session, state.working)))
-                self._begin_if_all_have_registered()
+        except Exception:  # the run's own waits raise the same error
+            return
+        # A driver whose registrar we play may yet turn out to register by itself.
+        if state.is_ready and not session.stand_in.is_playing:
+            self._seen.append((session.release, baseline_of(session, state.working)))
+            self._begin_if_all_have_registered()
 
     def _begin_if_all_have_registered(self) -> None:
         baselines = {

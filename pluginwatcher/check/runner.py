@@ -1,6 +1,6 @@
 """Takes one plugin through a suite, for each release. It knows no check by name.
 
-Whatever a session finds is reported, and none replaces another. A scenario is abandoned only if
+Each failure of a session is reported, and none replaces another. A scenario is abandoned only if
 the first run fails after all, which is then the verdict.
 """
 
@@ -123,7 +123,7 @@ class Runner:
         return version
 
     def _begin_early(self, baselines: Mapping[Release, Baseline]) -> None:
-        for scenario in (each for each in self._suite.scenarios[::-1] if not each.awaits_first_run):
+        for scenario in (each for each in self._suite.longest_first if not each.awaits_first_run):
             for release, baseline in baselines.items():
                 task = self._tasks.create_task(self._result(scenario, release, baseline))
                 self._early[scenario, release] = baseline, task
@@ -152,8 +152,7 @@ class Runner:
 
         if self._plan.running_releases:
             show()
-            # Side by side, those at the end of the suite begin first, as they take longest.
-            order = scenarios[::-1] if self._sessions.run_side_by_side else scenarios
+            order = self._suite.longest_first if self._sessions.run_side_by_side else scenarios
             await self._sessions.for_each(order, judge)
 
     async def _judge_scenario(self, scenario: Scenario, release: Release) -> None:

@@ -102,6 +102,8 @@ class Scenario:
 
     The others may begin while the first run is still settling.
     """
+    is_long: bool = False
+    """It takes longer than most, so it begins before those that run beside it."""
     mostly_waits: bool = False
     """Its sandbox is idle for a long time, so it need not wait for a place among the others."""
 
@@ -121,6 +123,10 @@ class Suite:
     afterwards: tuple[Check[Session], ...]
     """These end the first sandbox, whether or not the plugin works."""
     scenarios: tuple[Scenario, ...]
+
+    @property
+    def longest_first(self) -> list[Scenario]:
+        return sorted(self.scenarios, key=lambda each: not (each.is_long or each.mostly_waits))
 
     @property
     def in_sandboxes(self) -> tuple[Check[Session], ...]:

@@ -208,11 +208,15 @@ class Session:
     async def until_restart_may_come(self) -> None:
         """Some plugins name their socket after the second, and no node restarts one within it.
 
-        So wait for the clock to leave the second in which the plugin last registered.
+        So if a name has digits, wait for the clock to leave the second of the last registration.
         """
-        if registrations := self.observe().registrations:
+        seen = self.observe()
+        paths = " ".join(path for each in seen.plugins for path in (each.socket, each.endpoint))
+        for of_ours in (str(self.layout.root), *(pod.spec.uid for pod in self._sandbox.pods)):
+            paths = paths.replace(of_ours, "")
+        if seen.registrations and any(map(str.isdigit, paths)):
             wall_time = time.time()
-            registered_at = wall_time - (now() - max(registrations))
+            registered_at = wall_time - (now() - max(seen.registrations))
             await self.pause(math.floor(registered_at) + 1 + timings.CLOCK_LAG - wall_time)
 
     async def delete_older_pod(self, pod: Pod, grace: float) -> None:

@@ -35,7 +35,7 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
     needed = _needed_along_links(user_words, homes)
     hidden = []
     for home in homes:
-        never = [home / name for name in _CREDENTIALS]
+        never = {home / name for name in _CREDENTIALS}
         kept = {path for path in needed if path.parts[: len(home.parts)] == home.parts} - {home}
         ways = {parent for path in kept for parent in path.parents}
         ahead = [path for path in entries(home) if path.name.startswith(".")]
@@ -43,7 +43,7 @@ def dot_files_to_hide(user_words: Iterable[str]) -> list[str]:
             if (path := ahead.pop()) in never or not (path in kept or path in ways):
                 hidden.append(path)
             elif path in kept:
-                hidden += [each for each in never if path in each.parents and each.exists()]
+                hidden += [each for each in never if each.is_relative_to(path) and each.exists()]
             elif not path.is_symlink():
                 ahead += entries(path)
     return sorted(map(str, hidden))

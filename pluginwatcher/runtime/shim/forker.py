@@ -4,6 +4,7 @@ Standard input is a socket. Each message holds a ForkedCall to import, or null, 
 reaper's descriptors. After the end of input, this process stays only until its reapers have ended.
 """
 
+import gc
 import json
 import os
 import signal
@@ -45,6 +46,7 @@ def _load(call: ForkedCall) -> None:
     sys.path += [each for each in call.search_path if each not in sys.path]
     for module in call.modules:
         import_module(module)
+    gc.freeze()  # otherwise each fork's first collection would copy every page of them
 
 
 def _become_reaper(control: int, output: int, pause: int | None = None) -> NoReturn:
