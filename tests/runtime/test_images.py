@@ -157,6 +157,12 @@ def test_a_layer_may_lack_its_closing_blocks(saved):
     assert listing(load_image(saved(oci(b"", tar(file("a", "x"))[:513]))).root) == {"a": "x"}
 
 
+def test_a_layer_with_a_bad_header_is_refused_even_if_it_matches_its_digest(saved):
+    layer = tar(file("first"), file("second"), file("third")).replace(b"second", b"broken")
+    with pytest.raises(SetupError, match="a layer has an invalid tar header"):
+        load_image(saved(oci(layer)))
+
+
 def test_modes_need_no_root_and_give_no_privilege(saved, cache):
     first = tar(
         directory("d", 0o2555),

@@ -49,7 +49,7 @@ class TarStream:
     def __init__(self, stream: IO[bytes], algorithm: str) -> None:
         self.hash = hashlib.new(algorithm)
         self._stream = stream
-        self._chunk = io.BytesIO()
+        self._chunk, self._last_read = io.BytesIO(), b""
         self._position, self._end = 0, MAX_HEADER_BYTES
         # Go reads a layer that lacks its closing blocks, so some builders leave them out.
         self._padding = io.BytesIO(bytes(3 * tarfile.BLOCKSIZE))
@@ -67,6 +67,8 @@ class TarStream:
                 self._end = self._position + header.size + MAX_HEADER_BYTES
                 has_holes = header.sparse is not None
                 yield _member_of(header), (has_holes and tar.extractfile(header)) or this
+        if any(self._last_read):  # tarfile takes a bad header for the end, but Go refuses it
+            raise ImageError("it is damaged: a layer has an invalid tar header")
         while self.read(2**16):
             pass
 
@@ -86,6 +88,7 @@ class TarStream:
         while len(data) < size and self._read_chunk():
             data += self._chunk.read(size - len(data))
         self._position += len(data)
+        self._last_read = data
         return data
 
     def _read_chunk(self) -> bool:
