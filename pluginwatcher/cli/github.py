@@ -1,7 +1,7 @@
 """`check --format github`: after the text report, an annotation for each finding and a summary."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -25,6 +25,8 @@ _HEADINGS = {
     1: "## :x: pluginwatcher check: it has failed",
     2: "## :warning: pluginwatcher check: it cannot be judged",
 }
+_TEXT_REPORT = f"{__name__}.text_report"
+"""The key in click's `meta` of a stack that keeps workflow commands stopped until it is closed."""
 
 
 class Command(junit.Command):
@@ -35,7 +37,10 @@ class Command(junit.Command):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with publishing_errors(ctx.params["output_format"] == "github"):
+        if ctx.params["output_format"] != "github":
+            return super().invoke(ctx)
+        with publishing_errors(), ExitStack() as ctx.meta[_TEXT_REPORT]:
+            ctx.meta[_TEXT_REPORT].enter_context(github.commands_stopped())
             return super().invoke(ctx)
 
 
@@ -55,6 +60,7 @@ def publishing_errors(is_wanted: bool = True) -> Iterator[None]:
 def publish(report: "Report") -> None:
     from pluginwatcher.check.display import _each_once
 
+    click.get_current_context().meta[_TEXT_REPORT].close()
     findings = {
         finding: _lines_of(finding, confirmations, report)
         for finding, confirmations in _each_once(report.findings).items()

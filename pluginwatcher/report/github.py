@@ -1,7 +1,8 @@
 """What GitHub Actions reads from a step: annotations on its output, and a file for the summary."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pluginwatcher.model.errors import SetupError
@@ -21,6 +22,17 @@ def annotation(severity: Severity, lines: Iterable[str], **properties: str) -> s
     named = (f"{name}={escaped(text).translate(_OF_PROPERTY)}" for name, text in properties.items())
     message = "%0A".join(escaped(line, _LONGEST_LINE).replace("%", "%25") for line in lines)
     return f"::{_LEVELS[severity]} {','.join(named)}::{message}"
+
+
+@contextmanager
+def commands_stopped() -> Iterator[None]:
+    """The runner obeys no line that is printed meanwhile, since no input can guess the token."""
+    token = os.urandom(16).hex()
+    print(f"::stop-commands::{token}", flush=True)
+    try:
+        yield
+    finally:
+        print(f"::{token}::", flush=True)
 
 
 def in_repository(file: str) -> str | None:

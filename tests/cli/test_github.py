@@ -21,7 +21,8 @@ def check(tmp_path):
         summary = tmp_path / "summary"
         env = os.environ | {"GITHUB_STEP_SUMMARY": str(summary), "GITHUB_WORKSPACE": str(tmp_path)}
         done = cli("check", *words, env=env, cwd=tmp_path, **options)
-        commands = re.findall(r"(?m)^\s*::.*|.*##\[.*", done.stdout + done.stderr)
+        obeyed = re.sub(r"(?ms)^::stop-commands::(\w{32})$.*?^::\1::\n", "", done.stdout)
+        commands = re.findall(r"(?m)^\s*::.*|.*##\[.*", obeyed + done.stderr)
         return done.returncode, commands, summary.read_text() if summary.exists() else None
 
     return run
@@ -85,3 +86,13 @@ def test_a_plugins_output_forges_nothing_and_has_no_secret(check):
     assert "<h1>a</h1>" in command and "<h1>a</h1>" in summary
     assert "hunter2" not in command + summary
     assert {"html_block", "html_inline", "link_open"}.isdisjoint(structure(summary))
+
+
+@pytest.mark.parametrize("kind", ["::error::forged", "::stop-commands::t"])
+def test_a_manifests_text_forges_nothing(check, kind):
+    """The kind starts a line of what was not judged."""
+    custom = f"---\n{{apiVersion: example.com/v1, kind: '{kind}', metadata: {{name: a}}}}\n"
+    manifest = edited(CSI, "plugins_registry", "reg") + custom
+    status, commands, summary = check("--format=github", "-f-", "--until=apply", input=manifest)
+    assert status == 1 and kind in summary
+    assert commands and all(each.startswith("::error title=") for each in commands)
