@@ -83,7 +83,7 @@ def _line_of(check: Outcome) -> Text:
 
 def _show_findings(report: Report, out: Console) -> None:
     has_several, previous = len(report.releases) > 1, ""
-    for finding, confirmations in _each_once(report.findings).items():
+    for finding, confirmations in each_once(report.findings).items():
         text, versions = styled(describe(finding)), report.versions_with(finding)
         checks = report.checks_with(finding)
         facts = [("when run", f"{each.subject}: {each.message}") for each in confirmations]
@@ -117,7 +117,7 @@ def _show_results(report: Report, out: Console) -> None:
     _section(out, title, list(report.output))
 
 
-def _each_once(findings: Sequence[Finding]) -> dict[Finding, list[Finding]]:
+def each_once(findings: Sequence[Finding]) -> dict[Finding, list[Finding]]:
     """A finding that only confirms one of lint's goes under that, which has the line to edit."""
     static = [each for each in findings if isinstance(each, ManifestFinding)]
     grouped: dict[Finding, list[Finding]] = {}
@@ -190,5 +190,5 @@ def _counts(report: Report) -> str:
     first, *others = report.releases
     versions = in_short(each.version for each in report.releases) if others else first.release.patch
     ran = sum(check.status != "skipped" for check in report.checks)
-    findings = tally(_each_once(report.findings))
+    findings = tally(each_once(report.findings))
     return f"Kubelet {versions}: {findings}; {ran} of {len(report.checks)} checks ran."

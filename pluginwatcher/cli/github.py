@@ -58,12 +58,12 @@ def publishing_errors(is_wanted: bool = True) -> Iterator[None]:
 
 
 def publish(report: "Report") -> None:
-    from pluginwatcher.check.display import _each_once
+    from pluginwatcher.check.display import each_once
 
     click.get_current_context().meta[_TEXT_REPORT].close()
     findings = {
         finding: _lines_of(finding, confirmations, report)
-        for finding, confirmations in _each_once(report.findings).items()
+        for finding, confirmations in each_once(report.findings).items()
     }
     if report.error:
         print(_annotation_of_error(printable(report.error)))
