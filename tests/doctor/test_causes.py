@@ -3,7 +3,7 @@
 import pytest
 
 from pluginwatcher.doctor.evidence.machine import Machine
-from pluginwatcher.doctor.rules.objects import node_findings
+from pluginwatcher.doctor.rules.node.object_rules import node_findings
 from tests.doctor.planted import LISTS, Planted, ago, looping, waiting
 from tests.manifests import CSI, DEVICE, DRA, edited
 

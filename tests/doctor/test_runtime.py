@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from pluginwatcher.doctor.collect.runtime import (
+from pluginwatcher.doctor.collect.node.runtime import (
     UnknownEndpointError,
     endpoint_of_process,
     read_runtime,
@@ -18,7 +18,7 @@ from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.evidence.machine import Machine
 from pluginwatcher.doctor.evidence.runtime import SeenRuntime
-from pluginwatcher.doctor.rules.runtime import runtime_findings, runtime_link
+from pluginwatcher.doctor.rules.node.runtime import runtime_findings, runtime_link
 from pluginwatcher.host import proc
 from pluginwatcher.host.sockets import short_address
 from tests.host.stand_ins import stand_in, unpacked_k3s

@@ -14,11 +14,8 @@ from pluginwatcher.doctor.evidence.events import WarningEvent
 from pluginwatcher.doctor.evidence.machine import Machine
 from pluginwatcher.doctor.evidence.nodes import CsiNodeSummary, NodeSummary
 from pluginwatcher.doctor.evidence.volumes import SeenTarget, SeenVolumes
-from pluginwatcher.doctor.rules.consumers import (
-    consumer_problems,
-    is_serving_known,
-    unjudged_consumers,
-)
+from pluginwatcher.doctor.rules.consumers import consumer_problems, unjudged_consumers
+from pluginwatcher.doctor.rules.node.links import is_serving_known
 from pluginwatcher.doctor.rules.problems import join
 from tests.clusters import ago
 from tests.consumers import (

@@ -7,7 +7,7 @@ from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.evidence.consumers import Consumers, RunningPod
 from pluginwatcher.doctor.evidence.machine import Machine
 from pluginwatcher.doctor.evidence.volumes import SeenTarget, SeenVolumes
-from pluginwatcher.doctor.rules.volumes import volume_findings
+from pluginwatcher.doctor.rules.node.volumes import volume_findings
 from tests.consumers import DISK
 
 RUNS = Consumers(True, running={"u1": RunningPod("ns/app")})

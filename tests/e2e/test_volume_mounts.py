@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from pluginwatcher.doctor.collect.volumes import read_volumes
+from pluginwatcher.doctor.collect.node.volumes import read_volumes
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.evidence.machine import Machine
-from pluginwatcher.doctor.rules.volumes import volume_findings
+from pluginwatcher.doctor.rules.node.volumes import volume_findings
 from pluginwatcher.model.volumes import Consumer, CsiVolume, PodVolume
 from tests.consumers import DISK
 from tests.e2e.rig import require_jail

@@ -8,14 +8,9 @@ from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.rules import serving_errors as errors
 from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
 from pluginwatcher.doctor.rules.troubles import (
-    UNNAMED_CSI,
-    UNNAMED_DRA,
     Trouble,
-    csi_drivers,
-    dra_drivers,
     troubles_of_pods,
 )
-from pluginwatcher.doctor.rules.volumes import are_volumes_known
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import excerpt, printable, some_of
 
@@ -50,20 +45,6 @@ def unjudged_consumers(evidence: Evidence) -> Iterator[str]:
     ):
         waiting = printable(some_of(pods, _NAMED_PODS))
         yield f"why pods wait: {waiting} (grant the right to list events)"
-
-
-def is_serving_known(evidence: Evidence, plugin: str) -> bool:
-    """Whether having no finding means that no pod waits for this driver or resource."""
-    consumers = evidence.consumers
-    may_wait = (
-        pod.awaits_sandbox
-        and {plugin, UNNAMED_CSI, UNNAMED_DRA} & {*csi_drivers(pod), *dra_drivers(pod)}
-        for pod in consumers.pods
-    )
-    hides_volumes = not are_volumes_known(evidence) and any(
-        plugin in each.node_ids for each in evidence.cluster.csinodes.values()
-    )
-    return consumers.is_read and not (consumers.left_out or hides_volumes or any(may_wait))
 
 
 def has_own_cause(found: Finding) -> bool:

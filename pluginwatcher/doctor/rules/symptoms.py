@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.rules.cause import Cause
-from pluginwatcher.doctor.rules.causes import cause_of
+from pluginwatcher.doctor.rules.pod_causes import cause_of
 from pluginwatcher.doctor.rules.pods import PodSummary
 from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
 from pluginwatcher.model.rules import Finding, finding

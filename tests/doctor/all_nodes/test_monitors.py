@@ -12,7 +12,7 @@ from pluginwatcher.doctor.evidence.consumers import Consumer, Consumers
 from pluginwatcher.doctor.evidence.monitors import MonitorReports
 from pluginwatcher.doctor.evidence.nodes import NodeSummary
 from pluginwatcher.doctor.evidence.pods import Revision, SeenPod
-from pluginwatcher.doctor.rules.monitors import (
+from pluginwatcher.doctor.rules.cluster.monitors import (
     MAX_FINDINGS_OF_A_RULE,
     broken_plugins,
     with_monitor_problems,

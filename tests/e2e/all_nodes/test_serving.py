@@ -7,7 +7,7 @@ import pytest
 
 from pluginwatcher.doctor.collect import consumers as collector
 from pluginwatcher.doctor.collect import events
-from pluginwatcher.doctor.collect.node_objects import read_node_objects
+from pluginwatcher.doctor.collect.node.objects import read_node_objects
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.rules.consumers import consumer_problems, unjudged_consumers
 from pluginwatcher.kube.client import Reader, connect

@@ -8,10 +8,10 @@ from pluginwatcher.doctor.collect.node.kubelet import FoundKubelet, find_kubelet
 from pluginwatcher.doctor.collect.node.listeners import lost_listeners
 from pluginwatcher.doctor.collect.node.logs import KubeletLog, read_pod_logs
 from pluginwatcher.doctor.collect.node.processes import read_process, read_users
+from pluginwatcher.doctor.collect.node.runtime import read_runtime
 from pluginwatcher.doctor.collect.node.sockets import Scanner
 from pluginwatcher.doctor.collect.node.target import Target, open_target
-from pluginwatcher.doctor.collect.runtime import read_runtime
-from pluginwatcher.doctor.collect.volumes import read_volumes
+from pluginwatcher.doctor.collect.node.volumes import read_volumes
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.evidence.machine import Machine
@@ -42,7 +42,7 @@ async def collect_node(
     if target.api:
         # These need the extra `node`, and are slow to import.
         from pluginwatcher.doctor.collect.consumers import read_consumers
-        from pluginwatcher.doctor.collect.node_objects import read_node_objects
+        from pluginwatcher.doctor.collect.node.objects import read_node_objects
 
         cluster = await read_node_objects(
             target.api,

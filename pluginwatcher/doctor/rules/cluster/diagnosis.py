@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.rules import nodes
-from pluginwatcher.doctor.rules.causes import mount_mistake
 from pluginwatcher.doctor.rules.cluster.absences import absences
 from pluginwatcher.doctor.rules.cluster.effects import without_effects
 from pluginwatcher.doctor.rules.cluster.inventory import Inventory
 from pluginwatcher.doctor.rules.cluster.lint import lint_findings
+from pluginwatcher.doctor.rules.cluster.monitors import with_monitor_problems
 from pluginwatcher.doctor.rules.cluster.node_ids import shared_node_ids
 from pluginwatcher.doctor.rules.cluster.not_judged import not_judged
 from pluginwatcher.doctor.rules.cluster.plugin_rules import PluginRules
 from pluginwatcher.doctor.rules.cluster.table import NodeRow, rows_of
 from pluginwatcher.doctor.rules.consumers import consumer_problems, unjudged_consumers
-from pluginwatcher.doctor.rules.monitors import with_monitor_problems
+from pluginwatcher.doctor.rules.pod_causes import mount_mistake
 from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems, join
 from pluginwatcher.doctor.rules.rollouts import with_rollouts
 from pluginwatcher.doctor.rules.storage import storage_problems

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.nodes import NodeState
-from pluginwatcher.doctor.rules.monitors import broken_plugins
+from pluginwatcher.doctor.rules.cluster.monitors import broken_plugins
 from pluginwatcher.doctor.rules.plugins import TypeLabel
 from pluginwatcher.model.text import plural, printable, some_of
 

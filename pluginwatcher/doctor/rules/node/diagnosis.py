@@ -6,7 +6,6 @@ from typing import Any
 
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.rules import consumers, troubles
-from pluginwatcher.doctor.rules.causes import mount_mistake
 from pluginwatcher.doctor.rules.node.advice import with_advice_by_type
 from pluginwatcher.doctor.rules.node.chain import PluginChain, one_for_each_plugin
 from pluginwatcher.doctor.rules.node.devices import device_findings, with_device_plugins
@@ -19,6 +18,7 @@ from pluginwatcher.doctor.rules.node.kubelet import kubelet_findings
 from pluginwatcher.doctor.rules.node.leftovers import with_leftovers
 from pluginwatcher.doctor.rules.node.links import row
 from pluginwatcher.doctor.rules.node.not_judged import not_judged
+from pluginwatcher.doctor.rules.node.object_rules import node_findings, unjudged_rules
 from pluginwatcher.doctor.rules.node.owners import chain_of, with_names, with_pods
 from pluginwatcher.doctor.rules.node.plugin_pods import (
     silent_pods,
@@ -26,12 +26,12 @@ from pluginwatcher.doctor.rules.node.plugin_pods import (
     with_wrong_roots,
 )
 from pluginwatcher.doctor.rules.node.registration import api_findings
+from pluginwatcher.doctor.rules.node.runtime import runtime_findings
 from pluginwatcher.doctor.rules.node.sockets import socket_findings
 from pluginwatcher.doctor.rules.node.view import NodeView
-from pluginwatcher.doctor.rules.objects import node_findings, unjudged_rules
+from pluginwatcher.doctor.rules.node.volumes import volume_findings
+from pluginwatcher.doctor.rules.pod_causes import mount_mistake
 from pluginwatcher.doctor.rules.problems import with_sentence
-from pluginwatcher.doctor.rules.runtime import runtime_findings
-from pluginwatcher.doctor.rules.volumes import volume_findings
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable
 from pluginwatcher.report.findings import by_severity

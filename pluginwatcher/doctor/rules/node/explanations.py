@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pluginwatcher.doctor.rules.cause import user_of
-from pluginwatcher.doctor.rules.causes import explain_silence
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.view import NodeView
+from pluginwatcher.doctor.rules.pod_causes import explain_silence
 from pluginwatcher.doctor.rules.pods import PodSummary
 from pluginwatcher.doctor.rules.problems import with_sentence
 from pluginwatcher.doctor.rules.refusals import find_refusal

@@ -3,12 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.machine import SeenSocket
-from pluginwatcher.doctor.rules.consumers import is_serving_known
 from pluginwatcher.doctor.rules.node.chain import PluginChain
+from pluginwatcher.doctor.rules.node.runtime import LinkState, runtime_link
 from pluginwatcher.doctor.rules.node.view import NodeView
-from pluginwatcher.doctor.rules.runtime import LinkState, runtime_link
-from pluginwatcher.doctor.rules.troubles import FAILING_RULES, WAITING_RULES
+from pluginwatcher.doctor.rules.node.volumes import are_volumes_known
+from pluginwatcher.doctor.rules.troubles import (
+    FAILING_RULES,
+    UNNAMED_CSI,
+    UNNAMED_DRA,
+    WAITING_RULES,
+    csi_drivers,
+    dra_drivers,
+)
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
@@ -74,6 +82,20 @@ def row(chain: PluginChain, node: NodeView, findings: Sequence[Finding]) -> dict
         "broken_at": next((each["link"] for each in links if each["state"] == "broken"), None),
         "has_error": any(each.severity == "error" for each in own),
     }
+
+
+def is_serving_known(evidence: Evidence, plugin: str) -> bool:
+    """Whether having no finding means that no pod waits for this driver or resource."""
+    consumers = evidence.consumers
+    may_wait = (
+        pod.awaits_sandbox
+        and {plugin, UNNAMED_CSI, UNNAMED_DRA} & {*csi_drivers(pod), *dra_drivers(pod)}
+        for pod in consumers.pods
+    )
+    hides_volumes = not are_volumes_known(evidence) and any(
+        plugin in each.node_ids for each in evidence.cluster.csinodes.values()
+    )
+    return consumers.is_read and not (consumers.left_out or hides_volumes or any(may_wait))
 
 
 def _may_wait_for(chain: PluginChain, found: Finding) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from pluginwatcher.doctor.rules.consumers import unjudged_consumers
 from pluginwatcher.doctor.rules.node.chain import PluginChain
+from pluginwatcher.doctor.rules.node.object_rules import unread_objects
 from pluginwatcher.doctor.rules.node.view import NodeView
-from pluginwatcher.doctor.rules.objects import unread_objects
 from pluginwatcher.model.plugin import DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable, some_of

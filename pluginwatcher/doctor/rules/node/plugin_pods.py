@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from pluginwatcher.doctor.rules.cause import spec_mistake
-from pluginwatcher.doctor.rules.causes import explain_silence
 from pluginwatcher.doctor.rules.logs import denied_socket, failed_listen
 from pluginwatcher.doctor.rules.node.chain import PluginChain
+from pluginwatcher.doctor.rules.node.runtime import runtime_link
 from pluginwatcher.doctor.rules.node.view import NodeView
+from pluginwatcher.doctor.rules.pod_causes import explain_silence
 from pluginwatcher.doctor.rules.pods import PodSummary
 from pluginwatcher.doctor.rules.problems import with_sentence
 from pluginwatcher.doctor.rules.refusals import find_refusal
-from pluginwatcher.doctor.rules.runtime import runtime_link
 from pluginwatcher.host.layout import DEVICE_PLUGINS
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding, Severity, finding

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.endpoints import DRIVER_GONE
 from pluginwatcher.doctor.rules.node.names import service_type
+from pluginwatcher.doctor.rules.node.objects import NodeObjects
 from pluginwatcher.doctor.rules.node.sockets import undialable
 from pluginwatcher.doctor.rules.node.view import NodeView
-from pluginwatcher.doctor.rules.node_objects import NodeObjects
 from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import quote

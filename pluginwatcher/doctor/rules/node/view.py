@@ -15,7 +15,7 @@ from pluginwatcher.doctor.evidence.machine import (
 )
 from pluginwatcher.doctor.rules.node import names
 from pluginwatcher.doctor.rules.node.kubelet import KubeletStatus, kubelet_status
-from pluginwatcher.doctor.rules.node_objects import NodeObjects
+from pluginwatcher.doctor.rules.node.objects import NodeObjects
 from pluginwatcher.doctor.rules.pods import PodSummary
 
 
