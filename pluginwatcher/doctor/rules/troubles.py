@@ -19,9 +19,7 @@ UNNAMED_CSI, UNNAMED_DRA = "a CSI driver", "a DRA driver"
 """The subjects for a driver whose name we could not read."""
 _MOUNT, _ATTACH = "mount-failing", "attach-failing"
 _ALLOCATE, _PREPARE = "allocation-failing", "prepare-failing"
-FAILING_RULES = (_MOUNT, _ATTACH, _ALLOCATE, _PREPARE)
-"""The rules for pods that a plugin does not serve."""
-WAITING_RULES = (*FAILING_RULES, "pod-waiting")
+
 _REMOUNT = (
     "Replace the pod, so that the volume is mounted again. Then find why the mount died: a FUSE "
     "daemon in the driver's container ends with each restart of the driver."

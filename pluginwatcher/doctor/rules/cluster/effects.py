@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.rules.consumers import has_own_cause
-from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
-from pluginwatcher.doctor.rules.troubles import FAILING_RULES
-
-_OF_A_PLUGIN = (
-    *("crash-looping", "pod-not-running", "pod-unscheduled", "expected-missing"),
-    *("not-published", "no-slices", "no-devices", "nothing-allocatable"),
+from pluginwatcher.doctor.rules.groups import (
+    ABSENT,
+    NO_WORKING_POD,
+    POD_UNSERVED,
 )
-_ABSENCES = ("pod-unscheduled", "not-published")
+from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
+
+_CAUSES_IF_ERRORS = (*NO_WORKING_POD, *ABSENT)
+_CAUSES_AT_ANY_SEVERITY = ("pod-unscheduled", "not-published")
 """A warning of these becomes an error once a pod waits for the plugin that is absent."""
 
 
@@ -21,15 +22,16 @@ def without_effects(problems: Sequence[NodeProblem], cluster: ClusterObjects) ->
     for each in problems:
         found = each.finding
         # A pod that exists and is not scheduled is only a warning while the old one serves.
-        is_absent = found.rule in _ABSENCES and not (each.pod and each.pod.state == "unscheduled")
-        if is_absent or (found.rule in _OF_A_PLUGIN and found.severity == "error"):
+        is_pending = each.pod and each.pod.state == "unscheduled"
+        is_absent = found.rule in _CAUSES_AT_ANY_SEVERITY and not is_pending
+        if is_absent or (found.rule in _CAUSES_IF_ERRORS and found.severity == "error"):
             causes |= {(name, each.node): each for name in (found.subject, *each.plugins)}
     effects: dict[NodeProblem, NodeProblem] = {}
     kept = []
     for each in problems:
         rule, plugin = each.finding.rule, each.finding.subject
-        is_apart = plugin in cluster.drivers_on(each.node) and has_own_cause(each.finding)
-        if rule in FAILING_RULES and not is_apart and (cause := causes.get((plugin, each.node))):
+        is_unrelated = plugin in cluster.drivers_on(each.node) and has_own_cause(each.finding)
+        if rule in POD_UNSERVED and not is_unrelated and (cause := causes.get((plugin, each.node))):
             effects.setdefault(cause, each)
         else:
             kept.append(each)

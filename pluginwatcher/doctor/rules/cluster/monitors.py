@@ -7,6 +7,13 @@ from dataclasses import replace
 
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.monitors import MonitorOutcome, MonitorReports, ReportedFinding
+from pluginwatcher.doctor.rules.groups import (
+    ABSENT,
+    NO_ENDPOINT,
+    NO_WORKING_POD,
+    NODE_DOWN,
+    POD_WAITING,
+)
 from pluginwatcher.doctor.rules.node.names import UID
 from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems
 from pluginwatcher.model.rules import RULES, Finding, finding
@@ -21,18 +28,13 @@ _FROM_OBJECTS_ALONE = {
     *("beta-provisioner-annotation", "migrated-driver-missing"),
 }
 """A monitor judges these by an older copy of the objects that we have just read."""
-_OF_THE_NODE = {"kubelet-down", "runtime-down"}
-_POD_FAULTS = {"crash-looping", "pod-not-running", "pod-unscheduled"}
-_ABSENCES = {
-    *("not-published", "not-registered", "expected-missing"),
-    *("no-slices", "no-devices", "nothing-allocatable"),
-}
-"""These say that the node lacks a plugin, and not why."""
-_UNSERVED = {"mount-failing", "allocation-failing", "prepare-failing", "pod-waiting"}
+_AFTER_POD_FAULT = (*NO_ENDPOINT, "stale-socket", "ghost-driver", *ABSENT)
+"""A plugin whose pod is down leaves dead sockets, and is absent."""
+_UNSERVED_BY_NODE = set(POD_WAITING) - {"attach-failing"}
+"""The controller attaches volumes with no help from the node."""
 _OUT_OF_SERVICE = {
-    *("endpoint-dead", "endpoint-missing", "ghost-driver", "socket-unlinked", "wrong-root"),
+    *(*NO_ENDPOINT, "stale-socket", "ghost-driver", "socket-unlinked", "wrong-root"),
     *("driver-renamed", "socket-path-too-long", "socket-path-misread", "not-registered"),
-    "stale-socket",
 }
 """While one of these holds, a plugin's failure to serve pods needs no other cause."""
 _RANKS = {"info": 0, "warning": 1, "error": 2}
@@ -75,11 +77,11 @@ def with_monitor_problems(evidence: Evidence, others: Sequence[NodeProblem]) -> 
         for found in map(_as_in_a_cluster, report.findings):
             if found.rule in _FROM_OBJECTS_ALONE:
                 continue
-            if node and node.state == "not ready" and found.rule not in _OF_THE_NODE:
+            if node and node.state == "not ready" and found.rule not in NODE_DOWN:
                 continue
             # The pod that a monitor names may have been replaced since, by one with the same fault.
-            if found.rule in _POD_FAULTS and not _POD_FAULTS.isdisjoint(
-                each.finding.rule for each in by_node[report.node]
+            if found.rule in NO_WORKING_POD and any(
+                each.finding.rule in NO_WORKING_POD for each in by_node[report.node]
             ):
                 continue
             names = {found.subject, *found.plugins, *(workloads.get(e, e) for e in found.pods)}
@@ -115,7 +117,7 @@ def _as_in_a_cluster(found: ReportedFinding) -> ReportedFinding:
 
 
 def _concerns(other: NodeProblem, found: ReportedFinding, names: set[str]) -> bool:
-    if found.rule in _OF_THE_NODE:
+    if found.rule in NODE_DOWN:
         return other.finding.rule in (found.rule, "node-not-ready")
     return not names.isdisjoint({*other.finding.subject.split(", "), *other.plugins} - {""})
 
@@ -123,25 +125,22 @@ def _concerns(other: NodeProblem, found: ReportedFinding, names: set[str]) -> bo
 def _already_says(other: Finding, found: ReportedFinding) -> bool:
     if _RANKS[other.severity] < _RANKS[found.severity]:
         return False
-    if other.rule in _POD_FAULTS:
-        # A plugin whose pod is down leaves dead sockets, and is absent.
-        return found.rule in {
-            "stale-socket",
-            "endpoint-dead",
-            "endpoint-missing",
-            "ghost-driver",
-            *_ABSENCES,
-        }
-    return other.rule == found.rule or {other.rule, found.rule} <= _ABSENCES
+    if other.rule in NO_WORKING_POD:
+        return found.rule in _AFTER_POD_FAULT
+    return other.rule == found.rule or (other.rule in ABSENT and found.rule in ABSENT)
 
 
 def _explains(found: ReportedFinding, other: Finding) -> bool:
     if _RANKS[found.severity] < _RANKS[other.severity]:
         return False
-    if other.rule in _UNSERVED and found.rule in _OUT_OF_SERVICE and found.severity == "error":
+    if (
+        other.rule in _UNSERVED_BY_NODE
+        and found.rule in _OUT_OF_SERVICE
+        and found.severity == "error"
+    ):
         return True
     return other.rule in (found.rule, "node-not-ready") or (
-        other.rule in _ABSENCES and found.rule not in _UNSERVED
+        other.rule in ABSENT and found.rule not in _UNSERVED_BY_NODE
     )
 
 
@@ -158,7 +157,7 @@ class _Joiner:
             return _PARTICULARS.sub("#", text)
 
         rule = found.rule if found.rule in RULES else "unknown"
-        subject = "" if rule in _OF_THE_NODE else ", ".join(found.plugins) or found.subject
+        subject = "" if rule in NODE_DOWN else ", ".join(found.plugins) or found.subject
         same_subject = subject if found.plugins else general(subject)
         key: tuple[str, ...] = (found.rule, found.severity, same_subject, general(found.message))
         says = f"the monitor on {node} says"

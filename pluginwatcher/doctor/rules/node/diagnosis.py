@@ -5,7 +5,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pluginwatcher.doctor.evidence import Evidence
-from pluginwatcher.doctor.rules import consumers, troubles
+from pluginwatcher.doctor.rules import consumers
+from pluginwatcher.doctor.rules.groups import (
+    POD_WAITING,
+)
 from pluginwatcher.doctor.rules.node.advice import with_advice_by_type
 from pluginwatcher.doctor.rules.node.chain import PluginChain, one_for_each_plugin
 from pluginwatcher.doctor.rules.node.devices import device_findings, with_device_plugins
@@ -13,7 +16,7 @@ from pluginwatcher.doctor.rules.node.drivers import DriverMatcher
 from pluginwatcher.doctor.rules.node.effects import effects_by_cause, naming_effects
 from pluginwatcher.doctor.rules.node.endpoints import endpoint_findings
 from pluginwatcher.doctor.rules.node.expectations import expectations, with_required
-from pluginwatcher.doctor.rules.node.explanations import UNREGISTERED, explained, log_keys
+from pluginwatcher.doctor.rules.node.explanations import MAY_BE_REFUSED, explained, log_keys
 from pluginwatcher.doctor.rules.node.kubelet import kubelet_findings
 from pluginwatcher.doctor.rules.node.leftovers import with_leftovers
 from pluginwatcher.doctor.rules.node.links import row
@@ -68,7 +71,7 @@ class Diagnosis:
         if evidence.needs_claims and "PersistentVolumeClaims" not in evidence.cluster.read:
             skipped = skipped | {"beta-provisioner-annotation"}
         if evidence.cluster.server and not evidence.consumers.is_read:
-            skipped = skipped | set(troubles.WAITING_RULES)
+            skipped = skipped | set(POD_WAITING)
         return unjudged_rules(evidence.cluster) | skipped
 
     @property
@@ -148,7 +151,7 @@ def wanted_logs(evidence: Evidence) -> tuple[dict[str, str], list[str]]:
         if printable(key.rpartition("/")[0]) in pods
         or names.intersection(node.machine.mentions.get(key, ()))
     }
-    refused = {e.subject for e in found if e.rule in UNREGISTERED and e.severity != "info"}
+    refused = {e.subject for e in found if e.rule in MAY_BE_REFUSED and e.severity != "info"}
     keys = [key for each in troubled if each.subjects & refused for key in log_keys(each)]
     return logs, keys if node.kubelet.state == "running" else []
 
@@ -199,7 +202,7 @@ def _explained(
         own = (chain for chain in chains if each.subject in chain.subjects)
         if not (chain := next(own, None)):
             yield each
-        elif each.rule in UNREGISTERED:
+        elif each.rule in MAY_BE_REFUSED:
             yield explained(each, chain, node)
         else:
             cause = mount_mistake(each, node.pod(chain.pod))

@@ -5,35 +5,40 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pluginwatcher.doctor.rules.consumers import has_own_cause
+from pluginwatcher.doctor.rules.groups import (
+    NO_ENDPOINT,
+    NODE_DOWN,
+    NOTHING_OFFERED,
+    POD_DOWN,
+    POD_WAITING,
+    UNREGISTERED,
+)
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.problems import with_sentence
-from pluginwatcher.doctor.rules.troubles import WAITING_RULES
 from pluginwatcher.model.rules import RULES, Finding
 from pluginwatcher.model.text import printable
 
-_POD = ("crash-looping", "pod-not-running")
-_UNREGISTERED = ("not-published", "not-registered", "no-devices")
-_UNLISTED = ("ghost-driver", "no-slices", "nothing-allocatable", *WAITING_RULES)
-_ALL_AFTER = (*_UNREGISTERED, "stale-socket", *_UNLISTED)
-_NO_SERVICE = ("endpoint-dead", "endpoint-missing", "getinfo-failed", "getinfo-timeout")
+_AFTER_STALE_SOCKET = ("ghost-driver", *NOTHING_OFFERED, *POD_WAITING)
+_AFTER_SOCKET_FAULT = (*UNREGISTERED, "stale-socket", *_AFTER_STALE_SOCKET)
+_NO_ANSWER = (*NO_ENDPOINT, "getinfo-failed", "getinfo-timeout")
 
 _EFFECTS = {
-    **dict.fromkeys(_POD, ("wrong-root", *_NO_SERVICE, *_ALL_AFTER)),
-    "runtime-down": ("node-not-ready", *WAITING_RULES),
-    "kubelet-down": ("node-not-ready", "node-missing", *WAITING_RULES),
+    **dict.fromkeys(POD_DOWN, ("wrong-root", *_NO_ANSWER, *_AFTER_SOCKET_FAULT)),
+    "runtime-down": ("node-not-ready", *POD_WAITING),
+    "kubelet-down": ("node-not-ready", "node-missing", *POD_WAITING),
     "kubelet-socket-dead": ("no-devices",),
-    **dict.fromkeys(_UNREGISTERED, ("stale-socket", *_UNLISTED)),
-    "endpoint-shared": ("driver-renamed", *_ALL_AFTER),
-    "stale-socket": _UNLISTED,
-    "ghost-driver": WAITING_RULES,
-    "nothing-allocatable": WAITING_RULES,
+    **dict.fromkeys(UNREGISTERED, ("stale-socket", *_AFTER_STALE_SOCKET)),
+    "endpoint-shared": ("driver-renamed", *_AFTER_SOCKET_FAULT),
+    "stale-socket": _AFTER_STALE_SOCKET,
+    "ghost-driver": POD_WAITING,
+    "nothing-allocatable": POD_WAITING,
     # A kubelet registers the driver's own socket whatever else lies beside it.
     "not-a-registration-socket": (),
 }
-"""What each rule's fault may cause. Any other fault of a socket may cause _ALL_AFTER."""
-_NO_CAUSES = (
-    *("no-slices", "volume-not-mounted", *WAITING_RULES),
+"""What each rule's fault may cause. Any other fault of a socket may cause _AFTER_SOCKET_FAULT."""
+_NEVER_CAUSES = (
+    *("no-slices", "volume-not-mounted", *POD_WAITING),
     *("unknown", "descriptors-exhausted", "pod-not-followed"),
 )
 _MOST_QUOTED = 3
@@ -55,7 +60,7 @@ def effects_by_cause(
         for effect in own:
             if cause := next((e for e in own if _explains(e, effect, chain, node)), None):
                 causes.setdefault(effect, cause)
-    for cause in (e for e in findings if e.rule in ("runtime-down", "kubelet-down")):
+    for cause in (e for e in findings if e.rule in NODE_DOWN):
         for effect in (e for e in findings if e.rule in _EFFECTS[cause.rule]):
             # The controller attaches volumes with no help from the node.
             if effect.rule != "attach-failing":
@@ -73,7 +78,7 @@ def effects_by_cause(
 
 
 def _effects_of(cause: Finding) -> tuple[str, ...]:
-    return () if cause.rule in _NO_CAUSES else _EFFECTS.get(cause.rule, _ALL_AFTER)
+    return () if cause.rule in _NEVER_CAUSES else _EFFECTS.get(cause.rule, _AFTER_SOCKET_FAULT)
 
 
 def _explains(cause: Finding, effect: Finding, chain: PluginChain, node: NodeView) -> bool:
@@ -82,12 +87,12 @@ def _explains(cause: Finding, effect: Finding, chain: PluginChain, node: NodeVie
     is_listening = chain.may_be_live and bool(chain.endpoint and chain.endpoint.may_be_live)
     if cause.severity != "error":
         # A plugin that still works despite a warning has some other reason to fail.
-        is_as_grave = effect.severity in (cause.severity, "info")
-        if is_listening or not is_as_grave:
+        is_no_worse = effect.severity in (cause.severity, "info")
+        if is_listening or not is_no_worse:
             return False
     if chain.name in node.objects.published and has_own_cause(effect):
         return False
-    if cause.rule in _POD and is_listening:
+    if cause.rule in POD_DOWN and is_listening:
         return _is_of_plugin_container(cause, chain, node)
     return True
 
@@ -109,7 +114,7 @@ def naming_effects(cause: Finding, effects: list[Finding]) -> Finding:
     if cause.rule == "stale-socket" and "ghost-driver" in rules:
         cause = replace(cause, fix=RULES["ghost-driver"].fix)
     cause = with_sentence(cause, f"The same fault shows as {', '.join(rules)}")
-    told = (each for each in effects if each.rule in ("ghost-driver", *WAITING_RULES))
+    told = (each for each in effects if each.rule in ("ghost-driver", *POD_WAITING))
     for each in list(told)[:_MOST_QUOTED]:
         cause = with_sentence(cause, f"Of {each.subject}: {each.message}")
     return cause

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pluginwatcher.doctor.rules.cause import user_of
+from pluginwatcher.doctor.rules.groups import (
+    UNREGISTERED,
+)
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.pod_causes import explain_silence
@@ -16,7 +19,8 @@ from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import RULES, Finding
 from pluginwatcher.model.text import printable
 
-UNREGISTERED = ("not-published", "not-registered", "no-devices", "crash-looping")
+MAY_BE_REFUSED = (*UNREGISTERED, "crash-looping")
+"""The rules whose cause may be a refusal by the kubelet, which a log would have."""
 
 _RUN_AS_OWNER = (
     "Run the registrar as the socket's owner (securityContext.runAsUser: {owner}), or have the "
@@ -35,7 +39,7 @@ def log_keys(chain: PluginChain) -> list[str]:
 
 
 def explained(found: Finding, chain: PluginChain, node: NodeView) -> Finding:
-    """A finding of one of the UNREGISTERED rules, with its cause if the evidence has one."""
+    """A finding of one of the MAY_BE_REFUSED rules, with its cause if the evidence has one."""
     pod = node.pod(chain.pod)
     is_about_pod = found.subject == printable(chain.pod or "")
     is_explained = is_about_pod and found.fix != RULES[found.rule].fix

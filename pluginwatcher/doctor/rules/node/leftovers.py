@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from pluginwatcher.doctor.rules.groups import (
+    POD_UNSERVED,
+)
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.owners import may_be_of_type, pod_of
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.problems import with_sentence
-from pluginwatcher.doctor.rules.troubles import FAILING_RULES
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.model.rules import Finding
 
@@ -22,7 +24,7 @@ def with_leftovers(
         return found
     if node.sockets.unlisted:
         return found
-    wanted = {*node.evidence.expect, *(e.subject for e in found if e.rule in FAILING_RULES)}
+    wanted = {*node.evidence.expect, *(e.subject for e in found if e.rule in POD_UNSERVED)}
     gone = {
         subject
         for each in (*chains, *_resources_of_nobody(chains, node))

@@ -5,15 +5,22 @@ from typing import Any
 
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.machine import SeenSocket
+from pluginwatcher.doctor.rules.groups import (
+    NO_ENDPOINT,
+    NODE_DOWN,
+    NOTHING_OFFERED,
+    POD_DOWN,
+    POD_UNSERVED,
+    POD_WAITING,
+    UNREGISTERED,
+)
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.runtime import LinkState, runtime_link
 from pluginwatcher.doctor.rules.node.view import NodeView
 from pluginwatcher.doctor.rules.node.volumes import are_volumes_known
 from pluginwatcher.doctor.rules.troubles import (
-    FAILING_RULES,
     UNNAMED_CSI,
     UNNAMED_DRA,
-    WAITING_RULES,
     csi_drivers,
     dra_drivers,
 )
@@ -21,20 +28,19 @@ from pluginwatcher.model.plugin import CSI, DEVICE, DRA
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.text import printable
 
-NODE_RULES = ("runtime-down", "node-not-ready", "kubelet-down")
+NODE_RULES = (*NODE_DOWN, "node-not-ready")
 """The rules that concern every plugin of the node."""
-BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published", *FAILING_RULES)
+BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published", *POD_UNSERVED)
 
 _LINK_OF_RULE = {
     "runtime-down": "runtime",
     "node-not-ready": "node",
     **dict.fromkeys(("kubelet-down", "kubelet-socket-dead"), "kubelet"),
-    **dict.fromkeys(("crash-looping", "pod-not-running"), "pod"),
-    **dict.fromkeys(("endpoint-dead", "endpoint-missing", "endpoint-shared"), "endpoint"),
+    **dict.fromkeys(POD_DOWN, "pod"),
+    **dict.fromkeys((*NO_ENDPOINT, "endpoint-shared"), "endpoint"),
     **dict.fromkeys(("endpoint-not-a-path", "driver-renamed"), "endpoint"),
-    **dict.fromkeys(("not-published", "not-registered", "ghost-driver"), "api"),
-    **dict.fromkeys(("no-slices", "no-devices", "nothing-allocatable"), "api"),
-    **dict.fromkeys((*FAILING_RULES, "volume-not-mounted"), "pods"),
+    **dict.fromkeys((*UNREGISTERED, *NOTHING_OFFERED, "ghost-driver"), "api"),
+    **dict.fromkeys((*POD_UNSERVED, "volume-not-mounted"), "pods"),
 }
 """Every other rule about a plugin concerns its registration socket."""
 
@@ -100,7 +106,7 @@ def is_serving_known(evidence: Evidence, plugin: str) -> bool:
 
 def _may_wait_for(chain: PluginChain, found: Finding) -> bool:
     """The subject has all of a pod's plugins if its error does not say which is at fault."""
-    is_waiting = found.rule in WAITING_RULES
+    is_waiting = found.rule in POD_WAITING
     return is_waiting and chain.name in found.subject.split(", ")
 
 

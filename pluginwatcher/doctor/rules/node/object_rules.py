@@ -7,6 +7,9 @@ from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.evidence.cluster import ClusterObjects
 from pluginwatcher.doctor.evidence.nodes import NodeSummary
 from pluginwatcher.doctor.rules import nodes
+from pluginwatcher.doctor.rules.groups import (
+    POD_DOWN,
+)
 from pluginwatcher.doctor.rules.pods import summarise_pods
 from pluginwatcher.doctor.rules.rollouts import with_rollouts
 from pluginwatcher.doctor.rules.storage import storage_problems
@@ -16,7 +19,7 @@ from pluginwatcher.model.text import printable, some_of
 
 _TYPE_RULES = ("not-published", "kubelet-attach-detach", "no-slices", "not-registered")
 """These depend on what type a driver is, and on whether it needs attaching."""
-_POD_RULES = ("crash-looping", "pod-not-running", "pod-not-followed")
+_POD_RULES = (*POD_DOWN, "pod-not-followed")
 _NODE_RULES = (
     *("ghost-driver", "csinode-owner", "node-missing", "nothing-allocatable", "node-not-ready"),
     *("no-devices", "driver-renamed", *_POD_RULES),
