@@ -48,9 +48,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def _options_at_collection(metafunc: pytest.Metafunc) -> dict[str, Any]:
     """Call kubelet_options ourselves if it names versions, since fixtures have not run yet."""
-    definitions = metafunc._arg2fixturedefs.get(
-        "kubelet_options"
-    )  # pytest has no public API for this
+    definitions = metafunc._arg2fixturedefs.get("kubelet_options")  # pytest has no API for this
     if not definitions:  # the test has it as a parameter
         return {}
     function = definitions[-1].func

@@ -29,9 +29,9 @@ def report_live(
     evidence = collect()
     if save:
         saving.save(evidence, save)
-    if save and save != saving.STANDARD:
+    if save and save != saving.STANDARD_STREAM:
         print_error(f"Saved the evidence in {save}")
-    return _report(evidence, None if save == saving.STANDARD else output_format, strict)
+    return _report(evidence, None if save == saving.STANDARD_STREAM else output_format, strict)
 
 
 def report_saved(path: Path, expect: Sequence[str], output_format: str, *, strict: bool) -> int:

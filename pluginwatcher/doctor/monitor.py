@@ -144,7 +144,7 @@ class Monitor:
             if each.rule in diagnosis.unjudged_rules
         }
         current |= {(each.rule, each.subject): each for each in diagnosis.findings}
-        self._grace.update({key: _lasting(key[1], diagnosis) for key in current}, now)
+        self._grace.update({key: _lasting_subject(key[1], diagnosis) for key in current}, now)
         for key in self._reported.keys() - current.keys():
             self._on_resolved(self._reported.pop(key))
         for key, each in current.items():
@@ -157,7 +157,7 @@ class Monitor:
         self.series.update(list(_sightings(reported)), now)
 
 
-def _lasting(subject: str, diagnosis: Diagnosis) -> str:
+def _lasting_subject(subject: str, diagnosis: Diagnosis) -> str:
     """What stays of a finding's subject when a plugin gets a new socket or a new pod."""
     if subject.startswith("/"):
         return rough_shape(subject)

@@ -18,7 +18,7 @@ from pluginwatcher.model.text import printable
 KIND, VERSION = "pluginwatcher-evidence", 1
 LARGEST = 64 << 20
 """The most bytes of JSON. The evidence of 5,000 nodes takes about 10 MiB."""
-STANDARD = Path("-")
+STANDARD_STREAM = Path("-")
 """Stands for standard output, or for standard input."""
 
 _OPENING = f'{{"kind":"{KIND}"'.encode()
@@ -27,7 +27,7 @@ _UNREADABLE = (OSError, EOFError, zlib.error)
 
 def require_replaceable(path: Path) -> None:
     """Only earlier evidence is ever replaced, in case the file's name was mistyped or left out."""
-    if path == STANDARD:
+    if path == STANDARD_STREAM:
         return
     if str(path).startswith("--"):
         raise SetupError(f"--save needs a file's name, and {path} is an option")
@@ -48,7 +48,7 @@ def save(evidence: Evidence, path: Path) -> None:
         raise SetupError(f"the evidence is over {LARGEST >> 20} MiB, which --load would refuse")
     data = gzip.compress(data, mtime=0) if path.suffix == ".gz" else data
     try:
-        if path == STANDARD:
+        if path == STANDARD_STREAM:
             print(data.decode(), end="")
         elif _is_stream(path):
             path.write_bytes(data)
@@ -64,7 +64,7 @@ def save(evidence: Evidence, path: Path) -> None:
 
 def input_name(path: Path) -> str:
     """What an error calls the input of `--load`."""
-    return "standard input" if path == STANDARD else str(path)
+    return "standard input" if path == STANDARD_STREAM else str(path)
 
 
 def load(path: Path) -> Evidence:
@@ -88,7 +88,7 @@ def load(path: Path) -> Evidence:
 def _read(path: Path) -> Any:
     name = input_name(path)
     try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD else _open(path) as file:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_STREAM else _open(path) as file:
             data = file.read(LARGEST + 1)
     except _UNREADABLE as error:
         raise SetupError(f"cannot read {name}: {getattr(error, 'strerror', 0) or error}") from None

@@ -38,7 +38,7 @@ class Mount(NamedTuple):
 
 
 def all_mounts(pid: int | str) -> tuple[Mount, ...]:
-    return _parse(proc.read(f"/proc/{pid}/mountinfo"))
+    return _parse(_read(pid))
 
 
 def visible_mounts(pid: int | str) -> tuple[Mount, ...]:
@@ -46,7 +46,11 @@ def visible_mounts(pid: int | str) -> tuple[Mount, ...]:
 
     Those are left out here. Mounts that are stacked at one point all stay, the topmost last.
     """
-    return _visible(proc.read(f"/proc/{pid}/mountinfo"))
+    return _visible(_read(pid))
+
+
+def _read(pid: int | str) -> str:
+    return proc.read(f"/proc/{pid}/mountinfo")
 
 
 @lru_cache(maxsize=8)  # many processes have the same table, and on a node it is long
@@ -103,7 +107,7 @@ def count_mounts(pid: int, path: str) -> int:
 
 def covered_points(pid: int) -> dict[str, str]:
     """Each mount point whose mounts are all covered, with the point of the mount that covers it."""
-    table = proc.read(f"/proc/{pid}/mountinfo")
+    table = _read(pid)
     visible = {each.point for each in _visible(table)}
 
     def cover_of(point: str) -> str:

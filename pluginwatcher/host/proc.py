@@ -105,10 +105,7 @@ def is_same(one: str | Path, other: str | Path) -> bool:
 
 def path_in(pid: int, path: str) -> str:
     """A path by which we can open a file of a process, in that process's own root directory."""
-    try:
-        return links.resolve_under(f"/proc/{pid}/root", path)
-    except OSError:
-        return os.path.join(os.devnull, "loop")  # like a loop of links, this cannot be opened
+    return links.locate(f"/proc/{pid}/root", path)
 
 
 def command_line(pid: int) -> list[str]:

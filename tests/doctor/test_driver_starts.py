@@ -6,7 +6,7 @@ import pytest
 
 from pluginwatcher.doctor.evidence.consumers import AwaitedVolume, Consumer, Consumers
 from pluginwatcher.doctor.evidence.events import WarningEvent
-from pluginwatcher.doctor.rules.consumers import consumer_problems
+from pluginwatcher.doctor.rules.consumers import judge_consumers
 from tests.consumers import DISK, GPU, set_up
 from tests.doctor.planted import NOW, Planted, ago, waiting
 from tests.manifests import CSI, DEVICE, DRA
@@ -33,7 +33,7 @@ def severity(planted, reason, failed, waited=3600, timed_out=None):
     volumes, drivers = ((), (GPU,)) if is_dra else ((AwaitedVolume("data", "pv-1", DISK),), ())
     started = NOW - timedelta(seconds=waited)
     pod = Consumer("ns", "app", "b", started, True, volumes, drivers, events=events)
-    [problem] = consumer_problems(planted.evidence(consumers=Consumers(True, pods=(pod,))))
+    [problem] = judge_consumers(planted.evidence(consumers=Consumers(True, pods=(pod,)))).problems
     return problem.finding.severity
 
 

@@ -100,7 +100,7 @@ def test_a_damaged_file_is_refused_with_the_reason(saved, damage, words):
 def test_an_error_calls_standard_input_by_its_name(saved, damage, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(damage(saved.read_bytes()))))
     with pytest.raises(SetupError, match=r"^standard input "):
-        report_saved(saving.STANDARD, (), "json", strict=False)
+        report_saved(saving.STANDARD_STREAM, (), "json", strict=False)
 
 
 def test_a_file_that_unpacks_to_more_than_the_limit(tmp_path):

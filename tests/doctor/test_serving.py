@@ -14,7 +14,7 @@ from pluginwatcher.doctor.evidence.events import WarningEvent
 from pluginwatcher.doctor.evidence.machine import Machine
 from pluginwatcher.doctor.evidence.nodes import CsiNodeSummary, NodeSummary
 from pluginwatcher.doctor.evidence.volumes import SeenTarget, SeenVolumes
-from pluginwatcher.doctor.rules.consumers import consumer_problems, unjudged_consumers
+from pluginwatcher.doctor.rules.consumers import judge_consumers
 from pluginwatcher.doctor.rules.node.links import is_serving_known
 from pluginwatcher.doctor.rules.problems import join
 from tests.clusters import ago
@@ -65,7 +65,7 @@ def evidence_of(*pods, now=NOW, **more):
 
 
 def judge(*pods, **more):
-    return list(join(consumer_problems(evidence_of(*pods, **more))))
+    return list(join(judge_consumers(evidence_of(*pods, **more)).problems))
 
 
 def briefly(findings):
@@ -241,7 +241,7 @@ NO_FAULTS = {
 @pytest.mark.parametrize("pod", NO_FAULTS.values(), ids=NO_FAULTS)
 def test_a_wait_is_no_fault_of_a_plugin(pod):
     assert judge(pod) == []
-    assert list(unjudged_consumers(evidence_of(pod))) == []
+    assert judge_consumers(evidence_of(pod)).not_judged == []
 
 
 def cannot_create(message, reason="CreateContainerError", limits=(WIDGET,)):
@@ -315,7 +315,7 @@ def test_errors_that_all_differ_give_only_a_few_findings():
 def test_a_pod_on_a_node_that_is_not_ready_is_left_to_the_node():
     cluster = ClusterObjects(now=NOW, nodes={"b": NodeSummary("b", "uid", ready="Unknown")})
     evidence = replace(evidence_of(waits(event(set_up()))), cluster=cluster)
-    assert list(consumer_problems(evidence)) == []
+    assert judge_consumers(evidence).problems == []
 
 
 @pytest.mark.parametrize(
@@ -324,12 +324,12 @@ def test_a_pod_on_a_node_that_is_not_ready_is_left_to_the_node():
 def test_a_driver_may_register_just_after_a_pods_first_tries(age, drivers, expected):
     cluster = ClusterObjects(now=NOW, csinodes={"b": CsiNodeSummary(dict.fromkeys(drivers, "b"))})
     evidence = evidence_of(waits(event(set_up(error=UNREGISTERED)), age=age))
-    assert briefly(join(consumer_problems(replace(evidence, cluster=cluster)))) == [expected]
+    assert briefly(join(judge_consumers(replace(evidence, cluster=cluster)).problems)) == [expected]
 
 
 def test_what_was_not_read_is_said():
     blind = evidence_of(waits(has_unread_events=True))
-    assert "ns/app" in next(unjudged_consumers(blind))
+    assert "ns/app" in judge_consumers(blind).not_judged[0]
     assert not is_serving_known(blind, DISK)
     assert is_serving_known(blind, WIDGET)
     assert not is_serving_known(replace(blind, consumers=Consumers()), WIDGET)
@@ -349,7 +349,7 @@ def test_a_logged_error_is_over_once_the_volume_is_mounted(content, age, expecte
     pod = waits(event(set_up(), age=age), has_unread_events=True, uid="u1")
     volumes = SeenVolumes((SeenTarget("u1", "pv-1", DISK, content=content),))
     evidence = replace(evidence_of(pod), machine=Machine(node_name="b", volumes=volumes))
-    assert briefly(join(consumer_problems(evidence))) == expected
+    assert briefly(join(judge_consumers(evidence).problems)) == expected
 
 
 OPERATION = (

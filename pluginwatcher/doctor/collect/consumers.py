@@ -15,7 +15,7 @@ from pluginwatcher.doctor.collect.consumer_pods import Candidate
 from pluginwatcher.doctor.collect.events import read_events
 from pluginwatcher.doctor.collect.reads import FIRST_PAGE
 from pluginwatcher.doctor.evidence.consumers import AwaitedVolume, Consumer, Consumers, RunningPod
-from pluginwatcher.doctor.rules.serving_errors import PROGRESS, READ
+from pluginwatcher.doctor.rules.serving_errors import PROGRESS, REASONS_READ
 from pluginwatcher.kube import kinds
 from pluginwatcher.kube.client import ApiError, Reader
 from pluginwatcher.model.objects import Object, at
@@ -187,7 +187,7 @@ class _Reading:
             if not (each.consumer.container_error or each.consumer.is_replaced)
         }
         selector = ",".join(f"reason!={each}" for each in _ROUTINE_REASONS)
-        events, error = await read_events(self._api, uids, selector, {*READ, *PROGRESS})
+        events, error = await read_events(self._api, uids, selector, {*REASONS_READ, *PROGRESS})
         unread = {each.key for each in self.pods if error and each.consumer.awaits_sandbox}
         unread -= events.keys()
         if unread:

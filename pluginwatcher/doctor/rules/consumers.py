@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pluginwatcher.doctor.evidence import Evidence
 from pluginwatcher.doctor.rules import serving_errors as errors
@@ -20,9 +20,23 @@ MOST_KINDS = 3
 _NAMED_PODS = 3
 
 
-def consumer_problems(evidence: Evidence) -> NodeProblems:
+@dataclass(frozen=True)
+class ConsumerDiagnosis:
+    problems: list[NodeProblem]
+    not_judged: list[str]
+    """What must prevent exit 0: some pod waits, or may, and the evidence does not say why."""
+
+
+def judge_consumers(evidence: Evidence) -> ConsumerDiagnosis:
+    troubles = list(troubles_of_pods(evidence))
+    return ConsumerDiagnosis(
+        list(_problems(troubles, evidence)), list(_not_judged(troubles, evidence))
+    )
+
+
+def _problems(troubles: Sequence[Trouble], evidence: Evidence) -> NodeProblems:
     groups: dict[object, dict[str, list[Trouble]]] = defaultdict(lambda: defaultdict(list))
-    for each in troubles_of_pods(evidence):
+    for each in troubles:
         kind = f"{each.what} {errors.kind_of(each.error)}"
         groups[each.rule, each.plugins, each.severity][kind].append(each)
     for by_kind in groups.values():
@@ -36,13 +50,10 @@ def consumer_problems(evidence: Evidence) -> NodeProblems:
     yield from map(NodeProblem, _gaps(evidence))
 
 
-def unjudged_consumers(evidence: Evidence) -> Iterator[str]:
-    """What must prevent exit 0: some pod does wait, or may, and we cannot tell why."""
+def _not_judged(troubles: Sequence[Trouble], evidence: Evidence) -> Iterator[str]:
     if "Pods" in evidence.consumers.unread and "Pods" in evidence.cluster.read:
         yield "whether pods are served (the list of pods failed: look again)"
-    if pods := sorted(
-        {str(each.pod) for each in troubles_of_pods(evidence) if each.rule == "unknown"}
-    ):
+    if pods := sorted({str(each.pod) for each in troubles if each.rule == "unknown"}):
         waiting = printable(some_of(pods, _NAMED_PODS))
         yield f"why pods wait: {waiting} (grant the right to list events)"
 

@@ -1,7 +1,7 @@
 """Which container of a pod that keeps exiting failed first, and why.
 
 One failure brings others about: a sidecar gives up on a driver that has crashed, and a probe kills
-a driver whose registrar is refused. So each exit is explained, and the deepest explanation wins.
+a driver whose registrar is refused. So each exit is explained, and the explanations are ranked.
 """
 
 import re
@@ -43,7 +43,7 @@ _FIND_DRIVER = (
     "sidecar's --csi-address is that socket, and that the sidecar runs as root (runAsUser: 0)."
 )
 
-# The depth of an explanation. The lowest is the cause.
+# The rank of an explanation. Of a pod's exits, the one with the lowest is taken for the cause.
 _REFUSED, _CRASHED, _REFUSED_FOR_DRIVER, _KILLED, _GAVE_UP = range(5)
 
 

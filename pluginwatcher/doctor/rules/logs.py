@@ -79,6 +79,7 @@ def last_error(log: str) -> str:
 
 
 def last_words(telling: str) -> str:
+    """`telling` is what `kept_lines` returns, whose first line has the last words of the log."""
     return telling.partition("\n")[0]
 
 

@@ -26,9 +26,7 @@ _COMMON_WORDS = {
 
 @dataclass(frozen=True)
 class WorkloadPlugin:
-    """The plugin that a workload runs. It is equal for all pods that would register the
-    same names.
-    """
+    """A workload's plugin. It is equal for all the pods that would register the same names."""
 
     workload: str
     """KIND/NAMESPACE/NAME. Pods that have no owner share the name of the first one."""

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pluginwatcher.model.manifest_finding import ManifestFinding
 
 PodState = Literal["running", "unready", "changing", "stuck", "unscheduled", "crash-looping"]
-""""changing" means that the pod is starting or stopping, and has not yet taken unusually long."""
+"""A pod is "changing" while it starts or stops, until that has taken unusually long."""
 
 _USUAL_WAITS = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 
@@ -133,10 +133,9 @@ class PodSummary:
         drivers = [each.name for each in self.roles.likely_drivers[:1]]
         probers = [each.container.name for each in self.roles.sidecars if not each.is_registrar]
         own = [each.container for each in self.loops] or [self.plugin.container]
-        is_started = {e.name for e in self.seen.containers if e.running_since}.__contains__
-        return list(
-            dict.fromkeys([*own, *filter(is_started, drivers + probers * bool(self.loops))])
-        )
+        started = {each.name for each in self.seen.containers if each.running_since}
+        others = drivers + probers if self.loops else drivers
+        return list(dict.fromkeys([*own, *(each for each in others if each in started)]))
 
     @property
     def may_have_warnings(self) -> bool:

@@ -15,8 +15,7 @@ _REFUSED = re.compile(
 _ACCEPTED = re.compile(r"PluginRegistered: ?true|plugin_registered: ?true")
 
 # One error may wrap another, so the innermost causes come first. Each row has a rule, whose
-# `kubelet` text must be in the line. Where that text is ambiguous, the row's pattern must match
-# too.
+# `kubelet` text must be in the line. If that text is ambiguous, the row has a pattern to match too.
 _CAUSES = (
     ("topology-collision", ""),
     ("label-restricted", ""),

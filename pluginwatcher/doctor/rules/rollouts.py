@@ -36,13 +36,13 @@ def with_rollouts(problems: Iterable[NodeProblem], pods: Sequence[PodSummary]) -
 
 def _change(failing: set[PodSummary], pods: Sequence[PodSummary]) -> str:
     at_fault = {each.revision for each in failing}
-    new = max({each.revision for each in pods}, key=lambda each: (_age(each), each in at_fault))
+    new = max({each.revision for each in pods}, key=lambda each: (_recency(each), each in at_fault))
     settled = {each for each in pods if each.revision is new and each.state != "changing"} | failing
     old = [each for each in pods if each.revision is not new and each.state == "running"]
     # Where most of the new pods work, their template is not what tells the failing ones apart.
     if not old or at_fault != {new}:
         return ""
-    before = max(dict.fromkeys(each.revision for each in old), key=_age)
+    before = max(dict.fromkeys(each.revision for each in old), key=_recency)
     changes = list(_differences("", before.seen.spec, new.seen.spec))
     if 2 * len(failing) < len(settled) or not changes:
         return ""
@@ -53,7 +53,7 @@ def _change(failing: set[PodSummary], pods: Sequence[PodSummary]) -> str:
     )
 
 
-def _age(revision: PluginRevision) -> tuple[int, float]:
+def _recency(revision: PluginRevision) -> tuple[int, float]:
     starts = [pod.started.timestamp() for pod in revision.seen.pods if pod.started]
     return revision.seen.generation, max(starts, default=0)
 

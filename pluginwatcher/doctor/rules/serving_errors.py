@@ -9,7 +9,7 @@ MOUNT_REASONS = ("FailedMount", "FailedMapVolume")
 ATTACH_FAILED, ATTACHED = "FailedAttachVolume", "SuccessfulAttachVolume"
 PREPARE_FAILED, REJECTED = "FailedPrepareDynamicResources", "UnexpectedAdmissionError"
 _CHANGING_OWNER = "VolumePermissionChangeInProgress"
-READ = (*MOUNT_REASONS, ATTACH_FAILED, ATTACHED, PREPARE_FAILED, REJECTED, _CHANGING_OWNER)
+REASONS_READ = (*MOUNT_REASONS, ATTACH_FAILED, ATTACHED, PREPARE_FAILED, REJECTED, _CHANGING_OWNER)
 """The reasons of the events whose messages we read."""
 PROGRESS = ("Pulling", "FailedCreatePodSandBox")
 """These come only after a pod has its volumes and claims. Its status may say so much later."""
@@ -34,7 +34,7 @@ _PARTICULAR = re.compile(r"""\S*[\d/]\S*|"[^"]*"|'[^']*'|ResourceClaim \S+""")
 
 
 @dataclass(frozen=True)
-class Cause:
+class KnownError:
     """An error that has a fix of its own."""
 
     pattern: str
@@ -44,27 +44,27 @@ class Cause:
     """Anything less than an error is not the plugin's fault."""
 
 
-_CAUSES = (
-    Cause(
+_KNOWN_ERRORS = (
+    KnownError(
         r"Multi-Attach error",
         "another node still has the volume",
         "Wait for the volume's other pod to end. If its node is gone, the volume is detached after "
         "6 minutes. Pods on several nodes need a ReadWriteMany volume.",
         "info",
     ),
-    Cause(
+    KnownError(
         r"failed to find the secret \S+ in the namespace",
         "the kubelet cannot get a Secret that the volume names",
         "Create the Secret, or mend its name in the volume. The driver has not been called.",
         "warning",
     ),
-    Cause(
+    KnownError(
         r"NodeAffinity check failed",
         "the volume's node affinity excludes the node",
         "Let the scheduler place the pod, or mend the node's labels.",
         "warning",
     ),
-    Cause(
+    KnownError(
         r"^(?!.*(NodePrepareResources|rpc error))"
         r".*(fetch ResourceClaim|is not allowed to use|not created for pod|not allocated)",
         "the kubelet cannot use the claim",
@@ -72,65 +72,65 @@ _CAUSES = (
         "been called.",
         "warning",
     ),
-    Cause(
+    KnownError(
         rf"{_UNREGISTERED}|cannot allocate unregistered device|unknown Device Plugin"
         r"|endpoint not found in cache",
         "the plugin is not registered with the kubelet",
         "Install the plugin if it is not installed, and get its pod running and registered on that "
         "node. `pluginwatcher doctor` there says which link is broken.",
     ),
-    Cause(
+    KnownError(
         r"cannot allocate unhealthy devices",
         "the kubelet had no healthy device",
         "See that the plugin runs and reports healthy devices, and then replace the pod. After a "
         "reboot, a kubelet rejects the pods that it admits before the plugin has registered.",
     ),
-    Cause(
+    KnownError(
         r"external-attacher of|attachment timeout for volume|Attach timeout for volume",
         "no attacher has answered",
         "Run the driver's controller with csi-attacher, and read its log. If the driver attaches "
         "nothing, give it a CSIDriver object with attachRequired: false.",
     ),
-    Cause(
+    KnownError(
         r'User \\*"system:serviceaccount:\S+ cannot \w+ resource',
         "the API server denies the plugin a right",
         "Bind the account that the error names to a role with that verb and resource.",
     ),
-    Cause(
+    KnownError(
         r"not supported by driver .*no CSIDriver object",
         "the driver has no CSIDriver object, as if it were not installed",
         "Install the driver, with a CSIDriver object that has this mode in volumeLifecycleModes. "
         "If it is installed, correct its name in the volume.",
     ),
-    Cause(
+    KnownError(
         r"volume mode \S+ not supported by driver",
         "the driver's CSIDriver object does not allow this kind of volume",
         "Add the mode to volumeLifecycleModes in the CSIDriver object, if the driver supports it.",
     ),
-    Cause(
+    KnownError(
         r"code = Unavailable desc = (?!.*rpc error).*"
         r"dial unix \S*(plugins/\S+|(csi|dra)\S*\.sock): connect: ",
         "nothing listens on the plugin's socket",
         "See why the plugin's container on that node has stopped, and restart its pod.",
     ),
-    Cause(
+    KnownError(
         r"code = DeadlineExceeded desc = (context deadline|Deadline Exceeded|stream terminated)",
         "the plugin does not answer in time",
         "See in the plugin's log where the call hangs, which is often on its backend.",
     ),
-    Cause(
+    KnownError(
         _TIMEOUT.pattern,
         "the kubelet has waited for it in vain",
         "See whether the volume's VolumeAttachment says that it is attached. If so, read the "
         "driver's log on that node, and otherwise that of its controller.",
     ),
-    Cause(
+    KnownError(
         r"unresolvable CDI devices",
         "the container runtime has no CDI spec for the devices",
         "Have the plugin write a valid spec to /var/run/cdi or /etc/cdi on the node, also after a "
         "reboot, and see that CDI is enabled in the runtime.",
     ),
-    Cause(
+    KnownError(
         HOOK_FAILED,
         "a hook of the container runtime has failed",
         "Mend what the hook names on that node. If it does not know the device, restart the "
@@ -139,14 +139,14 @@ _CAUSES = (
 )
 
 
-def cause_of(error: str) -> Cause | None:
-    return next((each for each in _CAUSES if re.search(each.pattern, error)), None)
+def known_error(error: str) -> KnownError | None:
+    return next((each for each in _KNOWN_ERRORS if re.search(each.pattern, error)), None)
 
 
 def kind_of(error: str) -> str:
     """What the errors with one cause share: their first words, without names, paths and numbers."""
-    if cause := cause_of(error):
-        return cause.says
+    if known := known_error(error):
+        return known.says
     return " ".join(_PARTICULAR.sub("", error).split()[:24])
 
 
@@ -193,6 +193,6 @@ def is_of_device_plugin(rejection: str) -> bool:
     return not is_full and bool(re.search(r"(?i)rpc error|device|allocation response", rejection))
 
 
-def names(error: str, plugin: str) -> bool:
+def names_plugin(error: str, plugin: str) -> bool:
     """Whether the error has this whole name. That of a CDI device may have a prefix."""
     return bool(re.search(rf"(?<![\w-]){re.escape(plugin)}(?![\w-]|\.\w)", error))

@@ -3,6 +3,7 @@
 A cluster's collector asks these symptoms which logs and events are worth reading.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -72,7 +73,7 @@ def wanted_logs(symptoms: Iterable[Symptom]) -> list[tuple[PodSummary, str]]:
     wanted = []
     for group in _grouped(symptoms):
         pods = [each.pod for each in group if each.pod and each.pod.telling_containers]
-        sample = pods[:: -(-len(pods) // MAX_LOGS) or 1]
+        sample = pods[:: math.ceil(len(pods) / MAX_LOGS) or 1]
         wanted += [(pod, name) for pod in sample for name in pod.telling_containers]
     return list(dict.fromkeys(wanted))
 

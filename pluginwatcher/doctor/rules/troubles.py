@@ -93,8 +93,8 @@ def _waiting(
     if events and events[-1].reason in errors.PROGRESS:
         return
     events = _since_progress(events)
-    standing = _standing(events)
-    current = [each for each in standing if _is_current(each, pod, now, mounted)]
+    outstanding = _outstanding(events)
+    current = [each for each in outstanding if _is_current(each, pod, now, mounted)]
     for event in current:
         about = errors.volume_in(event.message)
         same = (each for each in events if each.reason == event.reason)
@@ -113,7 +113,7 @@ def _waiting(
     is_long = pod.started and (now - pod.started).total_seconds() >= timings.POD_CHANGE
     has_all = not pod.claim_drivers and all(each.source in mounted for each in pod.volumes)
     if is_long and not (current or has_all):
-        yield _unexplained(pod, kubelet_version, has_failed_before=bool(standing))
+        yield _unexplained(pod, kubelet_version, has_failed_before=bool(outstanding))
 
 
 def _is_undone(event: WarningEvent, pod: Consumer) -> bool:
@@ -134,8 +134,8 @@ def _since_progress(events: Sequence[WarningEvent]) -> Sequence[WarningEvent]:
     return events[last + 1 :]
 
 
-def _standing(events: Sequence[WarningEvent]) -> list[WarningEvent]:
-    """The last word on each volume and on the claims, unless it is of a success."""
+def _outstanding(events: Sequence[WarningEvent]) -> list[WarningEvent]:
+    """The last event about each volume and about the claims, unless it reports a success."""
     last: dict[object, WarningEvent] = {}
     for each in events:
         key = errors.volume_in(each.message) or each.reason
@@ -200,7 +200,7 @@ def _volume_of(pod: Consumer, error: str) -> AwaitedVolume | None:
 
 
 def _failure(pod: Consumer, rule: str, plugins: tuple[str, ...], error: str) -> Trouble:
-    if not (cause := errors.cause_of(error)):
+    if not (cause := errors.known_error(error)):
         return Trouble(pod, rule, plugins, _STEPS[rule], error=error)
     what = f"{_STEPS[rule]}: {cause.says}"
     rule = rule if cause.severity == "error" else "pod-waiting"
@@ -243,4 +243,4 @@ def dra_drivers(pod: Consumer) -> tuple[str, ...]:
 
 def _named(error: str, plugins: Sequence[str]) -> tuple[str, ...]:
     """Those of a pod's plugins that the error names, or else all of them."""
-    return tuple(each for each in plugins if errors.names(error, each)) or tuple(plugins)
+    return tuple(each for each in plugins if errors.names_plugin(error, each)) or tuple(plugins)

@@ -9,7 +9,7 @@ from pluginwatcher.doctor.collect import consumers as collector
 from pluginwatcher.doctor.collect import events
 from pluginwatcher.doctor.collect.node.objects import read_node_objects
 from pluginwatcher.doctor.evidence import Evidence
-from pluginwatcher.doctor.rules.consumers import consumer_problems, unjudged_consumers
+from pluginwatcher.doctor.rules.consumers import judge_consumers
 from pluginwatcher.kube.client import Reader, connect
 from tests.clusters import NAMESPACE, ago
 from tests.consumers import (
@@ -191,9 +191,9 @@ def test_a_kubelets_credentials_find_the_driver_and_the_log_its_error(cluster):
                 found = await collector.read_consumers(api, "b", log)
                 return Evidence(objects, consumers=found)
 
-        evidence = asyncio.run(read())
-        findings = [each.alone() for each in consumer_problems(evidence)]
-        return [(each.rule, each.subject) for each in findings], list(unjudged_consumers(evidence))
+        judged = judge_consumers(asyncio.run(read()))
+        findings = [each.alone() for each in judged.problems]
+        return [(each.rule, each.subject) for each in findings], judged.not_judged
 
     plant_volume(cluster)
     plant_pod(cluster, serving("runs", volumes=[CLAIM]))

@@ -23,10 +23,8 @@ class NodeFiles:
 
     def on_node(self, given: Path) -> Path:
         """A path that the user gave, with or without the host root before it."""
-        if not self.host_root:
-            return Path(os.path.abspath(given))
         path = Path(os.path.abspath(given))
-        is_prefixed = path.is_relative_to(self.host_root)
+        is_prefixed = self.host_root and path.is_relative_to(self.host_root)
         return "/" / path.relative_to(self.host_root) if is_prefixed else path
 
     def stat(self, path: str | Path) -> os.stat_result | None:

@@ -31,9 +31,7 @@ class FoundKubelet:
         return bool(self.process and _is_in_view(self.process))
 
     def locate(self, path: str) -> str:
-        """The path by which we can reach a path of the kubelet's, since either of us may run in a
-        container.
-        """
+        """Our path to a path of the kubelet's. Either process may run in a container."""
         ours = self.files.locate(path)
         if is_abstract(path):
             return path

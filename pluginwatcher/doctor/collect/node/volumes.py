@@ -3,7 +3,6 @@
 It goes by mount tables, and never touches a mount: one whose server is gone would hang us.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -15,8 +14,8 @@ from dataclasses import dataclass, field
 from pluginwatcher.doctor.evidence.volumes import Content, SeenTarget, SeenVolumes
 from pluginwatcher.host import links, proc
 from pluginwatcher.host.layout import POD_LOGS
-from pluginwatcher.host.mount_table import Mount, covered_points, visible_mounts
-from pluginwatcher.model.volumes import STAGING
+from pluginwatcher.host.mount_table import Mount, all_mounts, covered_points, visible_mounts
+from pluginwatcher.model.volumes import STAGING, CsiVolume
 
 _CSI = "volumes/kubernetes.io~csi"
 _LONGEST_RECORD = 64 << 10
@@ -42,7 +41,7 @@ class _Processes:
 def read_volumes(root: str, kubelet_pid: int | None, kubelet_root: str) -> SeenVolumes:
     """`root` is our path to the kubelet's root, and `kubelet_root` is the node's path to it."""
     try:
-        if kubelet_pid and proc.read(f"/proc/{kubelet_pid}/mountinfo"):
+        if kubelet_pid and all_mounts(kubelet_pid):
             return _Node(root, kubelet_pid, kubelet_root).read()
         has_targets = any(_targets(f"{root}/pods", os.listdir(f"{root}/pods")))
     except OSError as error:
@@ -153,9 +152,10 @@ def _record(path: str) -> dict[str, str]:
 
 
 def _staging_of(record: dict[str, str]) -> str:
-    """The end of the volume's staging path."""
-    handle = record.get("volumeHandle", "").encode(errors="replace")
-    return f"{record.get('driverName')}/{hashlib.sha256(handle).hexdigest()}/globalmount"
+    """The end of the volume's staging path, as _STAGING matches it."""
+    handle = record.get("volumeHandle", "").encode(errors="replace").decode()
+    volume = CsiVolume(driver=record.get("driverName", ""), name="", handle=handle)
+    return volume.staging_path("").removeprefix(f"/{STAGING}/")
 
 
 def _content(mount: Mount, target: str, staging: str | None) -> Content:

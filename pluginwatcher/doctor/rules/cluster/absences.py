@@ -58,7 +58,8 @@ def _resources(inventory: Inventory, explained: set[tuple[str, str]]) -> NodePro
 
 def _is_uninstalled(name: str, node: NodeSummary, inventory: Inventory) -> bool:
     """A kubelet keeps the capacity for 5 minutes after the plugin has gone."""
-    if not {"Pods", "DaemonSets"} <= inventory.cluster.read or inventory.held["device"].get(name):
+    is_read = {"Pods", "DaemonSets"} <= inventory.cluster.read
+    if not is_read or inventory.nodes_with["device"].get(name):
         return False
     # A plugin of which we know no resource on this node may be this one's.
     plugins = (pod.plugin for pod in inventory.pods_on(node.name) if pod.plugin.type == "device")
@@ -69,13 +70,15 @@ def _is_uninstalled(name: str, node: NodeSummary, inventory: Inventory) -> bool:
 
 def _expected(name: str, inventory: Inventory, explained: set[tuple[str, str]]) -> NodeProblems:
     cluster, ready = inventory.cluster, inventory.ready_nodes
-    types: list[TypeLabel] = [type_ for type_, names in inventory.held.items() if name in names]
+    types: list[TypeLabel] = [
+        type_ for type_, names in inventory.nodes_with.items() if name in names
+    ]
     types = types or (["device"] if "/" in name else ["CSI", "DRA"])
     if unread := [RECORDED_IN[each] for each in types if RECORDED_IN[each] not in cluster.read]:
         message = f"it may be in the {' or the '.join(unread)}: grant the right to list them"
         yield NodeProblem(finding("unknown", name, message, "warning"))
         return
-    having = frozenset().union(*(inventory.held[type_].get(name, ()) for type_ in types))
+    having = frozenset().union(*(inventory.nodes_with[type_].get(name, ()) for type_ in types))
     daemonsets = [(d, p) for d, p in inventory.plugin_daemonsets() if name in inventory.names_of(p)]
     is_for_windows = any(plugin.is_windows for _, plugin in daemonsets) or any(
         cluster.nodes[each].is_windows for each in having & cluster.nodes.keys()
@@ -88,7 +91,7 @@ def _expected(name: str, inventory: Inventory, explained: set[tuple[str, str]]) 
         yield NodeProblem(
             finding("expected-missing", name, "the cluster has no node that is ready")
         )
-    working = [each for names in inventory.held.values() for each, on in names.items() if on]
+    working = [each for names in inventory.nodes_with.values() for each, on in names.items() if on]
     close = [] if having else get_close_matches(name, working, 1, 0.92)
     hint = f"Did you mean {close[0]}?" if close else ""
     is_csi = types == ["CSI"] or any(plugin.sure_type == CSI for _, plugin in daemonsets)
@@ -115,8 +118,8 @@ def _of_domain(name: str, node: NodeSummary, inventory: Inventory) -> PodSummary
 
 def _not_offered(name: str, pod: PodSummary, inventory: Inventory) -> NodeProblem:
     provided = inventory.provided[pod.plugin]
-    held = inventory.held[provided.type]
-    served = [each for each in provided.names if pod.node in held.get(each, ())]
+    nodes_with = inventory.nodes_with[provided.type]
+    served = [each for each in provided.names if pod.node in nodes_with.get(each, ())]
     message = f"the pod of {pod.plugin.workload} runs there"
     message += (
         f" and serves {some_of(served)}, but not this" if served else ", but does not serve it"

@@ -32,10 +32,8 @@ class DaemonSet:
     @property
     def is_rolling(self) -> bool:
         status = Counter(at(self.source, "status"))
-        updated, generation = (
-            status["updatedNumberScheduled"],
-            self.source["metadata"]["generation"],
-        )
+        updated = status["updatedNumberScheduled"]
+        generation = self.source["metadata"]["generation"]
         is_behind = (
             status["observedGeneration"] < generation or updated < status["desiredNumberScheduled"]
         )

@@ -15,7 +15,7 @@ from pluginwatcher.doctor.rules.cluster.node_ids import shared_node_ids
 from pluginwatcher.doctor.rules.cluster.not_judged import not_judged
 from pluginwatcher.doctor.rules.cluster.plugin_rules import PluginRules
 from pluginwatcher.doctor.rules.cluster.table import NodeRow, rows_of
-from pluginwatcher.doctor.rules.consumers import consumer_problems, unjudged_consumers
+from pluginwatcher.doctor.rules.consumers import judge_consumers
 from pluginwatcher.doctor.rules.pod_causes import mount_mistake
 from pluginwatcher.doctor.rules.problems import NodeProblem, NodeProblems, join
 from pluginwatcher.doctor.rules.rollouts import with_rollouts
@@ -24,8 +24,8 @@ from pluginwatcher.doctor.rules.symptoms import explained
 from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.report.findings import by_severity
 
-_ONLY_CAUSES = ("pod logs", "Events")
-"""Without these, a fault is seen all the same."""
+_OPTIONAL = ("pod logs", "Events")
+"""These only give a fault's cause. The fault itself is found without them."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,15 @@ def judge_cluster(evidence: Evidence) -> ClusterDiagnosis:
     cluster, inventory = evidence.cluster, Inventory(evidence)
     problems = [*_node_problems(cluster), *explained(PluginRules(inventory).symptoms(), evidence)]
     problems += list(absences(inventory, problems))
-    problems += [_with_plugin(each, inventory) for each in consumer_problems(evidence)]
+    consumers = judge_consumers(evidence)
+    problems += [_with_plugin(each, inventory) for each in consumers.problems]
     problems = with_monitor_problems(evidence, list(without_effects(problems, cluster)))
     problems = list(with_rollouts(problems, inventory.pods))
     findings = [
         *_with_mistakes(problems, inventory),
         *join([*storage_problems(cluster), *_gaps(cluster)]),
     ]
-    lacking = (
-        *not_judged(inventory, findings, evidence.needs_claims),
-        *unjudged_consumers(evidence),
-    )
+    lacking = (*not_judged(inventory, findings, evidence.needs_claims), *consumers.not_judged)
     return ClusterDiagnosis(rows_of(evidence), by_severity(findings), lacking)
 
 
@@ -96,7 +94,7 @@ def _with_mistakes(problems: list[NodeProblem], inventory: Inventory) -> Iterato
 
 def _gaps(cluster: ClusterObjects) -> NodeProblems:
     for kind, reason in sorted(cluster.unread.items()):
-        if kind in _ONLY_CAUSES:
+        if kind in _OPTIONAL:
             yield NodeProblem(finding("unknown", kind, f"cannot read them all: {reason}"))
         else:
             yield NodeProblem(finding("unknown", kind, f"cannot read them: {reason}", "warning"))

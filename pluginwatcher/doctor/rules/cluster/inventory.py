@@ -19,7 +19,8 @@ class Inventory:
         self.cluster, self.expect = evidence.cluster, evidence.expect
         self.daemonsets = {n: DaemonSet(n, each) for n, each in self.cluster.daemonsets.items()}
         self.pods = summarise_pods(self.cluster)
-        self.held = nodes_by_name(self.cluster)
+        self.nodes_with = nodes_by_name(self.cluster)
+        """For each type of plugin, the nodes that have each driver or resource."""
         runs_on: dict[WorkloadPlugin, set[str]] = {p: set() for _, p in self.plugin_daemonsets()}
         self._pods_on: dict[str, list[PodSummary]] = defaultdict(list)
         for pod in self.pods:
@@ -27,7 +28,7 @@ class Inventory:
             self._pods_on[pod.node].append(pod)
         self._unscheduled = evidence.consumers.unscheduled
         wanted = (*self.expect, *self._unscheduled)
-        self.provided = provided_by_plugins(self.cluster, runs_on, self.held, wanted)
+        self.provided = provided_by_plugins(self.cluster, runs_on, self.nodes_with, wanted)
 
     def plugin_daemonsets(self) -> Iterator[tuple[DaemonSet, WorkloadPlugin]]:
         for each in self.daemonsets.values():

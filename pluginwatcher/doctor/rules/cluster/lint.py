@@ -69,7 +69,7 @@ def _csidrivers(daemonset: DaemonSet, inventory: Inventory) -> list[Field]:
     others = {name for _, p in inventory.plugin_daemonsets() for name in p.stated_names}
 
     def is_misnamed(name: str) -> bool:
-        is_free = name not in others and not inventory.held["CSI"][name]
+        is_free = name not in others and not inventory.nodes_with["CSI"][name]
         return is_free and any(
             get_close_matches(w, plugin.words, 1, 0.8) for w in words_in(name)[:1]
         )

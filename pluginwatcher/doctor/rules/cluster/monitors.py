@@ -59,7 +59,7 @@ _SHORTFALLS: dict[MonitorOutcome, tuple[str, str]] = {
 
 
 def with_monitor_problems(evidence: Evidence, others: Sequence[NodeProblem]) -> list[NodeProblem]:
-    """`others` and the monitors' problems. Where both have one cause, the better account stays."""
+    """`others` and the monitors' problems. Of two with one cause, the more exact one stays."""
     reports = [each for each in evidence.monitors.reports if each.findings]
     workloads = {
         str(pod): revision.workload
@@ -92,9 +92,8 @@ def with_monitor_problems(evidence: Evidence, others: Sequence[NodeProblem]) -> 
             replaced.update(effects)
             sentences = [e.alone().message for e in effects if e.finding.rule != "node-not-ready"]
             details = [f"From the API server: {each}" for each in sentences[:2]]
-            details += [f"That monitor has {report.left_out:,} more findings"] * bool(
-                report.left_out
-            )
+            if report.left_out:
+                details.append(f"That monitor has {report.left_out:,} more findings")
             joined = joiner.finding_for(found, report.node)
             added.append(NodeProblem(joined, report.node, ". ".join(details), found.plugins))
     kept = (each for each in others if each not in replaced)
@@ -188,13 +187,14 @@ def _shortfall(monitors: MonitorReports) -> NodeProblems:
             reason = monitors.reasons.get(outcome)
             parts.append(f"{count:,} {words}" + (f" ({quote(reason)})" if reason else ""))
             fixes.append(fix)
-    sentences = [f"of {len(monitors.reports):,} monitors, {', '.join(parts)}"] if parts else []
+    total = "1 monitor" if len(monitors.reports) == 1 else f"{len(monitors.reports):,} monitors"
+    sentences = [f"of {total}, {', '.join(parts)}"] if parts else []
     if monitors.unlisted:
         sentences.append(f"the monitors' pods could not all be listed ({quote(monitors.unlisted)})")
     if not sentences:
         return
     message = f"{'; '.join(sentences)}. A fault that leaves the API unchanged may go unseen"
-    found = finding("unknown", "monitors", message.replace("of 1 monitors", "of 1 monitor"), "info")
+    found = finding("unknown", "monitors", message, "info")
     found = replace(found, fix=" ".join(fixes) or found.fix)
     nodes = {each.node for each in monitors.reports if each.outcome != "answered"}
     yield from (NodeProblem(found, node) for node in sorted(nodes) or [""])

@@ -28,25 +28,25 @@ class PluginRules:
 
     def symptoms(self) -> Symptoms:
         for pod in self._inventory.pods:
-            yield from self._naming(pod.plugin, self._pod(pod))
+            yield from self._with_names(pod.plugin, self._pod(pod))
         if "Pods" in self._cluster.read:
             for daemonset, plugin in self._inventory.plugin_daemonsets():
-                yield from self._naming(plugin, self._daemonset(daemonset, plugin))
+                yield from self._with_names(plugin, self._daemonset(daemonset, plugin))
 
-    def _naming(self, plugin: WorkloadPlugin, symptoms: Symptoms) -> Symptoms:
-        """Each symptom with the plugin's names. It tells of those that are stated or expected."""
+    def _with_names(self, plugin: WorkloadPlugin, symptoms: Symptoms) -> Symptoms:
+        """Each symptom with the plugin's names. Its message gains the stated or expected ones."""
         names = self._inventory.names_of(plugin)
         known = {*self._inventory.expect, *plugin.stated_names}
         asked = [name for name in names if name in known]
 
-        def telling(found: Finding | None) -> Finding | None:
+        def with_names(found: Finding | None) -> Finding | None:
             if not found or all(name in f"{found.subject} {found.message}" for name in asked):
                 return found
             message = f"{found.message}. It is the plugin of {printable(', '.join(asked))}"
             return replace(found, message=message)
 
         for each in symptoms:
-            found, if_warned = telling(each.finding), telling(each.if_warned)
+            found, if_warned = with_names(each.finding), with_names(each.if_warned)
             yield replace(each, finding=found, if_warned=if_warned, plugins=names)
 
     def _pod(self, pod: PodSummary) -> Symptoms:
@@ -92,7 +92,7 @@ class PluginRules:
             "the pod's hostPaths are under its root. If the socket was deleted, restart the pod."
         )
         is_unknown_to_cluster = (
-            rule == "not-published" and not self._inventory.held["CSI"].keys() & missing
+            rule == "not-published" and not self._inventory.nodes_with["CSI"].keys() & missing
         )
         if is_unknown_to_cluster and (spare := sorted(present.keys() - self._accounted_for)):
             message += f", unless it registers as {' or '.join(spare)}"
@@ -133,9 +133,12 @@ class PluginRules:
         """A plugin that finds no hardware may still register its resources."""
         lost = [name for name in names if node.resources[name][0]]
         asked = [name for name in names if name in self._inventory.expect]
-        held = self._inventory.held["device"]
-        missed = [name for name in names if held.get(name)] or names
-        if faulty := list(dict.fromkeys([*lost, *asked])) or missed * self._should_have(pod, node):
+        nodes_with = self._inventory.nodes_with["device"]
+        missed = [name for name in names if nodes_with.get(name)] or names
+        faulty = list(dict.fromkeys([*lost, *asked]))
+        if not faulty and self._should_have(pod, node):
+            faulty = missed
+        if faulty:
             message = f"the pod of {pod.plugin.workload} runs, but no device is allocatable"
             message += ": all are unhealthy, or it has just left" if lost else ", or even known"
             daemonset = self._inventory.daemonsets.get(pod.plugin.workload)

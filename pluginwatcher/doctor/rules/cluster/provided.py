@@ -52,17 +52,19 @@ def nodes_by_name(cluster: ClusterObjects) -> dict[TypeLabel, dict[str, Nodes]]:
 def provided_by_plugins(
     cluster: ClusterObjects,
     runs_on: Mapping[WorkloadPlugin, set[str]],
-    held: Mapping[TypeLabel, Mapping[str, Nodes]],
+    nodes_with: Mapping[TypeLabel, Mapping[str, Nodes]],
     expect: Iterable[str],
 ) -> dict[WorkloadPlugin, Provided]:
     unseen: dict[str, Nodes] = {
-        name: frozenset() for name in expect if not any(name in each for each in held.values())
+        name: frozenset()
+        for name in expect
+        if not any(name in each for each in nodes_with.values())
     }
     found = {}
-    for type_ in held:
-        plugins = {p: on for p, on in runs_on.items() if _type_of(p, held["CSI"]) == type_}
+    for type_ in nodes_with:
+        plugins = {p: on for p, on in runs_on.items() if _type_of(p, nodes_with["CSI"]) == type_}
         known = {n: on for n, on in unseen.items() if ("/" in n) == (type_ == "device")}
-        known |= held[type_]
+        known |= nodes_with[type_]
         names = (
             _resources(plugins, known, cluster) if type_ == "device" else _drivers(plugins, known)
         )
@@ -122,7 +124,7 @@ def _resources(
     """
     names: dict[WorkloadPlugin, list[str]] = {plugin: [] for plugin in plugins}
     # A plugin whose settings list its resources has no others of its vendor's that work nowhere.
-    listing = {p for p in plugins if any(p.settings >= {*words_in(_own(name))} for name in known)}
+    listing = {p for p in plugins if any(p.settings >= _own_words(name) for name in known)}
     on_nodes = {name for node in cluster.nodes.values() for name in node.resources}
     for name in sorted(known, key=lambda name: not known[name]):
         fits = _fits(name, plugins, known)
@@ -142,7 +144,7 @@ def _resources(
         working = (name for name in beside & unmatched if known[name])
         own_names += [name for name in working if not domains or name.partition("/")[0] in domains]
         siblings = (name for name in unmatched if not known[name])
-        own_names += [name for name in siblings if any(_are_akin(name, e) for e in own_names)]
+        own_names += [name for name in siblings if any(_are_related(name, e) for e in own_names)]
     return names
 
 
@@ -158,14 +160,15 @@ def _fits(
     return {each: (len({*own} & (each.title | each.settings)), each in vendors) for each in fitting}
 
 
-def _are_akin(one: str, other: str) -> bool:
+def _are_related(one: str, other: str) -> bool:
     """Whether two resources share their domain and a word, as a.io/gpu and a.io/gpu-memory do."""
     is_one_domain = one.partition("/")[0] == other.partition("/")[0]
-    return is_one_domain and bool({*words_in(_own(one))} & {*words_in(_own(other))})
+    return is_one_domain and bool(_own_words(one) & _own_words(other))
 
 
-def _own(resource: str) -> str:
-    return resource.partition("/")[2]
+def _own_words(resource: str) -> set[str]:
+    """The words of a resource's name after its domain."""
+    return set(words_in(resource.partition("/")[2]))
 
 
 def _likeness(plugin: WorkloadPlugin, name: str) -> float:

@@ -15,8 +15,8 @@ def with_advice_by_type(
     """A finding about a plugin of unknown type keeps the advice that suits every type."""
     types = {str(pod): pod.roles.sure_type for pod in pods}
     types |= {subject: each.type for each in chains if each.type for subject in each.subjects}
-    return [each.for_type(types.get(each.subject) or type_by_name(each)) for each in findings]
+    return [each.for_type(types.get(each.subject) or _type_by_name(each)) for each in findings]
 
 
-def type_by_name(found: Finding) -> str | None:
+def _type_by_name(found: Finding) -> str | None:
     return CSI if found.rule == "expected-missing" and is_called_csi(found.subject) else None

@@ -71,7 +71,7 @@ class PluginChain:
 
 def one_for_each_plugin(chains: list[PluginChain], node: NodeView) -> list[PluginChain]:
     """Join the instances of each plugin. The one that is nearest to working stands for them all."""
-    ordered = sorted(chains, key=_vigour, reverse=True)
+    ordered = sorted(chains, key=_nearness_to_working, reverse=True)
     types = {each.name: each.type for each in reversed(ordered) if each.type}
 
     def workload(chain: PluginChain) -> str | None:
@@ -99,11 +99,11 @@ def one_for_each_plugin(chains: list[PluginChain], node: NodeView) -> list[Plugi
     groups: dict[Hashable, list[PluginChain]] = defaultdict(list)
     for each in chains:
         groups[key(each)].append(each)
-    joined = (sorted(group, key=_vigour, reverse=True) for group in groups.values())
+    joined = (sorted(group, key=_nearness_to_working, reverse=True) for group in groups.values())
     return [replace(first, others=tuple(rest)) if rest else first for first, *rest in joined]
 
 
-def _vigour(chain: PluginChain) -> tuple[bool, bool, bool, bool, bool, float]:
+def _nearness_to_working(chain: PluginChain) -> tuple[bool, bool, bool, bool, bool, float]:
     socket, endpoint = chain.socket, chain.endpoint
     return (
         chain.is_live,

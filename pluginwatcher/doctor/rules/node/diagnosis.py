@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pluginwatcher.doctor.evidence import Evidence
-from pluginwatcher.doctor.rules import consumers
+from pluginwatcher.doctor.rules.consumers import judge_consumers
 from pluginwatcher.doctor.rules.groups import (
     POD_WAITING,
 )
@@ -16,7 +16,11 @@ from pluginwatcher.doctor.rules.node.drivers import DriverMatcher
 from pluginwatcher.doctor.rules.node.effects import effects_by_cause, naming_effects
 from pluginwatcher.doctor.rules.node.endpoints import endpoint_findings
 from pluginwatcher.doctor.rules.node.expectations import expectations, with_required
-from pluginwatcher.doctor.rules.node.explanations import MAY_BE_REFUSED, explained, log_keys
+from pluginwatcher.doctor.rules.node.explanations import (
+    MAY_BE_REFUSED,
+    log_keys,
+    with_refusal_or_denial,
+)
 from pluginwatcher.doctor.rules.node.kubelet import kubelet_findings
 from pluginwatcher.doctor.rules.node.leftovers import with_leftovers
 from pluginwatcher.doctor.rules.node.links import row
@@ -109,16 +113,15 @@ class Diagnosis:
 def judge_node(evidence: Evidence) -> Diagnosis:
     node = NodeView(evidence)
     instances, found = _registration(node)
-    served = [
-        *(each.alone() for each in consumers.consumer_problems(evidence)),
-        *volume_findings(evidence),
-    ]
-    subjects = (each.subject for each in served if each.rule != "unknown")
+    consumers = judge_consumers(evidence)
+    unserved = [*(each.alone() for each in consumers.problems), *volume_findings(evidence)]
+    subjects = (each.subject for each in unserved if each.rule != "unknown")
+    # A subject with a space in it is no name: it is a list of plugins, or "a CSI driver".
     wanted = [*evidence.expect, *(each for each in subjects if " " not in each)]
     wanted += [name for name, (has, usable) in node.objects.resources.items() if has and not usable]
     chains = one_for_each_plugin(with_names(instances, wanted, node), node)
-    found = with_leftovers([*found, *served], chains, node)
-    found = list(_explained(with_required(found, chains, node), instances, node))
+    found = with_leftovers([*found, *unserved], chains, node)
+    found = list(_with_causes(with_required(found, chains, node), instances, node))
     found = with_advice_by_type(found, chains, node.objects.pods)
     effects = effects_by_cause(found, chains, node)
     found = [naming_effects(cause, each) for cause, each in effects.items()]
@@ -130,7 +133,7 @@ def judge_node(evidence: Evidence) -> Diagnosis:
         # A dead file that nothing gives a name to is no plugin, unless the kubelet dials it.
         [each for each in chains if each.name or each.has_process or each.route == "registry"],
         {(cause.rule, cause.subject): each for cause, each in effects.items() if each},
-        tuple(not_judged(instances, node, expected)),
+        (*not_judged(instances, node, expected), *consumers.not_judged),
     )
 
 
@@ -195,7 +198,7 @@ def _with_objects(found: list[Finding], node: NodeView) -> list[Finding]:
     return found
 
 
-def _explained(
+def _with_causes(
     found: Iterable[Finding], chains: list[PluginChain], node: NodeView
 ) -> Iterator[Finding]:
     for each in found:
@@ -203,7 +206,7 @@ def _explained(
         if not (chain := next(own, None)):
             yield each
         elif each.rule in MAY_BE_REFUSED:
-            yield explained(each, chain, node)
+            yield with_refusal_or_denial(each, chain, node)
         else:
             cause = mount_mistake(each, node.pod(chain.pod))
             yield with_sentence(cause.applied_to(each), cause.evidence)

@@ -38,7 +38,7 @@ def log_keys(chain: PluginChain) -> list[str]:
     return list(filter(None, (file, chain.name if chain.route == "kubelet.sock" else None)))
 
 
-def explained(found: Finding, chain: PluginChain, node: NodeView) -> Finding:
+def with_refusal_or_denial(found: Finding, chain: PluginChain, node: NodeView) -> Finding:
     """A finding of one of the MAY_BE_REFUSED rules, with its cause if the evidence has one."""
     pod = node.pod(chain.pod)
     is_about_pod = found.subject == printable(chain.pod or "")

@@ -1,4 +1,4 @@
-"""What an uninstalled plugin has left behind is worth knowing, but is no fault."""
+"""Turns the findings about what an uninstalled plugin has left behind into infos."""
 
 from dataclasses import replace
 

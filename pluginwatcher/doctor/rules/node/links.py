@@ -31,6 +31,7 @@ from pluginwatcher.model.text import printable
 NODE_RULES = (*NODE_DOWN, "node-not-ready")
 """The rules that concern every plugin of the node."""
 BREAKING_WARNINGS = ("no-slices", "no-devices", "not-published", *POD_UNSERVED)
+"""A finding of these rules means that the plugin cannot be used, even if it is only a warning."""
 
 _LINK_OF_RULE = {
     "runtime-down": "runtime",

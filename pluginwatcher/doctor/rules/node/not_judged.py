@@ -6,7 +6,6 @@ hide a fault's cause, so they are just `unknown` findings.
 
 from collections.abc import Iterator
 
-from pluginwatcher.doctor.rules.consumers import unjudged_consumers
 from pluginwatcher.doctor.rules.node.chain import PluginChain
 from pluginwatcher.doctor.rules.node.object_rules import unread_objects
 from pluginwatcher.doctor.rules.node.view import NodeView
@@ -24,6 +23,5 @@ def not_judged(chains: list[PluginChain], node: NodeView, expected: list[Finding
     if evidence.cluster.server:
         needs_slices = any(each.may_be_live and each.type in (DRA, None) for each in chains)
         yield from unread_objects(evidence.cluster, node.objects.name, needs_slices=needs_slices)
-        yield from unjudged_consumers(evidence)
     elif evidence.needs_claims:
         yield "--claims (give --kubeconfig or --in-cluster)"

@@ -10,6 +10,7 @@ from pluginwatcher.doctor.rules import nodes
 from pluginwatcher.doctor.rules.groups import (
     POD_DOWN,
 )
+from pluginwatcher.doctor.rules.node import kubelet, runtime
 from pluginwatcher.doctor.rules.pods import summarise_pods
 from pluginwatcher.doctor.rules.rollouts import with_rollouts
 from pluginwatcher.doctor.rules.storage import storage_problems
@@ -56,8 +57,8 @@ def node_findings(evidence: Evidence) -> list[Finding]:
 
 def _of_node(node: NodeSummary, cluster: ClusterObjects) -> Iterator[Finding]:
     subjects = {
-        "kubelet-down": "kubelet",
-        "runtime-down": "container runtime",
+        "kubelet-down": kubelet.SUBJECT,
+        "runtime-down": runtime.SUBJECT,
         "csinode-owner": f"CSINode/{node.name}",
     }
     for each in (

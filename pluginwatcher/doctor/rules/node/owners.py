@@ -1,4 +1,4 @@
-"""Ties each socket and each name to its pod. Being the only one left is no evidence of that."""
+"""Ties each socket and each name to its pod. No pod is chosen just for being the last one left."""
 
 import json
 import os
