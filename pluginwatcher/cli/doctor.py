@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
     shared: list[options.Decorator] = [
         options.path("--root-dir", "DIR", "The kubelet's root.  [default: the running kubelet's]"),
-        options.path("--host-root", "DIR", "Where the node's files are, if we run in a pod."),
+        options.path("--host-root", "DIR", "Where the node's / is mounted, when run in a pod."),
         options.kubeconfig,
         options.in_cluster,
         click.option(

@@ -32,7 +32,7 @@ def require_replaceable(path: Path) -> None:
     if str(path).startswith("--"):
         raise SetupError(f"--save needs a file's name, and {path} is an option")
     if not os.access(Path(os.path.realpath(path)).parent, os.W_OK) and not _is_stream(path):
-        raise SetupError(f"cannot write {path}: its directory is missing, or is not ours to write")
+        raise SetupError(f"cannot write {path}: its directory is missing or not writable")
     if path.exists() and not _is_stream(path) and (path.is_dir() or path.stat().st_size):
         with suppress(*_UNREADABLE), _open(path) as file:
             if file.read(len(_OPENING)) == _OPENING:

@@ -38,7 +38,7 @@ class OwnSocket:
         outlook = (
             "it is served again once the path is free"
             if self._serves_again
-            else "like a kubelet, we serve it again only after a restart"
+            else "like a kubelet, pluginwatcher serves it again only after a restart"
         )
         return finding("own-socket-lost", str(self._path), f"it was deleted or replaced: {outlook}")
 

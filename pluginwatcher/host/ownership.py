@@ -78,7 +78,7 @@ def _listener(path: Path) -> str | None:
     if reach in ("listening", "timed out"):
         return f"a kubelet or another pluginwatcher listens on {path}"
     if reach == "denied":
-        return f"a kubelet may listen on {path}, and we lack the permission to find out"
+        return f"a kubelet may listen on {path}, and pluginwatcher lacks the permission to find out"
     return None
 
 
@@ -88,7 +88,9 @@ def lock_root(layout: Layout) -> Iterator[None]:
     directories = (layout.root, layout.registry, layout.plugins, layout.device_plugins)
     real_registry = Path(os.path.realpath(layout.registry))
     if Path(os.path.realpath(layout.device_plugins)).is_relative_to(real_registry):
-        raise SetupError("the device plugin directory, whose sockets we delete, is in the registry")
+        raise SetupError(
+            "the device plugin directory, whose sockets get deleted, is in the registry"
+        )
     # A registry may be a link into another root, and a root may lie inside another's registry.
     hosts = [
         p.parent for p in (real_registry, *real_registry.parents) if p.name == "plugins_registry"

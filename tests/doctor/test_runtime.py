@@ -84,11 +84,11 @@ def test_the_endpoint_of_k3s_is_the_one_that_it_gave_to_crictl(tmp_path, stack):
 @pytest.mark.parametrize(
     ("flags", "obstacle"),
     [
-        ("--config=gone", "we cannot read"),
-        ("--config-dir=gone", "we cannot list"),
+        ("--config=gone", "cannot read"),
+        ("--config-dir=gone", "cannot list"),
         ("--config=edited", "has changed since the kubelet read it"),
         ("--container-runtime-endpoint=npipe://pipe", "is not a socket's path"),
-        ("--v=2", "we cannot see the kubelet's settings"),
+        ("--v=2", "cannot see the kubelet's settings"),
     ],
 )
 def test_no_socket_is_guessed(flags, obstacle, tmp_path, stack):

@@ -71,7 +71,7 @@ def _socket_fix(pod: PodSummary, container: str) -> str:
     fix = RULES["non-root-denied"].fix
     if pod.revision.user_of(container):
         return fix
-    return f"{fix} If it is root already, look for an SELinux denial."
+    return f"{fix} If the container is root already, look for an SELinux denial."
 
 
 def spec_mistake(pod: PodSummary, *rules: str, about: str = "") -> Cause | None:
@@ -80,7 +80,7 @@ def spec_mistake(pod: PodSummary, *rules: str, about: str = "") -> Cause | None:
         for each in pod.revision.mistakes:
             is_about = not about or pod.revision.container_at(each.field) == about
             if each.rule == rule and each.severity == "error" and is_about:
-                return by_rule(rule, f"Its spec shows why: {each.message}", each.fix)
+                return by_rule(rule, f"The pod's spec shows why: {each.message}", each.fix)
     return None
 
 

@@ -171,7 +171,7 @@ class _Exit:
         log = self._log_of(driver)
         if denial := logged_denial(self.pod, driver, log):
             return denial
-        evidence = f"It gave up on the driver in the container {driver}"
+        evidence = f"The sidecar gave up on the driver in the container {driver}"
         if words := last_words(log):
             evidence += f", whose log ends: {excerpt(words)}"
         return Cause("gave up", evidence, fix=_FIND_DRIVER)

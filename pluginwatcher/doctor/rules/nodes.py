@@ -38,7 +38,7 @@ def readiness_problems(
         if is_new and (not is_alone or _STILL_STARTING.search(node.condition)):
             severity = "info"
         effect = "it gets no new pods" if is_alone else "plugins that it lacks are not reported"
-        found = finding("node-not-ready", "", f"it is not ready, so {effect}", severity)
+        found = finding("node-not-ready", "", f"the Node is not ready, so {effect}", severity)
         yield NodeProblem(found, node.name, detail)
 
 
@@ -73,7 +73,8 @@ def _settings(node: NodeSummary, cluster: ClusterObjects) -> Iterator[Finding]:
     if not node.has_attach_annotation and "CSIDrivers" in cluster.read:
         drivers = sorted(cluster.drivers_on(node.name))
         if lacking := [name for name in drivers if cluster.attaches.get(name, True)]:
-            message = f"it lacks {ATTACH}, so nothing attaches the volumes of {quote_all(lacking)}"
+            names = quote_all(lacking)
+            message = f"the Node lacks {ATTACH}, so nothing attaches the volumes of {names}"
             yield finding("kubelet-attach-detach", "", message)
     if version := node.kube_proxy_version:
         message = f"kubeProxyVersion is {quote(version)}: the kubelet's version, never kube-proxy's"
@@ -83,7 +84,7 @@ def _settings(node: NodeSummary, cluster: ClusterObjects) -> Iterator[Finding]:
         message = (
             "spec.unschedulable is true, but the taint is missing"
             if node.is_cordoned
-            else "it has the taint without spec.unschedulable, so the controller will remove it"
+            else "the taint is set without spec.unschedulable, so the controller will remove it"
         )
         yield finding("cordon-mismatch", "", message)
 
@@ -95,5 +96,5 @@ def resource_problem(node: NodeSummary, name: str) -> NodeProblem | None:
     if capacity:
         found = finding("nothing-allocatable", name, "none of its devices is allocatable")
         return NodeProblem(found, node.name, f"Its capacity on {node.name} is {capacity}")
-    message = "it has no devices: its plugin found none, or left over 5 minutes ago"
+    message = "the resource has no devices: its plugin found none, or left over 5 minutes ago"
     return NodeProblem(finding("nothing-allocatable", name, message, "info"), node.name)

@@ -225,7 +225,7 @@ def _unexplained(pod: Consumer, kubelet_version: str, *, has_failed_before: bool
         what += f" ({known})"
     if pod.has_unread_events:
         fix = "Grant the right to list events, or run `kubectl describe pod`."
-        what += ", and we cannot read the events that would say why"
+        what += ", and the events that would say why cannot be read"
         return Trouble(pod, "unknown", plugins, what, "warning", fix=fix)
     if has_failed_before:
         what += f", but nothing has failed in the last {timings.FAILING_NOW // 60}"

@@ -53,11 +53,11 @@ def read_runtime(kubelet_pid: int | None, locate: Locate, kubelet_root: str = ""
     seen = SeenRuntime(endpoint=masked(path), source=masked(endpoint.source))
     answer = knock(locate(path))
     if answer.reach == "denied" or answer.reach == "no descriptors":
-        return replace(seen, obstacle=f"we cannot connect to {seen.endpoint}: {answer.reach}")
+        return replace(seen, obstacle=f"cannot connect to {seen.endpoint}: {answer.reach}")
     # In a container of ours, a path may be missing only because it is not mounted.
     is_in_view = is_kubelets_view or os.path.isdir(locate(os.path.dirname(path)))
     if answer.reach == "missing" and not is_in_view:
-        return replace(seen, obstacle=f"we cannot see the directory of {seen.endpoint}")
+        return replace(seen, obstacle=f"cannot see the directory of {seen.endpoint}")
     seen = replace(seen, state=answer.reach)
     if answer.pid and proc.program(answer.pid):
         seen = replace(seen, process=masked(proc.describe(answer.pid)))
@@ -76,14 +76,16 @@ def endpoint_of_process(pid: int, locate: Locate) -> Endpoint:
     started = proc.start_time(pid)
     for file in reversed(list(_config_files(pid, arguments, locate))):
         if (text := read_settings(locate(file))) is None:
-            raise UnknownEndpointError(f"we cannot read {file}, which may name its socket")
+            raise UnknownEndpointError(f"cannot read {file}, which may name the runtime's socket")
         if started and _modified(locate(file)) > started + _CLOCK_SLACK:
             raise UnknownEndpointError(f"{file} has changed since the kubelet read it")
         if url := _field_in(text):
             return Endpoint(url, file)
     # Without any of these, the kubelet was given its settings in a way that we cannot see.
     if not proc.flag(arguments, "config", "config-dir", "kubeconfig"):
-        raise UnknownEndpointError("we cannot see the kubelet's settings, which name its socket")
+        raise UnknownEndpointError(
+            "cannot see the kubelet's settings, which name the runtime's socket"
+        )
     return Endpoint(_DEFAULT, "default")
 
 
@@ -99,14 +101,14 @@ def _absolute(pid: int, path: str) -> str:
     try:
         return path if os.path.isabs(path) else f"{os.readlink(f'/proc/{pid}/cwd')}/{path}"
     except OSError:
-        raise UnknownEndpointError(f"we cannot tell where the kubelet's {path} is") from None
+        raise UnknownEndpointError(f"cannot tell where the kubelet's {path} is") from None
 
 
 def _drop_ins(directory: str, locate: Locate) -> Iterator[str]:
     try:
         entries = sorted(os.scandir(locate(directory)), key=lambda each: each.name)
     except OSError:
-        message = f"we cannot list {directory}, whose files may name its socket"
+        message = f"cannot list {directory}, whose files may name the runtime's socket"
         raise UnknownEndpointError(message) from None
     for entry in entries:
         if entry.is_dir(follow_symlinks=False):
@@ -128,7 +130,9 @@ def _endpoint_by_kubeadm(root: str, locate: Locate) -> Endpoint:
         for file in (f"{root}/config.yaml", f"{root}/instance-config.yaml"):
             if url := _field_in(read_settings(locate(file)) or ""):
                 return Endpoint(url, file)
-    raise UnknownEndpointError("we see no kubelet's process, whose settings would name its socket")
+    raise UnknownEndpointError(
+        "no kubelet's process is visible, whose settings would name the runtime's socket"
+    )
 
 
 def _field_in(text: str) -> str:

@@ -50,7 +50,9 @@ async def open_target(
     files = _files_under(host_root)
     root = files.on_node(root_dir) if root_dir else find_root(files)
     if not files.is_directory(root):
-        raise SetupError(f"{root} is not a directory that we can see{_where(files, root)}")
+        raise SetupError(
+            f"{root} is not a directory that pluginwatcher can see{_where(files, root)}"
+        )
     name = parse_node_name(node_name or _node_name(files, root))
     if not (kubeconfig or in_cluster):
         yield Target(files, Layout.of(root), name, None, expect, get_info, claims)
@@ -66,7 +68,7 @@ def _files_under(host_root: Path | None) -> NodeFiles:
     if not host_root:
         return NodeFiles()
     if not os.path.isdir(host_root):
-        raise SetupError(f"--host-root {host_root} is not a directory that we can see")
+        raise SetupError(f"--host-root {host_root} is not a directory that pluginwatcher can see")
     return NodeFiles(os.path.abspath(host_root).rstrip("/"))
 
 

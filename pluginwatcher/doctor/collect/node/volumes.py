@@ -47,7 +47,7 @@ def read_volumes(root: str, kubelet_pid: int | None, kubelet_root: str) -> SeenV
     except OSError as error:
         why = f"cannot list {kubelet_root}/pods: {error.strerror}"
         return SeenVolumes(unread=why, may_have_targets=isinstance(error, PermissionError))
-    return SeenVolumes(unread="we cannot see the kubelet's mounts", may_have_targets=has_targets)
+    return SeenVolumes(unread="the kubelet's mounts are not visible", may_have_targets=has_targets)
 
 
 class _Node:

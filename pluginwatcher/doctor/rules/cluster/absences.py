@@ -49,8 +49,10 @@ def _resources(inventory: Inventory, explained: set[tuple[str, str]]) -> NodePro
             if capacity and not _is_uninstalled(name, node, inventory):
                 yield replace(problem, pod=inventory.pod_providing(name, node.name))
             elif capacity and name not in inventory.expect:
-                message = "no pod serves it, and no node has any allocatable, as after an uninstall"
-                message += ". If its plugin runs on the host, name it with --expect"
+                message = (
+                    "no pod serves this resource, and no node has any allocatable, as after an "
+                    "uninstall. If its plugin runs on the host, name it with --expect"
+                )
                 yield NodeProblem(finding("nothing-allocatable", name, message, "info"), node.name)
             elif name not in inventory.expect:
                 yield problem
@@ -132,14 +134,14 @@ def _not_offered(name: str, pod: PodSummary, inventory: Inventory) -> NodeProble
 def _absent(name: str, node: NodeSummary, daemonsets: list[DaemonSet]) -> Finding:
     severity: Severity = "warning" if is_control_plane(node) else "error"
     if not daemonsets:
-        message = "it is expected, but absent, and no DaemonSet is known to provide it"
+        message = "the plugin is expected, but absent, and no DaemonSet is known to provide it"
         return replace(finding("expected-missing", name, message, severity), fix=_INSTALL)
     obstacles = [(each.name, each.placement.obstacle(node)) for each in daemonsets]
     causes = [(daemonset, obstacle) for daemonset, obstacle in obstacles if obstacle]
     if len(causes) < len(obstacles):
-        return finding("expected-missing", name, "it is expected, but absent", severity)
+        return finding("expected-missing", name, "the plugin is expected, but absent", severity)
     # Of a driver's DaemonSets, the one that selects the node is the one that is meant for it.
     daemonset, obstacle = min(causes, key=lambda cause: cause[1].kind == "selector")
-    message = f"it is expected, but {daemonset} stays away: {obstacle}"
+    message = f"the plugin is expected, but {daemonset} stays away: {obstacle}"
     found = finding("expected-missing", name, message, severity)
     return replace(found, fix=RULES["pod-unscheduled"].fix)

@@ -30,7 +30,10 @@ def lint_findings(inventory: Inventory) -> Iterator[tuple[NodesFinding, list[str
             findings += lint(Manifests.of([source, *_csidrivers(daemonset, inventory)]))
         except SetupError as error:  # one such DaemonSet must not stop the others being judged
             if daemonset.plugin:
-                yield on_nodes(finding("unknown", name, f"cannot lint it: {error}"), ()), [name]
+                yield (
+                    on_nodes(finding("unknown", name, f"cannot lint the DaemonSet: {error}"), ()),
+                    [name],
+                )
         else:
             documents[name] = source
     nodes = {name: _nodes_of(inventory.daemonsets[name], inventory) for name in documents}

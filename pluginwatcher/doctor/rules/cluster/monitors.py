@@ -52,9 +52,9 @@ _SHORTFALLS: dict[MonitorOutcome, tuple[str, str]] = {
     "stale": ("last looked too long ago", "Read those monitors' logs, and restart them."),
     "partial": ("could not look at everything", "Read those monitors' /status."),
     "undated": ("did not say how old the findings are", "Upgrade the monitors."),
-    "malformed": ("sent no status that we understand", "Use one release for all."),
+    "malformed": ("sent a status that cannot be parsed", "Use one release for all."),
     "other node": ("spoke of another node", "Correct those monitors' --node-name."),
-    "no host path": ("mounted no hostPath", "Take our label off the pods that are no monitors."),
+    "no host path": ("mounted no hostPath", "Take the monitors' label off the other pods."),
 }
 
 

@@ -42,7 +42,7 @@ class PluginRules:
         def with_names(found: Finding | None) -> Finding | None:
             if not found or all(name in f"{found.subject} {found.message}" for name in asked):
                 return found
-            message = f"{found.message}. It is the plugin of {printable(', '.join(asked))}"
+            message = f"{found.message}. The plugin provides {printable(', '.join(asked))}"
             return replace(found, message=message)
 
         for each in symptoms:
@@ -121,7 +121,7 @@ class PluginRules:
         elif waiting := self._inventory.waiting_for(provided):
             message += f", and no node has any. So the scheduler cannot place {printable(waiting)}"
         elif not (is_expected or self._should_have(pod, node)):
-            severity, excuse = "info", "That is right if it has no such hardware"
+            severity, excuse = "info", "That is right if the node has no such hardware"
         elif is_dra and not release.has_dra:
             message += f". A kubelet {release.version} has DRA off, unless its feature gate is set"
         subject = ", ".join(provided.names) if is_dra else ""
@@ -140,7 +140,9 @@ class PluginRules:
             faulty = missed
         if faulty:
             message = f"the pod of {pod.plugin.workload} runs, but no device is allocatable"
-            message += ": all are unhealthy, or it has just left" if lost else ", or even known"
+            message += (
+                ": all are unhealthy, or the plugin has just left" if lost else ", or even known"
+            )
             daemonset = self._inventory.daemonsets.get(pod.plugin.workload)
             surge = at(
                 daemonset.source if daemonset else {}, "spec", "updateStrategy", "rollingUpdate"
@@ -194,7 +196,7 @@ class PluginRules:
         is_lacking = self._inventory.lacks(provided, node)
         if not (is_lacking or daemonset.is_observed):
             return
-        message = "it should have a pod there, but has none"
+        message = "the DaemonSet should have a pod there, but has none"
         severity: Severity = "error" if is_lacking else "warning"
         found = finding("pod-unscheduled", daemonset.name, message, severity)
         found = replace(found, fix="Read the DaemonSet's events, and the controller manager's log.")

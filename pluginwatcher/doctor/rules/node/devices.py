@@ -106,23 +106,25 @@ def device_findings(chains: list[PluginChain], node: NodeView) -> Iterator[Findi
             continue  # another instance serves its resource
         who = node.process(chain.pid)
         if socket.is_unclear:
-            yield finding("unknown", socket.path, "we cannot connect to it: run as root")
+            yield finding(
+                "unknown", socket.path, "pluginwatcher cannot connect to this socket: run as root"
+            )
         elif not socket.is_live:
             if chain.route == "kubelet.sock":
                 yield _dead(socket, chain.name, counts.get(chain.name or "", (0, 0))[0])
         elif chain not in connected:
-            message = f"{who} listens on it, but the kubelet is not connected, so gets no devices"
+            message = f"{who} listens, but the kubelet is not connected, so gets no devices"
             yield finding("no-devices", socket.path, message)
         elif has_node and chain.name and chain.name not in counts:
-            message = f"{who} listens on it, but the Node has no {chain.name}"
+            message = f"{who} listens on this socket, but the Node has no {chain.name}"
             yield finding("no-devices", socket.path, message, "warning")
         elif chain.name and counts.get(chain.name) == (0, 0):
             message = f"its plugin, {who}, listens but offers no device: the node may have none"
             yield finding("nothing-allocatable", chain.name, message, "info")
         elif has_node and not chain.name and len(unnamed) > len(spare):
-            message = f"{who} listens on it, but the Node has no resource left that could be its"
+            message = f"{who} listens on this socket, but the Node has no resource left for it"
             if spare:
-                message = f"it is one of {len(unnamed)} plugins for only {len(spare)} resources"
+                message = f"this is one of {len(unnamed)} plugins for only {len(spare)} resources"
             yield finding("no-devices", socket.path, message, "warning")
 
 
@@ -142,9 +144,9 @@ def _unreachable_finding(lost: LostListener, node: NodeView) -> Finding:
 
 def _dead(socket: SeenSocket, name: str | None, capacity: int) -> Finding:
     if not name:
-        message = "nobody listens on it; a kubelet ignores it, and deletes it at its next start"
+        message = "nobody listens on this socket; a kubelet ignores it, and deletes it on starting"
         return finding("stale-socket", socket.path, message, "info")
-    message = f"nothing accepts connections on it, and no other socket serves {name}"
+    message = f"nothing accepts connections on this socket, and no other serves {name}"
     # Capacity falls to 0 five minutes after a plugin has left, as it does after an uninstall.
     severity: Severity = "error" if capacity else "warning"
     return replace(

@@ -218,6 +218,6 @@ def _machine_findings(node: NodeView) -> Iterator[Finding]:
             message = f"user {uid} holds {amount} of the {limit} that {sysctl} allows"
             yield finding("inotify-near-limit", f"{sysctl} (user {uid})", message)
     if not node.machine.sees_every_process:
-        message = "we cannot see every process, so lost sockets and inotify use may go unseen"
+        message = "not every process is visible, so lost sockets and inotify use may go unseen"
         advice = "run as root with SYS_PTRACE, in the host's PID namespace"
         yield finding("unknown", "/proc", f"{message}: {advice}")

@@ -11,6 +11,7 @@ from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import quote, quote_all
 
 DRIVER_GONE = "Read the log of the driver's container for why it stopped, and start it again."
+_LIVE = "this socket is live"
 _SOCKET_DELETED = (
     "Restart the plugin's pod. Then find what deleted the file, such as a preStop hook."
 )
@@ -25,7 +26,7 @@ def endpoint_findings(chains: list[PluginChain], node: NodeView) -> Iterator[Fin
             continue  # --get-info has checked the endpoint that it advertises
         who = chain.name or "its driver"
         if not endpoint or endpoint.is_unclear:
-            message = "we cannot find or reach its service socket, which --get-info would name"
+            message = "cannot find or reach the driver's service socket: --get-info would name it"
             yield finding("unknown", chain.name or socket.path, message)
         elif endpoint.reach == "listening":
             if chain.type == CSI:
@@ -35,10 +36,10 @@ def endpoint_findings(chains: list[PluginChain], node: NodeView) -> Iterator[Fin
             message = f"{process} serves {who} on {endpoint.path}, but that file was deleted"
             yield replace(finding("endpoint-dead", socket.path, message), fix=_SOCKET_DELETED)
         elif endpoint.reach != "missing":
-            message = f"it is live, but nothing accepts connections for {who} on {endpoint.path}"
+            message = f"{_LIVE}, but nothing accepts connections for {who} on {endpoint.path}"
             yield replace(finding("endpoint-dead", socket.path, message), fix=DRIVER_GONE)
         else:
-            message = f"it is live, but the service socket of {who}, {endpoint.path}, is missing"
+            message = f"{_LIVE}, but the service socket of {who}, {endpoint.path}, is missing"
             if chain.type == CSI and objects.csinode and chain.name not in objects.published:
                 yield finding("endpoint-missing", socket.path, message)
             else:
@@ -88,12 +89,14 @@ def _shared(live: list[PluginChain], node: NodeView) -> Iterator[Finding]:
             e.endpoint and e.endpoint.path == path and e.endpoint.is_live for e in live
         )
         if len(names) > 1:
-            message = f"{quote_all(sorted(names))} all advertise it, so one driver answers for all"
+            message = (
+                f"{quote_all(sorted(names))} all advertise this socket, so one answers for all"
+            )
             yield finding("endpoint-shared", path, message)
         elif displaced and is_taken_over and without and not is_upgrading:
             message = (
-                f"{node.process(displaced[0].pid)} still listens on it, but another process has "
-                f"replaced the file and now answers for {quote_all(names)}; we find no other "
-                f"service socket for {quote_all(sorted(without))}"
+                f"{node.process(displaced[0].pid)} still listens on this socket, but another "
+                f"process has replaced the file and now answers for {quote_all(names)}; "
+                f"no other service socket was found for {quote_all(sorted(without))}"
             )
             yield finding("endpoint-shared", path, message)

@@ -56,7 +56,7 @@ def expectations(
                 e.may_be_live and not node.name_of(e) for e in node.sockets.registry
             )
             hint = "; --get-info asks the others" if is_any_nameless else ""
-            message = f"no live socket in the registry bears its name{hint}"
+            message = f"no live socket in the registry has this name{hint}"
             yield _missing(name, message, chains, node, others)
 
 
@@ -71,10 +71,10 @@ def _why_unproven(name: str, chains: list[PluginChain], node: NodeView) -> str:
     """Why a socket that bears the name does not show that the plugin is there."""
     own = [each for each in chains if each.name == name and each.may_be_live]
     if own and not any(each.is_live for each in own):
-        return "we cannot connect to its socket: run as root"
+        return "pluginwatcher cannot connect to the plugin's socket: run as root"
     is_unlisted = node.objects.has_read("CSINodes") and name not in node.objects.published
     if is_unlisted and not any(each.type for each in own):
-        return "it is not in the CSINode, and its type is unknown: use --get-info"
+        return "the plugin is not in the CSINode, and its type is unknown: use --get-info"
     return ""
 
 
@@ -83,13 +83,13 @@ def _why_unseen(name: str, chains: list[PluginChain], node: NodeView) -> str:
     if is_resource_name(name):
         return "a device resource shows only in the Node: give API access"
     if node.unlisted_registry:
-        return "its socket may be in a directory that only root may list"
+        return "the plugin's socket may be in a directory that only root may list"
     if any(each.type == DRA and not each.name and each.may_be_live for each in chains):
-        return "a socket with a hashed name may be its: use --get-info"
+        return "a socket with a hashed name may be this plugin's: use --get-info"
     lacking = set(node.objects.published) - {each.name for each in chains if each.may_be_live}
     nameless = sum(each.is_live and each.may_be_unnamed_registrar for each in chains)
     if _has_unnamed_registrar(name, chains, node) and nameless < len(lacking):
-        return "a socket with no name may be its: use --get-info"
+        return "a socket with no name may be this plugin's: use --get-info"
     return ""
 
 
@@ -107,7 +107,7 @@ def _missing(
         (e for e in errors if e.subject in subjects or name_in(e.subject) == name), None
     ):
         # The cause is the error, so this only says which name it has taken away.
-        message = f"it cannot be used: see {cause.rule} for {cause.subject}"
+        message = f"the plugin cannot be used: see {cause.rule} for {cause.subject}"
         return replace(finding("expected-missing", name, message, "info"), fix=cause.fix)
     found = finding("expected-missing", name, message)
     if sentence := _who_runs(name, own, chains, node):
@@ -130,7 +130,7 @@ def _who_shares_domain(name: str, chains: list[PluginChain]) -> str:
         return ""
     who = f"the pod {kin[0].pod}" if kin[0].pod else "a plugin"
     served = some_of(sorted({each.name for each in kin if each.name}))
-    return f"We see no plugin of that name. In the same domain, {who} serves {served}"
+    return f"No plugin of that name was found. In the same domain, {who} serves {served}"
 
 
 def _who_runs(name: str, own: list[PluginChain], chains: list[PluginChain], node: NodeView) -> str:

@@ -67,7 +67,7 @@ def with_refusal_or_denial(found: Finding, chain: PluginChain, node: NodeView) -
     if chain.pod and printable(chain.pod) not in found.message:
         found = with_sentence(found, f"Its pod is {chain.pod}")
     if node.machine.kubelet_log is None:
-        return with_sentence(found, "We found no log of the kubelet, which may have the reason")
+        return with_sentence(found, "The kubelet's log may have the reason, but was not found")
     return found
 
 

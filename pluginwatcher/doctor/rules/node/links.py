@@ -134,10 +134,10 @@ def _node_link(node: NodeView) -> tuple[LinkState, str]:
     if not (seen := node.objects.node):
         return "unknown", "there is no such Node" if node.objects.is_missing else "not read"
     if node.kubelet.state == "down" or seen.ready == "Unknown":
-        return "unknown", "its status is old"
+        return "unknown", "the Node's status is old"
     if seen.ready == "False":
         return "broken", f"not ready: {seen.condition}".removesuffix(": ")
-    return ("ok", "Ready") if seen.ready else ("unknown", "it has no Ready condition")
+    return ("ok", "Ready") if seen.ready else ("unknown", "the Node has no Ready condition")
 
 
 def _reach(socket: SeenSocket) -> tuple[LinkState, str]:
@@ -151,14 +151,14 @@ def _reach(socket: SeenSocket) -> tuple[LinkState, str]:
 def _api_link(chain: PluginChain, node: NodeView) -> tuple[LinkState, str]:
     objects = node.objects
     if not (chain.name and chain.type):
-        return "unknown", "we do not know its name and type"
+        return "unknown", "the plugin's name or type is not known"
     if chain.type == CSI and objects.has_read("CSINodes"):
         if chain.name in objects.published:
             return "ok", "in the CSINode"
         return "broken", "not in the CSINode"
     if chain.type == DRA and objects.has_read("ResourceSlices"):
         if objects.has_dra_devices(chain.name):
-            return "ok", "it has ResourceSlices"
+            return "ok", "in a ResourceSlice"
         return "broken", "no ResourceSlice with a device"
     if chain.type == DEVICE and objects.node:
         _, count = objects.resources.get(chain.name, (0, 0))

@@ -103,7 +103,7 @@ def _is_accounted_for(pod: PodSummary, chains: list[PluginChain], node: NodeView
 def _silence(pod: PodSummary, node: NodeView, *, is_unsure: bool) -> Finding | None:
     is_device = pod.roles.sure_type == DEVICE
     directory = node.devices_path if is_device else node.registry_path
-    message = f"its containers run, but it listens on no socket in {directory}"
+    message = f"the pod's containers run, but it listens on no socket in {directory}"
 
     def found(severity: Severity) -> Finding:
         made = finding(_SILENCE[pod.roles.sure_type or ""], str(pod), message, severity)

@@ -27,13 +27,15 @@ def api_findings(chains: list[PluginChain], node: NodeView) -> Iterator[Finding]
         is_judged = is_unidentified and kubelet.state == "running" and objects.csinode
         if is_judged and chain.socket and _is_unregistered(chain, chains, node):
             message = (
-                f"{node.process(chain.pid)} listens on it, but the CSINode has "
-                "no driver that could be its, and the kubelet is not connected to it"
+                f"{node.process(chain.pid)} listens on this socket, but no driver in the CSINode "
+                "could be this plugin, and the kubelet is not connected to it"
             )
             yield finding("not-registered", chain.socket.path, message)
             continue
         if chain.socket and chain.may_be_unnamed_registrar and has_read_csinode:
-            message = "nothing says whose it is, or whether it is registered: use --get-info"
+            message = (
+                "nothing says whose socket this is, or whether it is registered: use --get-info"
+            )
             yield finding("unknown", chain.socket.path, message)
         if not name or (name in working and not chain.is_live):
             continue
@@ -47,7 +49,7 @@ def api_findings(chains: list[PluginChain], node: NodeView) -> Iterator[Finding]
         elif chain.type == DRA:
             yield from _dra(chain, name, node)
         elif not chain.type and chain.socket and chain.is_live and has_read_csinode:
-            message = "it is not in the CSINode, and nothing says whether it is CSI: use --get-info"
+            message = "the CSINode lacks this plugin, and its type is unknown: use --get-info"
             yield finding("unknown", chain.socket.path, message)
 
 
@@ -101,8 +103,8 @@ def _listed_without_socket(
 ) -> Iterator[Finding]:
     if new_name and chain.endpoint:
         message = (
-            f"the CSINode lists it and {chain.endpoint.path} is live, but the only registrar "
-            f"that can lead there is named {quote(new_name)}"
+            f"the CSINode lists the driver and {chain.endpoint.path} is live, but the only "
+            f"registrar that can lead there is named {quote(new_name)}"
         )
         if not (chain.socket or new_name in objects.published):
             message += ". If that is only its file's name, all is well: --get-info tells"
@@ -116,15 +118,15 @@ def _listed_without_socket(
     ]
     if chain.socket:
         yield finding(
-            "ghost-driver", name, f"it is in the CSINode, but {chain.socket.path} is dead"
+            "ghost-driver", name, f"the CSINode lists the driver, but {chain.socket.path} is dead"
         )
     elif not nameless:
-        yield finding("ghost-driver", name, "it is in the CSINode, but it has no socket")
+        yield finding("ghost-driver", name, "the CSINode lists the driver, but it has no socket")
     elif chain.endpoint and not chain.endpoint.may_be_live:
-        message = f"it is in the CSINode, but nothing accepts connections on {chain.endpoint.path}"
+        message = f"the CSINode lists the driver, but nothing listens on {chain.endpoint.path}"
         yield replace(finding("endpoint-dead", name, message), fix=DRIVER_GONE)
     else:
-        message = f"no socket bears its name; whether {nameless[0]} is its own is unknown"
+        message = f"no socket has the driver's name, but {nameless[0]} may be its socket"
         yield finding("ghost-driver", name, f"{message}: use --get-info", "info")
 
 
@@ -176,5 +178,5 @@ def _dra(chain: PluginChain, name: str, node: NodeView) -> Iterator[Finding]:
         lack = (
             "no device in its ResourceSlices" if name in objects.dra_drivers else "no ResourceSlice"
         )
-        message = f"it listens on {chain.socket.path}, but it has {lack}"
+        message = f"the driver listens on {chain.socket.path}, but has {lack}"
         yield finding("no-slices", name, f"{message}, so no claim can be given a device there")

@@ -15,8 +15,8 @@ from pluginwatcher.model.rules import RULES, Finding, finding, finding_for
 from pluginwatcher.model.text import quote
 
 _DEAD = {
-    "missing": "it is a link to a socket that is missing",
-    "refused": "nobody listens on it: connection refused",
+    "missing": "this is a link to a socket that is missing",
+    "refused": "nobody listens on this socket: connection refused",
     "timed out": "connecting timed out: its listener accepts nothing",
 }
 
@@ -25,10 +25,10 @@ def socket_findings(node: NodeView) -> Iterator[Finding]:
     scan = node.sockets
     if scan.registry_error:
         question = f"is {node.machine.kubelet.root} the kubelet's root?"
-        message = f"cannot list it ({scan.registry_error}): {question}"
+        message = f"cannot list the registry ({scan.registry_error}): {question}"
         yield finding("registry-unwatchable", node.registry_path, message)
     for path in scan.unlisted:
-        message = f"we may not list {path}, so its sockets are unknown: run as root"
+        message = f"pluginwatcher may not list {path}, so its sockets are unknown: run as root"
         yield finding(
             "unknown", path, message, "warning" if path in node.unlisted_registry else None
         )
@@ -42,7 +42,9 @@ def socket_findings(node: NodeView) -> Iterator[Finding]:
         if each.role != "registration" or node.is_superseded(each):
             continue
         if not each.pid:
-            message = f"something listens on {each.path}, but we cannot see which process, or where"
+            message = (
+                f"something listens on {each.path}, but its process and folder are not visible"
+            )
             yield finding("unknown", each.path, f"{message}: run as root, on the host")
         elif each.is_elsewhere:
             yield wrong_root(each, node.registry_path, node)
@@ -114,5 +116,6 @@ def wrong_root(lost: LostListener, watched: str, node: NodeView) -> Finding:
 
 
 def unlinked(lost: LostListener, node: NodeView) -> Finding:
-    message = f"{node.process(lost.pid)} still listens on it, but the file was deleted or replaced"
+    who = node.process(lost.pid)
+    message = f"{who} still listens, but the socket's file was deleted or replaced"
     return finding("socket-unlinked", lost.path, message)
