@@ -5,11 +5,12 @@ from pluginwatcher.model.allocation import Allocation
 from pluginwatcher.testing.admission import AllocationError
 from pluginwatcher.testing.apply import AppliedPod
 from pluginwatcher.testing.check import check_plugin
-from pluginwatcher.testing.kubelet import SyncKubelet, WaitTimeout
+from pluginwatcher.testing.kubelet import SyncKubelet
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
 from pluginwatcher.testing.volumes import Volume
+from pluginwatcher.testing.waiting import WaitTimeout
 
 __all__ = [
     "Allocation",

@@ -37,6 +37,13 @@ class Background:
 
         return self.run(work())
 
+    def raise_errors(self) -> None:
+        """Raise the first error, and forget them all."""
+        __tracebackhide__ = True
+        if self.errors:
+            first, self.errors[:] = self.errors[0], []
+            raise first
+
     def close(self) -> None:
         self.run(self._finish())
         self._loop.call_soon_threadsafe(self._loop.stop)

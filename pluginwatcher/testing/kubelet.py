@@ -1,13 +1,12 @@
-"""A sandbox for synchronous tests: its event loop runs on a thread of its own."""
+"""The methods of the `kubelet` fixture. Each hands its work to an event loop on another thread."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from fakeplugin import FakePlugin
-from fakeplugin.spec import DRA_SETTINGS
 from pluginwatcher.manifest.pod_requests import pod_request
 from pluginwatcher.model import timings
 from pluginwatcher.model.allocation import Allocation
@@ -16,7 +15,7 @@ from pluginwatcher.model.events import Event
 from pluginwatcher.model.plugin import Handler
 from pluginwatcher.model.redaction import redacting
 from pluginwatcher.model.release import DEFAULT
-from pluginwatcher.model.text import plural, printable
+from pluginwatcher.model.text import plural
 from pluginwatcher.model.timings import WAIT, Deadlines
 from pluginwatcher.model.versions import parse_release, with_dra, with_gates, with_runtime_config
 from pluginwatcher.runtime.command import Command
@@ -27,18 +26,16 @@ from pluginwatcher.sandbox.sandbox import Sandbox
 from pluginwatcher.testing.admission import AllocationError, failing
 from pluginwatcher.testing.apply import AppliedPod, Manifest, pod_for, read
 from pluginwatcher.testing.background import Background
-from pluginwatcher.testing.node import DeadEnd, FixtureNode
+from pluginwatcher.testing.fakes import Fakes
+from pluginwatcher.testing.node import FixtureNode
 from pluginwatcher.testing.process import PluginProcess
 from pluginwatcher.testing.records import Devices, Registration
 from pluginwatcher.testing.resource_claims import Claim
 from pluginwatcher.testing.volumes import Objects, Volume
-from pluginwatcher.testing.wait_report import outputs
+from pluginwatcher.testing.wait_report import timeline
+from pluginwatcher.testing.waiting import Waiter
 
 T = TypeVar("T")
-
-
-class WaitTimeout(AssertionError):
-    """What a test waited for did not happen. The message says what did."""
 
 
 class SyncKubelet:
@@ -57,9 +54,10 @@ class SyncKubelet:
         runtime_config: str | Iterable[str] = (),
         node_files: str | os.PathLike[str] | None = None,
     ) -> None:
-        """With `registrar`, node-driver-registrar is played for a driver at csi_socket.
+        """With `registrar`, a stand-in for node-driver-registrar registers a driver at csi_socket.
 
-        It always behaves as a real release, so no test can pass by a retry that kubelets lack.
+        The kubelet always behaves as a real release, so that no test passes thanks to a retry
+        that kubelets lack.
         """
         version = DEFAULT.version if kubelet_version is None else kubelet_version
         # As in `check`, a DRA driver meets a kubelet that has been set up for one.
@@ -75,7 +73,6 @@ class SyncKubelet:
             "node_files": NodeFiles.read(node_files),
         }
         self._has_registrar = registrar
-        self._dra_fakes: list[FakePlugin] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -87,6 +84,8 @@ class SyncKubelet:
             self._stack = stack.pop_all()
         self._sandbox, self._records, self._scheduler = node.sandbox, node.records, node.scheduler
         self._kubelet = node.sandbox.kubelet
+        self._fakes = Fakes(node.sandbox, self._background)
+        self._wait = Waiter(node, self._background).wait
         layout = self._sandbox.layout
         self.root_dir, self.registry_dir = layout.root, layout.registry
         self.device_plugin_dir, self.csi_socket = layout.device_plugins, layout.csi_socket
@@ -114,10 +113,7 @@ class SyncKubelet:
 
     def start_fake(self, kind: str, **settings: Any) -> FakePlugin:
         """Start a fake plugin here. It is stopped with the kubelet."""
-        if any(settings.get(name) for name in DRA_SETTINGS):
-            settings = self._dra_settings() | settings
-        fake = FakePlugin(kind, self.root_dir, **settings)
-        self._dra_fakes += [fake] if kind == "dra" else []
+        fake = self._fakes.make(kind, settings)
         self._background.call(lambda: self._records.note_start(fake.name))
         return self._stack.enter_context(fake)
 
@@ -267,7 +263,7 @@ class SyncKubelet:
     ) -> list[dict[str, Any]]:
         """Wait until a DRA driver's slices offer this node so many devices, or any."""
         __tracebackhide__ = True
-        self._connect_fakes()
+        self._fakes.connect_to_api()
         wanted = "its ResourceSlices" if devices is None else plural(devices, "device")
         return self._wait(
             lambda: self._scheduler.slices(driver, devices),
@@ -324,27 +320,14 @@ class SyncKubelet:
     def raise_errors(self) -> None:
         """Raise the first error of the background thread or of a handler, and forget them all."""
         __tracebackhide__ = True
-        if errors := self._background.errors:
-            first, errors[:] = errors[0], []
-            raise first
+        self._background.raise_errors()
 
     def timeline(self) -> str:
-        events = self.events
-        lines = [f"{event.time - events[0].time:8.3f} s  {event}" for event in events[-200:]]
-        return "\n".join([*lines, *outputs(self._node.processes, self._node.applied_pods)])
-
-    def _dra_settings(self) -> dict[str, Any]:
-        values = (self.kubeconfig, self.cdi_dir, self._kubelet.state.name)
-        return dict(zip(DRA_SETTINGS, map(str, values), strict=True))
-
-    def _connect_fakes(self) -> None:
-        """Give the DRA fakes our API server. It starts only if a test needs slices or claims."""
-        while self._dra_fakes:
-            self._dra_fakes.pop().publish(**self._dra_settings())
+        return timeline(self._node)
 
     def _wait_for_driver(self, driver: str, timeout: float) -> None:
         __tracebackhide__ = True
-        self._connect_fakes()
+        self._fakes.connect_to_api()
         # A fake that has just started must get the call, and not an older one that still runs.
         leeway = min(timeout, timings.LEEWAY)
         self._background.run(
@@ -365,23 +348,3 @@ class SyncKubelet:
         if self._has_registrar:
             node.stand_in.start()
         return node
-
-    def _wait(
-        self,
-        find: Callable[[], T | None],
-        failure: str,
-        timeout: float,
-        name: str,
-        *,
-        is_for_loss: bool = False,
-        explain: Callable[[], str] | None = None,
-    ) -> T:
-        __tracebackhide__ = True
-        found = self._background.run(self._node.wait(find, timeout, name, is_for_loss))
-        self.raise_errors()
-        if found is not None and not isinstance(found, DeadEnd):
-            return found
-        instead = self._background.run(self._node.describe())
-        instead = f"{explain()}\n{instead}" if explain else instead
-        when = f": {found.reason}" if found else f" within {timeout:g} s."
-        raise WaitTimeout(f"{printable(failure)}{when}\n{instead}")
