@@ -316,7 +316,7 @@
     - run: kubectl delete daemonset csi
     - see: "pods: 0"
   breaks: socket
-  finds: [{rule: stale-socket, when: node, says: [ghost-driver, in the CSINode], fix: [delete its dead socket]}]
+  finds: [{rule: stale-socket, when: node, says: [ghost-driver, the CSINode lists the driver], fix: [delete its dead socket]}]
 # The step leaves what a driver does that stops while the kubelet is down.
 - name: only-listed
   steps:
