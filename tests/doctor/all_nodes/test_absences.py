@@ -4,6 +4,8 @@ import pytest
 
 from pluginwatcher.doctor.collect.consumer_pods import long_unscheduled
 from pluginwatcher.doctor.evidence.consumers import Consumers
+from pluginwatcher.doctor.evidence.nodes import NodeTaint
+from pluginwatcher.doctor.rules.cluster.diagnosis import judge_cluster
 from tests.consumers import consumer
 from tests.doctor.planted import NOW, Planted, ago, looping
 from tests.manifests import CSI, DEVICE, DRA, edited
@@ -142,3 +144,15 @@ def test_a_mistyped_name():
     planted.node("b", "disk.example.com")
     [found] = planted.faults("disk.example.cmo")
     assert "Did you mean disk.example.com?" in found.message
+
+
+@pytest.mark.parametrize(
+    ("taints", "rules"), [((), set()), ((NodeTaint("gpu", "NoSchedule"),), {"pod-unscheduled"})]
+)
+def test_a_lack_of_tolerations_is_reported_only_where_a_taint_keeps_the_pod_away(taints, rules):
+    manifest = edited(CSI, "tolerations: [{operator: Exists}]", "tolerations: []")
+    planted = Planted()
+    planted.daemonset(manifest)
+    planted.node("b", taints=taints)
+    found = {each.rule for each in judge_cluster(planted.evidence()).findings}
+    assert found & {"tolerations-missing", "pod-unscheduled"} == rules

@@ -19,6 +19,12 @@ from pluginwatcher.model.rules import Finding, finding
 from pluginwatcher.model.text import printable
 
 _OF_A_CONTAINER = re.compile(r"ontainers\[\d+\]\.name$")
+_LEFT_OUT = (
+    # The CSIDrivers that lint is given have only their names, and not their modes.
+    "volume-mode-unsupported",
+    # The nodes' taints are known here, and pod-unscheduled names those that keep a pod away.
+    "tolerations-missing",
+)
 
 
 def lint_findings(inventory: Inventory) -> Iterator[tuple[NodesFinding, list[str]]]:
@@ -42,8 +48,7 @@ def lint_findings(inventory: Inventory) -> Iterator[tuple[NodesFinding, list[str
         findings += [each for each in together if len(each.workloads) > 1]
     # lint calls a workload NAMESPACE/KIND/NAME.
     names_by_key = {printable("{1}/{0}/{2}".format(*name.split("/"))): name for name in nodes}
-    # The CSIDrivers that lint was given have only their names, and not their modes.
-    for found in (e for e in dict.fromkeys(findings) if e.rule != "volume-mode-unsupported"):
+    for found in (e for e in dict.fromkeys(findings) if e.rule not in _LEFT_OUT):
         concerned = [names_by_key[key] for key in found.workloads]
         plain = Finding(*(getattr(found, each.name) for each in fields(Finding)))
         # A live driver that has no such mount at all may leave its mounts to a program on the host.
