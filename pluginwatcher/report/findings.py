@@ -1,12 +1,11 @@
 """Findings as text and as an exit status, for `check`, `lint` and `doctor` alike."""
 
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from pluginwatcher.model.manifest_finding import ManifestFinding
 from pluginwatcher.model.rules import Finding, pointer
 from pluginwatcher.model.text import at_line_start, plural
-from pluginwatcher.report.terminal import STYLES, Span, print_error, print_spans
+from pluginwatcher.report.terminal import STYLES, Span
 
 _ORDER = ("error", "warning", "info")
 
@@ -48,26 +47,3 @@ def describe(finding: Finding) -> list[Span]:
         if fact:
             spans += [(f"\n  {label:10}", "dim"), (fact, "")]
     return spans
-
-
-def print_findings(findings: Sequence[Finding]) -> None:
-    """A blank line comes before each finding, except between two infos."""
-    for previous, finding in zip([None, *findings], findings, strict=False):
-        is_joined = previous and previous.severity == finding.severity == "info"
-        print_spans([("" if is_joined else "\n", ""), *describe(finding)])
-
-
-def print_diagnosis(findings: Sequence[Finding]) -> None:
-    """How a report of `doctor` ends: each finding, and their number."""
-    print_findings(findings)
-    unknowns = sum(finding.rule == "unknown" for finding in findings)
-    print_spans([(f"\n{tally(findings)}, {unknowns} unknown.", "bold")])
-
-
-def conclude(findings: Sequence[Finding], not_judged: Sequence[str], *, strict: bool) -> int:
-    """Say what `doctor` could not judge, and return its exit status. A proven error is still 1."""
-    if not not_judged:
-        return exit_code(findings, strict=strict)
-    sys.stdout.flush()
-    print_error(f"Not judged: {'; '.join(not_judged)}")
-    return exit_code(findings) or 2

@@ -63,6 +63,8 @@ def row(chain: PluginChain, node: NodeView, findings: Sequence[Finding]) -> dict
         )
         if link == "pod" and rules and chain.pod:
             detail = chain.pod  # the container that has the socket need not be the one that fails
+        elif rules == ["kubelet-socket-dead"]:
+            detail = "the kubelet does not listen on device-plugins/kubelet.sock"
         elif link == "pods" and rules:
             detail = "not every pod that uses it is served"
         elif link == "pods" and any(_may_wait_for(chain, each) for each in findings):
