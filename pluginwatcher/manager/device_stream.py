@@ -53,9 +53,8 @@ async def read_lists(
             message = "ListAndWatch sends lists with hardly a pause, so most are passed over"
             report_once(Refusal(message, rule="plugin-floods"))
 
-    # When many plugins appear at once, let the waiting handshakes go before this stream.
-    async with context.first_attempts.slot(last=True):
-        pass
+    # When many plugins appear at once, the waiting handshakes go first, and streams open in turn.
+    leave_slot = await context.first_attempts.take(last=True)
     silence = f"ListAndWatch sent no list within {timings.FIRST_DEVICE_LIST} s"
     overdue = loop.call_later(
         timings.FIRST_DEVICE_LIST, report_once, Refusal(silence, rule="device-list-late")
@@ -64,6 +63,7 @@ async def read_lists(
         async with aclosing(connection.newest(LIST_AND_WATCH, count)) as lists:
             async for data in lists:
                 overdue.cancel()
+                leave_slot()
                 started = time.process_time()
                 on_list(resource := _resource(parse(LIST_AND_WATCH, data).devices, report_once))
                 judge_health(resource)
@@ -73,6 +73,7 @@ async def read_lists(
                 await asyncio.sleep(max(1 / LISTS_PER_SECOND, 10 * spent))
     finally:
         overdue.cancel()
+        leave_slot()
         instance.remarks.pop(_NONE_HEALTHY, None)
 
 

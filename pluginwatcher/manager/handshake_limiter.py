@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from pluginwatcher.model import timings
@@ -22,8 +22,15 @@ class HandshakeLimiter:
         self._queue: deque[asyncio.Future[None]] = deque()
 
     @asynccontextmanager
-    async def slot(self, *, last: bool = False) -> AsyncIterator[None]:
-        """Wait for a slot, and hold it while inside. With `last`, all other waiters go first."""
+    async def slot(self) -> AsyncIterator[None]:
+        leave = await self.take()
+        try:
+            yield
+        finally:
+            leave()
+
+    async def take(self, *, last: bool = False) -> Callable[[], None]:
+        """Wait for a slot, and return what frees it. With `last`, all other waiters go first."""
         loop = asyncio.get_running_loop()
         turn: asyncio.Future[None] = loop.create_future()
         (self._queue.append if last else self._queue.appendleft)(turn)
@@ -41,10 +48,7 @@ class HandshakeLimiter:
                 self._admit(freed=1)
 
         timer = loop.call_later(timings.HANDSHAKE_SLOT, leave)
-        try:
-            yield
-        finally:
-            leave()
+        return leave
 
     def _admit(self, freed: int = 0) -> None:
         self._free += freed
