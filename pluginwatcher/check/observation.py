@@ -17,7 +17,7 @@ from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.podspec import Container
 from pluginwatcher.model.rules import Finding
 from pluginwatcher.model.sidecars import program_of
-from pluginwatcher.sandbox.pod import Exit, PodEvent
+from pluginwatcher.sandbox.container import Exit, PodEvent
 from pluginwatcher.sandbox.probes import ProbeState
 from pluginwatcher.sandbox.stalls import Stall
 

@@ -7,10 +7,10 @@ from pluginwatcher.check.crashes import CRASHED, may_come_of_a_crash, with_crash
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.outcome import DenialFinding, Outcome
 from pluginwatcher.check.progress import Progress
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Check, DoesNotStartAgain, Outcomes, Skipped
 from pluginwatcher.check.selection import Selection
 from pluginwatcher.check.session import Session
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.not_judged import NotJudged

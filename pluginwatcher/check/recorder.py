@@ -1,26 +1,23 @@
 """Records what happens in a sandbox, and gives it as an `Observation` at any moment."""
 
-import asyncio
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from pluginwatcher.check.observation import Observation, ObservedInstance, ObservedPod
 from pluginwatcher.check.readiness import NEVER
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model.events import Call, Event
 from pluginwatcher.model.instance import Instance
 from pluginwatcher.model.plugin import DEVICE
 from pluginwatcher.runtime.dot_files import named_dot_files
-from pluginwatcher.sandbox.pod import Exit, Pod
+from pluginwatcher.sandbox.container import Exit
+from pluginwatcher.sandbox.pod import Pod
 from pluginwatcher.sandbox.registrar import StandIn
 from pluginwatcher.sandbox.sandbox import Sandbox
 
 _LOGGED_CALLS = 200
-
-
-def now() -> float:
-    return asyncio.get_running_loop().time()
 
 
 class Recorder:

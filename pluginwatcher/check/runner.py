@@ -18,7 +18,6 @@ from pluginwatcher.check.first_run import FirstRun, first_run_of
 from pluginwatcher.check.head_start import HeadStart
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.progress import Progress
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.report import Report
 from pluginwatcher.check.scenario import NOT_REACHED, Check, Outcomes, Scenario, Suite, skipped
 from pluginwatcher.check.selection import Selection
@@ -26,9 +25,10 @@ from pluginwatcher.check.session import Session
 from pluginwatcher.check.sessions import Sessions
 from pluginwatcher.check.shared_runs import SharedRuns, counts_for
 from pluginwatcher.check.verdict import verdict_of
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.tasks import cancel
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.errors import SetupError, first_of
 from pluginwatcher.model.plugin import Plugin
 from pluginwatcher.model.release import Release, unconsulted
 
@@ -63,7 +63,7 @@ class Runner:
                 for _, task in self._early.values():  # those of releases on which it has failed
                     task.cancel()
         except* SetupError as errors:
-            reason = str(_first_of(errors))
+            reason = str(first_of(errors))
         report = self._report(self._suite.checks, reason)
         report = replace(report, error=report.error or self._selection.why_unjudged(report))
         return replace(report, notes=(*report.notes, *self._selection.notes(report)))
@@ -213,8 +213,3 @@ class Runner:
         order = tuple(dict.fromkeys(each.id for each in checks))
         gaps = plan.subject.manifest.not_judged if plan.subject.manifest else ()
         return Report(tuple(verdicts), order, plan.strict, plan.node, plan.notes, error, gaps)
-
-
-def _first_of(error: BaseException) -> BaseException:
-    """Sessions that run side by side may each raise an error."""
-    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -16,8 +16,9 @@ from pluginwatcher.check.calls import with_deadlines
 from pluginwatcher.check.observation import Observation, ObservedInstance
 from pluginwatcher.check.plan import Plan, Subject
 from pluginwatcher.check.readiness import Readiness, readiness
-from pluginwatcher.check.recorder import Recorder, now
+from pluginwatcher.check.recorder import Recorder
 from pluginwatcher.check.waiting import Goal, Wait
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.ownership import owner_above
 from pluginwatcher.host.sockets import identify, knock

@@ -7,6 +7,10 @@ from pluginwatcher.host.usage import Crowding
 from pluginwatcher.model import timings
 
 
+def now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 class PausingLoop(asyncio.SelectorEventLoop):
     """An event loop that ticks regularly, and does not count a long gap between two ticks.
 

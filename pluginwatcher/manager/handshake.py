@@ -180,6 +180,8 @@ class Handshake:
         As in the kubelet, only the removal of its socket deregisters a plugin.
         """
         instance = self.instance
+        leave_slot = await self.context.first_attempts.take(last=True)  # handshakes go first
+        leave_slot()
         await connection.until_dead()
         cause = finding_about(unreachable(instance.socket, "refused", "stale-socket"), instance)
         self.context.report(instance, "unreachable", cause)

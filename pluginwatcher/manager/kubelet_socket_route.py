@@ -84,10 +84,8 @@ class KubeletSocketRoute:
 
     def _report_unknown_method(self, method: str) -> None:
         """Report a call of a method that we lack, unless it is gRPC's own health or reflection."""
-        is_known = (
-            method in self._unknown_methods or len(self._unknown_methods) >= _MAX_UNKNOWN_METHODS
-        )
-        if is_known or method.startswith("/grpc."):
+        has_told_enough = len(self._unknown_methods) >= _MAX_UNKNOWN_METHODS
+        if has_told_enough or method in self._unknown_methods or method.startswith("/grpc."):
             return
         self._unknown_methods.add(method)
         what = (

@@ -3,8 +3,11 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from pluginwatcher.model.redaction import redacted
+
+E = TypeVar("E", bound=BaseException)
 
 
 class Refusal(Exception):
@@ -40,6 +43,12 @@ class SetupError(Exception):
 def require_linux() -> None:
     if sys.platform != "linux":
         raise SetupError("pluginwatcher needs Linux: like the kubelet, it uses inotify and /proc")
+
+
+def first_of(errors: BaseExceptionGroup[E]) -> E:
+    """Tasks that run side by side may each raise an error."""
+    first = errors.exceptions[0]
+    return first_of(first) if isinstance(first, BaseExceptionGroup) else first
 
 
 def sole(error: BaseException) -> BaseException:

@@ -239,6 +239,8 @@ LONGEST_CLOCK_STEP = 0.5
 
 # Logs, and the clients of a daemon
 
+LOG_BATCH = 0.01
+"""After a write, how long lines gather. To wake a thread for each line would slow a burst."""
 LOG_CATCH_UP = 0.25
 """How long a reader that is far behind gets to catch up, before lines are dropped."""
 LOG_DRAIN = 1

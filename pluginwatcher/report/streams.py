@@ -58,6 +58,8 @@ class _Errors(_Stream):
         self.on_dropped: Callable[[int], None] = lambda _: None
         """Told how many lines were dropped, once the reader has caught up."""
         self._changed = threading.Condition()
+        self._is_draining = threading.Event()
+        """It ends the pause in which the thread lets lines gather."""
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = 0
         self._dropped = 0
@@ -81,6 +83,7 @@ class _Errors(_Stream):
         return len(data)
 
     def drain(self, timeout: float = timings.LOG_DRAIN) -> None:
+        self._is_draining.set()
         with self._changed:
             self._changed.wait_for(lambda: not self._waiting_bytes or self.error, timeout)
 
@@ -107,6 +110,9 @@ class _Errors(_Stream):
                     dropped, self._dropped = self._dropped, 0
                     self.on_dropped(dropped)
                 self._changed.notify_all()
+            if not self._waiting:
+                self._is_draining.wait(timings.LOG_BATCH)
+                self._is_draining.clear()
 
     def _take_lines(self) -> bytes:
         with self._changed:

@@ -12,6 +12,7 @@ import socket
 from typing import Any
 
 from pluginwatcher.model import timings
+from pluginwatcher.model.errors import SetupError
 from pluginwatcher.runtime.node import PURPOSE, Node
 from pluginwatcher.runtime.process import Process
 from pluginwatcher.runtime.shim.launch import Launch
@@ -36,6 +37,8 @@ class Files:
                 self._abandon()
                 if not isinstance(error, Exception):
                     raise
+                if not isinstance(error, TimeoutError):  # that is no fault of the volume
+                    raise SetupError("the process that reads the node's files has died") from None
                 number = errno.ETIMEDOUT
         if number:
             raise OSError(number, os.strerror(number), path)

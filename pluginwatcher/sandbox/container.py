@@ -12,6 +12,7 @@ from typing import Literal
 from urllib.parse import quote as quote_url
 
 from pluginwatcher.host import proc
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Action, Container, Probe
@@ -141,7 +142,7 @@ class ContainerRunner:
             heading = f"--- pluginwatcher: {ending}, and is started again ---"
         process = self._runtime.spawn(self.container, self._log, heading)
         self._earlier_output = earlier.lines_around_cause(_SHOWN_LINES) if earlier else []
-        self.process, self._started_at, self.last_exit = process, _now(), None
+        self.process, self._started_at, self.last_exit = process, now(), None
         self._cause, self._evidence = "init" if self.container.role == "init" else "itself", ""
         return process
 
@@ -169,7 +170,7 @@ class ContainerRunner:
             container=name,
             program=program,
             code=code,
-            time=_now(),
+            time=now(),
             output=tuple(process.last_lines(_KEPT_LINES, since=since_line)),
             cause=cause,
             evidence=self._evidence,
@@ -199,7 +200,7 @@ class ContainerRunner:
             is_certain = disposition == "ignored" and self._pod.has_one_container
             grace = min(grace, timings.IGNORED_GRACE if is_certain else timings.UNHANDLED_GRACE)
         process.send_signal(stop.number)
-        signalled_at = _now()
+        signalled_at = now()
         while (left := grace - self._pod.stalls.charged_since(signalled_at)) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
@@ -223,7 +224,7 @@ class ContainerRunner:
 
     async def _run_pre_stop(self, hook: Action, pid: int, grace: float) -> float:
         """Return the seconds that it took."""
-        began = _now()
+        began = now()
         try:
             failure = await perform_hook(hook, self._runtime, self.container, pid, grace)
         except TimeoutError:
@@ -240,7 +241,7 @@ class ContainerRunner:
             await self.terminate(max(self._pod.grace_period, timings.SHORTEST_GRACE))
 
     async def _until_unhealthy(self) -> tuple[Cause, str] | None:
-        container, started = self.container, _now()
+        container, started = self.container, now()
         if container.post_start and (reason := await self._run_post_start(container.post_start)):
             return "postStart hook", reason
         self._is_up = True
@@ -311,7 +312,3 @@ class ContainerRunner:
     def _note_unhealthy(self, kind: Kind, what: str) -> str:
         self._pod.note("Unhealthy", self.container.name, text := f"{kind.title()} probe {what}")
         return text
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

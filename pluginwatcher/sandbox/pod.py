@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.model import timings
-from pluginwatcher.model.errors import SetupError
+from pluginwatcher.model.errors import SetupError, first_of
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.text import printable
 from pluginwatcher.runtime.node import Node
@@ -30,8 +30,6 @@ from pluginwatcher.sandbox.container import (
 )
 from pluginwatcher.sandbox.probes import Pace, ProbeState
 from pluginwatcher.sandbox.stalls import Stalls
-
-__all__ = ["Exit", "Pod", "PodEvent"]
 
 T = TypeVar("T")
 Listen = Callable[[socket.socket], AbstractAsyncContextManager[None]]
@@ -229,7 +227,7 @@ class Pod:
                         await runner.has_started.wait()
                 await self._start_main(tasks)
         except* SetupError as errors:
-            self.failure = _first(errors)
+            self.failure = first_of(errors)
             self._on_change()
         finally:
             self._start_may_return.set()
@@ -319,8 +317,3 @@ def _runs_a_program_of_its_image(container: Container) -> bool:
     is_in_volume = "/" in program and is_within(path, (each.path for each in container.mounts))
     is_users = program in (*container.host_files, *container.user_words[:1])
     return bool(container.image_root) and not (is_users or is_in_volume)
-
-
-def _first(errors: BaseExceptionGroup[SetupError]) -> SetupError:
-    first = errors.exceptions[0]
-    return first if isinstance(first, SetupError) else _first(first)

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 from pluginwatcher.model.podspec import Probe
 from pluginwatcher.sandbox.actions import ActionFailure
@@ -80,7 +81,7 @@ class Prober:
     @property
     def is_due(self) -> bool:
         """Whether a kubelet would have begun to send it."""
-        return _now() >= self.state.started_at + self._probe.initial_delay
+        return now() >= self.state.started_at + self._probe.initial_delay
 
     async def run(self) -> ActionFailure | None:
         """Return the failure for which a kubelet kills it, or None once a startup probe passes."""
@@ -112,7 +113,7 @@ class Prober:
             await asyncio.sleep(timings.FIRST_PROBE_PERIOD)
 
     async def _probe_once(self) -> None:
-        sent_at, counts = _now(), self.is_due or self._is_hurried
+        sent_at, counts = now(), self.is_due or self._is_hurried
         if not counts:
             self._pace.suspects.add(self)
         failure = await self._send()
@@ -138,7 +139,3 @@ class Prober:
             return False
         allowed = probe.period * probe.failure_threshold
         return self._is_hurried or self._stalls.charged_since(self.state.failing_since) >= allowed
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

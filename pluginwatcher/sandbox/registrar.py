@@ -24,8 +24,6 @@ from pluginwatcher.rpc.messages.registration import RegistrationStatus
 from pluginwatcher.sandbox.registration_server import GET_PLUGIN_INFO, serve_registration
 from pluginwatcher.sandbox.sandbox import Sandbox
 
-__all__ = ["GET_PLUGIN_INFO", "StandIn"]
-
 
 class StandIn:
     def __init__(

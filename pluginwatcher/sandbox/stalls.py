@@ -3,11 +3,11 @@
 A program that sleeps loses nothing, and one that spins is charged for the CPU time that it gets.
 """
 
-import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pluginwatcher.host import usage
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 
 
@@ -38,30 +38,26 @@ class Stalls:
         self._read_at = 0.0
 
     def so_far(self) -> tuple[Stall, ...]:
-        if (now := _now()) - self._read_at >= timings.STALL_POLL:
+        if (elapsed := now() - self._read_at) >= timings.STALL_POLL:
             times = {k: v for pid in self._process_ids() for k, v in usage.cpu_times(pid).items()}
             pairs = [(self._times.get(k, usage.CpuTimes()), new) for k, new in times.items()]
             waited = max((new.waiting - old.waiting for old, new in pairs), default=0)
             used = sum(new.running - old.running for old, new in pairs)
-            self._add(min(waited, now - self._read_at - used))
+            self._add(min(waited, elapsed - used))
             self._times = times
         return tuple(self._stalls)
 
     def charged_since(self, time: float) -> float:
         """The seconds since that time, without those that were lost."""
-        return _now() - time - lost_since(self.so_far(), time)
+        return now() - time - lost_since(self.so_far(), time)
 
     def lose_all_since(self, time: float) -> None:
         """Note that the pod has had to wait for pluginwatcher itself."""
         self._read_at = max(self._read_at, time)
-        self._add(_now() - self._read_at)
+        self._add(now() - self._read_at)
 
     def _add(self, seconds: float) -> None:
-        now = _now()
+        time = now()
         if seconds > timings.SHORTEST_STALL:
-            self._stalls.append(Stall(self._read_at, now, seconds))
-        self._read_at = now
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
+            self._stalls.append(Stall(self._read_at, time, seconds))
+        self._read_at = time

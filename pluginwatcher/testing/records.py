@@ -1,9 +1,9 @@
 """The values that a wait returns, and the choice among several instances of one plugin name."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.sockets import identify, knock
 from pluginwatcher.manager.kubelet import Kubelet
 from pluginwatcher.model.instance import Instance
@@ -63,11 +63,11 @@ class Records:
         self._restarted_at = 0.0
 
     def restart(self) -> None:
-        self._restarted_at = _now()
+        self._restarted_at = now()
 
     def note_start(self, name: str | None) -> None:
         """Note that the test starts a plugin. Pass None if its name is not known."""
-        self._started.append(started := _StartedPlugin(name, _now()))
+        self._started.append(started := _StartedPlugin(name, now()))
         resources = self._kubelet.state.resources
         started.resources_without_plugin.update(
             each for each in resources if self._newest(each) is None
@@ -147,7 +147,7 @@ class Records:
         """A refusal or deregistration, unless a wait has returned it and a new plugin followed."""
         returned_at = next((at for each, at in self._returned_at if each == ending), None)
         if returned_at is None:
-            self._returned_at.append((ending, _now()))
+            self._returned_at.append((ending, now()))
             return ending
         since = max(returned_at, ended_at)
         is_superseded = (
@@ -205,10 +205,6 @@ class Records:
 
     def _path(self, instance: Instance) -> str:
         return self._kubelet.layout.locate(instance.socket)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
 
 
 def _identity_of(instance: Instance) -> Registration:

@@ -144,3 +144,8 @@ def test_the_list_is_brief():
     assert limits == "resources.limits: only a memory limit is applied"
     assert widgets.startswith("Widget/w0, ")
     assert " and 95 more: " in widgets
+
+
+def test_a_kind_cannot_start_a_line_as_a_workflow_command():
+    [line] = in_brief(listed(CSI + beside("example.com/v1", "'::error::x'", name="a")))
+    assert line.startswith('"::error::x/a": ')

@@ -84,6 +84,18 @@ async def test_a_process_that_ignores_sigterm_but_waits_for_it_has_its_time(node
     assert await pod.terminate(600) == {}
 
 
+async def test_a_process_that_ignores_sigterm_and_waits_for_another_signal_is_killed_at_once(node):
+    script = (
+        "from signal import *; import threading, time; signal(SIGTERM, SIG_IGN); "
+        "pthread_sigmask(SIG_BLOCK, [SIGUSR1]); "
+        "threading.Thread(target=time.sleep, args=[600]).start(); "
+        "print('waiting'); sigwait([SIGUSR1])"
+    )
+    pod = await node.start(bare_pod([sys.executable, "-c", script], node.layout))
+    await printed(pod, "waiting")
+    assert list((await pod.terminate(600)).values()) == [Overrun("ignored", timings.IGNORED_GRACE)]
+
+
 @every_isolation
 async def test_terminate_names_what_needed_sigkill_and_the_pod_starts_again(node, isolation):
     deaf = ["sh", "-c", "trap '' TERM; echo deaf; sleep 600"]

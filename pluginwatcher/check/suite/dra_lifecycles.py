@@ -3,13 +3,13 @@
 import shutil
 
 from pluginwatcher.check.readiness import Readiness
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import steps
 from pluginwatcher.check.suite.dra_claim import TrialClaim, prepared_claim, reuse
 from pluginwatcher.check.suite.dra_offer import NO_DEVICE, driver_check, published
 from pluginwatcher.check.suite.hardware import patience
+from pluginwatcher.host.clock import now
 from pluginwatcher.kube.kinds import SLICES
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding, finding

@@ -6,6 +6,7 @@ Most follow one claim, in the order in which they stand here, and any of them ca
 import itertools
 import uuid
 
+from pluginwatcher.check.blame import at_our_limit
 from pluginwatcher.check.crashes import because_of, exit_finding
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
@@ -26,7 +27,7 @@ from pluginwatcher.manager.dra import HEALTH_SERVICES
 from pluginwatcher.manager.dra_prepare import WrongClaims
 from pluginwatcher.model import timings
 from pluginwatcher.model.cdi import is_id
-from pluginwatcher.model.errors import Refusal, Shortage
+from pluginwatcher.model.errors import Refusal, SetupError, Shortage
 from pluginwatcher.model.not_judged import NotJudged
 from pluginwatcher.model.pools import has_room, is_misaddressed
 from pluginwatcher.model.prepared_claim import PreparedClaim
@@ -183,6 +184,8 @@ async def health(session: Session, driver: str) -> list[Finding]:
         raise Skipped("it declines to report health, which is optional", "needless")
     specs = (each["spec"] for each in sandbox.api.slices if each["spec"]["driver"] == driver)
     known = {(s["pool"]["name"], d["name"]) for s in specs for d in s.get("devices") or ()}
+    if isinstance(stream.end, Shortage):
+        raise SetupError(at_our_limit(driver, stream.end))
     if stream.end:
         problem = str(stream.end)
     elif unknown := sorted(map("/".join, stream.devices - known)):

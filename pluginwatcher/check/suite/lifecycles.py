@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from pluginwatcher.check.crashes import has_ended_since_registering
 from pluginwatcher.check.readiness import Readiness
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import losses, steps
 from pluginwatcher.check.suite.pod import probe_ahead
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.sockets import identify
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI

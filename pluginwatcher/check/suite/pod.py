@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pluginwatcher.check.crashes import CRASHED, because_of, crashes, exit_finding
 from pluginwatcher.check.node_limits import denied_sidecars
 from pluginwatcher.check.observation import Observation, ObservedPod
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import health
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 from pluginwatcher.model.plugin import CSI
 from pluginwatcher.model.rules import Finding, finding

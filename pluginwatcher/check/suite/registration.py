@@ -8,11 +8,11 @@ from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.performing import with_evidence
 from pluginwatcher.check.plan import Plan
 from pluginwatcher.check.readiness import Readiness
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import NOT_REACHED, Check, Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import causes, deadlines, obsolete, probes
 from pluginwatcher.check.waiting import EXITS_OF_A_CRASH_LOOP
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 from pluginwatcher.model.instance import Failure
 from pluginwatcher.model.plugin import DEVICE, DRA, Plugin

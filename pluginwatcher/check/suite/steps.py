@@ -1,10 +1,10 @@
 """The steps that the lifecycle scenarios share."""
 
 from pluginwatcher.check.readiness import Readiness
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import DoesNotStartAgain, Skipped
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import causes, losses
+from pluginwatcher.host.clock import now
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding
 

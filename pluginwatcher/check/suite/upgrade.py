@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from pluginwatcher.check.observation import ObservedInstance
 from pluginwatcher.check.plan import Plan
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import lifecycles, losses, steps
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.sockets import knock
 from pluginwatcher.model import timings
 from pluginwatcher.model.rules import Finding

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Skipped
 from pluginwatcher.check.session import Session
+from pluginwatcher.host.clock import now
 from pluginwatcher.manager.volumes import CAPABILITIES, VolumeFailure
 from pluginwatcher.model import timings
 

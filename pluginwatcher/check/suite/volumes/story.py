@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from pluginwatcher.check.blame import at_our_limit
-from pluginwatcher.check.recorder import now
 from pluginwatcher.check.scenario import Check, Function, Skipped, check
 from pluginwatcher.check.session import Session
 from pluginwatcher.check.suite import steps
 from pluginwatcher.check.suite.volumes import choice
 from pluginwatcher.check.suite.volumes.first_pod import start_first_pod
 from pluginwatcher.check.suite.volumes.trial import CLEANUP_FAILED, Fault, VolumeTrial
+from pluginwatcher.host.clock import now
 from pluginwatcher.manager.volumes import VolumeFailure
 from pluginwatcher.manifest.csi_volumes import VolumeSource
 from pluginwatcher.model import timings
@@ -203,6 +203,8 @@ async def _begin_with(
         except VolumeFailure as failure:
             story.skips.append(Skipped(str(failure)))
             return
+        except Shortage as shortage:
+            raise SetupError(at_our_limit(driver, shortage)) from None
     tried: list[VolumeTrial] = []
     for source in choice.candidates(sources):
         if source.volume.is_inline or not any(each.volume.handle and each.pods for each in tried):
