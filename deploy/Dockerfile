@@ -1,4 +1,4 @@
-# From the top of the checkout: docker build -f deploy/Dockerfile -t pluginwatcher:0.7.0 .
+# From the top of the checkout: docker build -f deploy/Dockerfile -t pluginwatcher:0.8.0 .
 FROM python:3.12-slim
 COPY pyproject.toml README.md constraints.txt /src/
 COPY pluginwatcher /src/pluginwatcher

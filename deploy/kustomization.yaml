@@ -6,4 +6,4 @@ resources:
 images:
   # Set newName to where you pushed the image.
   - name: pluginwatcher
-    newTag: 0.7.0
+    newTag: 0.8.0

@@ -21,6 +21,11 @@ def proto_files() -> dict[Path, bytes]:
         return {package / p.name.replace("_pb2", ""): p.read_bytes() for p in Path(out).iterdir()}
 
 
+def example(command: str, *output: str) -> list[str]:
+    """tests/test_guides.py runs the command, and compares its output."""
+    return ["", "```console", f"$ {command}", *output, "```", ""]
+
+
 def rules_page() -> list[str]:
     from pluginwatcher.model.checks import check_descriptions
     from pluginwatcher.model.rules import GROUPS, RULES
@@ -28,8 +33,9 @@ def rules_page() -> list[str]:
     lines = [
         "# Rules",
         "",
-        "Each [finding](findings.md) cites one of these rules, and `pluginwatcher rules ID` prints",
-        "one. A rule is listed once, with its usual severity, though several commands may find it.",
+        "Each [finding](findings.md) cites one of these rules. To look one up, give its id:",
+        *example("pluginwatcher rules node-id-empty", "node-id-empty (error)", "[...]"),
+        "A rule is listed once, with its usual severity, though several commands may find it.",
         "[The checks](#the-checks) are at the end.",
         "`make docs` writes this page from `pluginwatcher/model/catalogue/`.",
     ]
@@ -65,7 +71,13 @@ def faults_page() -> list[str]:
     return [
         "# Faults of the fake plugin",
         "",
-        "Give these to [`fakeplugin --fault`](fakeplugin.md). `make docs` writes this page.",
+        "To see how a mistake is reported, or how your own program copes with it, give one of",
+        "these to [`fakeplugin --fault`](fakeplugin.md):",
+        *example(
+            "pluginwatcher check -- fakeplugin csi --root-dir={root} --fault failing-getinfo",
+            *("[...]", "failed   get-info         getinfo-failed", "[...]"),
+        ),
+        "`make docs` writes this page.",
         "",
         "| Fault | What the plugin does |",
         "|---|---|",
@@ -95,7 +107,17 @@ def releases_page() -> list[str]:
     return [
         "# Kubelet releases",
         "",
-        "`run`, `check`, `Kubelet` and the fixtures can each behave as one of these. A version may",
+        "Kubelets differ in how they treat a plugin. This driver keeps its socket after it has been",
+        "refused, and only 1.36 and later try that socket again:",
+        *example(
+            "pluginwatcher check --kubelet-version all --only refusal -- "
+            "fakeplugin csi --root-dir={root} --fault ignore-refusal",
+            "[...]",
+            "1.35       warned  source and recordings  lost-after-refusal",
+            "1.36       passed  source and recordings  -",
+            "[...]",
+        ),
+        "`run`, `check`, `Kubelet` and the fixtures can each behave as any of these. A version may",
         "be given as a node shows it, such as `v1.36.3+k3s1`; only its first two numbers count.",
         "",
         "`make e2e` compares pluginwatcher with each release that is modelled on the real kubelet.",
@@ -140,6 +162,16 @@ def fields_page() -> list[str]:
         "`check -f` applies each field of the plugin's workload and of a CSIDriver that is not",
         "listed here. [The report](apply.md#what-is-not-judged) names a field that is not judged,",
         "unless its value asks for what the sandbox does anyway, as `runAsUser: 0` does.",
+        *example(
+            "sed 's/securityContext: .*/&\\n          resources: {limits: {cpu: 1}}/' "
+            "examples/csi/node.yaml | pluginwatcher check -f - --until apply",
+            *(
+                "[...]",
+                "Not judged:",
+                "  resources.limits: only a memory limit is applied",
+                "[...]",
+            ),
+        ),
         "`make docs` writes this page from `pluginwatcher/lint/coverage/`.",
         *table("Fields", {f"{structure}.": rows for structure, rows in FIELDS.items()}),
         *table("Kinds", {"": KINDS}),

@@ -18,8 +18,8 @@ from tests.support import CHECKOUT
 pytestmark = pytest.mark.slow
 
 GUIDES = [
-    *("allocation", "apiserver", "apply", "check", "findings", "lint", "probes", "sandbox"),
-    *("stand-ins", "users", "volumes"),
+    *("allocation", "apiserver", "apply", "check", "ci", "faults", "fields", "findings", "lint"),
+    *("probes", "releases", "rules", "sandbox", "stand-ins", "users", "volumes"),
 ]
 """The pages whose commands run in the checkout. tests/e2e runs that of real-apiserver.md."""
 
