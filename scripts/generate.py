@@ -107,7 +107,7 @@ def releases_page() -> list[str]:
     return [
         "# Kubelet releases",
         "",
-        "Kubelets differ in how they treat a plugin. This driver keeps its socket after it has been",
+        "Kubelets differ in how they treat a plugin. This driver keeps its socket when it is",
         "refused, and only 1.36 and later try that socket again:",
         *example(
             "pluginwatcher check --kubelet-version all --only refusal -- "

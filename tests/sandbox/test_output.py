@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from pluginwatcher.model import timings
 from pluginwatcher.model.errors import SetupError
 from pluginwatcher.model.podspec import Container, PodSpec
 from pluginwatcher.model.redaction import conceal, redacting
@@ -64,7 +65,8 @@ async def test_terminate_says_how_sigterm_was_treated(node, setup, wait, expecte
     code = f"import time; from signal import *\n{setup}\nprint('idle')\nwhile True: {wait}"
     pod = await node.start(isolated(python(code)))
     await printed(pod, "idle")
-    assert await pod.terminate(1) == {"main": Overrun(expected, 1)}
+    seconds = timings.IGNORED_GRACE if "SIG_IGN" in setup else 1
+    assert await pod.terminate(1) == {"main": Overrun(expected, seconds)}
 
 
 async def test_a_log_has_the_whole_output_across_restarts(tmp_path):

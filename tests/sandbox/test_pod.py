@@ -67,7 +67,7 @@ async def test_an_exit_is_told_and_the_container_restarted(node, isolation):
 
 async def test_a_lone_process_that_ignores_sigterm_is_not_waited_for(node):
     pod = await node.start(
-        bare_pod(["sh", "-c", "trap '' TERM; echo deaf; sleep 600"], node.layout)
+        bare_pod(["sh", "-c", "trap '' TERM; echo deaf; exec sleep 600"], node.layout)
     )
     await printed(pod, "deaf")
     assert await pod.terminate(600) == {"sh": Overrun("ignored", timings.IGNORED_GRACE)}
@@ -98,7 +98,7 @@ async def test_a_process_that_ignores_sigterm_and_waits_for_another_signal_is_ki
 
 @every_isolation
 async def test_terminate_names_what_needed_sigkill_and_the_pod_starts_again(node, isolation):
-    deaf = ["sh", "-c", "trap '' TERM; echo deaf; sleep 600"]
+    deaf = ["sh", "-c", "trap '' TERM; echo deaf; exec sleep 600"]
     pod = await node.start(
         bare_pod(["sh", "-c", IDLE], node.layout, sidecars=[deaf], isolation=isolation)
     )
