@@ -28,10 +28,11 @@ run: .venv/.installed ## Catch a manifest's mistakes, and then see its driver se
 	@$(BIN)/python scripts/demo.py
 
 test: .venv/.installed ## Run the quick tests, which need only Python
-	$(BIN)/pytest -q -n 3 -m 'not slow'
+	$(BIN)/pytest -q -n 4 -m 'not slow'
 
+# These mostly wait, so more run at once than there are cores.
 slow: .venv/.installed ## Run the other tests that need only Python: mostly whole runs of check
-	$(BIN)/pytest -q -n 3 -m slow
+	$(BIN)/pytest -q -n 5 -m slow
 
 # This package carries the OpenAPI data of each Kubernetes release. It is read, and not installed.
 OPENAPI := 1.37.0
@@ -116,7 +117,7 @@ floor: $(TOOLS)/python-$(OLDEST)/bin/python ## Run the quick tests on an early P
 	"$<" -m venv --clear .venv-floor
 	sed -n 's/^# floor: //p' constraints.txt >$(PINS)
 	.venv-floor/bin/pip install --quiet --editable '.[node,test]'
-	.venv-floor/bin/pytest -q -n 3 -m 'not slow'
+	.venv-floor/bin/pytest -q -n 4 -m 'not slow'
 
 # The newest Python that grpcio supports. conda-forge's build also lacks calls that others have.
 # .ci/run sets PINNED=1, so that no new release can break it.
@@ -126,7 +127,7 @@ newest: PINS := $(if $(PINNED),$(PINS),/dev/null)
 newest: $(TOOLS)/python-$(NEWEST)/bin/python ## Run most quick tests on the newest Python, with the newest libraries
 	"$<" -m venv --clear .venv-newest
 	.venv-newest/bin/pip install --quiet --editable '.[node,test]'
-	.venv-newest/bin/pytest -q -n 3 -m 'not slow' -k 'not (test_storms or test_tables or test_surface)'
+	.venv-newest/bin/pytest -q -n 4 -m 'not slow' -k 'not (test_storms or test_tables or test_surface)'
 
 # An earlier commit of ours, against which speed is measured. benchmarks/baseline.py names it too.
 $(TOOLS)/baseline-%/.installed:

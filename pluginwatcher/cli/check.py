@@ -168,7 +168,7 @@ def check(
     from pluginwatcher.check.display import TextReport
     from pluginwatcher.check.entry import make_plan, run_check
     from pluginwatcher.check.progress import ShownProgress
-    from pluginwatcher.report.junit import write_report
+    from pluginwatcher.report.junit_file import write_report
     from pluginwatcher.runtime.subordinate_ids import take_subordinate_ids
 
     plan = make_plan(

@@ -15,7 +15,7 @@ class Command(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if path := self.value_of("--junit", ctx, args):
-            from pluginwatcher.report.junit import prepare_report
+            from pluginwatcher.report.junit_file import prepare_report
 
             prepare_report(Path(os.path.expanduser(path)))
         return super().parse_args(ctx, args)

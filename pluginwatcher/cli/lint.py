@@ -169,7 +169,7 @@ def lint(
     # Write the file first, since printing may block. If writing fails, still show the findings.
     try:
         if junit:
-            from pluginwatcher.report.junit import write_report
+            from pluginwatcher.report.junit_file import write_report
 
             write_report(junit, formats.to_junit(findings, plugins, strict=strict))
     finally:

@@ -9,6 +9,7 @@ from pluginwatcher.doctor.grace import GraceClock
 from tests.support import Service, healthy_series, http_get, until
 
 
+@pytest.mark.slow
 def test_a_plugin_with_the_time_in_its_sockets_name_keeps_one_series(root, fake, daemon, stack):
     daemon()
     words = ["--root-dir", root, "--node-name=n", "--http-endpoint=127.0.0.1:0"]
@@ -33,6 +34,7 @@ def test_a_plugin_with_the_time_in_its_sockets_name_keeps_one_series(root, fake,
     assert seen == {labels}
 
 
+@pytest.mark.slow
 def test_a_fault_whose_socket_is_renamed_by_each_restart_is_reported(root, fake, stack):
     words = ["--root-dir", root, "--http-endpoint=127.0.0.1:0", "--grace=4", "--interval=0.2"]
     monitor = stack.enter_context(Service("monitor", *words))

@@ -11,14 +11,8 @@ from click.testing import CliRunner
 from pluginwatcher import SetupError
 from pluginwatcher.cli import junit
 from pluginwatcher.model.rules import finding
-from pluginwatcher.report.junit import (
-    Case,
-    Suite,
-    may_replace,
-    prepare_report,
-    to_xml,
-    write_report,
-)
+from pluginwatcher.report.junit import Case, Suite, to_xml
+from pluginwatcher.report.junit_file import may_replace, prepare_report, write_report
 from tests.manifests import CSI
 from tests.support import PLUGINWATCHER, cli
 
