@@ -109,7 +109,7 @@ SLOW: dict[str, Measure] = {
 def print_table(drivers: Sequence[str]) -> None:
     """`drivers` has the arguments of `check` for each further driver to time."""
     own = {f"`check {each}`": partial(_with_claims, shlex.split(each)) for each in drivers}
-    print(f"| Measure | At {baseline.COMMIT} | Now | Ratio |\n|---|---|---|---|")
+    print(f"| Measure | At {baseline.COMMIT} | Now | Share of that time |\n|---|---|---|---|")
     for title, measure in (own or QUICK | SLOW).items():
         repeats = REPEATS if title in QUICK else 1
         # The two take turns, so that both meet the same machine.

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from typing import Any
 
 import click
@@ -139,6 +140,15 @@ def main(kind: str, root_dir: str, faults: tuple[str, ...], extra: str, **given:
         plugin.start()
     except (OSError, RuntimeError, ValueError, TypeError) as error:
         raise click.ClickException(f"cannot start under {root_dir}: {error}") from None
+    if "ignore-sigterm" in faults:
+        # /proc does not show what a main thread awaits, so it would seem to await SIGTERM too.
+        (waiter := threading.Thread(target=_serve, args=[plugin, signals])).start()
+        waiter.join()
+    else:
+        _serve(plugin, signals)
+
+
+def _serve(plugin: FakePlugin, signals: set[signal.Signals]) -> None:
     while signal.sigwait(signals) == signal.SIGUSR1:
         for id_, health in plugin.devices[:1]:
             plugin.set_health(id_, "Unhealthy" if health == "Healthy" else "Healthy")

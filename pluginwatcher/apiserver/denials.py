@@ -3,7 +3,6 @@
 A denial is read from a request and its answer alone, so it is the same whichever server answered.
 """
 
-import asyncio
 import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -13,6 +12,7 @@ from pluginwatcher.apiserver.http import Exchange
 from pluginwatcher.apiserver.request_path import RequestPath
 from pluginwatcher.apiserver.resources import BUILT_IN, alternatives, lacks_version
 from pluginwatcher.apiserver.status import StatusError, Unserved
+from pluginwatcher.host.clock import now
 from pluginwatcher.model.not_judged import API_VERSION, RIGHTS, NotJudged
 from pluginwatcher.model.rbac import Access, Account, Rights
 from pluginwatcher.model.rbac_advice import advice, mistake_behind
@@ -141,7 +141,7 @@ class Denials:
             return False
         is_first_list = denial.access.verb == "list" and "limit" in exchange.params
         is_of_informer = is_first_list and exchange.params.get("resourceVersion") == "0"
-        denial = replace(denial, rights=rights, time=asyncio.get_running_loop().time())
+        denial = replace(denial, rights=rights, time=now())
         if denial.key in self._denials or len(self._denials) < MAX_DENIALS:
             first = self._denials.get(denial.key, denial)
             is_of_informer |= first.is_of_informer

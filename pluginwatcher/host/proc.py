@@ -142,16 +142,12 @@ def is_suspended(pid: int) -> bool:
 
 def disposition(pid: int, number: int) -> Disposition:
     """How a process treats a signal. One that it blocks, to read it by other means, is caught."""
-    if _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number):
-        return "caught"
-    # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked in it.
+    # While a thread waits in sigwait, the kernel shows the awaited signals as unblocked.
     is_waiting = "sigtimedwait" in read(f"/proc/{pid}/wchan")
-    if not _has_signal(pid, "SigIgn", number):
-        return "caught" if is_waiting else "default"
-    # It may wait for other signals. One that it does wait for is blocked in its other threads.
-    others = (int(each.name) for each in Path(f"/proc/{pid}/task").glob("*"))
-    is_blocked = all(_has_signal(each, "SigBlk", number) for each in others if each != pid)
-    return "caught" if is_waiting and is_blocked else "ignored"
+    is_caught = _has_signal(pid, "SigCgt", number) or _has_signal(pid, "SigBlk", number)
+    if is_caught or is_waiting:
+        return "caught"
+    return "ignored" if _has_signal(pid, "SigIgn", number) else "default"
 
 
 def is_left_blocked(pid: int, number: int) -> bool:
@@ -185,16 +181,21 @@ def cgroups(pid: int) -> str:
     return read(f"/proc/{pid}/cgroup")
 
 
-def tcp_ports(ancestor: int) -> set[int]:
-    """The TCP ports on which the descendants of a process listen."""
+def descendants(ancestor: int) -> Iterator[int]:
     children: dict[int, list[int]] = {}
     for pid in process_ids():
         if fields := _stat(pid):
             children.setdefault(int(fields[1]), []).append(pid)
-    ports, family = set(), children.pop(ancestor, [])
+    family = children.pop(ancestor, [])
     while family:
-        pid = family.pop()
+        yield (pid := family.pop())
         family += children.pop(pid, [])
+
+
+def tcp_ports(ancestor: int) -> set[int]:
+    """The TCP ports on which the descendants of a process listen."""
+    ports = set()
+    for pid in descendants(ancestor):
         held = {target for _, target in _descriptors(pid)}
         tables = read(f"/proc/{pid}/net/tcp") + read(f"/proc/{pid}/net/tcp6")
         for row in map(str.split, tables.splitlines()):

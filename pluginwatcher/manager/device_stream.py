@@ -54,7 +54,7 @@ async def read_lists(
             report_once(Refusal(message, rule="plugin-floods"))
 
     # When many plugins appear at once, the waiting handshakes go first, and streams open in turn.
-    leave_slot = await context.first_attempts.take(last=True)
+    leave_slot = await context.first_attempts.after_handshakes()
     silence = f"ListAndWatch sent no list within {timings.FIRST_DEVICE_LIST} s"
     overdue = loop.call_later(
         timings.FIRST_DEVICE_LIST, report_once, Refusal(silence, rule="device-list-late")

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.sockets import changed_at, is_dead, knock, reach_of
 from pluginwatcher.manager.backoff import SocketBackoff
 from pluginwatcher.manager.context import ManagerContext, finding_about
@@ -180,7 +181,7 @@ class Handshake:
         As in the kubelet, only the removal of its socket deregisters a plugin.
         """
         instance = self.instance
-        leave_slot = await self.context.first_attempts.take(last=True)  # handshakes go first
+        leave_slot = await self.context.first_attempts.after_handshakes()
         leave_slot()
         await connection.until_dead()
         cause = finding_about(unreachable(instance.socket, "refused", "stale-socket"), instance)
@@ -207,7 +208,7 @@ class Handshake:
         elif failure.is_shortage:
             retry_in = timings.SHORTAGE_RETRY
         # A plugin may exit as it is notified, and its refusal must be seen to come before that.
-        failed_at = asyncio.get_running_loop().time()
+        failed_at = now()
         try:
             if connection and failure.is_rejection:
                 # node-driver-registrar exits during this call, so a failure is expected.

@@ -1,7 +1,6 @@
 """Limits concurrent handshakes, so that a burst of sockets cannot make GetInfo time out."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -19,21 +18,31 @@ class HandshakeLimiter:
 
     def __init__(self) -> None:
         self._free = SLOTS
-        self._queue: deque[asyncio.Future[None]] = deque()
+        self._handshakes: list[asyncio.Future[None]] = []
+        self._others: list[asyncio.Future[None]] = []
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
-        leave = await self.take()
+        leave = await self._take(self._handshakes)
         try:
             yield
         finally:
             leave()
 
-    async def take(self, *, last: bool = False) -> Callable[[], None]:
-        """Wait for a slot, and return what frees it. With `last`, all other waiters go first."""
+    async def after_handshakes(self) -> Callable[[], None]:
+        """Wait for a slot that no handshake wants, or until that has taken too long.
+
+        Return what frees the slot.
+        """
+        try:
+            async with asyncio.timeout(timings.AFTER_HANDSHAKES):
+                return await self._take(self._others)
+        except TimeoutError:
+            return lambda: None
+
+    async def _take(self, waiters: list[asyncio.Future[None]]) -> Callable[[], None]:
         loop = asyncio.get_running_loop()
-        turn: asyncio.Future[None] = loop.create_future()
-        (self._queue.append if last else self._queue.appendleft)(turn)
+        waiters.append(turn := loop.create_future())
         self._admit()
         try:
             await turn
@@ -52,7 +61,7 @@ class HandshakeLimiter:
 
     def _admit(self, freed: int = 0) -> None:
         self._free += freed
-        while self._free and self._queue:
-            if not (turn := self._queue.popleft()).cancelled():
+        while self._free and (waiters := self._handshakes or self._others):
+            if not (turn := waiters.pop()).cancelled():
                 turn.set_result(None)
                 self._free -= 1

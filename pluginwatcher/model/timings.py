@@ -30,6 +30,8 @@ SLOW_DIAL = 1
 SHORTAGE_RETRY = 1
 HANDSHAKE_SLOT = 0.1
 """The longest that a handshake holds a slot of the limiter, while it dials and calls GetInfo."""
+AFTER_HANDSHAKES = 2
+"""The longest that handshakes hold up a device stream, or the watch for a plugin's death."""
 DEREGISTER = 30
 QUEUED_DEREGISTER = 1
 """How long a path waits for its deregistration while another instance of the name hangs."""
@@ -240,7 +242,7 @@ LONGEST_CLOCK_STEP = 0.5
 # Logs, and the clients of a daemon
 
 LOG_BATCH = 0.01
-"""After a write, how long lines gather. To wake a thread for each line would slow a burst."""
+"""In a burst, how long lines gather between two writes. A thread would otherwise wake for each."""
 LOG_CATCH_UP = 0.25
 """How long a reader that is far behind gets to catch up, before lines are dropped."""
 LOG_DRAIN = 1

@@ -22,6 +22,7 @@ from pluginwatcher.model import timings
 from pluginwatcher.model.text import printable
 from pluginwatcher.report.unexpected import complaint
 
+_LINES_OF_A_BURST = 4
 MAX_WAITING_BYTES = 1024 * 1024
 
 
@@ -110,7 +111,7 @@ class _Errors(_Stream):
                     dropped, self._dropped = self._dropped, 0
                     self.on_dropped(dropped)
                 self._changed.notify_all()
-            if not self._waiting:
+            if lines.count(b"\n") >= _LINES_OF_A_BURST and not self._waiting:
                 self._is_draining.wait(timings.LOG_BATCH)
                 self._is_draining.clear()
 

@@ -61,7 +61,7 @@ class Process:
         """
         conceal_variables(launch.env)
         self._pause = pause
-        self._reaper_pid = 0
+        self._reaper_pid, self._is_container = 0, bool(launch.root)
         self.args = list(launch.command)
         self._failure = f"cannot run {quote(self.args[0]) if self.args else 'the pod'}"
         self._output = b""
@@ -157,6 +157,11 @@ class Process:
 
     def tcp_ports(self) -> set[int]:
         return proc.tcp_ports(self._reaper_pid) if self.pid_now else set()
+
+    @property
+    def signals_reach_others(self) -> bool:
+        """A bare command's signals go to all that it has started, and a container's do not."""
+        return not self._is_container and len(list(proc.descendants(self._reaper_pid))) > 1
 
     def send_signal(self, number: int) -> None:
         with suppress(OSError):  # it has ended already

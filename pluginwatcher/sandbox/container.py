@@ -198,6 +198,7 @@ class ContainerRunner:
         disposition = proc.disposition(pid, stop.number)
         if disposition != "caught" and not hook:  # nothing has told it to end
             is_certain = disposition == "ignored" and self._pod.has_one_container
+            is_certain = is_certain and not process.signals_reach_others
             grace = min(grace, timings.IGNORED_GRACE if is_certain else timings.UNHANDLED_GRACE)
         process.send_signal(stop.number)
         signalled_at = now()

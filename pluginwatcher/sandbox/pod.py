@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
+from pluginwatcher.host.clock import now
 from pluginwatcher.host.layout import Layout
 from pluginwatcher.host.tasks import cancel, uninterrupted
 from pluginwatcher.model import timings
@@ -133,7 +134,7 @@ class Pod:
     async def start(self) -> None:
         """Return once the first programs run, or a volume has failed and is being retried."""
         await self.kill()
-        self.started_at = asyncio.get_running_loop().time()
+        self.started_at = now()
         self.exits.clear()
         self.excused_exits.clear()
         self.events.clear()
@@ -306,7 +307,7 @@ class Pod:
     ) -> None:
         what = (reason, container, printable(message))
         if all(what != (each.reason, each.container, each.message) for each in self.events):
-            self.events.append(PodEvent(*what, asyncio.get_running_loop().time(), is_from_runtime))
+            self.events.append(PodEvent(*what, now(), is_from_runtime))
             self._on_change()
 
 

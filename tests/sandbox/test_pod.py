@@ -75,7 +75,8 @@ async def test_a_lone_process_that_ignores_sigterm_is_not_waited_for(node):
 
 async def test_a_process_that_ignores_sigterm_but_waits_for_it_has_its_time(node):
     script = (
-        "from signal import *; import time; signal(SIGTERM, SIG_IGN); "
+        "from signal import *; import threading, time; signal(SIGTERM, SIG_IGN); "
+        "threading.Thread(target=time.sleep, args=[600], daemon=True).start(); "
         "pthread_sigmask(SIG_BLOCK, [SIGTERM]); print('waiting'); sigwait([SIGTERM]); "
         f"time.sleep({3 * timings.IGNORED_GRACE})"
     )
@@ -84,16 +85,16 @@ async def test_a_process_that_ignores_sigterm_but_waits_for_it_has_its_time(node
     assert await pod.terminate(600) == {}
 
 
-async def test_a_process_that_ignores_sigterm_and_waits_for_another_signal_is_killed_at_once(node):
+async def test_a_wrapper_that_ignores_sigterm_has_time_for_its_child_to_end(node):
     script = (
-        "from signal import *; import threading, time; signal(SIGTERM, SIG_IGN); "
-        "pthread_sigmask(SIG_BLOCK, [SIGUSR1]); "
-        "threading.Thread(target=time.sleep, args=[600]).start(); "
-        "print('waiting'); sigwait([SIGUSR1])"
+        "from signal import *; import time; "
+        f"signal(SIGTERM, lambda *_: time.sleep({3 * timings.IGNORED_GRACE}) or exit()); "
+        "print('waiting'); time.sleep(600)"
     )
-    pod = await node.start(bare_pod([sys.executable, "-c", script], node.layout))
+    wrapper = ["sh", "-c", 'trap "" TERM; "$@"; echo done', "sh", sys.executable, "-c", script]
+    pod = await node.start(bare_pod(wrapper, node.layout))
     await printed(pod, "waiting")
-    assert list((await pod.terminate(600)).values()) == [Overrun("ignored", timings.IGNORED_GRACE)]
+    assert await pod.terminate(600) == {}
 
 
 @every_isolation

@@ -40,7 +40,7 @@ _KILL_PAUSE = 0.005
 
 
 def run(pause_socket: int | None) -> None:
-    """Run the command that standard input asks for, or with `pause_socket` a pause process."""
+    """Run the command that standard input asks for, or a server of ours on `pause_socket`."""
     with open(_CONTROL, "rb", closefd=False) as control:
         request = control.readline()
     if not request.endswith(b"\n"):

@@ -22,10 +22,11 @@ from pluginwatcher.model.errors import Refusal, SetupError
 from pluginwatcher.model.goflags import Flags
 from pluginwatcher.model.sidecars import Sidecar
 from pluginwatcher.model.timings import REGISTRAR_PATIENCE
+from pluginwatcher.model.validation import MAX_SOCKET_PATH
 from pluginwatcher.rpc.connection import GET_INFO
 from pluginwatcher.rpc.messages.registration import RegistrationStatus
 from pluginwatcher.sandbox.registration_server import serve_registration
-from pluginwatcher.sandbox.stock.driver import FOREVER, MAX_PATH_BYTES, connect, driver_name
+from pluginwatcher.sandbox.stock.driver import FOREVER, connect, driver_name
 from pluginwatcher.sandbox.stock.health import serve_http
 from pluginwatcher.sandbox.stock.startup import exit_with, log, probe_file
 
@@ -65,8 +66,8 @@ class _Registrar:
 
     async def _listen(self, stack: AsyncExitStack) -> None:
         failed = f"Failed to listen on socket {self.socket}: bind"
-        if len(os.fsencode(self.socket)) > MAX_PATH_BYTES or "\0" in self.socket:
-            exit_with(1, f"{failed}: invalid argument: a path may have {MAX_PATH_BYTES} bytes")
+        if len(os.fsencode(self.socket)) > MAX_SOCKET_PATH or "\0" in self.socket:
+            exit_with(1, f"{failed}: invalid argument: a path may have {MAX_SOCKET_PATH} bytes")
         usual = os.umask(0o077)
         try:
             if self._has_socket():
