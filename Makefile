@@ -17,7 +17,7 @@ CONDA := micromamba create --yes --quiet --override-channels --channel conda-for
 .PHONY: help run test slow lint e2e floor newest bench soak busy record proto docs fields schemas pins kubernetes runtime prometheus promtool actionlint
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9]*\):.*## /\1\t/p' Makefile
+	@sed -n 's/^\([a-z0-9 ]*\):.*## /\1\t/p' Makefile
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -12,6 +12,7 @@ from pluginwatcher.model.text import printable
 from pluginwatcher.sandbox.container import Exit
 
 _LAST_LINES, _RECOGNISABLE = 5, 200
+_OF_A_BIND = re.compile(r"(?i)\bbind\b|no address added")
 _QUOTES_A_REPLY = re.compile(r"\b[A-Z][A-Z_]{6,}: | failed for the claim \S+: ")
 """A gRPC status, such as INTERNAL, or a claim's error, and the plugin's own words after it."""
 
@@ -34,6 +35,14 @@ def _uncut_last_words(ended: Exit) -> tuple[str, ...]:
         else words
         for words in ended.last_words
     )
+
+
+def about_sockets(error: Finding, pod: ObservedPod) -> Iterator[Complaint]:
+    """gRPC's C library logs why it could not bind, but the error that it raises does not say."""
+    last = {each.container: each for each in pod.exits if isinstance(error, ExitFinding)}
+    for name, ended in last.items():
+        if any(_OF_A_BIND.search(line) for line in ended.last_words):
+            yield Complaint(pod.container(name), tuple(filter(_OF_A_BIND.search, ended.output)))
 
 
 def complaints(error: Finding, pod: ObservedPod, output: Sequence[str]) -> Iterator[Complaint]:

@@ -41,8 +41,10 @@ class TextReport:
         """Print the lines of the checks that are new, after any that must come before them."""
         if not (checks := [c for c in report.checks if self._statuses.get(c.id) != c.status]):
             return
-        route = "pluginwatcher's stand-in registrar" if report.played_registrar else ""
-        plugins = [f"{each.type} {each.name}, by {route or each.route}" for each in report.plugins]
+        routes = {"registry": "plugins_registry", "kubelet.sock": "kubelet.sock"}
+        if report.played_registrar:
+            routes = dict.fromkeys(routes, "pluginwatcher's stand-in registrar")
+        plugins = [f"{p.type} {p.name}, through {routes[p.route]}" for p in report.plugins]
         for line in (each for each in (*report.notes, *plugins) if each not in self._printed):
             self._out.print(line, style="bold" if line in plugins else "")
         for reason, group in groupby(checks, lambda c: c.status == "skipped" and c.reason):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from pluginwatcher.check.complaints import complaints
+from pluginwatcher.check.complaints import about_sockets, complaints
 from pluginwatcher.check.lacks import REAL_IDS, NodeFacts, lack
 from pluginwatcher.check.observation import Observation
 from pluginwatcher.check.restrictions import with_restriction
@@ -34,12 +34,13 @@ def with_restrictions(
     if not (findings and session.sandbox.node and seen.pod):
         return list(findings)
     imitated, output = [each.name for each in _imitated(session)], session.last_output()
-    return [
-        with_restriction(each, complaints(each, seen.pod, output), imitated)
-        if each.severity == "error"
-        else each
-        for each in findings
-    ]
+    pod = seen.pod
+
+    def explained(error: Finding) -> Finding:
+        said = *complaints(error, pod, output), *about_sockets(error, pod)
+        return with_restriction(error, said, imitated)
+
+    return [explained(each) if each.severity == "error" else each for each in findings]
 
 
 def why_not_judged(session: Session, errors: Sequence[Finding], seen: Observation) -> str | None:

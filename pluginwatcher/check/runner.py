@@ -202,6 +202,8 @@ class Runner:
             first = self._first_runs[release.version]
             # If nothing works, --only does not hide the reason.
             essential = suite.on_start if release in plan.running_releases else suite.on_input
+            if plan.until == "apply" and not plan.only:  # no error has kept anything from running
+                essential = ()
             outcomes = [
                 self._selection.apply(
                     check, outcome, is_essential=not first.works and check in essential

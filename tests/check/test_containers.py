@@ -109,3 +109,18 @@ def test_the_stop_signal_of_an_image(tmp_path, monkeypatch, stop, rule, said):
     _, report = shipped(manifest, f"--image=extra={image}", "--only=pod,sigterm")
     [found] = report["findings"]
     assert (found["rule"], said in found["message"]) == (rule, True)
+
+
+def test_the_user_of_an_image_is_named_when_grpc_cannot_bind(tmp_path, monkeypatch):
+    """Only the log of gRPC's C library has the cause, and the exception after it does not."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (image := tmp_path / "image.tar").write_bytes(oci(tar(*program("/bin/sh", "bin/sh")), User="7"))
+    lines = [
+        "E0101 add_port.cc] Error in bind for address /csi/a.sock: Permission denied",
+        *("Traceback (most recent call last):", "  File driver.py, line 1"),
+        "RuntimeError: Failed to bind to address unix:/csi/a.sock",
+    ]
+    manifest = with_container("main", "".join(f'echo "{each}"; ' for each in lines) + "exit 1")
+    _, report = shipped(manifest, f"--image=extra={image}", "--only=registration,pod")
+    [found] = report["findings"]
+    assert "runs as user 7, by its image's USER" in found["message"]

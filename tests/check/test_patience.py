@@ -62,7 +62,7 @@ def test_lists_at_the_pace_of_a_flood_are_counted_past_the_settling(lists, rules
 
 
 def test_slow_options_are_a_warning_and_leave_time_for_the_first_list(monkeypatch):
-    monkeypatch.setitem(calls._OF_SERVICE, "GetDevicePluginOptions", 1)
+    monkeypatch.setitem(calls._SERVICE_DEADLINES, "GetDevicePluginOptions", 1)
     faults = f"--fault=GetDevicePluginOptions={timings.PATIENCE} --fault=ListAndWatch=0.2"
     slow = fake_command(f"{LEGACY} {faults}")
     report = check_plugin(slow, only="registration", settle=0)

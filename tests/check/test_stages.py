@@ -32,6 +32,14 @@ def test_until_apply_runs_nothing_and_needs_no_program():
     assert (code, stages(report)) == (1, "failed skipped skipped skipped skipped")
 
 
+def test_until_apply_can_waive_a_rule():
+    manifest = edited(CSI, "path=/var/lib/kubelet/plugins/disk.example.com/", "path=/csi/")
+    words = "check", "--until=apply", "-f", "-"
+    assert cli_json(*words, input=manifest)[0] == 1
+    code, report = cli_json(*words, "--skip=endpoint-missing", input=manifest)
+    assert (code, stages(report)) == (0, "passed skipped skipped skipped skipped")
+
+
 @pytest.mark.parametrize(
     ("script", "code", "start"), [("exec sleep 600", 0, "passed"), ("exit 3", 1, "failed")]
 )

@@ -122,7 +122,8 @@ def doctor(root, stack, fake):
 @pytest.mark.parametrize(
     ("forbidden", "words", "code", "not_judged"),
     [
-        (None, f"--expect={DISK} --get-info", 0, ""),
+        (None, "--get-info", 0, ""),
+        (None, f"--expect={DISK} --get-info", 2, f"--expect {DISK} (give --kubeconfig"),
         (None, "--expect=a.io/b", 2, "--expect a.io/b"),
         (None, "--claims", 2, "--claims (give --kubeconfig"),
         ("", f"--expect={DISK} --claims", 0, ""),

@@ -47,7 +47,7 @@ def doctor(host, *words):
 @pytest.mark.parametrize("given", [None, ROOT, "{}" + ROOT])
 def test_paths_are_found_under_it_and_shown_as_the_node_spells_them(host, given):
     words = [f"--root-dir={given.format(host)}"] if given else []
-    code, report = doctor(host, f"--expect={DISK}", *words)
+    code, report = doctor(host, *words)
     assert (code, report["root_dir"], report["node_name"]) == (0, ROOT, "worker-7")
     [row] = report["plugins"]
     assert (row["socket"], row["reach"]) == (SOCKET, "listening")
@@ -59,7 +59,7 @@ def test_saved_evidence_is_judged_anew_once_the_node_is_gone(host, tmp_path):
     _, live = doctor(host, f"--save={file}")
     assert str(host) not in file.read_text()
     (host / "var/lib/kubelet").unlink()
-    assert cli_json("doctor", "--load", file, f"--expect={DISK}") == (0, live)
+    assert cli_json("doctor", "--load", file) == (0, live)
     code, report = cli_json("doctor", "--load", file, "--expect=absent.io")
     assert (code, rules_in(report, "error")) == (1, {"expected-missing"})
 

@@ -23,5 +23,9 @@ def not_judged(chains: list[PluginChain], node: NodeView, expected: list[Finding
     if evidence.cluster.server:
         needs_slices = any(each.may_be_live and each.type in (DRA, None) for each in chains)
         yield from unread_objects(evidence.cluster, node.objects.name, needs_slices=needs_slices)
-    elif evidence.needs_claims:
-        yield "--claims (give --kubeconfig or --in-cluster)"
+        return
+    # A plugin that the kubelet has refused may go on listening, so a socket proves nothing.
+    told = {each.subject for each in expected}
+    asked = [f"--expect {name}" for name in map(printable, evidence.expect) if name not in told]
+    for option in (*asked, *["--claims"] * evidence.needs_claims):
+        yield f"{option} (give --kubeconfig or --in-cluster)"
