@@ -21,27 +21,28 @@ from tests.e2e.rig import CSINODES
 from tests.support import CHECKOUT, until
 
 ROW = VOLUME_ROWS["staged"]
-GOALS = {
-    "From nothing until the CSINode has the driver": ["--until=register"],
-    "Until a pod has written to its volume": ["--only=volume-publish"],
-    "Every scenario": [],
-}
-"""Each point that the node reaches, with the options of the check that goes as far."""
+GOALS = [
+    ("From nothing until the CSINode has the driver", "registered", ["--until=register"]),
+    ("The same, with `--settle 0`", "registered", ["--until=register", "--settle=0"]),
+    ("Until a pod has written to its volume", "written", ["--only=volume-publish"]),
+    ("Every scenario", "done", []),
+]
+"""Each title, the point that the node reaches, and the options of the check that goes as far."""
 
 
-def _node_seconds() -> list[float]:
+def _node_seconds() -> dict[str, float]:
     images = [POD_IMAGE, ROW.image]
     archive(images)  # this builds the layers, which is no part of the measure
-    started, marks = time.perf_counter(), []
+    started, marks = time.perf_counter(), {}
     with real_node(images) as node, node.kubelet_log.open(errors="replace") as log:
         node.cluster.kubectl("create", "--filename=-", input=ROW.plugin.manifest)
         until(lambda: node.cluster.get(CSINODES, NAME)["spec"]["drivers"], timeout=120)
-        marks.append(time.perf_counter())
+        marks["registered"] = time.perf_counter()
         (trial := VolumeTrial(node, ROW, log)).begin()
-        marks.append(time.perf_counter())
+        marks["written"] = time.perf_counter()
         _scenarios(node, trial)
-        marks.append(time.perf_counter())
-    return [each - started for each in marks]
+        marks["done"] = time.perf_counter()
+    return {point: reached - started for point, reached in marks.items()}
 
 
 def _scenarios(node: Node, trial: VolumeTrial) -> None:
@@ -81,8 +82,8 @@ def print_table() -> None:
     with TemporaryDirectory() as name:
         os.environ["XDG_CACHE_HOME"] = name
         Path(name, "image.tar").write_bytes(archive([ROW.image]))
-        for (goal, options), times in zip(GOALS.items(), zip(*rounds, strict=True), strict=True):
-            theirs = median(times)
+        for goal, point, options in GOALS:
+            theirs = median(each[point] for each in rounds)
             ours = median(_our_seconds(Path(name), options) for _ in range(REPEATS))
             print(f"| {goal} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.1f}x |")
     print(flush=True)
