@@ -207,17 +207,13 @@ class Session:
         self._start_stand_in()
 
     async def until_restart_may_come(self) -> None:
-        """Some plugins name their socket after the second, and no node restarts one within it.
+        """Wait for the clock to leave the second of the last registration.
 
-        So if a name has digits, wait for the clock to leave the second of the last registration.
+        Some plugins name a socket or a file after the second, and no node restarts one within it.
         """
-        seen = self.observe()
-        paths = " ".join(path for each in seen.plugins for path in (each.socket, each.endpoint))
-        for of_ours in (str(self.layout.root), *(pod.spec.uid for pod in self._sandbox.pods)):
-            paths = paths.replace(of_ours, "")
-        if seen.registrations and any(map(str.isdigit, paths)):
+        if registrations := self.observe().registrations:
             wall_time = time.time()
-            registered_at = wall_time - (now() - max(seen.registrations))
+            registered_at = wall_time - (now() - max(registrations))
             await self.pause(math.floor(registered_at) + 1 + timings.CLOCK_LAG - wall_time)
 
     async def delete_older_pod(self, pod: Pod, grace: float) -> None:
